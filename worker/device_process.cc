@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "plimsoll/v1/worker.pb.h"
 #include "worker/coordinator_stream.h"
+#include "worker/pulse.h"
 #include "worker/session.h"
 
 namespace plimsoll {
@@ -22,6 +23,7 @@ bool IsRefusal(const absl::Status& status) {
 }  // namespace
 
 absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& options) {
+  const Pulse pulse(device.Id());
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, OpenDevice(device));
   std::string advertised;
   if (!options.advertise.empty()) {
@@ -32,6 +34,7 @@ absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& optio
   const std::string coordinator = options.coordinator.ToString();
   bool has_complained = false;
   while (true) {
+    Pulse::NoteDialling();
     v1::WorkerMessage message;
     v1::Hello& hello = *message.mutable_hello();
     RETURN_IF_ERROR(Introduce(device, *backend, hello));
@@ -44,6 +47,7 @@ absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& optio
       ending = RunSession(*backend, *stream, [&] {
         LogInfo("{} joined the coordinator at {}", device.Id(), coordinator);
         has_complained = false;
+        Pulse::NoteJoined();
       });
     }
     if (IsRefusal(ending)) {

@@ -7,6 +7,7 @@
 
 #include "plimsoll/v1/worker.pb.h"
 #include "worker/epoch_worker.h"
+#include "worker/pulse.h"
 
 namespace plimsoll {
 namespace {
@@ -46,7 +47,9 @@ class Session {
       if (!task.rendezvous) break;
       if (!worker)
         worker.emplace(backend_, watchdog_, task.rendezvous, ReplyIn(task.message.epoch()));
+      Pulse::NoteStepping(task.message.has_step());
       worker->Handle(task.message);
+      Pulse::NoteStepping(false);
     }
     reader.join();
     return ending;
@@ -61,6 +64,7 @@ class Session {
   EpochWorker::Reply ReplyIn(const v1::Epoch& epoch) {
     return [this, epoch](v1::WorkerMessage& message) {
       *message.mutable_epoch() = epoch;
+      Pulse::NoteReply(message);
       stream_.Send(message);
     };
   }

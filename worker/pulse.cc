@@ -1,0 +1,146 @@
+#include "worker/pulse.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "base/clock.h"
+#include "base/sleep.h"
+#include "base/status.h"
+#include "plimsoll/v1/worker.pb.h"
+#include "proto/liveness.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr char kSocketVariable[] = "PLIMSOLL_INTERNAL_PULSE_FD";
+constexpr absl::Duration kPulsePeriod = absl::Milliseconds(500);
+constexpr absl::Duration kQuietAfter = absl::Seconds(2);
+
+enum Phase { kOpening, kDialling, kJoined, kDownloading, kLoading, kReady, kFailed };
+constexpr const char* kPhaseNames[] = {
+    "opening", "waiting for the coordinator", "joined", "downloading", "loading", "ready",
+    "failed"};
+
+// Both ends are the same executable, so it travels as it lies in memory.
+struct Beat {
+  pid_t pid = 0;
+  Phase phase = kOpening;
+  int percent = 0;
+  bool has_stepped = false;  // Since the last beat.
+  char device[32] = "";
+};
+
+std::atomic<Phase> current_phase = kOpening;
+std::atomic<int> current_percent = 0;
+std::atomic<bool> is_stepping = false;
+std::atomic<bool> has_stepped = false;
+
+std::string Describe(const Beat& beat) {
+  const bool has_progress = beat.phase == kDownloading || beat.phase == kLoading;
+  return fmt::format("{} {}{}", beat.device, kPhaseNames[beat.phase],
+                     has_progress ? fmt::format(" {}%", beat.percent) : "");
+}
+
+}  // namespace
+
+Pulse::Pulse(const std::string& device) {
+  int socket = -1;
+  if (!absl::SimpleAtoi(absl::NullSafeStringView(std::getenv(kSocketVariable)), &socket)) return;
+  thread_ = std::jthread([socket, device](const std::stop_token& stop) {
+    Beat beat{.pid = getpid()};
+    device.copy(beat.device, sizeof(beat.device) - 1);
+    do {
+      beat.phase = current_phase;
+      beat.percent = current_percent;
+      beat.has_stepped = has_stepped.exchange(false) || is_stepping;
+      send(socket, &beat, sizeof(beat), MSG_DONTWAIT);
+    } while (SleepUnlessStopped(stop, kPulsePeriod));
+  });
+}
+
+void Pulse::NoteDialling() { current_phase = kDialling; }
+
+void Pulse::NoteJoined() { current_phase = kJoined; }
+
+void Pulse::NoteReply(const v1::WorkerMessage& message) {
+  if (message.has_progress()) {
+    const v1::Progress& progress = message.progress();
+    current_percent = static_cast<int>(100 * progress.done_bytes() /
+                                       std::max<int64_t>(progress.total_bytes(), 1));
+    current_phase = progress.downloading() ? kDownloading : kLoading;
+  } else if (message.has_report()) {
+    current_phase = kJoined;
+  } else if (message.has_loaded()) {
+    current_phase = kReady;
+  } else if (message.has_failed()) {
+    current_phase = kFailed;
+  }
+}
+
+void Pulse::NoteStepping(bool stepping) {
+  is_stepping = stepping;
+  if (stepping) has_stepped = true;
+}
+
+struct PulseListener::Heard {
+  Beat beat;
+  absl::Time at;
+  absl::Time stepped_at = absl::InfinitePast();
+};
+
+absl::StatusOr<std::unique_ptr<PulseListener>> PulseListener::Create() {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) != 0) {
+    return Internal("cannot make a socket for the device processes: {}", std::strerror(errno));
+  }
+  fcntl(ends[0], F_SETFD, FD_CLOEXEC);
+  setenv(kSocketVariable, std::to_string(ends[1]).c_str(), /*replace=*/1);
+  return std::unique_ptr<PulseListener>(new PulseListener(ends[0], ends[1]));
+}
+
+PulseListener::PulseListener(int receiver, int sender) : receiver_(receiver), sender_(sender) {}
+
+PulseListener::~PulseListener() {
+  close(receiver_);
+  close(sender_);
+}
+
+HostHealth PulseListener::Health() {
+  const std::lock_guard lock(mutex_);
+  const absl::Time now = MonotonicNow();
+  for (Beat beat; recv(receiver_, &beat, sizeof(beat), MSG_DONTWAIT) == sizeof(beat);) {
+    std::unique_ptr<Heard>& heard = processes_[beat.pid];
+    if (!heard) heard = std::make_unique<Heard>();
+    heard->beat = beat;
+    heard->at = now;
+    if (beat.has_stepped) heard->stepped_at = now;
+  }
+  // One that has ended stays until the supervisor collects it, so a stuck supervisor shows too.
+  std::erase_if(processes_, [](const auto& process) { return kill(process.first, 0) != 0; });
+
+  HostHealth health;
+  std::vector<std::string> descriptions;
+  for (const auto& [pid, heard] : processes_) {
+    if (now - heard->at > kLongestSilence) {
+      health.liveness = Unavailable("the process for {} has been silent for over {}",
+                                    heard->beat.device, absl::FormatDuration(kLongestSilence));
+    }
+    health.open_devices += heard->beat.phase != kOpening;
+    health.is_busy |= now - heard->stepped_at < kQuietAfter;
+    descriptions.push_back(Describe(heard->beat));
+  }
+  health.summary = descriptions.empty() ? "starting" : absl::StrJoin(descriptions, "; ");
+  return health;
+}
+
+}  // namespace plimsoll
