@@ -5,8 +5,8 @@ plimsoll_library(planner
     # Memory
     budget.cc capacity.cc cuts.cc layout.cc prices.cc validate_shard.cc
     # Inputs
-    catalogue.cc cluster.cc cluster_builder.cc cluster_file.cc cluster_flags.cc links.cc options.cc
-    spelling.cc
+    catalogue.cc cluster.cc cluster_builder.cc cluster_file.cc cluster_file_writer.cc
+    cluster_flags.cc links.cc options.cc spelling.cc
     # Search
     dealer.cc fit_search.cc lineup.cc outlook.cc search.cc speed.cc speed_search.cc
     # The plan and its reports

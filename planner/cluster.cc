@@ -6,6 +6,7 @@
 #include "planner/catalogue.h"
 #include "planner/cluster_builder.h"
 #include "planner/constants.h"
+#include "planner/links.h"
 
 namespace plimsoll {
 namespace {
@@ -43,9 +44,35 @@ void EstimateGpu(const LiveDevice& live, Cluster& cluster, Device& device) {
           fmt::format("{} is not in the catalogue, so its speed is a rougher guess.", live.name));
 }
 
+// `slowest` has no name until it holds a measurement.
+void KeepSlowest(const MeasuredLink& link, Link& slowest) {
+  if (slowest.name.empty()) slowest = {"network", link.bytes_per_second};
+  slowest.bytes_per_second = std::min(slowest.bytes_per_second, link.bytes_per_second);
+  slowest.latency_seconds = std::max(slowest.latency_seconds, link.latency_seconds);
+}
+
+void UseMeasurements(const std::vector<MeasuredLink>& links, Cluster& cluster) {
+  for (Host& host : cluster.hosts) {
+    Link cards;
+    for (const MeasuredLink& link : links) {
+      if (link.from_host != host.name || link.bytes_per_second <= 0) continue;
+      if (link.between_gpus) {
+        KeepSlowest(link, cards);
+      } else if (std::ranges::count(cluster.hosts, link.to_host, &Host::name) > 0) {
+        KeepSlowest(link, cluster.network);
+      }
+    }
+    if (cards.name.empty()) continue;
+    // The speed model adds the cost of the call itself, which a measurement includes.
+    host.link = GpuLinkOf(cards.bytes_per_second, std::max(cards.latency_seconds - kNcclCallSeconds,
+                                                           kNvLinks[0].latency_seconds));
+    host.link_assumed = false;
+  }
+}
+
 }  // namespace
 
-Cluster ClusterOf(const std::vector<LiveDevice>& devices) {
+Cluster ClusterOf(const std::vector<LiveDevice>& devices, const std::vector<MeasuredLink>& links) {
   Cluster cluster;
   for (const LiveDevice& live : devices) {
     auto host = std::ranges::find(cluster.hosts, live.host, &Host::name);
@@ -71,6 +98,7 @@ Cluster ClusterOf(const std::vector<LiveDevice>& devices) {
     }
     cluster.devices.push_back(std::move(device));
   }
+  UseMeasurements(links, cluster);
   AssumeNetwork(cluster);
   return cluster;
 }

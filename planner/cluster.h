@@ -65,8 +65,19 @@ struct LiveDevice {
   std::optional<int64_t> link_bytes;
 };
 
-// Devices keep their order. Speeds and links that a report lacks come from the catalogue.
-Cluster ClusterOf(const std::vector<LiveDevice>& devices);
+// A timed transfer between two hosts, or between two GPUs of one.
+struct MeasuredLink {
+  std::string from_host;
+  std::string to_host;
+  bool between_gpus = false;
+  double bytes_per_second = 0;
+  double latency_seconds = 0;
+};
+
+// Devices keep their order. Speeds that a report lacks come from the catalogue. The network, and
+// each host's link, is the slowest of its `links` among these devices' hosts, or else is assumed.
+Cluster ClusterOf(const std::vector<LiveDevice>& devices,
+                  const std::vector<MeasuredLink>& links = {});
 
 }  // namespace plimsoll
 

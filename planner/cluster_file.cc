@@ -194,24 +194,65 @@ absl::Status ReadGpu(const YAML::Node& node, Cluster& cluster) {
   return AtLine(node, AddEntry(cluster, entry));
 }
 
+absl::Status ReadCpu(const YAML::Node& node, Cluster& cluster) {
+  ASSIGN_OR_RETURN(const Fields fields, Fields::Of(node, {"name", "free", "bandwidth", "tflops"}));
+  for (const char* key : {"free", "bandwidth", "tflops"}) {
+    RETURN_IF_ERROR(fields.Require(key, "a CPU worker needs free, bandwidth and tflops"));
+  }
+  if (std::ssize(cluster.devices) >= kMaxDevices) {
+    return AtLine(node, InvalidArgument("the devices are over the limit of {}", kMaxDevices));
+  }
+  Device device{.name = "CPU", .id = "cpu", .host = static_cast<int>(cluster.hosts.size()) - 1};
+  RETURN_IF_ERROR(fields.ReadText("name", device.name));
+  RETURN_IF_ERROR(fields.Read("free", ParseSize, device.free_bytes));
+  RETURN_IF_ERROR(
+      fields.ReadQuantity("bandwidth", kMemoryRates, device.bandwidth_bytes_per_second));
+  RETURN_IF_ERROR(fields.ReadQuantity("tflops", kPlainNumber, device.operations_per_second));
+  device.operations_per_second *= 1e12;
+  cluster.devices.push_back(std::move(device));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Link> ReadLinkFigures(const YAML::Node& node, std::span<const Unit> rates,
+                                     std::string_view example) {
+  ASSIGN_OR_RETURN(const Fields fields, Fields::Of(node, {"bandwidth", "latency"}));
+  RETURN_IF_ERROR(fields.Require("bandwidth", fmt::format("such as '{}'", example)));
+  RETURN_IF_ERROR(fields.Require("latency", "one way, such as '0.2 ms'"));
+  Link link;
+  RETURN_IF_ERROR(fields.ReadQuantity("bandwidth", rates, link.bytes_per_second));
+  RETURN_IF_ERROR(fields.ReadQuantity("latency", kTimes, link.latency_seconds));
+  return link;
+}
+
+absl::Status ReadGpuLink(const Fields& host, Link& link) {
+  if (!host.Has("link") || !host["link"].IsMap()) return host.Read("link", LinkNamed, link);
+  ASSIGN_OR_RETURN(link, ReadLinkFigures(host["link"], kMemoryRates, "22 GB/s"));
+  link = GpuLinkOf(link.bytes_per_second, link.latency_seconds);
+  return absl::OkStatus();
+}
+
 absl::Status ReadHost(const YAML::Node& node, Cluster& cluster) {
   ASSIGN_OR_RETURN(const Fields fields,
-                   Fields::Of(node, {"name", "count", "memory", "link", "gpus"}));
+                   Fields::Of(node, {"name", "count", "memory", "link", "gpus", "cpus"}));
   Host host{.name = fmt::format("host{}", cluster.hosts.size() + 1)};
   int count = 1;
   RETURN_IF_ERROR(fields.ReadText("name", host.name));
   RETURN_IF_ERROR(fields.Read("count", ParseCount, count));
   RETURN_IF_ERROR(fields.Read("memory", ParseSize, host.memory_bytes));
-  RETURN_IF_ERROR(fields.Read("link", LinkNamed, host.link));
-  RETURN_IF_ERROR(fields.Require("gpus", "it lists the host's cards"));
-  const std::vector<YAML::Node> gpus = ItemsOf(fields["gpus"]);
-  if (gpus.empty()) return AtLine(fields["gpus"], InvalidArgument("'gpus' lists no card"));
+  RETURN_IF_ERROR(ReadGpuLink(fields, host.link));
+  const auto cpus = fields.Has("cpus") ? ItemsOf(fields["cpus"]) : std::vector<YAML::Node>();
+  const auto gpus = fields.Has("gpus") ? ItemsOf(fields["gpus"]) : std::vector<YAML::Node>();
+  if (cpus.empty() && gpus.empty()) {
+    RETURN_IF_ERROR(fields.Require("gpus", "it lists the host's cards"));
+    return AtLine(fields["gpus"], InvalidArgument("'gpus' lists no card"));
+  }
   for (int copy = 1; copy <= count; ++copy) {
     const std::string name = count == 1 ? host.name : fmt::format("{}-{}", host.name, copy);
     if (std::ranges::count(cluster.hosts, name, &Host::name) > 0) {
       return AtLine(node, InvalidArgument("there is already a host called '{}'", name));
     }
     cluster.hosts.emplace_back(host).name = name;
+    for (const YAML::Node& cpu : cpus) RETURN_IF_ERROR(ReadCpu(cpu, cluster));
     for (const YAML::Node& gpu : gpus) RETURN_IF_ERROR(ReadGpu(gpu, cluster));
   }
   return absl::OkStatus();
@@ -221,12 +262,9 @@ absl::Status ReadNetwork(const Fields& file, Link& network) {
   if (!file.Has("network") || !file["network"].IsMap()) {
     return file.Read("network", NetworkNamed, network);
   }
-  ASSIGN_OR_RETURN(const Fields fields, Fields::Of(file["network"], {"bandwidth", "latency"}));
+  ASSIGN_OR_RETURN(network, ReadLinkFigures(file["network"], kNetworkRates, "940 Mbit/s"));
   network.name = "network";
-  RETURN_IF_ERROR(fields.Require("bandwidth", "such as '940 Mbit/s'"));
-  RETURN_IF_ERROR(fields.Require("latency", "one way, such as '0.2 ms'"));
-  RETURN_IF_ERROR(fields.ReadQuantity("bandwidth", kNetworkRates, network.bytes_per_second));
-  return fields.ReadQuantity("latency", kTimes, network.latency_seconds);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Cluster> ReadCluster(const std::vector<YAML::Node>& documents) {

@@ -3,6 +3,7 @@
 #define PLIMSOLL_PLANNER_CLUSTER_FILE_H_
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -16,6 +17,9 @@ inline constexpr int64_t kMaxClusterFileBytes = kMiB;
 
 // An error starts with `file_name` and the line.
 absl::StatusOr<Cluster> ParseClusterFile(std::string_view yaml, std::string_view file_name);
+
+// A file that describes `cluster` by its figures, so that it needs no catalogue.
+std::string FormatClusterFile(const Cluster& cluster);
 
 }  // namespace plimsoll
 

@@ -39,6 +39,13 @@ absl::StatusOr<Link> LinkNamed(std::string_view name) {
       name);
 }
 
+Link GpuLinkOf(double bytes_per_second, double latency_seconds) {
+  // More than PCIe 4 carries. The name makes a plan allow for NCCL's larger buffers over NVLink.
+  constexpr double kNvLinkBytesPerSecond = 32e9;
+  return {bytes_per_second > kNvLinkBytesPerSecond ? "nvlink-speed" : "card-to-card",
+          bytes_per_second, latency_seconds};
+}
+
 absl::StatusOr<Link> NetworkNamed(std::string_view name) {
   // The point is all that tells 2.5gbe from 25gbe.
   const auto has_point = [](std::string_view text) {
