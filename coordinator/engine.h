@@ -46,6 +46,8 @@ class Engine {
   // Checks and queues the request. Fails with InvalidArgument (see FieldOf), ResourceExhausted when
   // the queue is full, or Unavailable before the model has loaded and while shutting down.
   virtual absl::StatusOr<std::unique_ptr<Generation>> Generate(const Request& request) = 0;
+  // For the record: a front end could not read a request, which so never came to Generate.
+  virtual void NoteUnreadable(const std::string& /*id*/, const absl::Status& /*why*/) {}
   // OK only while a model is being served; otherwise Unavailable, saying why.
   virtual absl::Status Readiness() const = 0;
   virtual ModelInfo model_info() const = 0;

@@ -1,5 +1,7 @@
 #include "coordinator/request.h"
 
+#include <random>
+
 #include "absl/strings/cord.h"
 #include "base/status.h"
 
@@ -10,6 +12,11 @@ constexpr char kFieldPayload[] = "plimsoll/field";
 constexpr char kOverflowPayload[] = "plimsoll/context_overflow";
 
 }  // namespace
+
+std::string NewRequestId(std::string_view prefix) {
+  std::random_device random;
+  return fmt::format("{}-{:08x}{:08x}{:08x}", prefix, random(), random(), random());
+}
 
 absl::Status FieldError(std::string_view field, std::string_view problem) {
   absl::Status status = InvalidArgument("{}: {}", field, problem);

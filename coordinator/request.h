@@ -36,6 +36,7 @@ struct SamplingOptions {
 };
 
 struct Request {
+  std::string id;  // What the client and the log both call it; see NewRequestId.
   // Text is taken as written: the model's BOS is added, and control tokens in it are parsed.
   std::variant<std::string, std::vector<int32_t>, Conversation> prompt;
   SamplingOptions sampling;
@@ -80,6 +81,9 @@ struct Usage {
   int cached_tokens = 0;  // Of the prompt, those found in the prefix cache.
   int completion_tokens = 0;
 };
+
+// `prefix`, a dash and 96 random bits.
+std::string NewRequestId(std::string_view prefix);
 
 // An InvalidArgument whose message starts with the field's name, which FieldOf gives back.
 absl::Status FieldError(std::string_view field, std::string_view problem);

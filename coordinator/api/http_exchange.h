@@ -46,6 +46,9 @@ class HttpExchange {
   // OK while the client is there and the server is not stopping.
   absl::Status CheckClient() { return socket_.Check(); }
 
+  // Sent as X-Request-Id with whatever the answer turns out to be.
+  void set_request_id(std::string id) { request_id_ = std::move(id); }
+
   absl::Status Respond(const HttpAnswer& response);
   absl::Status BeginStream(std::string_view content_type);
   absl::Status Stream(std::string_view data);
@@ -68,6 +71,7 @@ class HttpExchange {
   Socket& socket_;
   std::string& input_;
   std::unique_ptr<Parser> parser_;
+  std::string request_id_;
   size_t parsed_bytes_ = 0;
   State state_ = State::kUnanswered;
 };

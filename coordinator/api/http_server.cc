@@ -27,39 +27,39 @@ absl::Status ServeReadiness(HttpExchange& exchange, Engine& engine) {
                            .body = ready.ok() ? "ok\n" : Message(ready) + "\n"});
 }
 
-struct HttpRoute {
-  std::string_view method;  // GET includes HEAD.
-  std::string_view path;    // A final * matches the rest.
-  // An error that it returns without having answered is sent to the client.
-  absl::Status (*serve)(HttpExchange&, Engine&);
-  bool needs_key = true;
+std::vector<HttpRoute> EngineRoutes(Engine& engine) {
+  const auto with_engine = [&engine](absl::Status (*serve)(HttpExchange&, Engine&)) {
+    return [&engine, serve](HttpExchange& exchange) { return serve(exchange, engine); };
+  };
+  return {
+      {"GET", "/healthz", with_engine(ServeHealth), /*needs_key=*/false},
+      {"GET", "/readyz", with_engine(ServeReadiness), /*needs_key=*/false},
+      {"GET", "/v1/models", with_engine(ServeModelList)},
+      {"GET", "/v1/models/*", with_engine(ServeModel)},
+      {"POST", "/v1/chat/completions", with_engine(ServeChatCompletion)},
+      {"POST", "/v1/completions", with_engine(ServeTextCompletion)},
+  };
+}
 
-  bool Matches(std::string_view asked) const {
-    return path.ends_with('*') ? asked.starts_with(path.substr(0, path.size() - 1)) : asked == path;
-  }
-};
+bool Matches(std::string_view pattern, std::string_view path) {
+  return pattern.ends_with('*') ? path.starts_with(pattern.substr(0, pattern.size() - 1))
+                                : path == pattern;
+}
 
-constexpr HttpRoute kRoutes[] = {
-    {"GET", "/healthz", ServeHealth, /*needs_key=*/false},
-    {"GET", "/readyz", ServeReadiness, /*needs_key=*/false},
-    {"GET", "/v1/models", ServeModelList},
-    {"GET", "/v1/models/*", ServeModel},
-    {"POST", "/v1/chat/completions", ServeChatCompletion},
-    {"POST", "/v1/completions", ServeTextCompletion},
-};
-
-absl::Status Dispatch(HttpExchange& exchange, Engine& engine, const Secret& api_key) {
+absl::Status Dispatch(HttpExchange& exchange, const std::vector<HttpRoute>& routes,
+                      const Secret& api_key) {
   std::string_view path = exchange.path();
   if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
-  const auto* route =
-      std::ranges::find_if(kRoutes, [path](const HttpRoute& known) { return known.Matches(path); });
-  if (route == std::end(kRoutes)) {
+  const auto route = std::ranges::find_if(
+      routes, [path](const HttpRoute& known) { return Matches(known.path, path); });
+  if (route == routes.end()) {
     return NotFound(
         "there is no {}; this server has /v1/chat/completions, /v1/completions and /v1/models",
         path);
   }
   const std::string_view offered = exchange.header("Authorization");
   if (route->needs_key && !api_key.Admits(offered)) {
+    if (route->ask_for_key) return route->ask_for_key(exchange);
     return absl::UnauthenticatedError(
         fmt::format("the API key is {}; send it as the header 'Authorization: Bearer KEY'",
                     offered.empty() ? "missing" : "wrong"));
@@ -71,17 +71,17 @@ absl::Status Dispatch(HttpExchange& exchange, Engine& engine, const Secret& api_
     response.headers.emplace_back("Allow", route->method);
     return exchange.Respond(response);
   }
-  return route->serve(exchange, engine);
+  return route->serve(exchange);
 }
 
-void ServeRequests(Socket& socket, Engine& engine, const Secret& api_key) {
+void ServeRequests(Socket& socket, const std::vector<HttpRoute>& routes, const Secret& api_key) {
   std::string input;
   while (true) {
     HttpExchange exchange(socket, input);
     absl::Status status = exchange.ReadHead();
     const bool never_asked = absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status);
     if (never_asked) return;
-    if (status.ok()) status = Dispatch(exchange, engine, api_key);
+    if (status.ok()) status = Dispatch(exchange, routes, api_key);
     if (absl::IsCancelled(status)) return;
     if (!exchange.answered()) exchange.Respond(ErrorResponse(status)).IgnoreError();
     if (!exchange.reusable()) break;
@@ -92,11 +92,13 @@ void ServeRequests(Socket& socket, Engine& engine, const Secret& api_key) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const Address& address,
-                                                              Engine& engine,
-                                                              const Secret& api_key) {
-  auto tcp = TcpServer::Start(address, [&engine, api_key](Socket& socket) {
+                                                              Engine& engine, const Secret& api_key,
+                                                              std::vector<HttpRoute> more_routes) {
+  std::vector<HttpRoute> routes = EngineRoutes(engine);
+  std::ranges::move(more_routes, std::back_inserter(routes));
+  auto tcp = TcpServer::Start(address, [routes = std::move(routes), api_key](Socket& socket) {
     try {
-      ServeRequests(socket, engine, api_key);
+      ServeRequests(socket, routes, api_key);
     } catch (const std::exception& error) {  // One request must not end everybody's.
       LogError("an HTTP connection failed: {}", error.what());
     }

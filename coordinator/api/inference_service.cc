@@ -61,18 +61,25 @@ class InferenceService final : public v1::Inference::Service {
   }
 
   template <typename Proto>
-  absl::StatusOr<std::unique_ptr<Generation>> Begin(const Proto& proto) {
-    ASSIGN_OR_RETURN(const Request request, FromProto(proto));
-    auto generation = engine_.Generate(request);
+  absl::StatusOr<std::unique_ptr<Generation>> Begin(const Proto& proto, const std::string& id) {
+    absl::StatusOr<Request> request = FromProto(proto);
+    if (!request.ok()) {
+      engine_.NoteUnreadable(id, request.status());
+      return request.status();
+    }
+    request->id = id;
+    auto generation = engine_.Generate(*request);
     if (!generation.ok()) return NameFieldAsIn(proto, generation.status());
     return generation;
   }
 
   template <typename Proto, typename Response>
-  absl::Status Stream(const grpc::ServerContext& context, const Proto& proto,
+  absl::Status Stream(grpc::ServerContext& context, const Proto& proto,
                       grpc::ServerWriter<Response>& writer) {
     RETURN_IF_ERROR(Admit(context));
-    ASSIGN_OR_RETURN(const std::unique_ptr<Generation> generation, Begin(proto));
+    const std::string id = NewRequestId("grpc");
+    context.AddInitialMetadata("x-request-id", id);
+    ASSIGN_OR_RETURN(const std::unique_ptr<Generation> generation, Begin(proto, id));
     const absl::Status gone = Cancelled("the call was cancelled");
     return Relay(
         *generation, [&] { return context.IsCancelled() ? gone : absl::OkStatus(); },

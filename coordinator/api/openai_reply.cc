@@ -46,7 +46,6 @@ class ChatWriter final : public ChoiceWriter {
         parallel_tool_calls_(request.parallel_tool_calls),
         calls_written_(request.num_choices()) {}
 
-  std::string_view id_prefix() const override { return "chatcmpl"; }
   std::string_view object(bool stream) const override {
     return stream ? "chat.completion.chunk" : "chat.completion";
   }
@@ -138,7 +137,6 @@ class TextWriter final : public ChoiceWriter {
     }
   }
 
-  std::string_view id_prefix() const override { return "cmpl"; }
   std::string_view object(bool) const override { return "text_completion"; }
 
   Json Whole(const Event& event) override {

@@ -17,7 +17,6 @@ class ChoiceWriter {
  public:
   virtual ~ChoiceWriter() = default;
 
-  virtual std::string_view id_prefix() const = 0;
   virtual std::string_view object(bool stream) const = 0;
   // `event` holds all that one choice gained.
   virtual Json Whole(const Event& event) = 0;

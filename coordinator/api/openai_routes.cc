@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <random>
 
 #include "absl/time/clock.h"
 #include "base/clock.h"
@@ -48,11 +47,9 @@ Json UsageJson(const Usage& usage) {
 }
 
 // The fields that a completion and each of its chunks start with.
-Json Envelope(const ChoiceWriter& writer, bool stream, const Engine& engine) {
-  std::random_device random;
-  return {{"id",
-           fmt::format("{}-{:08x}{:08x}{:08x}", writer.id_prefix(), random(), random(), random())},
-          {"object", writer.object(stream)},
+Json Envelope(const ChoiceWriter& writer, const CompletionRequest& request, const Engine& engine) {
+  return {{"id", request.options.id},
+          {"object", writer.object(request.stream)},
           {"created", absl::ToUnixSeconds(absl::Now())},
           {"model", engine.model_info().name},
           {"choices", Json::array()}};
@@ -183,14 +180,23 @@ absl::StatusOr<std::unique_ptr<Generation>> Begin(Engine& engine,
 absl::Status Send(HttpExchange& exchange, const Engine& engine, const CompletionRequest& request,
                   Generation& generation, ChoiceWriter& writer) {
   const auto send = request.stream ? SendStream : SendWhole;
-  return send(exchange, request, generation, writer, Envelope(writer, request.stream, engine));
+  return send(exchange, request, generation, writer, Envelope(writer, request, engine));
 }
 
 // The body is freed on return, and not held for as long as the answer takes.
 absl::StatusOr<CompletionRequest> ReadRequest(
-    HttpExchange& exchange, absl::StatusOr<CompletionRequest> (*parse)(std::string_view)) {
-  ASSIGN_OR_RETURN(const std::string body, exchange.ReadBody());
-  return parse(body);
+    HttpExchange& exchange, Engine& engine, std::string_view id_prefix,
+    absl::StatusOr<CompletionRequest> (*parse)(std::string_view)) {
+  const std::string id = NewRequestId(id_prefix);
+  exchange.set_request_id(id);
+  const absl::StatusOr<std::string> body = exchange.ReadBody();
+  absl::StatusOr<CompletionRequest> request = body.ok() ? parse(*body) : body.status();
+  if (request.ok()) {
+    request->options.id = id;
+  } else {
+    engine.NoteUnreadable(id, request.status());
+  }
+  return request;
 }
 
 }  // namespace
@@ -210,13 +216,15 @@ absl::Status ServeModel(HttpExchange& exchange, Engine& engine) {
 }
 
 absl::Status ServeChatCompletion(HttpExchange& exchange, Engine& engine) {
-  ASSIGN_OR_RETURN(const CompletionRequest request, ReadRequest(exchange, ParseChatRequest));
+  ASSIGN_OR_RETURN(const CompletionRequest request,
+                   ReadRequest(exchange, engine, "chatcmpl", ParseChatRequest));
   ASSIGN_OR_RETURN(const std::unique_ptr<Generation> generation, Begin(engine, request));
   return Send(exchange, engine, request, *generation, *NewChatWriter(request));
 }
 
 absl::Status ServeTextCompletion(HttpExchange& exchange, Engine& engine) {
-  ASSIGN_OR_RETURN(const CompletionRequest request, ReadRequest(exchange, ParseTextRequest));
+  ASSIGN_OR_RETURN(const CompletionRequest request,
+                   ReadRequest(exchange, engine, "cmpl", ParseTextRequest));
   ASSIGN_OR_RETURN(const std::unique_ptr<Generation> generation, Begin(engine, request));
   return Send(exchange, engine, request, *generation,
               *NewTextWriter(request, engine.text().tokenizer));
