@@ -3,7 +3,7 @@ find_package(spdlog REQUIRED)
 plimsoll_library(base
   SOURCES address.cc log.cc size.cc
   PUBLIC absl::status absl::statusor absl::strings absl::time fmt::fmt Threads::Threads
-  PRIVATE spdlog::spdlog)
+  PRIVATE nlohmann_json::nlohmann_json spdlog::spdlog)
 
 # A library of its own, so that a new commit relinks only what prints or compares the version.
 set(version_source ${PROJECT_BINARY_DIR}/generated/version.cc)

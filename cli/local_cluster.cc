@@ -6,6 +6,7 @@
 #include <random>
 
 #include "base/log.h"
+#include "base/log_format.h"
 #include "cli/exit_status.h"
 #include "cli/files.h"
 #include "cli/local_workers.h"
@@ -130,7 +131,8 @@ absl::Status LocalCluster::AwaitServing() {
     if ((is_serving || status.state() == v1::STATE_LOADING) &&
         !std::exchange(has_shown_plan, true)) {
       const Assignment assignment = *coordinator.assignment();
-      fmt::print(stderr, "{}\n", Summary(assignment.plan, coordinator.model(), assignment.cluster));
+      WriteReport(LogLevel::kInfo,
+                  Summary(assignment.plan, coordinator.model(), assignment.cluster) + "\n");
     }
     if (is_serving) return absl::OkStatus();
     if (const absl::Status fatal = coordinator.fatal(); !fatal.ok()) return ExplainFailure(fatal);
@@ -152,9 +154,10 @@ absl::Status LocalCluster::ExplainFailure(const absl::Status& failure) const {
   const Coordinator& coordinator = server_->coordinator();
   const std::optional<Assignment> assignment = coordinator.assignment();
   if (!assignment || assignment->plan.fits) return failure;
-  fmt::print(stderr, "{}",
-             TextReport(assignment->plan, coordinator.model(), assignment->cluster,
-                        {.colour = TakesColour(STDERR_FILENO)}));
+  WriteReport(
+      LogLevel::kError,
+      TextReport(assignment->plan, coordinator.model(), assignment->cluster,
+                 {.colour = TakesColour(STDERR_FILENO) && GetLogFormat() == LogFormat::kText}));
   return DoesNotFit();
 }
 

@@ -5,7 +5,7 @@
 
 #include <cerrno>
 
-#include "base/log.h"
+#include "base/log_format.h"
 #include "base/size.h"
 #include "cli/command.h"
 #include "cli/shared_flags.h"
@@ -16,6 +16,7 @@ namespace {
 absl::Status RunWorkerDevice(const Flags& flags) {
   prctl(PR_SET_NAME, "plimsoll");  // It was started as /proc/self/exe.
   ASSIGN_OR_RETURN(DeviceSpec device, flags.ReadOr("device", ParseDevice, ""));
+  SetLogDevice(device.Id());
   RETURN_IF_ERROR(flags.Read("threads", WholeNumber{1, kMaxThreads}, device.threads));
   RETURN_IF_ERROR(flags.Read("memory-limit", ParseSize, device.memory_limit_bytes));
   JoinOptions options{.advertise = flags.Text("advertise").value_or("")};
@@ -43,6 +44,7 @@ std::unique_ptr<Supervisor> StartLocalWorkers(const std::vector<DeviceSpec>& dev
         "--join=" + options.coordinator.ToString(),
         fmt::format("--threads={}", device.threads),
         fmt::format("--memory-limit={}B", device.memory_limit_bytes),
+        fmt::format("--log-format={}", kLogFormatNames[static_cast<int>(GetLogFormat())]),
         fmt::format("--log-level={}", kLogLevelNames[static_cast<int>(GetLogLevel())])};
     if (!options.advertise.empty()) arguments.push_back("--advertise=" + options.advertise);
     commands.push_back({device.Id(), std::move(arguments)});

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <vector>
 
-#include "base/log.h"
+#include "base/log_format.h"
 #include "cli/command.h"
 #include "cli/exit_status.h"
 #include "cli/shared_flags.h"
@@ -21,8 +21,13 @@ absl::Status Main(int argc, char** argv) {
   // Daemons say what they are doing. The other commands have their own output.
   const bool is_daemon =
       invocation.command->name == "serve" || invocation.command->name == "worker";
-  RETURN_IF_ERROR(ApplyLogLevel(invocation.flags, is_daemon ? "info" : "warning"));
+  RETURN_IF_ERROR(ApplyLogFlags(invocation.flags, is_daemon ? "info" : "warning"));
   return invocation.command->run(invocation.flags);
+}
+
+void ReportFailure(const absl::Status& status) {
+  if (GetLogFormat() == LogFormat::kJson) return LogError("{}", Message(status));
+  fmt::print(stderr, "plimsoll: {}\n", Printable(Message(status), "\n"));
 }
 
 }  // namespace
@@ -32,8 +37,6 @@ int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);  // A peer that has gone is an error to handle.
   setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", /*replace=*/0);  // So that cuda:N is nvidia-smi's N.
   const absl::Status status = plimsoll::Main(argc, argv);
-  if (!status.message().empty() && !absl::IsCancelled(status)) {
-    fmt::print(stderr, "plimsoll: {}\n", plimsoll::Printable(plimsoll::Message(status), "\n"));
-  }
+  if (!status.message().empty() && !absl::IsCancelled(status)) plimsoll::ReportFailure(status);
   return plimsoll::ExitStatusOf(status);
 }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/clock.h"
+#include "base/log_format.h"
 #include "base/size.h"
 #include "fmt/core.h"
 
@@ -14,7 +15,7 @@ namespace plimsoll {
 
 void ProgressBar::Show(const std::string& task, int64_t done_bytes, int64_t total_bytes) {
   constexpr int kWidth = 24;
-  const bool is_terminal = isatty(STDERR_FILENO);
+  const bool is_terminal = isatty(STDERR_FILENO) && GetLogFormat() == LogFormat::kText;
   const absl::Time now = MonotonicNow();
   if (std::exchange(task_, task) != task) {
     started_ = last_shown_ = now;
@@ -32,7 +33,7 @@ void ProgressBar::Show(const std::string& task, int64_t done_bytes, int64_t tota
     fmt::print(stderr, "\r{} [{:<{}}] {}\x1b[K", task, bar, kWidth, figures);
     is_drawn_ = true;
   } else {
-    fmt::print(stderr, "{}: {}\n", task, figures);
+    WriteReport(LogLevel::kInfo, fmt::format("{}: {}\n", task, figures));
   }
 }
 

@@ -6,7 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
-#include "base/log.h"
+#include "base/log_format.h"
 #include "base/size.h"
 #include "cli/files.h"
 
@@ -17,6 +17,12 @@ absl::StatusOr<LogLevel> ParseLogLevel(const std::string& text) {
   const auto found = std::ranges::find(kLogLevelNames, absl::AsciiStrToLower(text));
   if (found != std::end(kLogLevelNames)) return static_cast<LogLevel>(found - kLogLevelNames);
   return InvalidArgument("'{}' is not debug, info, warning or error", text);
+}
+
+absl::StatusOr<LogFormat> ParseLogFormat(const std::string& text) {
+  const auto found = std::ranges::find(kLogFormatNames, absl::AsciiStrToLower(text));
+  if (found != std::end(kLogFormatNames)) return static_cast<LogFormat>(found - kLogFormatNames);
+  return InvalidArgument("'{}' is not text or json", text);
 }
 
 absl::StatusOr<int64_t> ParseLimit(const std::string& text) {
@@ -49,10 +55,13 @@ absl::StatusOr<std::string> ReadSecret(const Flags& flags, const char* flag, con
 
 std::vector<FlagSpec> GeneralFlags() {
   return {{"config", "FILE", "Read flags from a YAML file of 'flag: value' lines"},
-          {"log-level", "LEVEL", "debug, info, warning or error"}};
+          {"log-level", "LEVEL", "debug, info, warning or error"},
+          {"log-format", "FORMAT", "text, or json for one object a line (text)"}};
 }
 
-absl::Status ApplyLogLevel(const Flags& flags, const std::string& fallback) {
+absl::Status ApplyLogFlags(const Flags& flags, const std::string& fallback) {
+  ASSIGN_OR_RETURN(const LogFormat format, flags.ReadOr("log-format", ParseLogFormat, "text"));
+  SetLogFormat(format);
   ASSIGN_OR_RETURN(const LogLevel level, flags.ReadOr("log-level", ParseLogLevel, fallback));
   SetLogLevel(level);
   return absl::OkStatus();

@@ -15,7 +15,7 @@
 namespace plimsoll {
 
 std::vector<FlagSpec> GeneralFlags();
-absl::Status ApplyLogLevel(const Flags& flags, const std::string& fallback);
+absl::Status ApplyLogFlags(const Flags& flags, const std::string& fallback);
 
 FlagSpec ModelArgument();
 absl::StatusOr<std::string> ReadModelArgument(const Flags& flags);
