@@ -55,10 +55,8 @@ absl::StatusOr<Samples> Measure(Engine& engine, const Workload& work) {
 double BytesPerStep(const ModelSpec& model, const Shard& shard, const Limits& limits,
                     const Workload& work) {
   const ShardLayout layout = LayOutShard(model, shard, limits);
-  const bool embedding_is_head = layout.embedding && layout.head &&
-                                 layout.embedding->region.offset == layout.head->region.offset;
   const int64_t unread =
-      layout.embedding && !embedding_is_head ? layout.embedding->region.bytes : 0;
+      layout.embedding && !layout.head_is_embedding() ? layout.embedding->region.bytes : 0;
   const double pages = work.streams * (work.prompt_tokens + work.max_tokens / 2.0) / kPageTokens;
   return layout.weight_bytes - unread +
          (layout.kv_bytes - layout.page_table.bytes) * pages / limits.kv_pages;

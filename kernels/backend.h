@@ -87,6 +87,8 @@ class Backend {
   virtual void Attend(const AttendArgs& args) = 0;
   virtual void Project(const ProjectArgs& args) = 0;
   virtual void GateUp(const GateUpArgs& args) = 0;
+  virtual void Experts(const ExpertsArgs& args) = 0;
+  virtual void AddNormed(const AddNormedArgs& args) = 0;
   virtual void Logits(const LogitsArgs& args) = 0;
   virtual void Sample(const SampleArgs& args) = 0;
 

@@ -36,6 +36,8 @@ class ForwardingBackend : public Backend {
   void Attend(const AttendArgs& args) override { inner_.Attend(args); }
   void Project(const ProjectArgs& args) override { inner_.Project(args); }
   void GateUp(const GateUpArgs& args) override { inner_.GateUp(args); }
+  void Experts(const ExpertsArgs& args) override { inner_.Experts(args); }
+  void AddNormed(const AddNormedArgs& args) override { inner_.AddNormed(args); }
   void Logits(const LogitsArgs& args) override { inner_.Logits(args); }
   void Sample(const SampleArgs& args) override { inner_.Sample(args); }
   absl::Status Replay(int key, const std::function<absl::Status()>& work) override {

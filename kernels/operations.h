@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/arithmetic.h"
 #include "kernels/shapes.h"
 #include "model/spec.h"
 #include "model/tensor_type.h"
@@ -20,6 +21,21 @@ struct Matrix {
   int rows = 0;
   int columns = 0;
   const float* bias = nullptr;  // [rows], added to the product; may be null
+  // [columns]: column i multiplies input column_order[i]. Null: input i. Only Qkv, Project and
+  // GateUp take one, and each of their matrices may have its own.
+  const int32_t* column_order = nullptr;
+};
+
+// Matrices of one shape and type, with no bias, `stride_bytes` apart.
+struct MatrixStack {
+  Matrix first;
+  int64_t stride_bytes = 0;  // A multiple of kDeviceAlignment.
+
+  PLIMSOLL_HOST_DEVICE Matrix operator[](int index) const {
+    Matrix matrix = first;
+    matrix.data += index * stride_bytes;
+    return matrix;
+  }
 };
 
 // x / sqrt(mean(x * x) + epsilon) * gain
@@ -49,25 +65,29 @@ struct KvCache {
   int head_dim = 0;  // A multiple of 8, at most 256.
 };
 
-// out[t] = row (tokens[t] - first_token) of the table, or zeros when the table has no such row.
+// out[t] = scale * row (tokens[t] - first_token) of the table, or zeros when it has no such row.
 struct EmbedArgs {
   Matrix table;
   int first_token = 0;
+  float scale = 1;
   const int32_t* tokens = nullptr;  // [num_tokens]
   int num_tokens = 0;
   float* out = nullptr;  // [num_tokens, table.columns]
 };
 
-// Normalises, projects to queries, keys and values, applies RoPE, and writes keys and values into
-// the cache.
+// Normalises, projects to queries, keys and values, normalises each query and key head if there
+// are gains for that, applies RoPE, and writes keys and values into the cache.
 struct QkvArgs {
   Batch batch;
   const float* x = nullptr;  // [num_tokens, hidden]
   RmsNorm norm;
   Matrix query, key, value;
+  const float* query_gain = nullptr;  // [head_dim]; both or neither; with norm.epsilon
+  const float* key_gain = nullptr;
   RopePairs rope_pairs = RopePairs::kAdjacent;
   int rope_dims = 0;                        // Even, at most head_dim.
   const float* rope_frequencies = nullptr;  // [rope_dims / 2] radians per position
+  float rope_magnitude = 1;                 // Multiplies the values that turn.
   KvCache cache;
   float* queries = nullptr;  // [num_tokens, query.rows]
   float* keys = nullptr;     // [num_tokens, key.rows]; scratch
@@ -83,6 +103,9 @@ struct AttendArgs {
   int group_size = 1;
   int group_offset = 0;
   float scale = 1;
+  // Position p sees those above p - window; 0: all. A page that lies wholly before the window of a
+  // run's first token belongs to someone else by now: it may be NaN, and should cost no time.
+  int window = 0;
   KvCache cache;
   float* out = nullptr;  // [num_tokens, heads, head_dim], with tokens `out_stride` floats apart
   int out_stride = 0;
@@ -97,13 +120,40 @@ struct ProjectArgs {
   float* out = nullptr;  // [num_tokens, weight.rows]
 };
 
-// out = silu(gate norm(x)) * (up norm(x))
+// out = activation(gate norm(x)) * (up norm(x))
 struct GateUpArgs {
   const float* x = nullptr;  // [num_tokens, hidden]
   int num_tokens = 0;
   RmsNorm norm;
   Matrix gate, up;
+  Activation activation = Activation::kSilu;
   float* out = nullptr;  // [num_tokens, gate.rows]
+};
+
+// A mixture of experts. With n = norm(x[t]) and p = softmax(router n) in full precision, the
+// `active` experts of highest p are chosen, the lowest index first among equals, and their p are
+// scaled to add up to 1 if `renormalises`. Then, over those e:
+//   x[t] = (accumulate ? x[t] : 0) + sum of p[e] * down[e] (silu(gate[e] n) * (up[e] n))
+// Experts that no token chose are not read. Non-finite input gives non-finite output, not a fault.
+struct ExpertsArgs {
+  float* x = nullptr;  // [num_tokens, hidden]; read and written
+  int num_tokens = 0;
+  RmsNorm norm;
+  const float* router = nullptr;  // [experts, hidden]
+  int experts = 0;
+  int active = 0;
+  bool renormalises = true;
+  MatrixStack gate, up, down;
+  bool accumulate = false;
+};
+
+// out += norm(x)
+struct AddNormedArgs {
+  const float* x = nullptr;  // [num_tokens, hidden]
+  int num_tokens = 0;
+  int hidden = 0;
+  RmsNorm norm;
+  float* out = nullptr;  // [num_tokens, hidden]
 };
 
 // out[r] = head norm(x[rows[r]])

@@ -22,6 +22,11 @@ struct WorkspaceShape {
   int heads = 0;
   int head_dim = 0;
   int vocab = 0;  // The whole vocabulary; 0 on a shard with no output head.
+  // The rest are 0 on a shard with no experts.
+  int experts = 0;
+  int active_experts = 0;
+  int expert_width = 0;  // Its rows of one expert's gate.
+  int hidden = 0;
 };
 
 // Consecutive tokens of one sequence within a step.

@@ -190,8 +190,8 @@ void BindEnds(Binder& binder, Outline& outline) {
     spec.head = binder.Matrix(names.head, spec.vocab, spec.hidden);
   }
   if (!names.rope_divisors.empty() && binder.Peek(names.rope_divisors)) {
-    spec.rope.divisors =
-        binder.Vector(names.rope_divisors, static_cast<int>(spec.rope.frequencies.size()));
+    spec.ropes[0].rates.divisors = binder.Vector(
+        names.rope_divisors, static_cast<int>(spec.ropes[0].rates.frequencies.size()));
   }
 }
 

@@ -82,7 +82,7 @@ std::string Fingerprint(const ModelSpec& spec, const std::vector<Header>& header
   digest.Add(fmt::format("{} {} {}\n", spec.family, spec.trained_context, spec.norm_epsilon));
   for (const LayerSpec& layer : spec.layers) digest.Add(fmt::format("{}\n", layer.head_dim));
   // Rounded, because hosts may differ in the last bit of pow().
-  for (const float frequency : spec.rope.frequencies)
+  for (const float frequency : spec.ropes[0].rates.frequencies)
     digest.Add(fmt::format("{:.4e}\n", frequency));
   return digest.Finish();
 }

@@ -104,8 +104,9 @@ RopeSpec RopeFromGguf(Settings& settings, const Family& family, int head_dim) {
   const double factor =
       settings.Number("rope.scaling.factor", settings.Number("rope.scale_linear", 0));
   return {.pairs = family.gguf_rope_pairs,
-          .frequencies = Frequencies(dims, settings.Positive("rope.freq_base", kDefaultRopeBase),
-                                     type == "none" || factor == 0 ? 1 : factor)};
+          .rates = {.frequencies =
+                        Frequencies(dims, settings.Positive("rope.freq_base", kDefaultRopeBase),
+                                    type == "none" || factor == 0 ? 1 : factor)}};
 }
 
 bool HasSection(const Metadata& config, std::string_view prefix) {
@@ -133,7 +134,7 @@ RopeSpec RopeFromConfig(const Metadata& config, Settings& settings, const ModelS
   }
   settings.Fail(current.status());
   settings.Fail(rope.status());
-  return {.pairs = RopePairs::kHalves, .frequencies = std::move(frequencies)};
+  return {.pairs = RopePairs::kHalves, .rates = {.frequencies = std::move(frequencies)}};
 }
 
 void RefuseGgufOptions(Settings& settings, const ModelSpec& spec) {
@@ -227,7 +228,7 @@ absl::StatusOr<Outline> OutlineFromGguf(const Metadata& metadata) {
   spec.layers = LayersFromGguf(settings, spec.hidden);
   RefuseGgufOptions(settings, spec);
   settings.Fail(CheckShapes(spec));
-  spec.rope = RopeFromGguf(settings, *outline.family, spec.layers.front().head_dim);
+  spec.ropes = {RopeFromGguf(settings, *outline.family, spec.layers.front().head_dim)};
   RETURN_IF_ERROR(settings.status());
   return outline;
 }
@@ -250,7 +251,7 @@ absl::StatusOr<Outline> OutlineFromConfig(const Metadata& config) {
   spec.layers.assign(settings.Count("num_hidden_layers", kMaxLayers), layer);
   RefuseConfigOptions(config, settings, spec);
   settings.Fail(CheckShapes(spec));
-  spec.rope = RopeFromConfig(config, settings, spec);
+  spec.ropes = {RopeFromConfig(config, settings, spec)};
   RETURN_IF_ERROR(settings.status());
   return outline;
 }

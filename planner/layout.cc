@@ -88,7 +88,9 @@ void CarveOuterWeights(const ModelSpec& model, const Role& role, Range vocab, Ca
     out.head =
         embedding_serves ? *out.embedding : carver.Matrix(model.head_or_embedding(), vocab, hidden);
   }
-  out.rope_frequencies = carver.Array<float>(std::ssize(model.rope.frequencies));
+  for (const RopeSpec& rope : model.ropes) {
+    out.rope_frequencies.push_back(carver.Array<float>(rope.dims() / 2));
+  }
 }
 
 void CarveScratch(const ModelSpec& model, const Role& role, const ActivationWidths& widths,

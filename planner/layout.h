@@ -21,7 +21,7 @@ struct Region {
   int64_t bytes = 0;
 };
 
-// Part of a vector, held as floats.
+// Part of a vector, held as floats. For a router, all of its rows.
 struct VectorSlice {
   const Tensor* tensor = nullptr;  // Points into the ModelSpec.
   Range values;
@@ -33,7 +33,8 @@ struct MatrixSlice {
   const Tensor* tensor = nullptr;  // Points into the ModelSpec.
   Range rows;
   Range columns;
-  Region region;
+  Region region;  // Of tensor->stack equal parts, each a multiple of kDeviceAlignment if several.
+  Region column_order;  // int32 [columns], if the tensor is reordered.
   // Where ranks add up their products (output and down), only rank 0 has the bias.
   std::optional<VectorSlice> bias;
 };
@@ -43,12 +44,14 @@ struct LayerLayout {
   Range kv_heads;
   VectorSlice attention_norm;
   MatrixSlice query, key, value;
-  // Its columns are those of `heads`, widened to whole blocks. The inputs that belong to other
-  // ranks' heads are zero.
+  // Its columns are those of `heads`, widened to whole blocks, or all if it is reordered. The
+  // inputs that belong to other ranks' heads are zero.
   MatrixSlice output;
   VectorSlice ffn_norm;
   MatrixSlice gate, up, down;
-  Region kv_pages;  // [limits.kv_pages, KvPageBytes(...)]
+  std::optional<VectorSlice> router;
+  std::optional<VectorSlice> query_norm, key_norm, post_attention_norm, post_ffn_norm;
+  Region kv_pages;  // [limits.kv_pages or window_pages, KvPageBytes(...)]
 };
 
 struct ShardLayout {
@@ -57,10 +60,11 @@ struct ShardLayout {
   std::vector<LayerLayout> layers;
   std::optional<VectorSlice> final_norm;  // Last stage.
   std::optional<MatrixSlice> head;        // Last stage; the embedding's region if that serves.
-  Region rope_frequencies;                // float [rope dims / 2]
+  std::vector<Region> rope_frequencies;   // float [dims / 2] for each of the model's ropes
 
   // Counted as KV, with the layers' pages, because it grows with the context.
-  Region page_table;  // int32 [slots, pages_per_slot]
+  Region page_table;         // int32 [slots, pages_per_slot]
+  Region window_page_table;  // The same, in a model with windowed layers.
 
   // Scratch. T is step_tokens, R is sampled_rows, and a width is the largest among the layers.
   // A step's inputs lie next to each other, in this order, so that one copy brings them in.
@@ -74,6 +78,7 @@ struct ShardLayout {
   Region history;         // uint16 [slots, vocab]; sampling rank
   Region logits;        // float [R, vocab] on the sampling rank, [R, its rows] on the stage's rest
   Region residual;      // float [T, hidden]
+  Region branch;        // float [T, hidden]; in a model with post-norms, for what they normalise
   Region queries;       // float [T, query rows]
   Region keys, values;  // float [T, key rows]
   Region attended;      // float [T, output columns]
@@ -87,6 +92,9 @@ struct ShardLayout {
   int64_t scratch_bytes = 0;
 
   int64_t total_bytes() const { return weight_bytes + kv_bytes + scratch_bytes; }
+  bool head_is_embedding() const {
+    return head && embedding && head->region.offset == embedding->region.offset;
+  }
 };
 
 // The result points into `model`.

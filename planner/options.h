@@ -27,6 +27,7 @@ struct PlanOptions {
   Objective objective = Objective::kLatency;
   std::vector<int> stage_widths;         // Empty: the planner chooses.
   std::optional<int64_t> reserve_bytes;  // Left free on each device.
+  bool spill = false;                    // CPU stages may hold what the GPUs cannot.
   // Whether the command takes `--gpu`. If not, more cards are a hint in words and not advice.
   bool accepts_gpu_flag = false;
 };

@@ -5,19 +5,11 @@
 #include <vector>
 
 #include "base/arithmetic.h"
+#include "base/range.h"
 #include "kernels/shapes.h"
 #include "model/tensor_type.h"
 
 namespace plimsoll {
-
-// [begin, end)
-struct Range {
-  int begin = 0;
-  int end = 0;
-
-  int size() const { return end - begin; }
-  bool operator==(const Range&) const = default;
-};
 
 // A rank's part of one layer. Neither range is empty.
 struct LayerSlice {
@@ -37,6 +29,8 @@ struct Shard {
   // Its rows of the embedding in the first stage and of the output head in the last. A stage's
   // ranges are not empty and cover the vocabulary in rank order. Unused in other stages.
   Range vocab;
+
+  bool operator==(const Shard&) const = default;
 };
 
 // The sizes that hold on every device of a plan.
@@ -47,9 +41,20 @@ struct Limits {
   int step_tokens = 0;   // In one step.
   int sampled_rows = 0;  // In one step; at most step_tokens.
   int slots = 0;         // Sequences that hold pages at once.
+  // Windowed layers have a pool and a page table of their own. Both are 0 in a model with none.
+  int window = 0;
+  int window_pages = 0;  // min(kv_pages, WindowPages(...))
 
+  bool operator==(const Limits&) const = default;
   int pages_per_slot() const { return CeilDiv(context, kPageTokens); }
 };
+
+// The pages with which so many sequences each keep their window, wherever it starts in a page,
+// while a step adds its tokens.
+constexpr int64_t WindowPages(int window, int sequences, int step_tokens) {
+  return int64_t{sequences} * (CeilDiv(window, kPageTokens) + 1) +
+         CeilDiv(step_tokens, kPageTokens);
+}
 
 }  // namespace plimsoll
 

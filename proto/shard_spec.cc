@@ -34,6 +34,8 @@ void ToProto(const Limits& limits, v1::LimitsSpec* out) {
   out->set_step_tokens(limits.step_tokens);
   out->set_sampled_rows(limits.sampled_rows);
   out->set_slots(limits.slots);
+  out->set_window(limits.window);
+  out->set_window_pages(limits.window_pages);
 }
 
 Shard FromProto(const v1::ShardSpec& spec) {
@@ -54,7 +56,9 @@ Limits FromProto(const v1::LimitsSpec& spec) {
           .kv_type = static_cast<TensorType>(spec.kv_type()),
           .step_tokens = spec.step_tokens(),
           .sampled_rows = spec.sampled_rows(),
-          .slots = spec.slots()};
+          .slots = spec.slots(),
+          .window = spec.window(),
+          .window_pages = spec.window_pages()};
 }
 
 }  // namespace plimsoll

@@ -29,7 +29,7 @@ absl::Status ForwardPass::Compute(const StepShape& shape) const {
   for (int i = 0; i < context_.shard.layers.size(); ++i) {
     const LayerSpec& spec = context_.model.layers[context_.shard.layers.begin + i];
     RETURN_IF_ERROR(Attention(spec, layout_.layers[i], batch));
-    RETURN_IF_ERROR(FeedForward(layout_.layers[i], shape.tokens));
+    RETURN_IF_ERROR(FeedForward(spec, layout_.layers[i], shape.tokens));
   }
   return context_.is_last_stage() && shape.draws > 0 ? Logits(shape.draws) : absl::OkStatus();
 }
@@ -57,15 +57,17 @@ absl::Status ForwardPass::Start(int tokens) const {
   // One rank has each token's row, and the others give zeros.
   backend_.Embed({.table = arena_.MatrixOf(*layout_.embedding),
                   .first_token = layout_.embedding->rows.begin,
+                  .scale = context_.model.embedding_scale,
                   .tokens = arena_.At<int32_t>(layout_.tokens),
                   .num_tokens = tokens,
                   .out = residual_});
-  return SumResidual(tokens);
+  return Sum(residual_, tokens);
 }
 
 absl::Status ForwardPass::Attention(const LayerSpec& spec, const LayerLayout& layer,
-                                    const Batch& batch) const {
-  const RopeSpec& rope = context_.model.rope;
+                                    Batch batch) const {
+  const RopeSpec& rope = context_.model.ropes[spec.rope];
+  if (spec.window > 0) batch.page_table = arena_.At<int32_t>(layout_.window_page_table);
   const KvCache cache{.pages = arena_.At<std::byte>(layer.kv_pages),
                       .type = context_.limits.kv_type,
                       .kv_heads = layer.kv_heads.size(),
@@ -77,9 +79,12 @@ absl::Status ForwardPass::Attention(const LayerSpec& spec, const LayerLayout& la
                 .query = arena_.MatrixOf(layer.query),
                 .key = arena_.MatrixOf(layer.key),
                 .value = arena_.MatrixOf(layer.value),
+                .query_gain = arena_.VectorOf(layer.query_norm),
+                .key_gain = arena_.VectorOf(layer.key_norm),
                 .rope_pairs = rope.pairs,
-                .rope_dims = 2 * static_cast<int>(rope.frequencies.size()),
-                .rope_frequencies = arena_.At<float>(layout_.rope_frequencies),
+                .rope_dims = rope.dims(),
+                .rope_frequencies = arena_.At<float>(layout_.rope_frequencies[spec.rope]),
+                .rope_magnitude = rope.RatesFor(context_.limits.context).magnitude,
                 .cache = cache,
                 .queries = queries,
                 .keys = arena_.At<float>(layout_.keys),
@@ -92,43 +97,72 @@ absl::Status ForwardPass::Attention(const LayerSpec& spec, const LayerLayout& la
     backend_.Zero(attended, sizeof(float) * batch.num_tokens * columns.size());
   }
   const int group_size = spec.heads / spec.kv_heads;
-  backend_.Attend({.batch = batch,
-                   .queries = queries,
-                   .heads = layer.heads.size(),
-                   .group_size = group_size,
-                   .group_offset = layer.heads.begin % group_size,
-                   .scale = 1 / std::sqrt(static_cast<float>(spec.head_dim)),
-                   .cache = cache,
-                   .out = attended + (layer.query.rows.begin - columns.begin),
-                   .out_stride = columns.size()});
-  return AddToResidual(layer.output, attended, batch.num_tokens);
+  backend_.Attend(
+      {.batch = batch,
+       .queries = queries,
+       .heads = layer.heads.size(),
+       .group_size = group_size,
+       .group_offset = layer.heads.begin % group_size,
+       .scale = spec.query_scale.value_or(1 / std::sqrt(static_cast<float>(spec.head_dim))),
+       .window = spec.window,
+       .cache = cache,
+       .out = attended + (layer.query.rows.begin - columns.begin),
+       .out_stride = columns.size()});
+  return AddToResidual(layer.output, layer.post_attention_norm, attended, batch.num_tokens);
 }
 
-absl::Status ForwardPass::FeedForward(const LayerLayout& layer, int tokens) const {
+absl::Status ForwardPass::FeedForward(const LayerSpec& spec, const LayerLayout& layer,
+                                      int tokens) const {
+  if (spec.experts) {
+    // Every rank routes alike, from the same bits, and holds the same columns of every expert.
+    backend_.Experts({.x = residual_,
+                      .num_tokens = tokens,
+                      .norm = NormOf(layer.ffn_norm),
+                      .router = arena_.VectorOf(layer.router),
+                      .experts = spec.experts->router.rows,
+                      .active = spec.experts->active,
+                      .renormalises = spec.experts->renormalises,
+                      .gate = arena_.StackOf(layer.gate),
+                      .up = arena_.StackOf(layer.up),
+                      .down = arena_.StackOf(layer.down),
+                      .accumulate = keeps_residual()});
+    return Sum(residual_, tokens);
+  }
   float* gated = arena_.At<float>(layout_.gated);
   backend_.GateUp({.x = residual_,
                    .num_tokens = tokens,
                    .norm = NormOf(layer.ffn_norm),
                    .gate = arena_.MatrixOf(layer.gate),
                    .up = arena_.MatrixOf(layer.up),
+                   .activation = spec.activation,
                    .out = gated});
-  return AddToResidual(layer.down, gated, tokens);
+  return AddToResidual(layer.down, layer.post_ffn_norm, gated, tokens);
 }
 
-// Only rank 0 keeps the old residual, so the sum over ranks counts it once and needs no buffer.
-absl::Status ForwardPass::AddToResidual(const MatrixSlice& weight, const float* x,
+absl::Status ForwardPass::AddToResidual(const MatrixSlice& weight,
+                                        const std::optional<VectorSlice>& post_norm, const float* x,
                                         int tokens) const {
+  // A norm needs the whole sum, apart from the residual stream.
+  float* out = post_norm ? arena_.At<float>(layout_.branch) : residual_;
   backend_.Project({.x = x,
                     .num_tokens = tokens,
                     .weight = arena_.MatrixOf(weight),
-                    .accumulate = context_.shard.rank == 0,
-                    .out = residual_});
-  return SumResidual(tokens);
+                    .accumulate = !post_norm && keeps_residual(),
+                    .out = out});
+  RETURN_IF_ERROR(Sum(out, tokens));
+  if (post_norm) {
+    backend_.AddNormed({.x = out,
+                        .num_tokens = tokens,
+                        .hidden = context_.model.hidden,
+                        .norm = NormOf(*post_norm),
+                        .out = residual_});
+  }
+  return absl::OkStatus();
 }
 
-absl::Status ForwardPass::SumResidual(int tokens) const {
+absl::Status ForwardPass::Sum(float* x, int tokens) const {
   if (group_ == nullptr) return absl::OkStatus();
-  return group_->AllReduce(residual_, int64_t{tokens} * context_.model.hidden);
+  return group_->AllReduce(x, int64_t{tokens} * context_.model.hidden);
 }
 
 absl::Status ForwardPass::Logits(int rows) const {

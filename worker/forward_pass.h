@@ -32,10 +32,14 @@ class ForwardPass {
 
  private:
   absl::Status Start(int tokens) const;
-  absl::Status Attention(const LayerSpec& spec, const LayerLayout& layer, const Batch& batch) const;
-  absl::Status FeedForward(const LayerLayout& layer, int tokens) const;
-  absl::Status AddToResidual(const MatrixSlice& weight, const float* x, int tokens) const;
-  absl::Status SumResidual(int tokens) const;
+  absl::Status Attention(const LayerSpec& spec, const LayerLayout& layer, Batch batch) const;
+  absl::Status FeedForward(const LayerSpec& spec, const LayerLayout& layer, int tokens) const;
+  absl::Status AddToResidual(const MatrixSlice& weight, const std::optional<VectorSlice>& post_norm,
+                             const float* x, int tokens) const;
+  // Over the stage's ranks. `x` is [tokens, hidden].
+  absl::Status Sum(float* x, int tokens) const;
+  // Only rank 0 keeps the old residual, so the sum over ranks counts it once and needs no buffer.
+  bool keeps_residual() const { return context_.shard.rank == 0; }
   absl::Status Logits(int rows) const;
   absl::Status Broadcast(void* data, int64_t bytes) const;
   RmsNorm NormOf(const VectorSlice& gain) const;

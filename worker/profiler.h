@@ -40,6 +40,10 @@ class Profiler : public ForwardingBackend {
   void Attend(const AttendArgs& args) override { Time("attention", &Backend::Attend, args); }
   void Project(const ProjectArgs& args) override { Time("output, down", &Backend::Project, args); }
   void GateUp(const GateUpArgs& args) override { Time("norm, gate, up", &Backend::GateUp, args); }
+  void Experts(const ExpertsArgs& args) override { Time("experts", &Backend::Experts, args); }
+  void AddNormed(const AddNormedArgs& args) override {
+    Time("norm, add", &Backend::AddNormed, args);
+  }
   void Logits(const LogitsArgs& args) override { Time("norm, head", &Backend::Logits, args); }
   void Sample(const SampleArgs& args) override { Time("sample", &Backend::Sample, args); }
   absl::Status Replay(int key, const std::function<absl::Status()>& work) override {

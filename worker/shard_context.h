@@ -19,12 +19,21 @@ class Arena {
     return reinterpret_cast<T*>(buffer_.get() + region.offset);
   }
 
+  const float* VectorOf(const std::optional<VectorSlice>& slice) const {
+    return slice ? At<float>(slice->region) : nullptr;
+  }
+
   Matrix MatrixOf(const MatrixSlice& slice) const {
     return {.data = At<std::byte>(slice.region),
             .type = slice.tensor->type,
             .rows = slice.rows.size(),
             .columns = slice.columns.size(),
-            .bias = slice.bias ? At<float>(slice.bias->region) : nullptr};
+            .bias = VectorOf(slice.bias),
+            .column_order = slice.tensor->reordered ? At<int32_t>(slice.column_order) : nullptr};
+  }
+
+  MatrixStack StackOf(const MatrixSlice& slice) const {
+    return {MatrixOf(slice), slice.region.bytes / slice.tensor->stack};
   }
 
  private:

@@ -13,10 +13,6 @@ namespace {
 // Small enough to be still in the processor's cache when the back end packs it.
 constexpr int64_t kStagingBytes = 4 * kMiB;
 
-int64_t FileBytes(const MatrixSlice& slice) {
-  return slice.rows.size() * RowBytes(slice.tensor->type, slice.columns.size());
-}
-
 std::vector<const MatrixSlice*> MatricesOf(const ShardLayout& layout) {
   std::vector<const MatrixSlice*> matrices;
   if (layout.embedding) matrices.push_back(&*layout.embedding);
@@ -24,11 +20,32 @@ std::vector<const MatrixSlice*> MatricesOf(const ShardLayout& layout) {
     matrices.insert(matrices.end(), {&layer.query, &layer.key, &layer.value, &layer.output,
                                      &layer.gate, &layer.up, &layer.down});
   }
-  const bool head_is_embedding = layout.head && layout.embedding &&
-                                 layout.head->region.offset == layout.embedding->region.offset;
-  if (layout.head && !head_is_embedding) matrices.push_back(&*layout.head);
+  if (layout.head && !layout.head_is_embedding()) matrices.push_back(&*layout.head);
   return matrices;
 }
+
+std::vector<const VectorSlice*> VectorsOf(const ShardLayout& layout) {
+  std::vector<const VectorSlice*> vectors;
+  const auto add = [&vectors](const std::optional<VectorSlice>& slice) {
+    if (slice) vectors.push_back(&*slice);
+  };
+  for (const LayerLayout& layer : layout.layers) {
+    vectors.insert(vectors.end(), {&layer.attention_norm, &layer.ffn_norm});
+    for (const auto* slice : {&layer.router, &layer.query_norm, &layer.key_norm,
+                              &layer.post_attention_norm, &layer.post_ffn_norm}) {
+      add(*slice);
+    }
+  }
+  add(layout.final_norm);
+  for (const MatrixSlice* matrix : MatricesOf(layout)) add(matrix->bias);
+  return vectors;
+}
+
+TensorPiece PieceOf(const VectorSlice& slice) {
+  return {slice.tensor, {0, slice.tensor->rows}, slice.values};
+}
+
+TensorPiece WholeVector(const Tensor& tensor) { return {&tensor, {0, 1}, {0, tensor.columns}}; }
 
 class Loader {
  public:
@@ -37,75 +54,71 @@ class Loader {
 
   absl::Status Run() {
     const ShardLayout& layout = context_.layout;
-    RETURN_IF_ERROR(LoadRopeFrequencies());
-    for (const LayerLayout& layer : layout.layers) {
-      RETURN_IF_ERROR(LoadVector(layer.attention_norm));
-      RETURN_IF_ERROR(LoadVector(layer.ffn_norm));
+    for (size_t i = 0; i < model_.spec.ropes.size(); ++i) {
+      RETURN_IF_ERROR(LoadRope(model_.spec.ropes[i], layout.rope_frequencies[i]));
     }
-    if (layout.final_norm) RETURN_IF_ERROR(LoadVector(*layout.final_norm));
+    for (const VectorSlice* slice : VectorsOf(layout)) {
+      ASSIGN_OR_RETURN(const std::vector<float> floats, ReadFloats(PieceOf(*slice)));
+      Upload(floats, slice->region);
+    }
 
     const std::vector<const MatrixSlice*> matrices = MatricesOf(layout);
-    for (const MatrixSlice* slice : matrices) total_bytes_ += FileBytes(*slice);
-    for (const MatrixSlice* slice : matrices) RETURN_IF_ERROR(LoadMatrix(*slice));
+    for (const MatrixSlice* slice : matrices) {
+      total_bytes_ +=
+          TensorPiece{slice->tensor, slice->rows, slice->columns}.bytes() * slice->tensor->stack;
+    }
+    for (const MatrixSlice* slice : matrices) {
+      if (slice->tensor->reordered) {
+        ASSIGN_OR_RETURN(const std::vector<int32_t> order, ReadColumnOrder(model_, *slice->tensor));
+        Upload(order, slice->column_order);
+      }
+      for (int expert = 0; expert < slice->tensor->stack; ++expert) {
+        RETURN_IF_ERROR(LoadMatrix(*slice, expert));
+      }
+    }
     return context_.backend.Synchronize();
   }
 
  private:
-  absl::Status Read(const Tensor& tensor, int row, int column, std::span<std::byte> out) const {
-    const int64_t offset =
-        row * RowBytes(tensor.type, tensor.columns) + RowBytes(tensor.type, column);
-    return model_.files[tensor.file]->Read(tensor.offset + offset, out);
+  absl::Status Stage(const TensorPiece& piece) {
+    staging_.resize(piece.bytes());
+    return ReadPiece(model_, piece, staging_);
   }
 
-  absl::StatusOr<std::vector<float>> ReadVector(const Tensor& tensor, Range values) {
-    staging_.resize(RowBytes(tensor.type, values.size()));
-    RETURN_IF_ERROR(Read(tensor, 0, values.begin, staging_));
-    std::vector<float> floats(values.size());
-    Dequantize(tensor.type, staging_, floats);
+  absl::StatusOr<std::vector<float>> ReadFloats(const TensorPiece& piece) {
+    RETURN_IF_ERROR(Stage(piece));
+    std::vector<float> floats(int64_t{piece.rows.size()} * piece.columns.size());
+    Dequantize(piece.tensor->type, staging_, floats);
     return floats;
   }
 
-  void Upload(const std::vector<float>& floats, const Region& region) const {
-    context_.backend.CopyIn(context_.arena.At<float>(region), floats.data(),
-                            std::span(floats).size_bytes());
+  template <typename T>
+  void Upload(const std::vector<T>& values, const Region& region) const {
+    context_.backend.CopyIn(context_.arena.At<T>(region), values.data(),
+                            std::span(values).size_bytes());
   }
 
-  absl::Status LoadVector(const VectorSlice& slice) {
-    ASSIGN_OR_RETURN(const std::vector<float> floats, ReadVector(*slice.tensor, slice.values));
-    Upload(floats, slice.region);
-    return absl::OkStatus();
-  }
-
-  absl::Status LoadRopeFrequencies() {
-    const RopeSpec& rope = model_.spec.rope;
-    std::vector<float> frequencies = rope.frequencies;
-    if (rope.divisors) {
-      ASSIGN_OR_RETURN(const std::vector<float> divisors,
-                       ReadVector(*rope.divisors, {0, rope.divisors->columns}));
+  absl::Status LoadRope(const RopeSpec& rope, const Region& region) {
+    const RopeRates& rates = rope.RatesFor(context_.limits.context);
+    std::vector<float> frequencies = rates.frequencies;
+    if (rates.divisors) {
+      ASSIGN_OR_RETURN(const std::vector<float> divisors, ReadFloats(WholeVector(*rates.divisors)));
       std::ranges::transform(frequencies, divisors, frequencies.begin(), std::divides());
     }
-    Upload(frequencies, context_.layout.rope_frequencies);
+    Upload(frequencies, region);
     return absl::OkStatus();
   }
 
-  absl::Status LoadMatrix(const MatrixSlice& slice) {
-    if (slice.bias) RETURN_IF_ERROR(LoadVector(*slice.bias));
-    const Tensor& tensor = *slice.tensor;
-    const int64_t row_bytes = RowBytes(tensor.type, slice.columns.size());
+  absl::Status LoadMatrix(const MatrixSlice& slice, int expert) {
+    const int64_t row_bytes = RowBytes(slice.tensor->type, slice.columns.size());
     const int batch_rows = static_cast<int>(
         std::max<int64_t>(1, kStagingBytes / row_bytes / Backend::kUploadRowMultiple) *
         Backend::kUploadRowMultiple);
-    for (int done = 0; done < slice.rows.size(); done += batch_rows) {
-      const int rows = std::min(batch_rows, slice.rows.size() - done);
-      staging_.resize(rows * row_bytes);
-      // Whole rows lie together in the file; a cut within rows takes a read for each.
-      const int rows_per_read = slice.columns.size() == tensor.columns ? rows : 1;
-      for (int row = 0; row < rows; row += rows_per_read) {
-        RETURN_IF_ERROR(
-            Read(tensor, slice.rows.begin + done + row, slice.columns.begin,
-                 std::span(staging_).subspan(row * row_bytes, rows_per_read * row_bytes)));
-      }
-      context_.backend.UploadRows(context_.arena.MatrixOf(slice), done, staging_);
+    for (int row = slice.rows.begin; row < slice.rows.end; row += batch_rows) {
+      const Range rows{row, std::min(row + batch_rows, slice.rows.end)};
+      RETURN_IF_ERROR(Stage({slice.tensor, rows, slice.columns, expert}));
+      context_.backend.UploadRows(context_.arena.StackOf(slice)[expert], row - slice.rows.begin,
+                                  staging_);
       done_bytes_ += std::ssize(staging_);
       if (!progress_(done_bytes_, total_bytes_)) return Cancelled("the load was cancelled");
     }
@@ -121,6 +134,22 @@ class Loader {
 };
 
 }  // namespace
+
+std::vector<TensorPiece> PiecesOf(const ModelSpec& model, const ShardLayout& layout,
+                                  const Limits& limits) {
+  std::vector<TensorPiece> pieces;
+  for (const RopeSpec& rope : model.ropes) {
+    const RopeRates& rates = rope.RatesFor(limits.context);
+    if (rates.divisors) pieces.push_back(WholeVector(*rates.divisors));
+  }
+  for (const VectorSlice* slice : VectorsOf(layout)) pieces.push_back(PieceOf(*slice));
+  for (const MatrixSlice* slice : MatricesOf(layout)) {
+    for (int expert = 0; expert < slice->tensor->stack; ++expert) {
+      pieces.push_back({slice->tensor, slice->rows, slice->columns, expert});
+    }
+  }
+  return pieces;
+}
 
 absl::Status LoadWeights(const Model& model, const ShardContext& context,
                          const LoadProgress& progress) {

@@ -114,6 +114,9 @@ class CpuBackend final : public Backend {
   void GateUp(const GateUpArgs& args) override {
     Run(args, ActivationBytes(args.num_tokens, args.gate.columns));
   }
+  void Experts(const ExpertsArgs& /*args*/) override { __builtin_trap(); }
+  void AddNormed(const AddNormedArgs& /*args*/) override { __builtin_trap(); }
+
   void Logits(const LogitsArgs& args) override {
     Run(args, ActivationBytes(args.num_rows, args.head.columns));
   }

@@ -148,6 +148,9 @@ class CudaBackend final : public Backend {
     if (Fits(args.num_tokens, args.up.rows, args.up.columns)) RunGateUp(*device_, workspace_, args);
   }
 
+  void Experts(const ExpertsArgs& /*args*/) override { __builtin_trap(); }
+  void AddNormed(const AddNormedArgs& /*args*/) override { __builtin_trap(); }
+
   void Logits(const LogitsArgs& args) override {
     if (Fits(args.num_rows, 0, args.head.columns)) RunLogits(*device_, workspace_, args);
   }

@@ -42,7 +42,7 @@ Model FakeModel() {
           .hidden = kHidden,
           .vocab = PageOracle::kVocab,
           .trained_context = 2048,
-          .rope = {.frequencies = std::vector<float>(16)},
+          .ropes = {{.rates = {.frequencies = std::vector<float>(16)}}},
           .embedding = {.type = TensorType::kF16, .rows = PageOracle::kVocab, .columns = kHidden},
           .layers = std::vector(kLayers, layer),
           .final_norm = norm,

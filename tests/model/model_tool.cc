@@ -29,7 +29,7 @@ std::vector<std::pair<std::string, Tensor>> Places(const ModelSpec& spec) {
   std::vector<std::pair<std::string, Tensor>> places = {{"embedding", spec.embedding},
                                                         {"final_norm", spec.final_norm}};
   if (spec.head) places.emplace_back("head", *spec.head);
-  if (spec.rope.divisors) places.emplace_back("divisors", *spec.rope.divisors);
+  if (spec.ropes[0].rates.divisors) places.emplace_back("divisors", *spec.ropes[0].rates.divisors);
   for (size_t i = 0; i < spec.layers.size(); ++i) {
     const LayerSpec& layer = spec.layers[i];
     places.emplace_back(fmt::format("{}.attention_norm", i), layer.attention_norm);
@@ -72,9 +72,9 @@ absl::Status Open(const std::string& source, bool read) {
              spec.family, spec.quantisation, spec.hidden, spec.vocab, spec.trained_context);
   fmt::print(R"("epsilon": {}, "weight_bytes": {}, "parameters": {}, "pairs": "{}", )",
              spec.norm_epsilon, spec.weight_bytes, spec.parameters,
-             spec.rope.pairs == RopePairs::kAdjacent ? "adjacent" : "halves");
+             spec.ropes[0].pairs == RopePairs::kAdjacent ? "adjacent" : "halves");
   fmt::print(R"("frequencies": [{}], "layers": [{}], "tensors": {{{}}}}})",
-             fmt::join(spec.rope.frequencies, ", "), fmt::join(layers, ", "),
+             fmt::join(spec.ropes[0].rates.frequencies, ", "), fmt::join(layers, ", "),
              fmt::join(tensors, ", "));
   return absl::OkStatus();
 }

@@ -259,7 +259,7 @@ TEST_F(ShardTest, RegionsAreAlignedAndFillTheArenaWithoutOverlap) {
   EXPECT_EQ(layout.layers[0].kv_pages.bytes, 7 * kPageTokens * 2 * 3 * 64 * 2);
   std::vector<Region> regions = {layout.embedding->region,
                                  layout.final_norm->region,
-                                 layout.rope_frequencies,
+                                 layout.rope_frequencies[0],
                                  layout.page_table,
                                  layout.tokens,
                                  layout.positions,

@@ -58,7 +58,7 @@ ModelSpec WithoutLayers(const ModelShape& shape, TensorType embedding, TensorTyp
                   .hidden = shape.hidden,
                   .vocab = shape.vocab,
                   .trained_context = shape.trained_context};
-  model.rope.frequencies.resize(shape.head_dim / 2);
+  model.ropes.emplace_back().rates.frequencies.resize(shape.head_dim / 2);
   model.embedding = MatrixOf(embedding, shape.vocab, shape.hidden);
   model.final_norm = VectorOf(shape.hidden);
   if (!shape.tied_head) model.head = MatrixOf(head, shape.vocab, shape.hidden);
