@@ -1,5 +1,6 @@
 // The JSON files of a Hugging Face folder: tokenizer.json and the settings beside it.
 #include <algorithm>
+#include <limits>
 #include <string>
 
 #include "absl/strings/numbers.h"
@@ -22,6 +23,13 @@ const Json& Field(const Json& object, const char* key) {
   static const auto* const null = new Json;
   const auto found = object.find(key);
   return found == object.end() ? *null : *found;
+}
+
+// nlohmann/json would wrap a number that does not fit, or convert it with undefined behaviour.
+int32_t Saturated(const Json& number) {
+  using Limits = std::numeric_limits<int32_t>;
+  return static_cast<int32_t>(
+      std::clamp<double>(number.get<double>(), Limits::min(), Limits::max()));
 }
 
 std::string TypeOf(const Json& part) { return part.at("type").get<std::string>(); }
@@ -143,7 +151,7 @@ absl::Status AddPostProcessor(const Json& part, Vocabulary& vocabulary) {
     }
     const std::string name = item.at("SpecialToken").at("id").get<std::string>();
     for (const Json& id : part.at("special_tokens").at(name).at("ids")) {
-      side->push_back(id.get<int32_t>());
+      side->push_back(Saturated(id));
     }
   }
   return absl::OkStatus();
@@ -172,7 +180,7 @@ absl::Status ReadBpe(const Json& model, Vocabulary& vocabulary) {
     const auto kind =
         byte_fallback && ByteOfToken(spelling) ? TokenKind::kByte : TokenKind::kNormal;
     RETURN_IF_ERROR(
-        PutToken(id.get<int64_t>(), {.spelling = spelling, .kind = kind}, vocabulary.tokens));
+        PutToken(Saturated(id), {.spelling = spelling, .kind = kind}, vocabulary.tokens));
   }
   for (const Json& merge : model.at("merges")) {
     vocabulary.merges.push_back(
@@ -181,7 +189,7 @@ absl::Status ReadBpe(const Json& model, Vocabulary& vocabulary) {
   }
   if (const Json& unknown = Field(model, "unk_token"); unknown.is_string()) {
     const Json& id = Field(model.at("vocab"), unknown.get_ref<const std::string&>().c_str());
-    if (!id.is_null()) vocabulary.unknown_token = id.get<int32_t>();
+    if (!id.is_null()) vocabulary.unknown_token = Saturated(id);
   }
   vocabulary.fuse_unknown = Field(model, "fuse_unk") == true;
   vocabulary.prefer_whole_words = Field(model, "ignore_merges") == true;
@@ -226,7 +234,7 @@ absl::Status ReadAddedTokensDecoder(const Json& root, std::vector<VocabularyEntr
 absl::Status ReadTokenizer(const Json& root, Vocabulary& vocabulary) {
   RETURN_IF_ERROR(ReadBpe(root.at("model"), vocabulary));
   for (const Json& added : Field(root, "added_tokens")) {
-    RETURN_IF_ERROR(AddToken(added.at("id").get<int64_t>(), added, vocabulary.tokens));
+    RETURN_IF_ERROR(AddToken(Saturated(added.at("id")), added, vocabulary.tokens));
   }
   for (const Json* part : Flatten(Field(root, "normalizer"), "normalizers")) {
     RETURN_IF_ERROR(AddNormalizer(*part, vocabulary.steps));
@@ -261,22 +269,22 @@ void ReadChatSettings(const Json& root, TextSettings& settings) {
 
 void ReadEndTokens(const Json& root, TextSettings& settings) {
   // Iterating over a single number yields that number.
-  for (const Json& id : Field(root, "eos_token_id"))
-    settings.end_tokens.push_back(id.get<int64_t>());
+  for (const Json& id : Field(root, "eos_token_id")) settings.end_tokens.push_back(Saturated(id));
 }
 
 void ReadGenerationSettings(const Json& root, TextSettings& settings) {
   ReadEndTokens(root, settings);
-  const auto read = [&]<typename T>(const char* key, std::optional<T>& target) {
-    if (const Json& value = Field(root, key); !value.is_null()) target = value.get<T>();
+  const auto read = [&](const char* key, std::optional<float>& target) {
+    if (const Json& value = Field(root, key); !value.is_null()) target = value.get<float>();
   };
   SamplingDefaults& sampling = settings.sampling_defaults;
   read("temperature", sampling.temperature);
-  read("top_k", sampling.top_k);
   read("top_p", sampling.top_p);
   read("min_p", sampling.min_p);
   read("repetition_penalty", sampling.repetition_penalty);
-  if (sampling.top_k) sampling.top_k = std::max(*sampling.top_k, 0);
+  if (const Json& top_k = Field(root, "top_k"); !top_k.is_null()) {
+    sampling.top_k = std::max(Saturated(top_k), 0);
+  }
   if (Field(root, "do_sample") == false) sampling.temperature = 0;
 }
 

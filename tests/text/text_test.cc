@@ -239,6 +239,18 @@ TEST(TextModelTest, ReadsAFolder) {
   EXPECT_THAT(LoadTokenizer(assets), FailsWith(kInvalid, "tiny: tokenizer.json is malformed"));
 }
 
+TEST(TextModelTest, NumbersThatDoNotFitNeverWrap) {
+  TextAssets assets = {
+      .origin = "tiny",
+      .files = {{"tokenizer.json", R"({"model": {"vocab": {"a": 0}, "merges": []}})"},
+                {"generation_config.json", R"({"eos_token_id": 4e29, "top_k": 4294967297})"}}};
+  ASSERT_OK_AND_ASSIGN(const TextModel model, LoadTextModel(assets, std::nullopt));
+  EXPECT_TRUE(model.end_tokens.empty());
+  EXPECT_EQ(model.sampling_defaults.top_k, 2147483647);
+  assets.files["tokenizer.json"] = R"({"model": {"vocab": {"a": 4e29}, "merges": []}})";
+  EXPECT_THAT(LoadTokenizer(assets), FailsWith(kInvalid, "token id 2147483647 is not between"));
+}
+
 TEST(TextModelTest, NeverGuessesAPreTokenizer) {
   constexpr auto kUnsupported = absl::StatusCode::kUnimplemented;
   TextAssets assets = TinyGguf("");
