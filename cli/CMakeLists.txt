@@ -3,6 +3,7 @@ find_package(yaml-cpp REQUIRED)
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
 
 add_executable(plimsoll
+  access_flags.cc grpc_log.cc
   bench.cc bench_run.cc chat.cc chat_session.cc command.cc config_file.cc files.cc flags.cc
   line_reader.cc local_cluster.cc
   local_workers.cc main.cc message_json.cc plan.cc progress_bar.cc run.cc serve.cc shared_flags.cc

@@ -1,3 +1,4 @@
+#include "cli/access_flags.h"
 #include "cli/chat_session.h"
 #include "cli/command.h"
 #include "cli/shared_flags.h"
@@ -7,8 +8,7 @@ namespace {
 
 absl::Status Chat(const Flags& flags) {
   ASSIGN_OR_RETURN(ChatOptions options, ReadAnswerOptions(flags));
-  ASSIGN_OR_RETURN(options.coordinator, ReadCoordinator(flags));
-  ASSIGN_OR_RETURN(options.api_key, ReadApiKey(flags));
+  ASSIGN_OR_RETURN(options.coordinator, ReadClientOptions(flags));
   return RunChatSession(options);
 }
 

@@ -99,8 +99,7 @@ class SpeedMeter {
 class ChatSession {
  public:
   explicit ChatSession(const ChatOptions& options)
-      : options_(options),
-        client_({.address = options.coordinator.ToString(), .api_key = options.api_key}) {
+      : options_(options), client_(options.coordinator) {
     v1::GenerationOptions& generation = *request_.mutable_options();
     if (options.max_tokens) generation.set_max_tokens(*options.max_tokens);
     if (options.temperature) generation.set_temperature(*options.temperature);

@@ -7,13 +7,12 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "base/address.h"
+#include "client/client_options.h"
 
 namespace plimsoll {
 
 struct ChatOptions {
-  Address coordinator;
-  std::string api_key;
+  ClientOptions coordinator;
   std::optional<std::string> system;
   std::optional<int> max_tokens;
   std::optional<float> temperature;

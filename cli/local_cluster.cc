@@ -53,11 +53,6 @@ absl::StatusOr<TextModel> ReadTextModel(const Flags& flags, const std::string& s
   return LoadTextModel(assets, chat_template);
 }
 
-Address AsSeenFromThisHost(Address listen) {
-  if (listen.host == "0.0.0.0" || listen.host == "::") listen.host = "127.0.0.1";
-  return listen;
-}
-
 // Workers that share a cache report the same download, and each its own load.
 void ShowProgress(const v1::GetStatusResponse& status, ProgressBar& bar) {
   const v1::Worker* downloading = nullptr;
@@ -82,7 +77,7 @@ void ShowProgress(const v1::GetStatusResponse& status, ProgressBar& bar) {
 
 }  // namespace
 
-LocalCluster::Access LocalCluster::PrivateAccess() {
+Access LocalCluster::PrivateAccess() {
   return {.listen = {"127.0.0.1", 0},
           .join_token = RandomSecret(),
           .api_key = RandomSecret(),
@@ -96,9 +91,12 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& f
   if (devices.empty() && access.is_private) {
     return InvalidArgument("--devices none leaves nothing to run on; it is for 'plimsoll serve'");
   }
+  const std::string local_token = RandomSecret();
   ServerOptions options{.listen = access.listen,
                         .http = access.http,
+                        .tls = access.tls,
                         .join_token = Secret(access.join_token),
+                        .local_token = Secret(local_token),
                         .api_key = Secret(access.api_key)};
   ASSIGN_OR_RETURN(options.coordinator, ReadCoordinatorOptions(flags, std::ssize(devices)));
   ASSIGN_OR_RETURN(Model model, OpenModel(source));
@@ -110,8 +108,9 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& f
   ASSIGN_OR_RETURN(cluster->server_,
                    Server::Start(std::move(model), std::move(text), std::move(options)));
   cluster->workers_ =
-      StartLocalWorkers(devices, {AsSeenFromThisHost(cluster->server_->grpc_address()),
-                                  access.join_token, flags.Text("advertise").value_or("")});
+      StartLocalWorkers(devices, {.coordinator = cluster->server_->local_address(),
+                                  .join_token = local_token,
+                                  .advertise = flags.Text("advertise").value_or("")});
   return cluster;
 }
 

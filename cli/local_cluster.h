@@ -2,11 +2,9 @@
 #define PLIMSOLL_CLI_LOCAL_CLUSTER_H_
 
 #include <memory>
-#include <optional>
-#include <string>
 
 #include "absl/status/statusor.h"
-#include "base/address.h"
+#include "cli/access_flags.h"
 #include "cli/flags.h"
 #include "coordinator/server.h"
 #include "worker/supervisor.h"
@@ -16,14 +14,6 @@ namespace plimsoll {
 // A coordinator in this process, and a child process for each of this host's devices.
 class LocalCluster {
  public:
-  struct Access {
-    Address listen;
-    std::optional<Address> http;
-    std::string join_token;
-    std::string api_key;
-    bool is_private = false;  // No worker can join from outside.
-  };
-
   // A free port on loopback, with secrets that keep the host's other users out.
   static Access PrivateAccess();
 

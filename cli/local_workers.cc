@@ -3,10 +3,12 @@
 
 #include <sys/prctl.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "base/log_format.h"
 #include "base/size.h"
+#include "cli/access_flags.h"
 #include "cli/command.h"
 #include "cli/shared_flags.h"
 
@@ -19,18 +21,17 @@ absl::Status RunWorkerDevice(const Flags& flags) {
   SetLogDevice(device.Id());
   RETURN_IF_ERROR(flags.Read("threads", WholeNumber{1, kMaxThreads}, device.threads));
   RETURN_IF_ERROR(flags.Read("memory-limit", ParseSize, device.memory_limit_bytes));
-  JoinOptions options{.advertise = flags.Text("advertise").value_or("")};
-  RETURN_IF_ERROR(flags.Read("join", ParseGrpcAddress, options.coordinator));
-  ASSIGN_OR_RETURN(options.join_token, ReadJoinToken(flags));
+  ASSIGN_OR_RETURN(const JoinOptions options, ReadJoinOptions(flags));
   return WithContext(RunDeviceProcess(device, options), device.Id());
 }
 
 }  // namespace
 
 Command WorkerDeviceCommand() {
-  return {.name = "worker-device",
-          .flags = {{"device"}, {"threads"}, {"memory-limit"}, {"join"}, {"advertise"}},
-          .run = RunWorkerDevice};
+  return Command{.name = "worker-device",
+                 .flags = {{"device"}, {"threads"}, {"memory-limit"}},
+                 .run = RunWorkerDevice}
+      .Add(JoinFlags());
 }
 
 std::unique_ptr<Supervisor> StartLocalWorkers(const std::vector<DeviceSpec>& devices,
@@ -41,12 +42,11 @@ std::unique_ptr<Supervisor> StartLocalWorkers(const std::vector<DeviceSpec>& dev
         program_invocation_name,
         "worker-device",
         "--device=" + device.Id(),
-        "--join=" + options.coordinator.ToString(),
         fmt::format("--threads={}", device.threads),
         fmt::format("--memory-limit={}B", device.memory_limit_bytes),
         fmt::format("--log-format={}", kLogFormatNames[static_cast<int>(GetLogFormat())]),
         fmt::format("--log-level={}", kLogLevelNames[static_cast<int>(GetLogLevel())])};
-    if (!options.advertise.empty()) arguments.push_back("--advertise=" + options.advertise);
+    std::ranges::copy(JoinArguments(options), std::back_inserter(arguments));
     commands.push_back({device.Id(), std::move(arguments)});
   }
   return std::make_unique<Supervisor>(std::move(commands),

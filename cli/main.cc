@@ -6,6 +6,7 @@
 #include "base/log_format.h"
 #include "cli/command.h"
 #include "cli/exit_status.h"
+#include "cli/grpc_log.h"
 #include "cli/shared_flags.h"
 
 namespace plimsoll {
@@ -15,6 +16,7 @@ absl::Status Main(int argc, char** argv) {
   std::vector<Command> commands = {PlanCommand(),     RunCommand(),   ServeCommand(),
                                    WorkerCommand(),   ChatCommand(),  StatusCommand(),
                                    TokenizeCommand(), BenchCommand(), WorkerDeviceCommand()};
+  CaptureGrpcLog();
   for (Command& command : commands) command.Add(GeneralFlags());
   ASSIGN_OR_RETURN(const Invocation invocation, ParseCommandLine(commands, argc, argv));
   if (invocation.command == nullptr) return absl::OkStatus();

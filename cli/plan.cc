@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/size.h"
+#include "cli/access_flags.h"
 #include "cli/command.h"
 #include "cli/exit_status.h"
 #include "cli/files.h"
@@ -34,16 +35,14 @@ absl::StatusOr<Cluster> ThisHost(const Flags& flags) {
 }
 
 absl::StatusOr<Cluster> RunningCluster(const Flags& flags) {
-  ASSIGN_OR_RETURN(const Address coordinator, ReadCoordinator(flags));
-  ASSIGN_OR_RETURN(const std::string api_key, ReadApiKey(flags));
-  ASSIGN_OR_RETURN(const v1::GetStatusResponse status,
-                   Client({coordinator.ToString(), api_key}).GetStatus());
+  ASSIGN_OR_RETURN(const ClientOptions coordinator, ReadClientOptions(flags));
+  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, Client(coordinator).GetStatus());
   std::vector<LiveDevice> devices;
   for (const v1::Worker& worker : status.workers()) {
     if (worker.state() == v1::WORKER_STATE_SET_ASIDE) continue;
     devices.push_back(LiveDeviceOf(worker.host(), worker.device()));
   }
-  if (devices.empty()) return Unavailable("no worker has joined {}", coordinator.ToString());
+  if (devices.empty()) return Unavailable("no worker has joined {}", coordinator.address);
   return ClusterOf(devices);
 }
 
@@ -114,13 +113,12 @@ Command PlanCommand() {
                  FlagSpec::kRepeated},
                 {"link", "LINK", "Between a host's cards: nvlink, pcie4x16, pcie3x1, ..."},
                 {"cluster", "FILE", "A YAML file of hosts, cards and links"},
-                {"coordinator", "ADDR", "Plan on the devices of a running coordinator"},
-                ApiKeyFlag(),
                 {"json", "", "Print the Plan message", FlagSpec::kSwitch},
                 {"html", "FILE", "Also write the plan as a web page"}},
       .run = ShowPlan}
       .Add(PlanFlags())
-      .Add(DeviceFlags());
+      .Add(DeviceFlags())
+      .Add(ClientFlags("Plan on the devices of a running coordinator"));
 }
 
 }  // namespace plimsoll

@@ -87,7 +87,7 @@ absl::Status Answer(const Flags& given) {
   if (raw && !prompt) return InvalidArgument("--raw needs a PROMPT to continue");
   if (raw && options.system) return InvalidArgument("--system needs the chat template; drop --raw");
 
-  const LocalCluster::Access access = LocalCluster::PrivateAccess();
+  const Access access = LocalCluster::PrivateAccess();
   ASSIGN_OR_RETURN(const std::unique_ptr<LocalCluster> cluster, LocalCluster::Start(flags, access));
   Engine& engine = cluster->server().engine();
   if (!raw && !engine.text().chat_template) {
@@ -101,8 +101,7 @@ absl::Status Answer(const Flags& given) {
   }
   RETURN_IF_ERROR(cluster->AwaitServing());
   if (prompt) return StreamAnswer(engine, RequestFor(*prompt, raw, options));
-  options.coordinator = cluster->server().grpc_address();
-  options.api_key = access.api_key;
+  options.coordinator = {cluster->server().grpc_address().ToString(), access.api_key};
   std::signal(SIGTERM, SIG_DFL);  // The chat waits for input, not for that. Workers die with us.
   return RunChatSession(options);
 }

@@ -1,14 +1,11 @@
 #include "cli/shared_flags.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/strip.h"
 #include "base/log_format.h"
 #include "base/size.h"
-#include "cli/files.h"
 
 namespace plimsoll {
 namespace {
@@ -29,26 +26,6 @@ absl::StatusOr<int64_t> ParseLimit(const std::string& text) {
   ASSIGN_OR_RETURN(const int64_t bytes, ParseSize(text));
   if (bytes == 0) return InvalidArgument("must be more than 0");
   return bytes;
-}
-
-absl::StatusOr<std::string> ReadSecret(const Flags& flags, const char* flag, const char* variable) {
-  std::string origin = variable;
-  std::string text;
-  if (const std::optional<std::string> path = flags.Text(flag)) {
-    origin = *path;
-    ASSIGN_OR_RETURN(text, ReadSmallFile(*path, 4 * kKiB));
-  } else if (const char* value = std::getenv(variable); value != nullptr && *value != '\0') {
-    text = value;
-  } else {
-    return "";
-  }
-  std::string secret(absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xef\xbb\xbf")));
-  if (secret.empty() || !std::ranges::all_of(secret, absl::ascii_isgraph)) {
-    return InvalidArgument(
-        "{} must hold one word of printable ASCII; 'openssl rand -hex 32' makes a good one",
-        origin);
-  }
-  return secret;
 }
 
 }  // namespace
@@ -149,42 +126,8 @@ absl::StatusOr<ChatOptions> ReadAnswerOptions(const Flags& flags) {
   return options;
 }
 
-std::vector<FlagSpec> ClientFlags() {
-  return {{"coordinator", "ADDR", "The coordinator's gRPC address (127.0.0.1:7470)"}, ApiKeyFlag()};
-}
-
-absl::StatusOr<Address> ReadCoordinator(const Flags& flags) {
-  return flags.ReadOr("coordinator", ParseGrpcAddress, "127.0.0.1");
-}
-
 FlagSpec ChatTemplateFlag() {
   return {"chat-template", "FILE", "A Jinja template to use in place of the model's"};
-}
-
-FlagSpec AdvertiseFlag() {
-  return {"advertise", "HOST",
-          "Where other workers reach this host's (its address on the way to the coordinator)"};
-}
-
-FlagSpec ApiKeyFlag() {
-  return {"api-key-file", "FILE", "Holds the key that clients present (or PLIMSOLL_API_KEY)"};
-}
-
-FlagSpec JoinTokenFlag() {
-  return {"join-token-file", "FILE",
-          "Holds the token that workers present (or PLIMSOLL_JOIN_TOKEN)"};
-}
-
-absl::StatusOr<std::string> ReadApiKey(const Flags& flags) {
-  return ReadSecret(flags, "api-key-file", "PLIMSOLL_API_KEY");
-}
-
-absl::StatusOr<std::string> ReadJoinToken(const Flags& flags) {
-  return ReadSecret(flags, "join-token-file", "PLIMSOLL_JOIN_TOKEN");
-}
-
-absl::StatusOr<Address> ParseGrpcAddress(const std::string& text) {
-  return ParseAddress(text, kDefaultGrpcPort);
 }
 
 }  // namespace plimsoll

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "base/address.h"
 #include "cli/chat_session.h"
 #include "cli/command.h"
 #include "planner/options.h"
@@ -30,21 +29,7 @@ absl::StatusOr<std::vector<DeviceSpec>> ReadDevices(const Flags& flags);
 std::vector<FlagSpec> AnswerFlags();
 absl::StatusOr<ChatOptions> ReadAnswerOptions(const Flags& flags);
 
-// For a client of a running coordinator.
-std::vector<FlagSpec> ClientFlags();
-absl::StatusOr<Address> ReadCoordinator(const Flags& flags);
-
 FlagSpec ChatTemplateFlag();
-FlagSpec AdvertiseFlag();
-
-// Secrets are never arguments, which other users of the host can see. Each is in the file that its
-// flag names, or in PLIMSOLL_API_KEY or PLIMSOLL_JOIN_TOKEN, or is empty.
-FlagSpec ApiKeyFlag();
-FlagSpec JoinTokenFlag();
-absl::StatusOr<std::string> ReadApiKey(const Flags& flags);
-absl::StatusOr<std::string> ReadJoinToken(const Flags& flags);
-
-absl::StatusOr<Address> ParseGrpcAddress(const std::string& text);
 
 }  // namespace plimsoll
 

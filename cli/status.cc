@@ -5,10 +5,10 @@
 #include "absl/strings/str_replace.h"
 #include "base/log.h"
 #include "base/size.h"
+#include "cli/access_flags.h"
 #include "cli/command.h"
 #include "cli/files.h"
 #include "cli/message_json.h"
-#include "cli/shared_flags.h"
 #include "client/client.h"
 
 namespace plimsoll {
@@ -78,10 +78,8 @@ std::string Report(const v1::GetStatusResponse& status) {
 
 absl::Status ShowStatus(const Flags& flags) {
   ASSIGN_OR_RETURN(const bool json, flags.Switch("json"));
-  ASSIGN_OR_RETURN(const Address coordinator, ReadCoordinator(flags));
-  ASSIGN_OR_RETURN(const std::string api_key, ReadApiKey(flags));
-  ASSIGN_OR_RETURN(const v1::GetStatusResponse status,
-                   Client({coordinator.ToString(), api_key}).GetStatus());
+  ASSIGN_OR_RETURN(const ClientOptions coordinator, ReadClientOptions(flags));
+  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, Client(coordinator).GetStatus());
   return json ? PrintJson(status) : Print(Report(status));
 }
 

@@ -1,6 +1,7 @@
 # Defines the target Plimsoll::client.
 include(CMakeFindDependencyMacro)
 find_dependency(absl)
+find_dependency(OpenSSL)
 find_dependency(Protobuf)
 find_dependency(gRPC)
 

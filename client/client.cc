@@ -4,23 +4,21 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "grpcpp/create_channel.h"
+#include "client/tls.h"
+#include "grpcpp/channel.h"
+#include "grpcpp/support/channel_arguments.h"
 #include "plimsoll/v1/cluster.grpc.pb.h"
 #include "plimsoll/v1/inference.grpc.pb.h"
 
 namespace plimsoll {
 namespace {
 
-std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
+absl::StatusOr<std::shared_ptr<grpc::Channel>> Dial(const ClientOptions& options) {
   grpc::ChannelArguments arguments;
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2'000);
-  // A stream may be silent for minutes, in the queue or in a recovery; pings tell that from death.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
-  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  return NewChannel(options.address, options.tls, arguments);
 }
 
 }  // namespace
@@ -28,7 +26,7 @@ std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
 class Client::Connection {
  public:
   explicit Connection(ClientOptions options)
-      : options_(std::move(options)), channel_(NewChannel(options_.address)) {}
+      : options_(std::move(options)), channel_(Dial(options_)) {}
 
   template <typename Stub, typename Request, typename Response>
   absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
@@ -37,7 +35,7 @@ class Client::Connection {
     grpc::ClientContext context;
     absl::Status status = Prepare(context, options_.timeout);
     Response response;
-    if (status.ok()) status = FromGrpc((Stub(channel_).*method)(&context, request, &response));
+    if (status.ok()) status = FromGrpc((Stub(*channel_).*method)(&context, request, &response));
     if (!status.ok()) return status;
     return response;
   }
@@ -49,7 +47,7 @@ class Client::Connection {
     grpc::ClientContext context;
     if (absl::Status status = Prepare(context, options.timeout); !status.ok()) return status;
     const std::stop_callback cancel(options.stop, [&context] { context.TryCancel(); });
-    v1::Inference::Stub stub(channel_);
+    v1::Inference::Stub stub(*channel_);
     const auto reader = (stub.*method)(&context, request);
     Response response;
     while (reader->Read(&response)) {
@@ -62,6 +60,7 @@ class Client::Connection {
 
  private:
   absl::Status Prepare(grpc::ClientContext& context, absl::Duration timeout) const {
+    if (!channel_.ok()) return channel_.status();
     if (timeout != absl::InfiniteDuration()) {
       context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
     }
@@ -78,8 +77,13 @@ class Client::Connection {
     const auto code = static_cast<absl::StatusCode>(status.error_code());
     const bool unreachable =
         (code == absl::StatusCode::kUnavailable || code == absl::StatusCode::kDeadlineExceeded) &&
-        channel_->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY;
+        (*channel_)->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY;
     if (!unreachable) return {code, status.error_message()};
+    if (code == absl::StatusCode::kUnavailable) {
+      if (const absl::Status cause = DiagnoseTls(options_.address, options_.tls); !cause.ok()) {
+        return {cause.code(), absl::StrCat(options_.address, ": ", cause.message())};
+      }
+    }
     return {code, "no coordinator answers at " + options_.address +
                       "; check that `plimsoll serve` is running and that this is its --listen "
                       "address (" +
@@ -87,7 +91,7 @@ class Client::Connection {
   }
 
   const ClientOptions options_;
-  const std::shared_ptr<grpc::Channel> channel_;
+  const absl::StatusOr<std::shared_ptr<grpc::Channel>> channel_;
 };
 
 Client::Client(ClientOptions options)

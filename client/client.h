@@ -10,16 +10,11 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "client_options.h"  // Beside this file, in the tree and when installed.
 #include "plimsoll/v1/cluster.pb.h"
 #include "plimsoll/v1/inference.pb.h"
 
 namespace plimsoll {
-
-struct ClientOptions {
-  std::string address = "127.0.0.1:7470";  // HOST:PORT of the coordinator's gRPC listener.
-  std::string api_key;
-  absl::Duration timeout = absl::Seconds(60);  // For each call that does not stream.
-};
 
 struct StreamOptions {
   // A stop requested from any thread, the callback's included, ends the call with Cancelled.
@@ -30,6 +25,7 @@ struct StreamOptions {
 
 // Connects on the first call, and never through a proxy. Safe to use from many threads; copies
 // share a connection. Unavailable, and ResourceExhausted for a full queue, are worth a retry.
+// A wrong key, or a TLS handshake that cannot succeed, is Unauthenticated.
 class Client {
  public:
   explicit Client(ClientOptions options = {});

@@ -1,6 +1,7 @@
 #include "coordinator/grpc_support.h"
 
 #include "base/status.h"
+#include "grpc/grpc_security_constants.h"
 #include "grpcpp/server_context.h"
 
 namespace plimsoll {
@@ -21,6 +22,21 @@ absl::Status Authenticate(const grpc::ServerContextBase& context, const Secret& 
   if (secret.Admits(offered)) return absl::OkStatus();
   return absl::UnauthenticatedError(
       fmt::format("the {} is {}", name, offered.empty() ? "missing" : "wrong"));
+}
+
+absl::Status AuthenticateWorker(const grpc::ServerContextBase& context, const WorkerGate& gate) {
+  if (!gate.local_token.empty() && Authenticate(context, gate.local_token, "token").ok()) {
+    return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(Authenticate(context, gate.join_token, "join token"));
+  if (!gate.needs_certificate) return absl::OkStatus();
+  // The handshake fails on any certificate that the workers' CA did not sign.
+  const std::shared_ptr<const grpc::AuthContext> peer = context.auth_context();
+  if (peer && !peer->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME).empty()) {
+    return absl::OkStatus();
+  }
+  return absl::UnauthenticatedError(
+      "the worker's certificate is missing; give it one with --tls-cert and --tls-key");
 }
 
 }  // namespace plimsoll

@@ -22,6 +22,9 @@ grpc::Status ToGrpc(const absl::Status& status);
 absl::Status Authenticate(const grpc::ServerContextBase& context, const Secret& secret,
                           std::string_view name);
 
+// For every call that is a worker's.
+absl::Status AuthenticateWorker(const grpc::ServerContextBase& context, const WorkerGate& gate);
+
 }  // namespace plimsoll
 
 #endif  // PLIMSOLL_COORDINATOR_GRPC_SUPPORT_H_

@@ -21,6 +21,14 @@ class Secret {
   std::string value_;
 };
 
+// What a worker must show: the join token, with a certificate if one is needed; or else the token
+// that the coordinator gave to the workers that it started.
+struct WorkerGate {
+  Secret join_token;
+  bool needs_certificate = false;
+  Secret local_token;  // Empty: it started none.
+};
+
 }  // namespace plimsoll
 
 #endif  // PLIMSOLL_COORDINATOR_SECRET_H_

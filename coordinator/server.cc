@@ -19,6 +19,22 @@ constexpr absl::Duration kTickPeriod = absl::Milliseconds(50);
 // To the health service, the empty name means alive and this one ready.
 constexpr char kReadinessService[] = "plimsoll.v1.Inference";
 
+std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const std::optional<ServerTls>& tls) {
+  if (!tls) return grpc::InsecureServerCredentials();
+  // Clients share the port, so a certificate is asked for here and demanded by each worker's call.
+  grpc::SslServerCredentialsOptions options(tls->worker_ca.empty()
+                                                ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                                                : GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = tls->worker_ca;
+  options.pem_key_cert_pairs.push_back({tls->identity.key, tls->identity.chain});
+  return grpc::SslServerCredentials(options);
+}
+
+Address AsSeenFromThisHost(Address listen) {
+  if (listen.host == "0.0.0.0" || listen.host == "::") listen.host = "127.0.0.1";
+  return listen;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(Model model, TextModel text,
@@ -34,6 +50,8 @@ Server::Server(Model model, TextModel text, ServerOptions options)
     : model_(std::move(model)),
       text_(std::move(text)),
       options_(std::move(options)),
+      gate_{options_.join_token, options_.tls && !options_.tls->worker_ca.empty(),
+            options_.local_token},
       coordinator_(model_, options_.coordinator, MonotonicNow),
       engine_(NewClusterEngine(coordinator_, text_)) {}
 
@@ -58,8 +76,14 @@ absl::Status Server::Listen() {
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
   const std::string asked = options_.listen.ToString();
-  builder.AddListeningPort(asked, grpc::InsecureServerCredentials(), &options_.listen.port);
-  services_.push_back(NewWorkerService(coordinator_, options_.join_token));
+  builder.AddListeningPort(asked, CredentialsFor(options_.tls), &options_.listen.port);
+  if (options_.tls) {
+    // The certificate need not name loopback, and this host need not have a worker's.
+    local_address_ = {"127.0.0.1", 0};
+    builder.AddListeningPort(local_address_.ToString(), grpc::InsecureServerCredentials(),
+                             &local_address_.port);
+  }
+  services_.push_back(NewWorkerService(coordinator_, gate_));
   services_.push_back(NewClusterService(coordinator_, options_.api_key));
   services_.push_back(NewInferenceService(*engine_, options_.api_key));
   for (const auto& service : services_) builder.RegisterService(service.get());
@@ -70,10 +94,12 @@ absl::Status Server::Listen() {
         "another with --listen",
         asked);
   }
+  if (!options_.tls) local_address_ = AsSeenFromThisHost(options_.listen);
   grpc_->GetHealthCheckService()->SetServingStatus(kReadinessService, false);
 
   if (options_.http) {
-    ASSIGN_OR_RETURN(http_, HttpServer::Start(*options_.http, *engine_, options_.api_key));
+    ASSIGN_OR_RETURN(http_, HttpServer::Start(*options_.http, *engine_, options_.api_key, {},
+                                              options_.tls ? &options_.tls->identity : nullptr));
     options_.http->port = http_->port();
   }
   return absl::OkStatus();

@@ -12,6 +12,7 @@
 #include "coordinator/coordinator.h"
 #include "coordinator/engine.h"
 #include "coordinator/secret.h"
+#include "coordinator/server_tls.h"
 
 namespace grpc {
 class Server;
@@ -26,7 +27,9 @@ struct ServerOptions {
   CoordinatorOptions coordinator;
   Address listen;
   std::optional<Address> http;
+  std::optional<ServerTls> tls;  // Of both.
   Secret join_token;
+  Secret local_token;  // See WorkerGate.
   Secret api_key;
 };
 
@@ -42,6 +45,8 @@ class Server {
   // With the ports that were bound.
   const Address& grpc_address() const { return options_.listen; }
   const std::optional<Address>& http_address() const { return options_.http; }
+  // Where the workers that this process starts join, in plain text.
+  const Address& local_address() const { return local_address_; }
 
  private:
   Server(Model model, TextModel text, ServerOptions options);
@@ -52,6 +57,8 @@ class Server {
   const Model model_;
   const TextModel text_;
   ServerOptions options_;
+  const WorkerGate gate_;
+  Address local_address_;
   Coordinator coordinator_;
   std::unique_ptr<Engine> engine_;
   std::vector<std::unique_ptr<grpc::Service>> services_;

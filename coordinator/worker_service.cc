@@ -56,8 +56,8 @@ class StreamLink : public WorkerLink {
 
 class WorkerService : public v1::Coordination::Service {
  public:
-  WorkerService(Coordinator& coordinator, const Secret& join_token)
-      : coordinator_(coordinator), join_token_(join_token) {}
+  WorkerService(Coordinator& coordinator, const WorkerGate& gate)
+      : coordinator_(coordinator), gate_(gate) {}
 
   grpc::Status Join(grpc::ServerContext* context, Stream* stream) override {
     const absl::Status served = Serve(*context, *stream);
@@ -69,7 +69,7 @@ class WorkerService : public v1::Coordination::Service {
 
  private:
   absl::Status Serve(grpc::ServerContext& context, Stream& stream) {
-    RETURN_IF_ERROR(Authenticate(context, join_token_, "join token"));
+    RETURN_IF_ERROR(AuthenticateWorker(context, gate_));
     v1::WorkerMessage message;
     if (!stream.Read(&message) || !message.has_hello()) return InvalidArgument("it sent no Hello");
     StreamLink link(context, stream);
@@ -80,14 +80,13 @@ class WorkerService : public v1::Coordination::Service {
   }
 
   Coordinator& coordinator_;
-  const Secret& join_token_;
+  const WorkerGate& gate_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewWorkerService(Coordinator& coordinator,
-                                                const Secret& join_token) {
-  return std::make_unique<WorkerService>(coordinator, join_token);
+std::unique_ptr<grpc::Service> NewWorkerService(Coordinator& coordinator, const WorkerGate& gate) {
+  return std::make_unique<WorkerService>(coordinator, gate);
 }
 
 }  // namespace plimsoll

@@ -14,7 +14,7 @@ namespace plimsoll {
 class Coordinator;
 
 // plimsoll.v1.Coordination. Both arguments must outlive it.
-std::unique_ptr<grpc::Service> NewWorkerService(Coordinator& coordinator, const Secret& join_token);
+std::unique_ptr<grpc::Service> NewWorkerService(Coordinator& coordinator, const WorkerGate& gate);
 
 }  // namespace plimsoll
 

@@ -4,11 +4,11 @@ find_package(Gloo REQUIRED)
 plimsoll_library(worker_core
   SOURCES device.cc epoch_worker.cc forward_pass.cc gloo_communicator.cc links.cc
           nccl_environment.cc pulse.cc rendezvous.cc session.cc shard_loader.cc shard_runner.cc
-          step_inputs.cc watchdog.cc
+          model_supply.cc step_inputs.cc watchdog.cc
   PUBLIC base kernels model planner worker_messages
   PRIVATE absl::random_random gloo shard_spec version)
 
 plimsoll_library(worker
-  SOURCES coordinator_stream.cc device_process.cc supervisor.cc
+  SOURCES coordinator_channel.cc coordinator_stream.cc device_process.cc supervisor.cc
   PUBLIC worker_core
-  PRIVATE worker_services)
+  PRIVATE plimsoll_tls worker_services)

@@ -6,32 +6,25 @@
 
 #include "base/sleep.h"
 #include "base/status.h"
-#include "grpcpp/create_channel.h"
+#include "client/tls.h"
+#include "grpcpp/channel.h"
 #include "plimsoll/v1/worker.grpc.pb.h"
 #include "proto/liveness.h"
+#include "worker/coordinator_channel.h"
 
 namespace plimsoll {
 namespace {
 
-std::shared_ptr<grpc::Channel> Dial(const Address& address) {
-  grpc::ChannelArguments arguments;
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  // Otherwise a new channel would inherit the last one's reconnection back-off.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetMaxReceiveMessageSize(-1);  // A step may carry the histories of long sequences.
-  return grpc::CreateCustomChannel(address.ToString(), grpc::InsecureChannelCredentials(),
-                                   arguments);
-}
-
 class GrpcStream : public CoordinatorStream {
  public:
-  GrpcStream(const Address& coordinator, const std::string& join_token,
-             const v1::WorkerMessage& hello)
-      : stub_(Dial(coordinator)) {
-    if (!join_token.empty()) context_.AddMetadata("authorization", "Bearer " + join_token);
-    stream_ = stub_.Join(&context_);
+  explicit GrpcStream(JoinOptions options) : options_(std::move(options)) {}
+
+  absl::Status Start(const v1::WorkerMessage& hello) {
+    ASSIGN_OR_RETURN(channel_, DialCoordinator(options_, context_));
+    stream_ = v1::Coordination::Stub(channel_).Join(&context_);
     stream_->Write(hello);
     heart_ = std::jthread([this](const std::stop_token& stop) { Beat(stop); });
+    return absl::OkStatus();
   }
 
   void Send(const v1::WorkerMessage& message) override {
@@ -40,9 +33,11 @@ class GrpcStream : public CoordinatorStream {
   }
 
   absl::Status Receive(const std::function<void(v1::CoordinatorMessage&&)>& handle) override {
+    bool was_answered = false;
     while (true) {
       v1::CoordinatorMessage message;
       if (!stream_->Read(&message)) break;
+      was_answered = true;
       beats_unanswered_ = 0;
       handle(std::move(message));
     }
@@ -54,6 +49,9 @@ class GrpcStream : public CoordinatorStream {
     }
     if (status.ok() || status.error_code() == grpc::CANCELLED) {
       return Unavailable("it closed the connection");
+    }
+    if (!was_answered && status.error_code() == grpc::UNAVAILABLE) {
+      RETURN_IF_ERROR(DiagnoseTls(options_.coordinator.ToString(), options_.tls));
     }
     return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
   }
@@ -77,7 +75,8 @@ class GrpcStream : public CoordinatorStream {
     }
   }
 
-  v1::Coordination::Stub stub_;
+  const JoinOptions options_;
+  std::shared_ptr<grpc::Channel> channel_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::ClientReaderWriter<v1::WorkerMessage, v1::CoordinatorMessage>> stream_;
   std::mutex write_mutex_;
@@ -88,10 +87,11 @@ class GrpcStream : public CoordinatorStream {
 
 }  // namespace
 
-std::unique_ptr<CoordinatorStream> CoordinatorStream::Open(const Address& coordinator,
-                                                           const std::string& join_token,
-                                                           const v1::WorkerMessage& hello) {
-  return std::make_unique<GrpcStream>(coordinator, join_token, hello);
+absl::StatusOr<std::unique_ptr<CoordinatorStream>> CoordinatorStream::Open(
+    const JoinOptions& options, const v1::WorkerMessage& hello) {
+  auto stream = std::make_unique<GrpcStream>(options);
+  RETURN_IF_ERROR(stream->Start(hello));
+  return stream;
 }
 
 }  // namespace plimsoll

@@ -3,10 +3,9 @@
 
 #include <functional>
 #include <memory>
-#include <string>
 
-#include "absl/status/status.h"
-#include "base/address.h"
+#include "absl/status/statusor.h"
+#include "worker/join_options.h"
 
 namespace plimsoll {
 namespace v1 {
@@ -18,9 +17,8 @@ class WorkerMessage;
 class CoordinatorStream {
  public:
   // Sends `hello`. A failure to connect shows in Receive.
-  static std::unique_ptr<CoordinatorStream> Open(const Address& coordinator,
-                                                 const std::string& join_token,
-                                                 const v1::WorkerMessage& hello);
+  static absl::StatusOr<std::unique_ptr<CoordinatorStream>> Open(const JoinOptions& options,
+                                                                 const v1::WorkerMessage& hello);
   virtual ~CoordinatorStream() = default;
 
   // From any thread. A failure shows in Receive.

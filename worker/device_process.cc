@@ -43,15 +43,16 @@ absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& optio
     if (route.ok()) {
       hello.set_address(advertised.empty() ? route->local : advertised);
       hello.set_coordinator_address(route->remote);
-      const auto stream = CoordinatorStream::Open(options.coordinator, options.join_token, message);
-      ending = RunSession(*backend, *stream, [&] {
+      ASSIGN_OR_RETURN(const auto stream, CoordinatorStream::Open(options, message));
+      const auto on_accepted = [&] {
         LogInfo("{} joined the coordinator at {}", device.Id(), coordinator);
         has_complained = false;
         Pulse::NoteJoined();
-      });
+      };
+      ending = RunSession(*backend, *stream, on_accepted, OpenSharedModel);
     }
     if (IsRefusal(ending)) {
-      return WithContext(ending, fmt::format("the coordinator at {} refused it", coordinator));
+      return WithContext(ending, fmt::format("cannot join {}", coordinator));
     }
     if (!std::exchange(has_complained, true)) {
       LogWarning("{} has no coordinator at {}, and keeps trying: {}", device.Id(), coordinator,

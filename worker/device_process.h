@@ -1,19 +1,11 @@
 #ifndef PLIMSOLL_WORKER_DEVICE_PROCESS_H_
 #define PLIMSOLL_WORKER_DEVICE_PROCESS_H_
 
-#include <string>
-
 #include "absl/status/status.h"
-#include "base/address.h"
 #include "worker/device.h"
+#include "worker/join_options.h"
 
 namespace plimsoll {
-
-struct JoinOptions {
-  Address coordinator;
-  std::string join_token;
-  std::string advertise;  // Empty: this host's address on the route to the coordinator.
-};
 
 // The life of a device's process: opens the device, then serves the coordinator, dialling again
 // whenever the connection is lost. Returns only if the device is unusable or the worker is refused.

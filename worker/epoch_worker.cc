@@ -31,10 +31,11 @@ absl::StatusOr<double> MeasureBandwidth(const ShardContext& context) {
 
 }  // namespace
 
-EpochWorker::EpochWorker(Backend& backend, Watchdog& watchdog,
+EpochWorker::EpochWorker(Backend& backend, Watchdog& watchdog, const ModelSupply& supply,
                          std::shared_ptr<Rendezvous> rendezvous, Reply reply)
     : backend_(backend),
       watchdog_(watchdog),
+      supply_(supply),
       rendezvous_(std::move(rendezvous)),
       reply_(std::move(reply)) {}
 
@@ -86,14 +87,8 @@ absl::Status EpochWorker::Connect(const v1::Connect& request) {
 absl::Status EpochWorker::Load(const v1::Load& request) {
   if (model_) return Internal("a second Load in one epoch");
   Watch("loading the model", kLoadTimeout);
-  RETURN_IF_ERROR(FetchModel(request.source(), [this](const DownloadProgress& progress) {
-    return ReportProgress(/*downloading=*/true, progress.done_bytes, progress.total_bytes);
-  }));
-  ASSIGN_OR_RETURN(model_, OpenModel(request.source()));
-  if (model_->fingerprint != request.fingerprint()) {
-    return InvalidArgument("its copy of {} differs from the coordinator's; copy the model again",
-                           request.source());
-  }
+  ASSIGN_OR_RETURN(model_, supply_(request, rendezvous_->ended(),
+                                   std::bind_front(&EpochWorker::ReportProgress, this)));
   RETURN_IF_ERROR(AwaitStage(request.shard()));
   step_timeout_ = absl::Seconds(request.step_timeout_seconds());
   std::vector<Range> stage_vocab;

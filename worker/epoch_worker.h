@@ -10,6 +10,7 @@
 #include "kernels/backend.h"
 #include "model/model.h"
 #include "worker/links.h"
+#include "worker/model_supply.h"
 #include "worker/profiler.h"
 #include "worker/rendezvous.h"
 #include "worker/shard_runner.h"
@@ -30,8 +31,8 @@ class EpochWorker {
   // Stamps the message with the epoch and sends it.
   using Reply = std::function<void(v1::WorkerMessage&)>;
 
-  EpochWorker(Backend& backend, Watchdog& watchdog, std::shared_ptr<Rendezvous> rendezvous,
-              Reply reply);
+  EpochWorker(Backend& backend, Watchdog& watchdog, const ModelSupply& supply,
+              std::shared_ptr<Rendezvous> rendezvous, Reply reply);
 
   // Carries out a message of its epoch and replies. After a failure, which it reports, it
   // ignores the rest of the epoch.
@@ -49,6 +50,7 @@ class EpochWorker {
 
   Profiler backend_;
   Watchdog& watchdog_;
+  const ModelSupply& supply_;
   const std::shared_ptr<Rendezvous> rendezvous_;
   const Reply reply_;
   bool failed_ = false;

@@ -22,8 +22,8 @@ absl::Duration Patience(Backend& backend) {
 // the calling thread, the only one that touches the device, works through the queue.
 class Session {
  public:
-  Session(Backend& backend, CoordinatorStream& stream)
-      : backend_(backend), stream_(stream), watchdog_(Patience(backend)) {}
+  Session(Backend& backend, CoordinatorStream& stream, const ModelSupply& supply)
+      : backend_(backend), stream_(stream), supply_(supply), watchdog_(Patience(backend)) {}
 
   absl::Status Run(const std::function<void()>& on_accepted) {
     absl::Status ending;
@@ -46,7 +46,8 @@ class Session {
       }
       if (!task.rendezvous) break;
       if (!worker)
-        worker.emplace(backend_, watchdog_, task.rendezvous, ReplyIn(task.message.epoch()));
+        worker.emplace(backend_, watchdog_, supply_, task.rendezvous,
+                       ReplyIn(task.message.epoch()));
       Pulse::NoteStepping(task.message.has_step());
       worker->Handle(task.message);
       Pulse::NoteStepping(false);
@@ -115,6 +116,7 @@ class Session {
 
   Backend& backend_;
   CoordinatorStream& stream_;
+  const ModelSupply& supply_;
   Watchdog watchdog_;
 
   // The reader's own. One stream has one incarnation, so the number identifies the epoch.
@@ -129,8 +131,8 @@ class Session {
 }  // namespace
 
 absl::Status RunSession(Backend& backend, CoordinatorStream& stream,
-                        const std::function<void()>& on_accepted) {
-  return Session(backend, stream).Run(on_accepted);
+                        const std::function<void()>& on_accepted, const ModelSupply& supply) {
+  return Session(backend, stream, supply).Run(on_accepted);
 }
 
 }  // namespace plimsoll

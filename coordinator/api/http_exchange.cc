@@ -27,7 +27,7 @@ absl::Status ParseError(const boost::beast::error_code& error) {
     return absl::OutOfRangeError(
         fmt::format("the request's body is over the limit of {} bytes", kMaxRequestBytes));
   }
-  return InvalidArgument("this port speaks plain HTTP/1.1, and the request is not that ({})",
+  return InvalidArgument("this port speaks HTTP/1.1, and the request is not that ({})",
                          error.message());
 }
 

@@ -93,16 +93,18 @@ void ServeRequests(Socket& socket, const std::vector<HttpRoute>& routes, const S
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const Address& address,
                                                               Engine& engine, const Secret& api_key,
-                                                              std::vector<HttpRoute> more_routes) {
+                                                              std::vector<HttpRoute> more_routes,
+                                                              const TlsIdentity* tls) {
   std::vector<HttpRoute> routes = EngineRoutes(engine);
   std::ranges::move(more_routes, std::back_inserter(routes));
-  auto tcp = TcpServer::Start(address, [routes = std::move(routes), api_key](Socket& socket) {
+  auto serve = [routes = std::move(routes), api_key](Socket& socket) {
     try {
       ServeRequests(socket, routes, api_key);
     } catch (const std::exception& error) {  // One request must not end everybody's.
       LogError("an HTTP connection failed: {}", error.what());
     }
-  });
+  };
+  auto tcp = TcpServer::Start(address, std::move(serve), tls);
   if (!tcp.ok()) {
     return absl::Status(tcp.status().code(),
                         Message(tcp.status()) + "; choose another address with --http");

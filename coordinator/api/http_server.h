@@ -16,6 +16,7 @@ namespace plimsoll {
 
 class HttpExchange;
 class TcpServer;
+struct TlsIdentity;
 
 struct HttpRoute {
   // An error that it returns without having answered is sent to the client.
@@ -31,9 +32,11 @@ struct HttpRoute {
 class HttpServer {
  public:
   // Fails if the port is in use. `engine`, and what the routes refer to, must outlive the server.
+  // With `tls` it speaks HTTPS.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const Address& address, Engine& engine,
                                                            const Secret& api_key,
-                                                           std::vector<HttpRoute> more_routes = {});
+                                                           std::vector<HttpRoute> more_routes = {},
+                                                           const TlsIdentity* tls = nullptr);
   // Ends open requests with an error that can be retried, and returns promptly.
   ~HttpServer();
 

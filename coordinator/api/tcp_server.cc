@@ -17,6 +17,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "coordinator/api/tls_session.h"
 
 namespace plimsoll {
 namespace {
@@ -75,8 +76,12 @@ OwnedFd::~OwnedFd() {
   if (fd_ >= 0) close(fd_);
 }
 
-Socket::Socket(OwnedFd connection, int stop_event)
-    : connection_(std::move(connection)), stop_event_(stop_event) {}
+Socket::Socket(OwnedFd connection, int stop_event, ssl_ctx_st* tls)
+    : connection_(std::move(connection)),
+      stop_event_(stop_event),
+      tls_(tls == nullptr ? nullptr : std::make_unique<TlsSession>(tls)) {}
+
+Socket::~Socket() = default;
 
 absl::Status Socket::Await(short events, absl::Time deadline) {
   pollfd watched[] = {{.fd = connection_.get(), .events = events},
@@ -92,6 +97,28 @@ absl::Status Socket::Await(short events, absl::Time deadline) {
 }
 
 absl::Status Socket::Read(std::string& buffer, absl::Time deadline) {
+  if (!tls_) return Receive(buffer, deadline);
+  const size_t old_size = buffer.size();
+  while (buffer.size() == old_size) {
+    std::string received;
+    RETURN_IF_ERROR(Receive(received, deadline));
+    if (tls_->IsPlainText(received)) {
+      tls_.reset();
+      return InvalidArgument("this port speaks TLS, not plain text; use https://");
+    }
+    const bool is_open = tls_->Decrypt(received, buffer);
+    RETURN_IF_ERROR(Send(tls_->TakeOutput(), deadline - MonotonicNow()));
+    if (!is_open && buffer.size() == old_size) return PeerGone();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Socket::Write(std::string_view data, absl::Duration patience) {
+  if (!tls_) return Send(data, patience);
+  return tls_->Encrypt(data) ? Send(tls_->TakeOutput(), patience) : PeerGone();
+}
+
+absl::Status Socket::Receive(std::string& buffer, absl::Time deadline) {
   while (MonotonicNow() < deadline) {
     RETURN_IF_ERROR(Await(POLLIN, deadline));
     char bytes[16 << 10];
@@ -105,7 +132,7 @@ absl::Status Socket::Read(std::string& buffer, absl::Time deadline) {
   return DeadlineExceeded("the client took too long");
 }
 
-absl::Status Socket::Write(std::string_view data, absl::Duration patience) {
+absl::Status Socket::Send(std::string_view data, absl::Duration patience) {
   while (!data.empty()) {
     const ssize_t count = send(connection_.get(), data.data(), data.size(), MSG_NOSIGNAL);
     if (count >= 0) {
@@ -126,24 +153,34 @@ absl::Status Socket::Check() {
 }
 
 void Socket::Drain(absl::Time deadline) {
+  if (tls_) {
+    tls_->Close();
+    Send(tls_->TakeOutput(), deadline - MonotonicNow()).IgnoreError();
+  }
   shutdown(connection_.get(), SHUT_WR);
   std::string discarded;
-  while (Read(discarded, deadline).ok()) discarded.clear();
+  while (Receive(discarded, deadline).ok()) discarded.clear();
 }
 
-absl::StatusOr<std::unique_ptr<TcpServer>> TcpServer::Start(const Address& address,
-                                                            Handler handler) {
+absl::StatusOr<std::unique_ptr<TcpServer>> TcpServer::Start(const Address& address, Handler handler,
+                                                            const TlsIdentity* tls) {
+  std::shared_ptr<ssl_ctx_st> context;
+  if (tls != nullptr) {
+    ASSIGN_OR_RETURN(context, NewTlsServerContext(*tls));
+  }
   RaiseOpenFileLimit();
   ASSIGN_OR_RETURN(OwnedFd listener, Listen(address));
   OwnedFd stop_event(eventfd(0, EFD_CLOEXEC));
   if (stop_event.get() < 0) return Unavailable("cannot create an event: {}", LastError());
-  return std::unique_ptr<TcpServer>(
-      new TcpServer(std::move(listener), std::move(stop_event), std::move(handler)));
+  return std::unique_ptr<TcpServer>(new TcpServer(std::move(listener), std::move(stop_event),
+                                                  std::move(context), std::move(handler)));
 }
 
-TcpServer::TcpServer(OwnedFd listener, OwnedFd stop_event, Handler handler)
+TcpServer::TcpServer(OwnedFd listener, OwnedFd stop_event, std::shared_ptr<ssl_ctx_st> tls,
+                     Handler handler)
     : listener_(std::move(listener)),
       stop_event_(std::move(stop_event)),
+      tls_(std::move(tls)),
       handler_(std::move(handler)),
       acceptor_([this] { AcceptUntilStopped(); }) {}
 
@@ -189,7 +226,7 @@ absl::Status TcpServer::AcceptOne() {
   Connection& connection = connections_.emplace_back();
   try {
     connection.thread = std::jthread([this, &connection, accepted = std::move(accepted)]() mutable {
-      Socket socket(std::move(accepted), stop_event_.get());
+      Socket socket(std::move(accepted), stop_event_.get(), tls_.get());
       handler_(socket);
       connection.finished = true;
     });

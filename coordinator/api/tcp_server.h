@@ -15,7 +15,12 @@
 #include "absl/time/time.h"
 #include "base/address.h"
 
+struct ssl_ctx_st;
+
 namespace plimsoll {
+
+class TlsSession;
+struct TlsIdentity;
 
 inline constexpr int kMaxConnections = 10'000;
 
@@ -36,10 +41,12 @@ class OwnedFd {
 // DeadlineExceeded, or Unavailable where they would wait while the server is stopping.
 class Socket {
  public:
-  // `stop_event` becomes readable when the server stops.
-  Socket(OwnedFd connection, int stop_event);
+  // `stop_event` becomes readable when the server stops. `tls` is null for plain text.
+  Socket(OwnedFd connection, int stop_event, ssl_ctx_st* tls);
+  ~Socket();
 
-  // Appends at least one byte.
+  // Appends at least one byte. InvalidArgument if TLS is due and the peer began in plain text; it
+  // can then be told so in plain text.
   absl::Status Read(std::string& buffer, absl::Time deadline);
   // `patience` is how long the peer may go without taking any of it.
   absl::Status Write(std::string_view data, absl::Duration patience);
@@ -51,9 +58,12 @@ class Socket {
 
  private:
   absl::Status Await(short events, absl::Time deadline);
+  absl::Status Receive(std::string& buffer, absl::Time deadline);
+  absl::Status Send(std::string_view data, absl::Duration patience);
 
   OwnedFd connection_;
   int stop_event_;
+  std::unique_ptr<TlsSession> tls_;
 };
 
 class TcpServer {
@@ -62,7 +72,9 @@ class TcpServer {
   using Handler = std::function<void(Socket&)>;
 
   // Raises the process's limit on open files, whose default would not allow kMaxConnections.
-  static absl::StatusOr<std::unique_ptr<TcpServer>> Start(const Address& address, Handler handler);
+  // `tls` is null for plain text.
+  static absl::StatusOr<std::unique_ptr<TcpServer>> Start(const Address& address, Handler handler,
+                                                          const TlsIdentity* tls = nullptr);
   // Interrupts every socket's waits, and then waits for the handlers.
   ~TcpServer();
 
@@ -74,12 +86,13 @@ class TcpServer {
     std::jthread thread;
   };
 
-  TcpServer(OwnedFd listener, OwnedFd stop_event, Handler handler);
+  TcpServer(OwnedFd listener, OwnedFd stop_event, std::shared_ptr<ssl_ctx_st> tls, Handler handler);
   void AcceptUntilStopped();
   absl::Status AcceptOne();
 
   const OwnedFd listener_;
   const OwnedFd stop_event_;
+  const std::shared_ptr<ssl_ctx_st> tls_;
   const Handler handler_;
   std::list<Connection> connections_;  // The acceptor's, while it runs.
   std::jthread acceptor_;              // Last, so joined first.

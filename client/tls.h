@@ -1,0 +1,47 @@
+// TLS for whoever dials a coordinator, and the certificate files that both ends read. gRPC only
+// says that a handshake failed, so the causes are found here, with OpenSSL.
+#ifndef PLIMSOLL_CLIENT_TLS_H_
+#define PLIMSOLL_CLIENT_TLS_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "client/client_options.h"
+
+struct ssl_ctx_st;
+
+namespace grpc {
+class Channel;
+class ChannelArguments;
+}  // namespace grpc
+
+namespace plimsoll {
+
+// In PEM form.
+struct TlsIdentity {
+  std::string chain;
+  std::string key;
+};
+
+// Refuses a certificate that is not valid now, and a key that is encrypted or is not its own.
+absl::StatusOr<TlsIdentity> ReadTlsIdentity(const std::string& cert_file,
+                                            const std::string& key_file);
+// Returns them in PEM form.
+absl::StatusOr<std::string> ReadCertificates(const std::string& path);
+// Makes the context's connections show `identity`.
+absl::Status UseTlsIdentity(const TlsIdentity& identity, ssl_ctx_st* context);
+
+// Reads the files that `tls` names, and connects at the first call.
+absl::StatusOr<std::shared_ptr<grpc::Channel>> NewChannel(const std::string& address,
+                                                          const std::optional<TlsOptions>& tls,
+                                                          grpc::ChannelArguments arguments);
+
+// For when such a channel did not connect: tries handshakes of its own, for a few seconds at most.
+// Unauthenticated, with the cause and the cure, if TLS or the lack of it is why; otherwise OK.
+absl::Status DiagnoseTls(const std::string& address, const std::optional<TlsOptions>& tls);
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_CLIENT_TLS_H_
