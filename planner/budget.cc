@@ -25,7 +25,7 @@ int64_t UnsplitScratchBytes(const ModelSpec& model, DeviceKind kind, int halving
   ActivationWidths widths;
   for (const LayerSpec& layer : model.layers) {
     widths.CoverHeads(layer, {0, layer.heads});
-    widths.ffn = std::max(widths.ffn, layer.ffn_width);
+    widths.ffn.Cover(layer, layer.ffn_width);
   }
   const Role alone{.kind = kind, .first_stage = true, .last_stage = true, .leads = true};
   return ScratchBytes(model, alone, widths, model.vocab, HalvedLimits(kind, halvings));
@@ -59,6 +59,12 @@ std::vector<Limits> LimitChoices(const ModelSpec& model, const Cluster& cluster,
     limits.step_tokens = std::min(limits.step_tokens, limits.kv_pages * kPageTokens);
     limits.slots = std::max(options.concurrency, std::min(limits.slots, limits.kv_pages));
     limits.sampled_rows = std::min(limits.sampled_rows, limits.step_tokens);
+    limits.window = WindowOf(model);
+    if (limits.window > 0) {
+      limits.window_pages = static_cast<int>(std::min<int64_t>(
+          limits.kv_pages, WindowPages(limits.window, options.concurrency, limits.step_tokens)));
+      limits.slots = std::min(limits.slots, limits.window_pages);
+    }
     choices.push_back(limits);
     if (UnsplitScratchBytes(model, kind, halvings) <= modest_scratch) return choices;
   }

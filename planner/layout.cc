@@ -29,13 +29,18 @@ class Carver {
   }
 
   VectorSlice Vector(const Tensor& tensor, Range values) {
-    return {&tensor, values, Array<float>(values.size())};
+    return {&tensor, values, Array<float>(tensor.rows, values.size())};
   }
   VectorSlice Vector(const Tensor& tensor) { return Vector(tensor, {0, tensor.columns}); }
+  std::optional<VectorSlice> VectorIfAny(const std::optional<Tensor>& tensor) {
+    return tensor ? std::optional(Vector(*tensor)) : std::nullopt;
+  }
 
   MatrixSlice Matrix(const Tensor& tensor, Range rows, Range columns) {
+    const int64_t one = PackedMatrixBytes(kind_, tensor.type, rows.size(), columns.size());
     return {&tensor, rows, columns,
-            Bytes(PackedMatrixBytes(kind_, tensor.type, rows.size(), columns.size()))};
+            Bytes(tensor.stack > 1 ? tensor.stack * RoundUp(one, kDeviceAlignment) : one),
+            Array<int32_t>(tensor.reordered ? columns.size() : 0)};
   }
 
   MatrixSlice Rows(const Projection& projection, Range rows) {
@@ -68,6 +73,9 @@ void CarveAttention(const LayerSpec& layer, Range heads, bool leads, Carver& car
   out.key = carver.Rows(layer.key, ValuesOf(layer, out.kv_heads));
   out.value = carver.Rows(layer.value, ValuesOf(layer, out.kv_heads));
   out.output = carver.Columns(layer.output, OutputColumnsOf(layer, heads), leads);
+  out.query_norm = carver.VectorIfAny(layer.query_norm);
+  out.key_norm = carver.VectorIfAny(layer.key_norm);
+  out.post_attention_norm = carver.VectorIfAny(layer.post_attention_norm);
 }
 
 void CarveFeedForward(const LayerSpec& layer, Range ffn, bool leads, Carver& carver,
@@ -76,6 +84,14 @@ void CarveFeedForward(const LayerSpec& layer, Range ffn, bool leads, Carver& car
   out.gate = carver.Rows(layer.gate, ffn);
   out.up = carver.Rows(layer.up, ffn);
   out.down = carver.Columns(layer.down, ffn, leads);
+  if (layer.experts) out.router = carver.Vector(layer.experts->router);
+  out.post_ffn_norm = carver.VectorIfAny(layer.post_ffn_norm);
+}
+
+void CarvePageTables(const Limits& limits, Carver& carver, ShardLayout& out) {
+  out.page_table = carver.Array<int32_t>(limits.slots, limits.pages_per_slot());
+  out.window_page_table =
+      carver.Array<int32_t>(limits.window > 0 ? limits.slots : 0, limits.pages_per_slot());
 }
 
 void CarveOuterWeights(const ModelSpec& model, const Role& role, Range vocab, Carver& carver,
@@ -111,21 +127,27 @@ void CarveScratch(const ModelSpec& model, const Role& role, const ActivationWidt
   out.history = carver.Array<uint16_t>(samples ? limits.slots : 0, model.vocab);
   out.logits = carver.Array<float>(last_rows, samples ? model.vocab : vocab_rows);
   out.residual = carver.Array<float>(tokens, model.hidden);
+  out.branch = carver.Array<float>(tokens, widths.branch);
   out.queries = carver.Array<float>(tokens, widths.query);
   out.keys = carver.Array<float>(tokens, widths.key);
   out.values = carver.Array<float>(tokens, widths.key);
   out.attended = carver.Array<float>(tokens, widths.attended);
-  out.gated = carver.Array<float>(tokens, widths.ffn);
+  out.gated = carver.Array<float>(tokens, widths.ffn.dense);
   const bool adds_locally = role.kind == DeviceKind::kCpu && role.width > 1;
   out.peer_sums =
       carver.Array<float>(adds_locally ? int64_t{role.width} * tokens : 0, model.hidden);
+  const int ffn = std::max(widths.ffn.dense, widths.ffn.expert);
   out.workspace_shape = {.step_tokens = tokens,
                          .sampled_rows = limits.sampled_rows,
-                         .matrix_rows = std::max({model.hidden, widths.query, widths.ffn}),
-                         .matrix_columns = std::max({model.hidden, widths.attended, widths.ffn}),
+                         .matrix_rows = std::max({model.hidden, widths.query, ffn}),
+                         .matrix_columns = std::max({model.hidden, widths.attended, ffn}),
                          .heads = widths.heads,
                          .head_dim = widths.head_dim,
-                         .vocab = role.last_stage ? model.vocab : 0};
+                         .vocab = role.last_stage ? model.vocab : 0,
+                         .experts = widths.ffn.experts,
+                         .active_experts = widths.ffn.active_experts,
+                         .expert_width = widths.ffn.expert,
+                         .hidden = widths.ffn.experts > 0 ? model.hidden : 0};
   out.workspace = carver.Bytes(WorkspaceBytes(role.kind, out.workspace_shape));
 }
 
@@ -137,6 +159,7 @@ Range KvHeadsOf(const LayerSpec& layer, Range heads) {
 }
 
 Range OutputColumnsOf(const LayerSpec& layer, Range heads) {
+  if (layer.output.weight.reordered) return {0, layer.output.weight.columns};
   const int block = InfoOf(layer.output.weight.type).block_values;
   const Range values = ValuesOf(layer, heads);
   return {values.begin / block * block, RoundUp(values.end, block)};
@@ -154,12 +177,27 @@ Role RoleOf(const ModelSpec& model, DeviceKind kind, Range layers, int rank, int
           .width = width};
 }
 
+int WindowOf(const ModelSpec& model) {
+  int window = 0;
+  for (const LayerSpec& layer : model.layers) window = std::max(window, layer.window);
+  return window;
+}
+
+void ActivationWidths::FeedForward::Cover(const LayerSpec& layer, int columns) {
+  int& widest = layer.experts ? expert : dense;
+  widest = std::max(widest, columns);
+  if (!layer.experts) return;
+  experts = std::max(experts, layer.experts->router.rows);
+  active_experts = std::max(active_experts, layer.experts->active);
+}
+
 void ActivationWidths::CoverHeads(const LayerSpec& layer, Range slice) {
   heads = std::max(heads, slice.size());
   head_dim = std::max(head_dim, layer.head_dim);
   query = std::max(query, slice.size() * layer.head_dim);
   key = std::max(key, KvHeadsOf(layer, slice).size() * layer.head_dim);
   attended = std::max(attended, OutputColumnsOf(layer, slice).size());
+  if (layer.post_attention_norm || layer.post_ffn_norm) branch = layer.output.weight.rows;
 }
 
 int64_t AttentionBytes(const LayerSpec& layer, Range heads, DeviceKind kind, bool leads) {
@@ -178,7 +216,8 @@ int64_t FeedForwardBytes(const LayerSpec& layer, Range ffn, DeviceKind kind, boo
 
 int64_t LayerKvBytes(const LayerSpec& layer, Range heads, const Limits& limits) {
   const int64_t page = KvPageBytes(limits.kv_type, KvHeadsOf(layer, heads).size(), layer.head_dim);
-  return RoundUp(limits.kv_pages * page, kDeviceAlignment);
+  const int pages = layer.window > 0 ? limits.window_pages : limits.kv_pages;
+  return RoundUp(pages * page, kDeviceAlignment);
 }
 
 int64_t OuterWeightBytes(const ModelSpec& model, const Role& role, int vocab_rows) {
@@ -189,8 +228,10 @@ int64_t OuterWeightBytes(const ModelSpec& model, const Role& role, int vocab_row
 }
 
 int64_t PageTableBytes(const Limits& limits) {
-  return RoundUp(int64_t{sizeof(int32_t)} * limits.slots * limits.pages_per_slot(),
-                 kDeviceAlignment);
+  Carver carver(DeviceKind::kCpu);
+  ShardLayout unused;
+  CarvePageTables(limits, carver, unused);
+  return carver.used_bytes();
 }
 
 int64_t ScratchBytes(const ModelSpec& model, const Role& role, const ActivationWidths& widths,
@@ -215,7 +256,7 @@ ShardLayout LayOutShard(const ModelSpec& model, const Shard& shard, const Limits
     CarveAttention(layers[i], slice.heads, role.leads, carver, layout.layers[i]);
     CarveFeedForward(layers[i], slice.ffn, role.leads, carver, layout.layers[i]);
     widths.CoverHeads(layers[i], slice.heads);
-    widths.ffn = std::max(widths.ffn, slice.ffn.size());
+    widths.ffn.Cover(layers[i], slice.ffn.size());
   }
   layout.weight_bytes = carver.used_bytes();
 
@@ -223,7 +264,7 @@ ShardLayout LayOutShard(const ModelSpec& model, const Shard& shard, const Limits
     layout.layers[i].kv_pages =
         carver.Bytes(LayerKvBytes(layers[i], shard.slices[i].heads, limits));
   }
-  layout.page_table = carver.Bytes(PageTableBytes(limits));
+  CarvePageTables(limits, carver, layout);
   layout.kv_bytes = carver.used_bytes() - layout.weight_bytes;
 
   CarveScratch(model, role, widths, shard.vocab.size(), limits, carver, layout);

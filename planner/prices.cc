@@ -45,9 +45,8 @@ int HeadPrices::Enter(Range units) {
 
 const HeadPrices::Price& HeadPrices::At(int id, const Limits& limits) {
   Price& price = prices_[id];
-  if (price.kv_pages == limits.kv_pages && price.kv_type == limits.kv_type) return price;
-  price.kv_pages = limits.kv_pages;
-  price.kv_type = limits.kv_type;
+  if (price.kv_limits == limits) return price;
+  price.kv_limits = limits;
   price.kv_bytes.assign(1, 0);
   for (size_t i = 0; i < model_.layers.size(); ++i) {
     price.kv_bytes.push_back(price.kv_bytes.back() +
@@ -66,12 +65,12 @@ const Prices::ColumnPrice& Prices::Columns(const Role& role, bool closes, int un
   const int all = cuts_.column_units();
   prices.resize(all + 1);
   ColumnPrice& price = prices[units];
-  if (price.width > 0) return price;
+  if (!price.weight_bytes.empty()) return price;
   price.weight_bytes.push_back(0);
   for (const LayerSpec& layer : model_.layers) {
     const int columns =
         closes ? cuts_.Columns(layer, {all - units, all}).size() : cuts_.MostColumns(layer, units);
-    price.width = std::max(price.width, columns);
+    price.widths.Cover(layer, columns);
     price.weight_bytes.push_back(price.weight_bytes.back() +
                                  FeedForwardBytes(layer, {0, columns}, role.kind, role.leads));
   }
@@ -82,7 +81,7 @@ int64_t Prices::ArenaBytes(const Role& role, bool closes, Range layers,
                            const HeadPrices::Price& heads, int column_units, const Limits& limits) {
   const ColumnPrice& columns = Columns(role, closes, column_units);
   ActivationWidths widths = heads.widths;
-  widths.ffn = columns.width;
+  widths.ffn = columns.widths;
   const int vocab_rows = cuts_.MostVocabRows(column_units);
   return Over(heads.weight_bytes, layers) + Over(columns.weight_bytes, layers) +
          OuterWeightBytes(model_, role, vocab_rows) + Over(heads.kv_bytes, layers) +

@@ -24,9 +24,8 @@ class HeadPrices {
     std::vector<int64_t> weight_bytes;  // [layers + 1] running total
     std::vector<Range> heads;           // [layers] of the first run that had this price
     ActivationWidths widths;
-    std::vector<int64_t> kv_bytes;  // [layers + 1] running total, for `kv_pages` of `kv_type`
-    int kv_pages = 0;
-    TensorType kv_type = TensorType::kF16;
+    std::vector<int64_t> kv_bytes;  // [layers + 1] running total, for `kv_limits`
+    Limits kv_limits;
   };
 
   HeadPrices(const ModelSpec& model, const Cuts& cuts, const Role& role);
@@ -77,7 +76,7 @@ class Prices {
  private:
   struct ColumnPrice {
     std::vector<int64_t> weight_bytes;  // [layers + 1] running total
-    int width = 0;
+    ActivationWidths::FeedForward widths;
   };
 
   const ColumnPrice& Columns(const Role& role, bool closes, int units);

@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "planner/layout.h"
+#include "planner/layout_parts.h"
 #include "planner/options.h"
 
 namespace plimsoll {
@@ -27,6 +28,18 @@ absl::Status CheckLimits(const Limits& limits) {
   return CheckCount("the slot count", limits.slots, 1, kMaxConcurrency);
 }
 
+// The windowed pool must hold one sequence while a whole step is added to it.
+absl::Status CheckWindow(int window, const Limits& limits) {
+  if (limits.window != window) {
+    return InvalidArgument("the window is {} tokens, but the model's is {}", limits.window, window);
+  }
+  const int64_t one_sequence =
+      std::min<int64_t>(limits.pages_per_slot(), WindowPages(window, 1, limits.step_tokens));
+  return CheckCount("the windowed layers' page count", limits.window_pages,
+                    window > 0 ? static_cast<int>(one_sequence) : 0,
+                    window > 0 ? limits.kv_pages : 0);
+}
+
 absl::Status CheckSlice(const LayerSpec& layer, const LayerSlice& slice) {
   RETURN_IF_ERROR(CheckRange("heads", slice.heads, layer.heads));
   RETURN_IF_ERROR(CheckRange("feed-forward columns", slice.ffn, layer.ffn_width));
@@ -43,6 +56,7 @@ absl::Status CheckSlice(const LayerSpec& layer, const LayerSlice& slice) {
 
 absl::Status ValidateShard(const ModelSpec& model, const Shard& shard, const Limits& limits) {
   RETURN_IF_ERROR(CheckLimits(limits));
+  RETURN_IF_ERROR(CheckWindow(WindowOf(model), limits));
   RETURN_IF_ERROR(CheckKvType(model, limits.kv_type));
   RETURN_IF_ERROR(CheckCount("the stage's width", shard.width, 1, kMaxDevices));
   RETURN_IF_ERROR(CheckCount("the rank", shard.rank, 0, shard.width - 1));
