@@ -11,6 +11,9 @@
 
 namespace plimsoll {
 
+// The id of a live CPU that is lent for spill only.
+inline constexpr char kSpillCpuId[] = "cpu:spill";
+
 struct Link {
   std::string name;  // "pcie4x16", "1gbe"
   double bytes_per_second = 0;
@@ -39,6 +42,7 @@ struct Device {
   std::optional<int64_t> link_bytes;     // NCCL's buffers, for all of its communicators.
   double bandwidth_bytes_per_second = 0;
   double operations_per_second = 0;  // In matrix products over many tokens.
+  bool spill_only = false;  // A CPU that holds only what the others cannot, and only with --spill.
 };
 
 struct Cluster {

@@ -48,6 +48,17 @@ absl::StatusOr<TensorType> ParseKvType(std::string_view text) {
 
 std::string KvTypeName(TensorType type) { return Folded(InfoOf(type).name); }
 
+absl::StatusOr<std::optional<TensorType>> ParseQuantize(std::string_view text) {
+  if (Folded(text) == "none") return std::optional<TensorType>();
+  for (const TensorType type : {TensorType::kQ8_0, TensorType::kQ4_0}) {
+    if (KvTypeName(type) == Folded(text)) return std::optional(type);
+  }
+  return InvalidArgument(
+      "'{}' is not a type to quantise to while loading; choose q8_0, q4_0 or none, or use a GGUF "
+      "file of that type",
+      text);
+}
+
 absl::StatusOr<Objective> ParseObjective(std::string_view text) {
   for (const Objective objective : {Objective::kLatency, Objective::kThroughput}) {
     if (ObjectiveName(objective) == Folded(text)) return objective;

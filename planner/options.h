@@ -20,6 +20,13 @@ inline constexpr int kMaxKvPages = 1 << 26;
 
 enum class Objective { kLatency, kThroughput };
 
+// A host's CPU, as `--spill` adds it to the devices.
+struct SpareCpu {
+  std::string host;
+  int64_t memory_bytes = 0;  // RAM for all of the host's workers; 0 when unknown.
+  int threads = 0;           // 0 when unknown.
+};
+
 struct PlanOptions {
   std::optional<int> context;  // Absent: the longest that fits, up to the trained length.
   int concurrency = 1;
@@ -30,6 +37,10 @@ struct PlanOptions {
   bool spill = false;                    // CPU stages may hold what the GPUs cannot.
   // Whether the command takes `--gpu`. If not, more cards are a hint in words and not advice.
   bool accepts_gpu_flag = false;
+  // What `--spill` adds, so that it can be advised.
+  std::vector<SpareCpu> spare_cpus;
+  // Whether `--host-memory` describes the only host, so that advice may give it more.
+  bool describes_host_memory = false;
 };
 
 // The parsers ignore letter case and surrounding spaces, and read what the names write.
@@ -40,6 +51,9 @@ std::string ContextName(std::optional<int> context);
 
 absl::StatusOr<TensorType> ParseKvType(std::string_view text);
 std::string KvTypeName(TensorType type);  // "q8_0"
+
+// `none`, `q8_0` or `q4_0`.
+absl::StatusOr<std::optional<TensorType>> ParseQuantize(std::string_view text);
 
 absl::StatusOr<Objective> ParseObjective(std::string_view text);
 std::string ObjectiveName(Objective objective);

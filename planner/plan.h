@@ -66,6 +66,8 @@ struct Plan {
 
   // The longest context that fits with the other options, even past the trained length; 0 if none.
   int max_context = 0;
+  int max_unspilled_context = 0;  // The same, without the CPUs that are for spill only.
+  int spilled_layers = 0;         // On those CPUs.
   std::string context_reason;
   Prediction predicted;  // Zeros when it does not fit.
   std::vector<std::string> warnings;

@@ -17,6 +17,7 @@
 #include "base/version.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda_module.h"
+#include "planner/cluster.h"
 #include "planner/options.h"
 #include "plimsoll/v1/worker.pb.h"
 
@@ -74,12 +75,14 @@ absl::Status CheckExists(const DeviceSpec& device) {
 }  // namespace
 
 std::string DeviceSpec::Id() const {
+  if (spill_only) return kSpillCpuId;
   return kind == DeviceKind::kCpu ? "cpu" : fmt::format("cuda:{}", ordinal);
 }
 
 absl::StatusOr<DeviceSpec> ParseDevice(std::string_view id) {
   const std::string name = Normalised(id);
   if (name == "cpu") return DeviceSpec{DeviceKind::kCpu};
+  if (name == kSpillCpuId) return DeviceSpec{.spill_only = true};
   int ordinal = 0;
   if (name == "cuda" ||
       (name.starts_with("cuda:") && absl::SimpleAtoi(name.substr(5), &ordinal) && ordinal >= 0)) {

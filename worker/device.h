@@ -23,8 +23,9 @@ struct DeviceSpec {
   int ordinal = 0;                 // Of a GPU.
   int threads = 1;                 // Of a CPU.
   int64_t memory_limit_bytes = 0;  // 0: none.
+  bool spill_only = false;         // A CPU that is to hold only what the GPUs cannot.
 
-  // "cpu" or "cuda:1"
+  // "cpu", "cpu:spill" or "cuda:1"
   std::string Id() const;
 };
 
