@@ -19,6 +19,8 @@ class File {
   virtual int64_t size() const = 0;
   // Fills all of `out`, or fails naming the file.
   virtual absl::Status Read(int64_t offset, std::span<std::byte> out) const = 0;
+  // Changes whenever the bytes may have, and differs between two copies. Empty unless on disk.
+  virtual std::string Stamp() const { return {}; }
 };
 
 }  // namespace plimsoll

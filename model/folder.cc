@@ -44,6 +44,13 @@ class LocalFile : public File {
     return absl::OkStatus();
   }
 
+  std::string Stamp() const override {
+    struct stat info {};
+    fstat(descriptor_.get(), &info);
+    return fmt::format("{} {} {}.{} {}.{}", info.st_ino, info.st_size, info.st_mtim.tv_sec,
+                       info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec);
+  }
+
  private:
   std::string name_;
   Descriptor descriptor_;

@@ -5,6 +5,7 @@
 
 #include "base/status.h"
 #include "model/binding.h"
+#include "model/blueprint.h"
 #include "model/damage.h"
 #include "model/digest.h"
 #include "model/gguf.h"
@@ -24,8 +25,7 @@ constexpr const char* kTextFiles[] = {
 
 // A model's headers, and the files that a copy of it consists of.
 struct Contents {
-  Outline outline;
-  std::vector<Header> headers;
+  Blueprint blueprint;
   std::vector<std::string> paths;
 };
 
@@ -35,33 +35,37 @@ absl::StatusOr<Source> Resolve(std::string_view source) {
 
 absl::StatusOr<Contents> ReadGguf(const Folder& folder, const std::string& weights) {
   ASSIGN_OR_RETURN(GgufParts parts, ReadGgufParts(folder, weights));
-  const Header& first = parts.headers.front();
+  Header& first = parts.headers.front();
   if (first.tensors.empty() && parts.headers.size() == 1) {
     return InvalidArgument("{} holds no weights, only metadata or a vocabulary",
                            first.file->name());
   }
-  absl::StatusOr<Outline> outline = OutlineFromGguf(first.metadata);
-  RETURN_IF_ERROR(WithContext(outline.status(), first.file->name()));
-  if (outline->spec.name.empty()) {
-    outline->spec.name = Excerpt(std::filesystem::path(parts.paths.front()).stem().native());
+  Blueprint blueprint{.is_gguf = true, .settings_file = first.file->name()};
+  for (auto& [key, value] : first.metadata.values) {
+    if (!key.starts_with("tokenizer.")) blueprint.settings.values.emplace(key, std::move(value));
   }
-  return Contents{.outline = *std::move(outline),
-                  .headers = std::move(parts.headers),
-                  .paths = std::move(parts.paths)};
+  blueprint.headers = std::move(parts.headers);
+  for (Header& header : blueprint.headers) header.metadata = {};
+  return Contents{std::move(blueprint), std::move(parts.paths)};
+}
+
+absl::StatusOr<Outline> OutlineOf(const Blueprint& blueprint) {
+  auto outline = (blueprint.is_gguf ? OutlineFromGguf : OutlineFromConfig)(blueprint.settings);
+  RETURN_IF_ERROR(WithContext(outline.status(), blueprint.settings_file));
+  return outline;
 }
 
 absl::StatusOr<Contents> ReadSafetensors(const Folder& folder, const std::string& weights) {
   const auto file = folder.Open("config.json");
   RETURN_IF_ERROR(WithContext(file.status(), "safetensors weights need their config.json"));
-  Contents contents;
+  Contents contents{.blueprint = {.settings_file = (*file)->name()}};
+  Blueprint& blueprint = contents.blueprint;
   ASSIGN_OR_RETURN(const std::string text, ReadWhole(**file));
-  ASSIGN_OR_RETURN(const Metadata config, FlattenJson((*file)->name(), text));
-  absl::StatusOr<Outline> outline = OutlineFromConfig(config);
-  RETURN_IF_ERROR(WithContext(outline.status(), (*file)->name()));
-  contents.outline = *std::move(outline);
+  ASSIGN_OR_RETURN(blueprint.settings, FlattenJson((*file)->name(), text));
+  RETURN_IF_ERROR(OutlineOf(blueprint).status());  // Before many headers are read in vain.
 
   ASSIGN_OR_RETURN(contents.paths, SafetensorsPaths(folder, weights));
-  ASSIGN_OR_RETURN(contents.headers, ReadHeaders(folder, contents.paths, ReadSafetensorsHeader));
+  ASSIGN_OR_RETURN(blueprint.headers, ReadHeaders(folder, contents.paths, ReadSafetensorsHeader));
   if (weights.ends_with(".json")) contents.paths.push_back(weights);
   contents.paths.insert(contents.paths.begin(), std::begin(kTextFiles), std::end(kTextFiles));
   return contents;
@@ -89,14 +93,26 @@ std::string Fingerprint(const ModelSpec& spec, const std::vector<Header>& header
 
 }  // namespace
 
+absl::StatusOr<Model> BindModel(Blueprint blueprint) {
+  ASSIGN_OR_RETURN(Outline outline, OutlineOf(blueprint));
+  Model model;
+  ASSIGN_OR_RETURN(model.spec, BindTensors(std::move(outline), blueprint.headers));
+  for (const Header& header : blueprint.headers) model.files.push_back(header.file);
+  model.fingerprint = Fingerprint(model.spec, blueprint.headers);
+  model.blueprint = std::make_shared<const Blueprint>(std::move(blueprint));
+  return model;
+}
+
 absl::StatusOr<Model> OpenModel(std::string_view source) {
   ASSIGN_OR_RETURN(const Source resolved, Resolve(source));
   ASSIGN_OR_RETURN(Contents contents, ReadContents(resolved));
-  Model model{.source = resolved.canonical};
-  ASSIGN_OR_RETURN(model.spec, BindTensors(std::move(contents.outline), contents.headers));
-  if (!resolved.name.empty()) model.spec.name = resolved.name;
-  for (const Header& header : contents.headers) model.files.push_back(header.file);
-  model.fingerprint = Fingerprint(model.spec, contents.headers);
+  ASSIGN_OR_RETURN(Model model, BindModel(std::move(contents.blueprint)));
+  model.source = resolved.canonical;
+  if (!resolved.name.empty()) {
+    model.spec.name = resolved.name;
+  } else if (model.spec.name.empty() && resolved.is_gguf) {
+    model.spec.name = Excerpt(std::filesystem::path(contents.paths.front()).stem().native());
+  }
   return model;
 }
 
@@ -105,7 +121,7 @@ absl::Status FetchModel(std::string_view source, const ProgressCallback& progres
   ASSIGN_OR_RETURN(const Source resolved, Resolve(source));
   ASSIGN_OR_RETURN(Contents contents, ReadContents(resolved));
   // Nothing is downloaded of a model that would then be refused.
-  RETURN_IF_ERROR(BindTensors(std::move(contents.outline), contents.headers).status());
+  RETURN_IF_ERROR(BindModel(std::move(contents.blueprint)).status());
   return resolved.folder->Fetch(contents.paths, progress);
 }
 

@@ -19,14 +19,18 @@
 
 namespace plimsoll {
 
+struct Blueprint;
+
 struct Model {
   ModelSpec spec;
   std::vector<std::shared_ptr<const File>> files;
   // A MODEL argument that names these same bytes from any directory and at any later time: an
   // absolute path, or a hub name with its commit.
   std::string source;
-  // A digest of the headers and file sizes: equal for two copies of a model.
+  // A digest of the headers and file sizes: equal for two copies of a model, but also for two
+  // fine-tunes of one base. worker/own_copy.h compares the weights.
   std::string fingerprint;
+  std::shared_ptr<const Blueprint> blueprint;
 };
 
 // Reads headers only; a hub model that is not in the cache is read by range requests. Refuses an
