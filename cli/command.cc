@@ -11,7 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "base/version.h"
+#include "cli/build_info.h"
 #include "cli/config_file.h"
 
 namespace plimsoll {
@@ -78,7 +78,7 @@ absl::StatusOr<Invocation> ParseCommandLine(std::span<const Command> commands, i
                                             const char* const* argv) {
   CLI::App app("Runs a language model across GPUs and hosts, and says first what fits.",
                "plimsoll");
-  app.set_version_flag("--version", std::string("plimsoll ") + Version());
+  app.set_version_flag("--version", BuildInfo());
   app.require_subcommand(0, 1);
   app.footer(
       "Every flag can also be set as PLIMSOLL_<FLAG> or in a --config file.\n"

@@ -7,6 +7,7 @@
 #include "cli/command.h"
 #include "cli/exit_status.h"
 #include "cli/grpc_log.h"
+#include "cli/reference.h"
 #include "cli/shared_flags.h"
 
 namespace plimsoll {
@@ -18,6 +19,7 @@ absl::Status Main(int argc, char** argv) {
                                    TokenizeCommand(), BenchCommand(), WorkerDeviceCommand()};
   CaptureGrpcLog();
   for (Command& command : commands) command.Add(GeneralFlags());
+  commands.push_back(ReferenceCommand(commands));
   ASSIGN_OR_RETURN(const Invocation invocation, ParseCommandLine(commands, argc, argv));
   if (invocation.command == nullptr) return absl::OkStatus();
   // Daemons say what they are doing. The other commands have their own output.

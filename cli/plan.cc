@@ -7,6 +7,7 @@
 #include "cli/command.h"
 #include "cli/exit_status.h"
 #include "cli/files.h"
+#include "cli/helm_values.h"
 #include "cli/message_json.h"
 #include "cli/shared_flags.h"
 #include "client/client.h"
@@ -83,6 +84,8 @@ absl::StatusOr<Cluster> ReadCluster(const Flags& flags) {
 absl::Status ShowPlan(const Flags& flags) {
   ASSIGN_OR_RETURN(const std::string source, ReadModelArgument(flags));
   ASSIGN_OR_RETURN(const bool json, flags.Switch("json"));
+  ASSIGN_OR_RETURN(const bool helm_values, flags.Switch("helm-values"));
+  if (json && helm_values) return InvalidArgument("give --json or --helm-values, not both");
   ASSIGN_OR_RETURN(PlanOptions options, ReadPlanOptions(flags));
   // With none of these, a --gpu would replace this host's devices instead of adding to them.
   options.accepts_gpu_flag =
@@ -95,6 +98,7 @@ absl::Status ShowPlan(const Flags& flags) {
   if (const std::optional<std::string> path = flags.Text("html")) {
     RETURN_IF_ERROR(WriteFile(*path, HtmlReport(plan, model.spec, cluster)));
   }
+  if (helm_values) return PrintHelmValues(plan, model, cluster, flags);
   v1::Plan message;
   ToProto(plan, model.spec, cluster, &message);
   const ReportStyle style{.colour = TakesColour(STDOUT_FILENO)};
@@ -114,6 +118,7 @@ Command PlanCommand() {
                 {"link", "LINK", "Between a host's cards: nvlink, pcie4x16, pcie3x1, ..."},
                 {"cluster", "FILE", "A YAML file of hosts, cards and links"},
                 {"json", "", "Print the Plan message", FlagSpec::kSwitch},
+                {"helm-values", "", "Print values for the Helm chart", FlagSpec::kSwitch},
                 {"html", "FILE", "Also write the plan as a web page"}},
       .run = ShowPlan}
       .Add(PlanFlags())

@@ -1,10 +1,12 @@
 # Finds the CUDA toolkit and NCCL, and chooses architectures. Sets PLIMSOLL_CUDA_MAJOR, which is 0
-# for a build without CUDA.
+# for a build without CUDA, and global properties for --version and the package.
 
 set(PLIMSOLL_CUDA AUTO CACHE STRING "Build the CUDA module: AUTO, ON or OFF")
 set(PLIMSOLL_CUDA_ARCHITECTURES host CACHE STRING
   "Cards to compile for: host, release, or a list such as 61,86")
+option(PLIMSOLL_BUNDLE_CUDA "Install cuBLAS and NCCL beside the CUDA module" OFF)
 set(PLIMSOLL_CUDA_MAJOR 0)
+set_property(GLOBAL PROPERTY PLIMSOLL_GPU_SUPPORT "CPU only: built without CUDA and NCCL")
 
 string(TOUPPER "${PLIMSOLL_CUDA}" cuda_wanted)
 if(NOT cuda_wanted)
@@ -77,6 +79,25 @@ list(SORT architectures COMPARE NATURAL)
 list(TRANSFORM architectures PREPEND sm_ OUTPUT_VARIABLE names)
 list(JOIN names ", " PLIMSOLL_CUDA_BUILT_FOR)
 message(STATUS "CUDA ${CUDAToolkit_VERSION}, for ${PLIMSOLL_CUDA_BUILT_FOR}")
+
+file(READ ${NCCL_INCLUDE_DIR}/nccl.h nccl_header)
+string(REGEX MATCH "NCCL_MAJOR ([0-9]+).*NCCL_MINOR ([0-9]+).*NCCL_PATCH ([0-9]+)" _ "${nccl_header}")
+set(nccl_version ${CMAKE_MATCH_1}.${CMAKE_MATCH_2}.${CMAKE_MATCH_3})
+set_property(GLOBAL PROPERTY PLIMSOLL_CUDA_VERSION ${CUDAToolkit_VERSION})
+set_property(GLOBAL PROPERTY PLIMSOLL_NCCL_VERSION ${nccl_version})
+set_property(GLOBAL PROPERTY PLIMSOLL_GPU_SUPPORT
+  "CUDA ${CUDAToolkit_VERSION}, NCCL ${nccl_version}, for ${PLIMSOLL_CUDA_BUILT_FOR}")
+
+if(PLIMSOLL_BUNDLE_CUDA)
+  # Each under the name that the loader asks for.
+  function(bundle library soname)
+    file(REAL_PATH ${library} file)
+    install(FILES ${file} DESTINATION ${CMAKE_INSTALL_BINDIR}/../lib/plimsoll RENAME ${soname})
+  endfunction()
+  bundle(${CUDA_cublas_LIBRARY} libcublas.so.${CUDAToolkit_VERSION_MAJOR})
+  bundle(${CUDA_cublasLt_LIBRARY} libcublasLt.so.${CUDAToolkit_VERSION_MAJOR})
+  bundle(${NCCL_LIBRARY} libnccl.so.2)
+endif()
 
 # Machine code for each, and PTX of the newest for cards that are newer still.
 list(POP_BACK architectures newest)
