@@ -66,7 +66,7 @@ absl::StatusOr<std::vector<Header>> ReadHeaders(const Folder& folder,
 
 std::vector<std::string> PartPaths(const std::string& path) {
   constexpr size_t kDigits = 5;
-  const size_t of = path.rfind("-of-");
+  const size_t of = absl::AsciiStrToLower(path).rfind("-of-");
   if (of == std::string::npos || of < kDigits || of + 4 + kDigits > path.size()) return {path};
   const std::optional<int> part = PartNumber(path.substr(of - kDigits, kDigits));
   const std::optional<int> count = PartNumber(path.substr(of + 4, kDigits));

@@ -105,6 +105,10 @@ absl::StatusOr<Model> BindModel(Blueprint blueprint) {
 
 absl::StatusOr<Model> OpenModel(std::string_view source) {
   ASSIGN_OR_RETURN(const Source resolved, Resolve(source));
+  return OpenResolved(resolved);
+}
+
+absl::StatusOr<Model> OpenResolved(const Source& resolved) {
   ASSIGN_OR_RETURN(Contents contents, ReadContents(resolved));
   ASSIGN_OR_RETURN(Model model, BindModel(std::move(contents.blueprint)));
   model.source = resolved.canonical;

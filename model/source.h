@@ -24,6 +24,9 @@ struct Source {
 
 absl::StatusOr<Source> ResolveLocalSource(std::string_view argument);
 
+// OpenModel, for an argument that is already resolved.
+absl::StatusOr<Model> OpenResolved(const Source& resolved);
+
 // The models among `paths` that end in `extension`, each as its first part, sorted. Leaves out the
 // vision projectors and importance matrices that are published beside GGUF models.
 std::vector<std::string> ModelsAmong(const std::vector<std::string>& paths, const char* extension);
