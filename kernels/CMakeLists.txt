@@ -10,13 +10,14 @@ endif()
 # Optimised in every build type, since cpu/simd/vector.h counts on inlining. A compiler that fused
 # multiplications and additions as it pleased would round one tile shape differently from another.
 set_property(SOURCE ${simd_sources} APPEND PROPERTY COMPILE_OPTIONS -O2 -ffp-contract=off)
-# Its short loops over a tile's rows are vectorised only at this level.
-set_property(SOURCE cpu/operations.cc PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+# Their short loops over a tile's rows are vectorised only at this level.
+set_property(SOURCE cpu/experts.cc cpu/operations.cc
+  PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 plimsoll_library(kernels
   SOURCES
-    dequantize.cc cpu/cpu_backend.cc cpu/host_memory.cc cpu/kv_page.cc cpu/operations.cc
-    cpu/packing.cc cpu/sampler.cc cpu/thread_pool.cc ${simd_sources}
+    dequantize.cc cpu/cpu_backend.cc cpu/experts.cc cpu/host_memory.cc cpu/kv_page.cc
+    cpu/operations.cc cpu/packing.cc cpu/sampler.cc cpu/thread_pool.cc ${simd_sources}
   PUBLIC base absl::function_ref)
 # GCC 12 can rewrite a loop's addresses relative to a null pointer, take that for a crash, and drop
 # every call to the function. It did so to the widening of Q4_0 keys.

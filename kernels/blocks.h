@@ -7,7 +7,8 @@
 //   Scale() * GroupScale(g) * (QuantOf(block, i) - kZero) + Offset() * GroupOffset(g)
 //
 // where a quant is an unsigned integer of kBits bits. Quants4(i), for i a multiple of 4, gives
-// quants i to i + 3, a byte each, the first lowest. Blocks need only 2-byte alignment (F32: 4).
+// quants i to i + 3, a byte each, the first lowest. With kHasLevels, LevelOf(quant) stands in for
+// quant - kZero. Blocks need only 2-byte alignment (F32: 4).
 // A group's scale and offset take kGroupBits bits each (0: always 1), from kMinGroupScale up.
 // The types that a KV cache may hold also have From(values), which encodes kValues floats.
 #ifndef PLIMSOLL_KERNELS_BLOCKS_H_
@@ -21,6 +22,16 @@
 #include "model/tensor_type.h"
 
 namespace plimsoll {
+
+// The 16 unevenly spaced values of IQ4_NL and IQ4_XS, a signed byte each, the first lowest:
+// -127 -104 -83 -65 -49 -35 -22 -10, and 1 13 25 38 53 69 89 113.
+inline constexpr uint64_t kLowLevels = 0xf6eaddcfbfad9881;
+inline constexpr uint64_t kHighLevels = 0x7159453526190d01;
+
+PLIMSOLL_HOST_DEVICE constexpr int LevelOf(int quant) {
+  return static_cast<int8_t>((quant < 8 ? kLowLevels : kHighLevels) >> (quant % 8 * 8));
+}
+
 namespace block_internal {
 
 PLIMSOLL_HOST_DEVICE inline uint32_t Word(const uint16_t* pairs, int byte) {
@@ -50,9 +61,9 @@ struct FloatBlock {
 };
 
 // What a block with one group and no offset leaves unsaid.
-template <TensorType kTensorType, int kQuantBits, int kQuantZero, int kBlockValues = 32,
-          int kValuesInGroup = 32>
-struct QuantBlock {
+template <TensorType kTensorType, int kQuantBits, int kQuantZero, int kBlockValues,
+          int kValuesInGroup>
+struct QuantTraits {
   static constexpr TensorType kType = kTensorType;
   static constexpr bool kQuantized = true;
   static constexpr int kValues = kBlockValues;
@@ -61,16 +72,33 @@ struct QuantBlock {
   static constexpr int kBits = kQuantBits;
   static constexpr int kZero = kQuantZero;
   static constexpr bool kHasOffset = kZero == 0;
+  static constexpr bool kHasLevels = false;
   static constexpr int kGroupBits = 0;
   static constexpr int kMinGroupScale = 0;
 
-  uint16_t scale;  // F16
-
-  PLIMSOLL_HOST_DEVICE float Scale() const { return F16ToFloat(scale); }
   PLIMSOLL_HOST_DEVICE int GroupScale(int /*group*/) const { return 1; }
   PLIMSOLL_HOST_DEVICE float Offset() const { return 0; }
   PLIMSOLL_HOST_DEVICE int GroupOffset(int /*group*/) const { return 1; }
 };
+
+// A block that starts with its scale.
+template <TensorType kTensorType, int kQuantBits, int kQuantZero, int kBlockValues = 32>
+struct QuantBlock : QuantTraits<kTensorType, kQuantBits, kQuantZero, kBlockValues, 32> {
+  uint16_t scale;  // F16
+
+  PLIMSOLL_HOST_DEVICE float Scale() const { return F16ToFloat(scale); }
+};
+
+template <TensorType kTensorType, int kBlockValues>
+struct LevelBlock : QuantBlock<kTensorType, 4, 0, kBlockValues> {
+  static constexpr bool kHasOffset = false;
+  static constexpr bool kHasLevels = true;
+};
+
+// For each 128 values, 32 bytes of four 2-bit fields.
+PLIMSOLL_HOST_DEVICE inline uint32_t Crumbs(const uint16_t* pairs, int i) {
+  return Fields(pairs, i / 128 * 32 + i % 32, i / 32 % 4 * 2, 2);
+}
 
 // Q4_K and Q5_K start alike: eight 6-bit scales and eight 6-bit minimums in 12 bytes.
 template <TensorType kTensorType, int kQuantBits>
@@ -186,6 +214,41 @@ struct BlockQ8_0 : block_internal::QuantBlock<TensorType::kQ8_0, 8, 128> {
   }
 };
 
+struct BlockQ2_K : block_internal::QuantTraits<TensorType::kQ2_K, 2, 0, 256, 16> {
+  static constexpr int kGroupBits = 4;
+
+  uint8_t groups[16];  // The scale in the low nibble, and the minimum in the high.
+  uint16_t crumbs[32];
+  uint16_t scale;    // F16
+  uint16_t minimum;  // F16
+
+  PLIMSOLL_HOST_DEVICE float Scale() const { return F16ToFloat(scale); }
+  PLIMSOLL_HOST_DEVICE int GroupScale(int g) const { return groups[g] & 15; }
+  PLIMSOLL_HOST_DEVICE float Offset() const { return -F16ToFloat(minimum); }
+  PLIMSOLL_HOST_DEVICE int GroupOffset(int g) const { return groups[g] >> 4; }
+  PLIMSOLL_HOST_DEVICE uint32_t Quants4(int i) const { return block_internal::Crumbs(crumbs, i); }
+};
+
+struct BlockQ3_K : block_internal::QuantTraits<TensorType::kQ3_K, 3, 4, 256, 16> {
+  static constexpr int kGroupBits = 6;
+  static constexpr int kMinGroupScale = -32;
+
+  uint16_t high_bits[16];  // Bit n of each byte belongs to values 32n to 32n + 31.
+  uint16_t crumbs[32];
+  uint8_t groups[12];  // Eight bytes of low nibbles, then four of 2-bit tops.
+  uint16_t scale;      // F16
+
+  PLIMSOLL_HOST_DEVICE float Scale() const { return F16ToFloat(scale); }
+  PLIMSOLL_HOST_DEVICE int GroupScale(int g) const {
+    const int top = (groups[8 + g % 4] >> (g / 4 * 2)) & 3;
+    return (((groups[g % 8] >> (g / 8 * 4)) & 15) | top << 4) + kMinGroupScale;
+  }
+  PLIMSOLL_HOST_DEVICE uint32_t Quants4(int i) const {
+    return block_internal::Crumbs(crumbs, i) | block_internal::Fields(high_bits, i % 32, i / 32, 1)
+                                                   << 2;
+  }
+};
+
 struct BlockQ4_K : block_internal::SuperBlock<TensorType::kQ4_K, 4> {
   uint16_t nibbles[64];  // 32 bytes hold two groups: one in the low nibbles, the next in the high.
 
@@ -204,33 +267,51 @@ struct BlockQ5_K : block_internal::SuperBlock<TensorType::kQ5_K, 5> {
   }
 };
 
-// The one type whose scale comes last.
-struct BlockQ6_K {
-  static constexpr TensorType kType = TensorType::kQ6_K;
-  static constexpr bool kQuantized = true;
-  static constexpr int kValues = 256;
-  static constexpr int kGroupValues = 16;
-  static constexpr int kGroups = 16;
-  static constexpr int kBits = 6;
-  static constexpr int kZero = 32;
-  static constexpr bool kHasOffset = false;
+struct BlockQ6_K : block_internal::QuantTraits<TensorType::kQ6_K, 6, 32, 256, 16> {
   static constexpr int kGroupBits = 8;
   static constexpr int kMinGroupScale = -128;
 
-  uint16_t nibbles[64];    // For each 128 values, 64 bytes: low nibbles, then high.
-  uint16_t high_bits[32];  // For each 128 values, 32 bytes of four 2-bit fields.
+  uint16_t nibbles[64];  // For each 128 values, 64 bytes: low nibbles, then high.
+  uint16_t high_bits[32];
   int8_t groups[16];
   uint16_t scale;  // F16
 
   PLIMSOLL_HOST_DEVICE float Scale() const { return F16ToFloat(scale); }
   PLIMSOLL_HOST_DEVICE int GroupScale(int g) const { return groups[g]; }
-  PLIMSOLL_HOST_DEVICE float Offset() const { return 0; }
-  PLIMSOLL_HOST_DEVICE int GroupOffset(int /*group*/) const { return 1; }
   PLIMSOLL_HOST_DEVICE uint32_t Quants4(int i) const {
     return block_internal::Fields(nibbles, i / 128 * 64 + i % 64, i / 64 % 2 * 4, 4) |
-           block_internal::Fields(high_bits, i / 128 * 32 + i % 32, i / 32 % 4 * 2, 2) << 4;
+           block_internal::Crumbs(high_bits, i) << 4;
   }
 };
+
+struct BlockIQ4_NL : block_internal::LevelBlock<TensorType::kIQ4_NL, 32> {
+  uint16_t nibbles[8];
+
+  PLIMSOLL_HOST_DEVICE uint32_t Quants4(int i) const { return block_internal::Nibbles(nibbles, i); }
+};
+
+struct BlockIQ4_XS : block_internal::LevelBlock<TensorType::kIQ4_XS, 256> {
+  static constexpr int kGroupBits = 6;
+  static constexpr int kMinGroupScale = -32;
+
+  uint16_t group_tops;   // Two bits of each group's scale.
+  uint8_t groups[4];     // Its low nibble.
+  uint16_t nibbles[64];  // Each group's as in IQ4_NL.
+
+  PLIMSOLL_HOST_DEVICE int GroupScale(int g) const {
+    const int top = (group_tops >> (2 * g)) & 3;
+    return (((groups[g / 2] >> (g % 2 * 4)) & 15) | top << 4) + kMinGroupScale;
+  }
+  PLIMSOLL_HOST_DEVICE uint32_t Quants4(int i) const {
+    return block_internal::Nibbles(nibbles + i / 32 * 8, i % 32);
+  }
+};
+
+// What a block's scales multiply.
+template <typename Block>
+PLIMSOLL_HOST_DEVICE constexpr int Centred(int quant) {
+  return Block::kHasLevels ? LevelOf(quant) : quant - Block::kZero;
+}
 
 template <typename Block>
 PLIMSOLL_HOST_DEVICE inline int QuantOf(const Block& block, int i) {
@@ -242,7 +323,7 @@ PLIMSOLL_HOST_DEVICE inline float ValueOf(const Block& block, [[maybe_unused]] i
   if constexpr (Block::kQuantized) {
     const int group = i / Block::kGroupValues;
     const float scaled = block.Scale() * static_cast<float>(block.GroupScale(group)) *
-                         static_cast<float>(QuantOf(block, i) - Block::kZero);
+                         static_cast<float>(Centred<Block>(QuantOf(block, i)));
     if constexpr (!Block::kHasOffset) return scaled;
     return scaled + block.Offset() * static_cast<float>(block.GroupOffset(group));
   } else {

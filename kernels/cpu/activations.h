@@ -19,6 +19,7 @@ struct QuantizedSlice {
   int8_t quants[kSliceColumns];  // -127 to 127
   float scale;
   float sum;  // Of scale * quants; weights' offsets multiply it.
+  float second_half_sum;
   // Where dot products start, so that they come out as if the weights' quants were centred on zero:
   // -16 times the sum of all quants for 5-bit weights, -32 times each half's for 6-bit ones.
   uint32_t start_5_bits;

@@ -114,9 +114,12 @@ class CpuBackend final : public Backend {
   void GateUp(const GateUpArgs& args) override {
     Run(args, ActivationBytes(args.num_tokens, args.gate.columns));
   }
-  void Experts(const ExpertsArgs& /*args*/) override { __builtin_trap(); }
-  void AddNormed(const AddNormedArgs& /*args*/) override { __builtin_trap(); }
-
+  void Experts(const ExpertsArgs& args) override {
+    Run(args, ExpertsScratch(args.num_tokens, args.experts, args.active, args.gate.first.rows,
+                             args.gate.first.columns)
+                  .bytes);
+  }
+  void AddNormed(const AddNormedArgs& args) override { Run(args, 0); }
   void Logits(const LogitsArgs& args) override {
     Run(args, ActivationBytes(args.num_rows, args.head.columns));
   }

@@ -30,13 +30,18 @@ struct Peak {
 struct KernelTable {
   const char* name;
 
-  // Writes the row `x` as `token` of `out`, normalised first unless norm.gain is null.
-  void (*prepare)(const float* x, const RmsNorm& norm, const Activations& out, int token);
+  // Writes the row `x` as `token` of `out`, normalised first unless norm.gain is null. `order`
+  // is a Matrix::column_order.
+  void (*prepare)(const float* x, const RmsNorm& norm, const int32_t* order, const Activations& out,
+                  int token);
   // Adds a panel's products with some tokens to `sums`, which is [num_tokens, kPanelRows].
   void (*multiply)(const Matrix& matrix, int panel, const Activations& x, int first_token,
                    int num_tokens, float* sums);
-  // gate = silu(gate) * up. `count` is a multiple of kPanelRows.
-  void (*activate)(float* gate, const float* up, int count);
+  // gate = activation(gate) * up. `count` is a multiple of kPanelRows.
+  void (*activate)(Activation activation, float* gate, const float* up, int count);
+  float (*dot)(const float* a, const float* b, int count);
+  // What an RmsNorm multiplies `x` by, besides its gain.
+  float (*norm_factor)(const float* x, int count, float epsilon);
   void (*attend)(const AttendArgs& args, const AttentionTask& task);
   Peak (*find_peak)(const float* values, int count);
   // The sum of exp((value - largest) * factor).

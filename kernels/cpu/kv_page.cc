@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "kernels/blocks.h"
-#include "kernels/cpu/kernel_table.h"
 
 namespace plimsoll::cpu {
 namespace {
@@ -12,6 +11,15 @@ struct Rotation {
   float cosines[kMaxHeadDim / 2];
   float sines[kMaxHeadDim / 2];
 };
+
+void NormalizeHeads(const KernelTable& kernels, const QkvArgs& args, const float* gain,
+                    float* heads, int width) {
+  const int dim = args.cache.head_dim;
+  for (float* head = heads; gain != nullptr && head < heads + width; head += dim) {
+    const float factor = kernels.norm_factor(head, dim, args.norm.epsilon);
+    for (int i = 0; i < dim; ++i) head[i] = head[i] * factor * gain[i];
+  }
+}
 
 void RotateHeads(const QkvArgs& args, const Rotation& rotation, float* heads, int width) {
   const int pairs = args.rope_dims / 2;
@@ -46,19 +54,22 @@ void Store(const HeadPage<Block>& page, int offset, const float* key, const floa
 
 }  // namespace
 
-void RotateAndStore(const QkvArgs& args, int token) {
+void RotateAndStore(const KernelTable& kernels, const QkvArgs& args, int token) {
   const Batch& batch = args.batch;
   const int position = batch.positions[token];
   Rotation rotation;
   for (int i = 0; i < args.rope_dims / 2; ++i) {
     // The angle is rounded to a float, as it was when the model was trained.
     const float angle = static_cast<float>(position) * args.rope_frequencies[i];
-    rotation.cosines[i] = std::cos(angle);
-    rotation.sines[i] = std::sin(angle);
+    rotation.cosines[i] = std::cos(angle) * args.rope_magnitude;
+    rotation.sines[i] = std::sin(angle) * args.rope_magnitude;
   }
+  float* queries = args.queries + int64_t{token} * args.query.rows;
   float* keys = args.keys + int64_t{token} * args.key.rows;
   const float* values = args.values + int64_t{token} * args.value.rows;
-  RotateHeads(args, rotation, args.queries + int64_t{token} * args.query.rows, args.query.rows);
+  NormalizeHeads(kernels, args, args.query_gain, queries, args.query.rows);
+  NormalizeHeads(kernels, args, args.key_gain, keys, args.key.rows);
+  RotateHeads(args, rotation, queries, args.query.rows);
   RotateHeads(args, rotation, keys, args.key.rows);
 
   const int32_t* pages = batch.page_table + int64_t{batch.slots[token]} * batch.pages_per_slot;

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/cpu/kernel_table.h"
 #include "kernels/operations.h"
 
 namespace plimsoll::cpu {
@@ -38,7 +39,7 @@ struct HeadPage {
 };
 
 // Applies RoPE to a token's queries and keys, and writes its keys and values into the cache.
-void RotateAndStore(const QkvArgs& args, int token);
+void RotateAndStore(const KernelTable& kernels, const QkvArgs& args, int token);
 
 }  // namespace plimsoll::cpu
 

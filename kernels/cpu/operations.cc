@@ -1,99 +1,43 @@
 #include "kernels/cpu/operations.h"
 
 #include <algorithm>
-#include <initializer_list>
 
 #include "kernels/cpu/footprint.h"
 #include "kernels/cpu/kv_page.h"
 #include "kernels/cpu/packing.h"
 #include "kernels/cpu/sampler.h"
+#include "kernels/cpu/tile.h"
 
 namespace plimsoll::cpu {
 namespace {
 
-// A panel is unpacked once for this many tokens, whose sums fill half of a first-level cache.
-constexpr int kTaskTokens = 128;
-
-int PanelsOf(const Matrix& matrix) { return CeilDiv(matrix.rows, kPanelRows); }
-
-// Puts rows of `x` into the workspace, in the forms that matrices of these types read. With
-// `rows` null they are the first `count`.
-Activations Prepare(const Context& context, const float* x, const int32_t* rows, int count,
-                    int columns, const RmsNorm& norm, std::initializer_list<TensorType> types) {
-  Activations out = {.num_tokens = count, .columns = columns};
-  auto* floats = reinterpret_cast<float*>(context.workspace);
-  for (const TensorType type : types) {
-    if (InfoOf(type).block_values == 1) {
-      out.floats = floats;
-    } else {
-      out.slices = reinterpret_cast<QuantizedSlice*>(floats + ActivationFloats(count, columns));
-    }
-  }
-  context.pool.Run(count, [&](int token) {
-    const int64_t row = rows != nullptr ? rows[token] : token;
-    context.kernels.prepare(x + row * columns, norm, out, token);
-  });
-  return out;
-}
-
-struct TokenRange {
-  int first;
-  int count;
-};
-
-// Calls task(panel, tokens) for each panel and each block of tokens. A thread moves along the
-// panels, so its weights are one stream and its tokens stay in the cache.
-template <typename Task>
-void ForEachTile(const Context& context, int panels, int num_tokens, const Task& task) {
-  context.pool.Run(CeilDiv(num_tokens, kTaskTokens) * panels, [&](int index) {
-    const int first = index / panels * kTaskTokens;
-    task(index % panels, TokenRange{first, std::min(kTaskTokens, num_tokens - first)});
+void Multiply(const Context& context, const float* x, int num_tokens, const RmsNorm& norm,
+              const Matrix& matrix, float* out, bool accumulate = false) {
+  const Activations prepared = Prepare(context, x, nullptr, num_tokens, norm, {&matrix});
+  ForEachTile(context, PanelsOf(matrix), num_tokens, [&](int panel, TokenRange tokens) {
+    Tile(context.kernels, matrix, panel, prepared, tokens).WriteTo(out, matrix.rows, accumulate);
   });
 }
 
-// The products of one panel with a block of tokens, bias included.
-class Tile {
- public:
-  Tile(const KernelTable& kernels, const Matrix& matrix, int panel, const Activations& x,
-       TokenRange tokens)
-      : tokens_(tokens),
-        first_row_(panel * kPanelRows),
-        rows_(std::min(kPanelRows, matrix.rows - first_row_)) {
-    std::fill_n(sums_, tokens.count * kPanelRows, 0.0f);
-    kernels.multiply(matrix, panel, x, tokens.first, tokens.count, sums_);
-    if (matrix.bias == nullptr) return;
-    for (int token = 0; token < tokens.count; ++token) {
-      Add(matrix.bias + first_row_, sums_ + token * kPanelRows);
-    }
+void ProjectQkv(const Context& context, const QkvArgs& args) {
+  const int num_tokens = args.batch.num_tokens;
+  const Matrix* const matrices[] = {&args.query, &args.key, &args.value};
+  float* const outs[] = {args.queries, args.keys, args.values};
+  if (std::ranges::any_of(matrices, &Matrix::column_order)) {
+    for (int i = 0; i < 3; ++i)
+      Multiply(context, args.x, num_tokens, args.norm, *matrices[i], outs[i]);
+    return;
   }
-
-  // Becomes silu(this) * up.
-  void Gate(const KernelTable& kernels, const Tile& up) {
-    kernels.activate(sums_, up.sums_, tokens_.count * kPanelRows);
-  }
-
-  // `out` is the whole result, with tokens `stride` floats apart.
-  void WriteTo(float* out, int64_t stride, bool accumulate = false) const {
-    for (int token = 0; token < tokens_.count; ++token) {
-      float* to = out + (tokens_.first + token) * stride + first_row_;
-      if (accumulate) {
-        Add(sums_ + token * kPanelRows, to);
-      } else {
-        std::copy_n(sums_ + token * kPanelRows, rows_, to);
-      }
-    }
-  }
-
- private:
-  void Add(const float* from, float* to) const {
-    for (int row = 0; row < rows_; ++row) to[row] += from[row];
-  }
-
-  alignas(64) float sums_[kTaskTokens * kPanelRows];
-  TokenRange tokens_;
-  int first_row_;
-  int rows_;
-};
+  const Activations x = Prepare(context, args.x, nullptr, num_tokens, args.norm,
+                                {&args.query, &args.key, &args.value});
+  const int panels = PanelsOf(args.query) + PanelsOf(args.key) + PanelsOf(args.value);
+  ForEachTile(context, panels, num_tokens, [&](int panel, TokenRange tokens) {
+    int which = 0;
+    while (panel >= PanelsOf(*matrices[which])) panel -= PanelsOf(*matrices[which++]);
+    const Matrix& matrix = *matrices[which];
+    Tile(context.kernels, matrix, panel, x, tokens).WriteTo(outs[which], matrix.rows);
+  });
+}
 
 }  // namespace
 
@@ -103,6 +47,7 @@ void Execute(const Context& context, const EmbedArgs& args) {
     const int64_t row = int64_t{args.tokens[token]} - args.first_token;
     if (row >= 0 && row < args.table.rows) {
       UnpackRow(args.table, static_cast<int>(row), out);
+      for (int i = 0; i < args.table.columns; ++i) out[i] *= args.scale;
     } else {
       std::fill_n(out, args.table.columns, 0.0f);
     }
@@ -110,19 +55,9 @@ void Execute(const Context& context, const EmbedArgs& args) {
 }
 
 void Execute(const Context& context, const QkvArgs& args) {
-  const int num_tokens = args.batch.num_tokens;
-  const Activations x = Prepare(context, args.x, nullptr, num_tokens, args.query.columns, args.norm,
-                                {args.query.type, args.key.type, args.value.type});
-  const Matrix* const matrices[] = {&args.query, &args.key, &args.value};
-  float* const outs[] = {args.queries, args.keys, args.values};
-  const int panels = PanelsOf(args.query) + PanelsOf(args.key) + PanelsOf(args.value);
-  ForEachTile(context, panels, num_tokens, [&](int panel, TokenRange tokens) {
-    int which = 0;
-    while (panel >= PanelsOf(*matrices[which])) panel -= PanelsOf(*matrices[which++]);
-    const Matrix& matrix = *matrices[which];
-    Tile(context.kernels, matrix, panel, x, tokens).WriteTo(outs[which], matrix.rows);
-  });
-  context.pool.Run(num_tokens, [&](int token) { RotateAndStore(args, token); });
+  ProjectQkv(context, args);
+  context.pool.Run(args.batch.num_tokens,
+                   [&](int token) { RotateAndStore(context.kernels, args, token); });
 }
 
 void Execute(const Context& context, const AttendArgs& args) {
@@ -154,27 +89,34 @@ void Execute(const Context& context, const AttendArgs& args) {
 }
 
 void Execute(const Context& context, const ProjectArgs& args) {
-  const Activations x = Prepare(context, args.x, nullptr, args.num_tokens, args.weight.columns, {},
-                                {args.weight.type});
-  ForEachTile(context, PanelsOf(args.weight), args.num_tokens, [&](int panel, TokenRange tokens) {
-    Tile(context.kernels, args.weight, panel, x, tokens)
-        .WriteTo(args.out, args.weight.rows, args.accumulate);
-  });
+  Multiply(context, args.x, args.num_tokens, {}, args.weight, args.out, args.accumulate);
 }
 
 void Execute(const Context& context, const GateUpArgs& args) {
-  const Activations x = Prepare(context, args.x, nullptr, args.num_tokens, args.gate.columns,
-                                args.norm, {args.gate.type, args.up.type});
+  // The workspace holds the inputs in one order at a time.
+  const bool apart = args.gate.column_order != args.up.column_order;
+  if (apart) Multiply(context, args.x, args.num_tokens, args.norm, args.gate, args.out);
+  const Activations x = Prepare(context, args.x, nullptr, args.num_tokens, args.norm,
+                                {&args.up, apart ? &args.up : &args.gate});
   ForEachTile(context, PanelsOf(args.gate), args.num_tokens, [&](int panel, TokenRange tokens) {
-    Tile gate(context.kernels, args.gate, panel, x, tokens);
-    gate.Gate(context.kernels, Tile(context.kernels, args.up, panel, x, tokens));
+    Tile gate = apart ? Tile(args.out, args.gate.rows, panel, tokens)
+                      : Tile(context.kernels, args.gate, panel, x, tokens);
+    gate.Gate(context.kernels, args.activation, Tile(context.kernels, args.up, panel, x, tokens));
     gate.WriteTo(args.out, args.gate.rows);
   });
 }
 
+void Execute(const Context& context, const AddNormedArgs& args) {
+  context.pool.Run(args.num_tokens, [&](int token) {
+    const float* x = args.x + int64_t{token} * args.hidden;
+    float* out = args.out + int64_t{token} * args.hidden;
+    const float factor = context.kernels.norm_factor(x, args.hidden, args.norm.epsilon);
+    for (int i = 0; i < args.hidden; ++i) out[i] += x[i] * factor * args.norm.gain[i];
+  });
+}
+
 void Execute(const Context& context, const LogitsArgs& args) {
-  const Activations x = Prepare(context, args.x, args.rows, args.num_rows, args.head.columns,
-                                args.norm, {args.head.type});
+  const Activations x = Prepare(context, args.x, args.rows, args.num_rows, args.norm, {&args.head});
   ForEachTile(context, PanelsOf(args.head), args.num_rows, [&](int panel, TokenRange tokens) {
     Tile(context.kernels, args.head, panel, x, tokens).WriteTo(args.out, args.out_stride);
   });

@@ -21,6 +21,8 @@ void Execute(const Context& context, const QkvArgs& args);
 void Execute(const Context& context, const AttendArgs& args);
 void Execute(const Context& context, const ProjectArgs& args);
 void Execute(const Context& context, const GateUpArgs& args);
+void Execute(const Context& context, const ExpertsArgs& args);
+void Execute(const Context& context, const AddNormedArgs& args);
 void Execute(const Context& context, const LogitsArgs& args);
 void Execute(const Context& context, const SampleArgs& args);
 

@@ -49,7 +49,7 @@ void PackQuantized(const Block& block, int row, Packed<Block>& packed) {
       lines[low.line][row] |= (quants & low.mask) << low.shift;
       if constexpr (HasHighPart(Block::kBits)) {
         const QuadPart high = HighPart(Block::kBits, quad);
-        lines[high.line][row] |= (quants >> 4 & high.mask) << high.shift;
+        lines[high.line][row] |= (quants >> LowBits(Block::kBits) & high.mask) << high.shift;
       }
     }
   }
@@ -72,11 +72,11 @@ void UnpackQuantized(const Packed<Block>& packed, int row, float* out) {
     uint32_t quants = lines[low.line][row] >> low.shift & low.mask;
     if constexpr (HasHighPart(Block::kBits)) {
       const QuadPart high = HighPart(Block::kBits, quad);
-      quants |= (lines[high.line][row] >> high.shift & high.mask) << 4;
+      quants |= (lines[high.line][row] >> high.shift & high.mask) << LowBits(Block::kBits);
     }
     for (int i = 0; i < 4; ++i) {
       const int quant = static_cast<int>(quants >> (8 * i) & 0xff);
-      out[first + i] = scale * static_cast<float>(quant - Block::kZero) + offset;
+      out[first + i] = scale * static_cast<float>(Centred<Block>(quant)) + offset;
     }
   }
 }
@@ -86,7 +86,8 @@ void UnpackQuantized(const Packed<Block>& packed, int row, float* out) {
 void PackPanel(const Matrix& matrix, int panel, const std::byte* rows, int num_rows) {
   VisitBlock(matrix.type, [&](auto tag) {
     using Block = typename decltype(tag)::Block;
-    static_assert(sizeof(Packed<Block>) == kPanelRows * sizeof(Block));
+    static_assert(sizeof(Packed<Block>) ==
+                  PackedMatrixBytes(Block::kType, kPanelRows, Block::kValues));
     const int64_t blocks = matrix.columns / Block::kValues;
     auto* out = reinterpret_cast<Packed<Block>*>(matrix.data) + panel * blocks;
     if (Block::kQuantized || num_rows < kPanelRows) std::fill_n(out, blocks, Packed<Block>{});

@@ -1,6 +1,5 @@
 // The CPU's packing of a matrix: panels of kPanelRows rows, each a run of Packed blocks from the
-// first column to the last. Rows past the matrix's end are zero. A panel is as large as its rows
-// are in the file.
+// first column to the last. Rows past the matrix's end are zero.
 #ifndef PLIMSOLL_KERNELS_CPU_PACKING_H_
 #define PLIMSOLL_KERNELS_CPU_PACKING_H_
 
@@ -25,19 +24,17 @@ struct QuadPart {
   uint32_t mask;  // Of the word, once shifted down.
 };
 
-// The low four bits, or all eight.
-constexpr QuadPart LowPart(int bits, int quad) {
-  if (bits == 8) return {quad, 0, 0xffffffffu};
-  return {quad / 2, quad % 2 * 4, 0x0f0f0f0fu};
-}
+// A quant is stored as a part of 2, 4 or 8 bits and, if it is wider than that, the rest.
+constexpr int LowBits(int bits) { return bits == 8 ? 8 : bits >= 4 ? 4 : 2; }
+constexpr bool HasHighPart(int bits) { return bits > LowBits(bits); }
 
-// The rest of a 5-bit or 6-bit quant.
+constexpr QuadPart PartAt(int first_line, int width, int quad) {
+  return {first_line + quad * width / 8, quad * width % 8, ((1u << width) - 1) * 0x01010101u};
+}
+constexpr QuadPart LowPart(int bits, int quad) { return PartAt(0, LowBits(bits), quad); }
 constexpr QuadPart HighPart(int bits, int quad) {
-  const int width = bits - 4;
-  return {4 + quad * width / 8, quad * width % 8, ((1u << width) - 1) * 0x01010101u};
+  return PartAt(LowBits(bits), bits - LowBits(bits), quad);
 }
-
-constexpr bool HasHighPart(int bits) { return bits > 4 && bits < 8; }
 
 // One block of each row of a panel.
 template <typename Block, bool kQuantized = Block::kQuantized>
@@ -47,10 +44,10 @@ struct Packed {
 
 template <typename Block>
 struct Packed<Block, true> {
-  static_assert(Block::kBits >= 4 && Block::kBits <= 8 && Block::kBits != 7);
+  static_assert(Block::kBits >= 2 && Block::kBits <= 8 && Block::kBits != 7);
   static constexpr int kFactors = Block::kHasOffset ? 2 : 1;
   static constexpr int kSlices = Block::kValues / kSliceColumns;
-  static constexpr int kFieldLines = kFactors * Block::kGroups * Block::kGroupBits / 32;
+  static constexpr int kFieldLines = CeilDiv(kFactors * Block::kGroups * Block::kGroupBits, 32);
 
   uint16_t factors[kFactors][kPanelRows];  // F16: Scale(), then Offset().
   // First each row's fields of kGroupBits bits, end to end: the group scales less kMinGroupScale,

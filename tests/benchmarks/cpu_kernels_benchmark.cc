@@ -87,8 +87,8 @@ void Attend(benchmark::State& state, Backend* backend, std::byte* cold, TensorTy
   int64_t turn = 0;
   for (auto _ : state) {
     const KvCache cache = {cold + turn++ % (kColdBytes / bytes) * bytes, type, kKvHeads, kHeadDim};
-    backend->Attend({batch, queries.data(), kHeads, kHeads / kKvHeads, 0, 0.1f, cache, out.data(),
-                     kHeads * kHeadDim});
+    backend->Attend({batch, queries.data(), kHeads, kHeads / kKvHeads, 0, 0.1f, 0, cache,
+                     out.data(), kHeads * kHeadDim});
   }
   SetRate(state, "bytes", static_cast<double>(bytes));
   SetRate(state, "flops", 4.0 * tokens * (context - tokens / 2.0) * kHeads * kHeadDim);

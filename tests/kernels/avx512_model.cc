@@ -50,6 +50,14 @@ __m128i _mm512_cvtepi32_epi8(__m512i a) {
 __m512i _mm512_set1_epi16(int16_t a) {
   return Build<__m512i, int16_t>([=](size_t) { return a; });
 }
+__m512i _mm512_broadcast_i32x4(__m128i a) {
+  return Build<__m512i, int32_t>([x = Lanes<int32_t>(a)](size_t i) { return x[i % 4]; });
+}
+__m512i _mm512_shuffle_epi8(__m512i a, __m512i b) {
+  return Build<__m512i, uint8_t>([x = Lanes<uint8_t>(a), y = Lanes<uint8_t>(b)](size_t i) {
+    return y[i] >= 128 ? 0 : x[i / 16 * 16 + y[i] % 16];
+  });
+}
 __m512i _mm512_add_epi16(__m512i a, __m512i b) {
   return Build<__m512i, int16_t>(
       [x = Lanes<int16_t>(a), y = Lanes<int16_t>(b)](size_t i) { return x[i] + y[i]; });

@@ -70,11 +70,12 @@ TEST_P(BackendSuite, EmbedReadsItsOwnRowsAndZeroesTheRest) {
     const int columns = AwkwardColumns(info);
     const TestMatrix table = rig().RandomMatrix(info.type, 37, columns);
     float* out = rig().Output(6 * columns);
-    backend().Embed(
-        {table.device, 100, rig().Put(std::vector<int32_t>{136, 99, 100, 137, 117, 132}), 6, out});
+    backend().Embed({table.device, 100, 0.5f,
+                     rig().Put(std::vector<int32_t>{136, 99, 100, 137, 117, 132}), 6, out});
     const reference::Vector zeros(columns);
     const Rows& rows = table.values;
-    EXPECT_EQ(Distance(rig().GetRows(out, 6, columns),
+    const Rows halves = rig().GetRows(out, 6, columns);
+    EXPECT_EQ(Distance(reference::Add(halves, halves),
                        {rows[36], zeros, rows[0], zeros, rows[17], rows[32]}),
               0)
         << info.name;
@@ -163,18 +164,43 @@ TEST_P(BackendSuite, GateUpMatchesWithLikeAndMixedTypes) {
     const TensorTypeInfo& gate_info = kTensorTypes[i % kTypes];
     const TensorTypeInfo& up_info = kTensorTypes[(mixed ? i + 2 : i) % kTypes];
     const int tokens = kTokenCounts[i % std::size(kTokenCounts)];
-    const TestMatrix gate = rig().RandomMatrix(gate_info.type, kRows, kColumns, mixed);
-    const TestMatrix up = rig().RandomMatrix(up_info.type, kRows, kColumns, mixed);
+    const Activation activation = i % 3 == 1 ? Activation::kGeluTanh : Activation::kSilu;
+    TestMatrix gate = rig().RandomMatrix(gate_info.type, kRows, kColumns, mixed);
+    TestMatrix up = rig().RandomMatrix(up_info.type, kRows, kColumns, mixed);
+    if (i % 5 == 3) gate = rig().Shuffled(gate);
+    if (i % 5 >= 3) up = rig().Shuffled(up);
     const TestNorm norm = rig().RandomNorm(kColumns);
     const Rows x = rig().RandomRows(tokens, kColumns, 2);
     float* out = rig().Output(tokens * kRows);
     rig().SetWorkspace({.step_tokens = tokens, .matrix_rows = kRows, .matrix_columns = kColumns});
-    backend().GateUp({rig().Put(x), tokens, norm.device, gate.device, up.device, out});
+    backend().GateUp({rig().Put(x), tokens, norm.device, gate.device, up.device, activation, out});
     // Each factor's error is multiplied by the other factor.
     EXPECT_LE(Distance(rig().GetRows(out, tokens, kRows),
-                       reference::Gate(gate.Times(norm.Of(x)), up.Times(norm.Of(x)))),
+                       reference::Gate(gate.Times(norm.Of(x)), up.Times(norm.Of(x)), activation)),
               2 * (ProductTolerance(gate_info.type) + ProductTolerance(up_info.type)))
         << gate_info.name << " and " << up_info.name << ", " << tokens << " tokens";
+  }
+}
+
+TEST_P(BackendSuite, ProjectFollowsAColumnOrder) {
+  for (const TensorType type : {kQ4_0, kQ4_1}) {
+    const TestMatrix weight = rig().Shuffled(rig().RandomMatrix(type, 37, 288, /*with_bias=*/true));
+    for (const int tokens : kTokenCounts) {
+      const Rows x = rig().RandomRows(tokens, 288);
+      EXPECT_LE(Distance(Project(rig(), weight, x), weight.Times(x)), ProductTolerance(type))
+          << InfoOf(type).name << ", " << tokens << " tokens";
+    }
+  }
+}
+
+TEST_P(BackendSuite, AddNormedAddsToWhatIsThere) {
+  for (const auto& [tokens, hidden] : {std::pair{1, 8}, {3, 264}, {33, 1160}}) {
+    const TestNorm norm = rig().RandomNorm(hidden);
+    const Rows x = rig().RandomRows(tokens, hidden, 3), residual = rig().RandomRows(tokens, hidden);
+    float* out = rig().Put(residual);
+    backend().AddNormed({rig().Put(x), tokens, hidden, norm.device, out});
+    EXPECT_LE(Distance(rig().GetRows(out, tokens, hidden), reference::Add(norm.Of(x), residual)),
+              tolerances().float_product);
   }
 }
 

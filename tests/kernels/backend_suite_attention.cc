@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/arithmetic.h"
+#include "kernels/footprint.h"
 #include "tests/kernels/backend_suite.h"
 
 namespace plimsoll {
@@ -18,8 +19,11 @@ using reference::Vector;
 // One layer's cache on the device, and what it ought to hold.
 class Layer {
  public:
-  Layer(Rig& rig, TensorType type, const Heads& shape, int slots, int positions)
-      : rig_(rig), shape_(shape), cache_(rig.NewCache(type, shape, slots, positions)) {}
+  Layer(Rig& rig, TensorType type, const Heads& shape, int slots, int positions, int window = 0)
+      : rig_(rig),
+        shape_(shape),
+        window_(window),
+        cache_(rig.NewCache(type, shape, slots, positions)) {}
 
   // Runs Qkv with the matrices, norm and RoPE of `args`, and returns the queries.
   Rows RunQkv(const std::vector<Piece>& pieces, const Rows& x, QkvArgs args) {
@@ -76,27 +80,43 @@ class Layer {
   // The error of Attend, for the tokens last written, on random queries of this size.
   double AttendError(const std::vector<Piece>& pieces, float query_rms) {
     const Batch batch = rig_.NewBatch(cache_, pieces);
+    if (window_ > 0) SpoilPagesBeforeTheWindow(pieces);
     const Rows queries = rig_.RandomRows(batch.num_tokens, shape_.width(), query_rms);
     const float scale = 1 / std::sqrt(static_cast<float>(shape_.head_dim));
     const int stride = shape_.width() + 8;
     float* out = rig_.Output(batch.num_tokens * stride);
     rig_.backend().Attend({batch, rig_.Put(queries), shape_.heads, shape_.group_size,
-                           shape_.group_offset, scale, cache_.device, out, stride});
+                           shape_.group_offset, scale, window_, cache_.device, out, stride});
     Rows expected;
     for (const Piece& piece : pieces) {
       for (int i = 0; i < piece.num_tokens; ++i) {
-        const size_t length = piece.first_position + i + 1;
+        const int end = piece.first_position + i + 1;
+        const size_t length = window_ > 0 ? std::min(end, window_) : end;
         expected.push_back(reference::Attend(shape_, scale, queries[expected.size()],
-                                             {keys_[piece.slot].data(), length},
-                                             {values_[piece.slot].data(), length}));
+                                             {&keys_[piece.slot][end - length], length},
+                                             {&values_[piece.slot][end - length], length}));
       }
     }
     return Distance(rig_.GetRows(out, batch.num_tokens, shape_.width(), stride), expected);
   }
 
  private:
+  void SpoilPagesBeforeTheWindow(const std::vector<Piece>& pieces) {
+    const KvCache& cache = cache_.device;
+    const std::vector<uint8_t> nans(KvPageBytes(cache.type, cache.kv_heads, cache.head_dim), 0xff);
+    for (const Piece& piece : pieces) {
+      const int count = (piece.first_position + 1 - window_) / kPageTokens;
+      if (count <= 0) continue;
+      const int32_t* table = cache_.page_table + piece.slot * cache_.pages_per_slot;
+      for (const int32_t page : rig_.Get(table, count)) {
+        rig_.backend().CopyIn(cache.pages + page * nans.size(), nans.data(), std::ssize(nans));
+      }
+    }
+  }
+
   Rig& rig_;
   Heads shape_;
+  int window_;
   TestCache cache_;
   std::map<int, Rows> keys_, values_;  // By slot.
 };
@@ -179,6 +199,25 @@ TEST_P(BackendSuite, AttendMatchesOverALongContext) {
   }
 }
 
+TEST_P(BackendSuite, AttendKeepsToItsWindow) {
+  constexpr Heads kShape = {.heads = 4, .head_dim = 64, .group_size = 2};
+  const std::vector<Piece> steps[] = {{{1, 0, 50}},
+                                      {{1, 50, 1}},
+                                      {{0, 0, 20}, {1, 51, 130}},
+                                      {{1, 181, 1}, {0, 20, 1}},
+                                      {{1, 182, 4}},
+                                      {{1, 186, 40}, {0, 21, 1}},
+                                      {{1, 226, 1}}};
+  for (const auto& [type, window] :
+       {std::pair{kF16, 1}, {kF16, 16}, {kQ8_0, 3}, {kBF16, 37}, {kQ4_0, 150}}) {
+    Layer layer(rig(), type, kShape, 2, 227, window);
+    for (const std::vector<Piece>& pieces : steps) {
+      EXPECT_LE(ExactStepError(rig(), layer, type, kShape, pieces), tolerances().attention)
+          << "window " << window << ", step " << &pieces - steps;
+    }
+  }
+}
+
 // At position 0 attention returns the value as the cache holds it.
 TEST_P(BackendSuite, TheCacheRoundsValuesToNearest) {
   constexpr Heads kShape = {.heads = 2, .head_dim = 64};
@@ -201,13 +240,26 @@ TEST_P(BackendSuite, QkvProjectsRotatesAndStores) {
     int head_dim, rope_dims;
     RopePairs pairs;
     int tokens;
+    bool head_norms = false;
+    bool shuffled = false;
+    float magnitude = 1;
   };
   using enum RopePairs;
   constexpr Case kCases[] = {
-      {kF32, kF32, kF32, 8, 8, kAdjacent, 3},     {kF16, kF16, kF16, 24, 12, kHalves, 33},
-      {kBF16, kBF16, kBF16, 16, 16, kHalves, 2},  {kQ4_K, kQ4_K, kQ6_K, 32, 32, kAdjacent, 1},
-      {kQ4_0, kQ8_0, kF16, 24, 10, kAdjacent, 4}, {kF16, kQ5_K, kQ5_1, 64, 64, kHalves, 5},
-      {kQ5_0, kQ4_1, kQ8_0, 16, 6, kHalves, 9},   {kQ4_K, kBF16, kQ6_K, 8, 8, kAdjacent, 130},
+      {kF32, kF32, kF32, 8, 8, kAdjacent, 3},
+      {kF16, kF16, kF16, 24, 12, kHalves, 33},
+      {kBF16, kBF16, kBF16, 16, 16, kHalves, 2},
+      {kQ4_K, kQ4_K, kQ6_K, 32, 32, kAdjacent, 1},
+      {kQ4_0, kQ8_0, kF16, 24, 10, kAdjacent, 4},
+      {kF16, kQ5_K, kQ5_1, 64, 64, kHalves, 5},
+      {kQ5_0, kQ4_1, kQ8_0, 16, 6, kHalves, 9},
+      {kQ4_K, kBF16, kQ6_K, 8, 8, kAdjacent, 130},
+      {kF32, kF32, kF32, 24, 12, kHalves, 1, true, false, 1.25f},
+      {kF16, kF16, kF16, 128, 128, kHalves, 33, true},
+      {kQ4_0, kQ4_0, kQ4_1, 32, 32, kHalves, 1, false, true},
+      {kQ4_1, kQ4_1, kQ4_1, 64, 64, kHalves, 9, true, true},
+      {kQ2_K, kQ3_K, kIQ4_XS, 32, 32, kAdjacent, 2},
+      {kF16, kF16, kF16, 24, 10, kAdjacent, 2, false, false, 0.75f},
   };
   constexpr int kHidden = 256;
   constexpr double kF16Rounding = 4e-3;
@@ -215,9 +267,17 @@ TEST_P(BackendSuite, QkvProjectsRotatesAndStores) {
     SCOPED_TRACE(&test - kCases);
     const Heads shape = {.heads = 3, .head_dim = test.head_dim, .group_size = 2};
     const bool biased = test.pairs == kHalves;
-    const TestMatrix query = rig().RandomMatrix(test.query, shape.width(), kHidden, biased);
-    const TestMatrix key = rig().RandomMatrix(test.key, shape.kv_width(), kHidden, biased);
-    const TestMatrix value = rig().RandomMatrix(test.value, shape.kv_width(), kHidden, biased);
+    const auto matrix = [&](TensorType type, int rows) {
+      const TestMatrix plain = rig().RandomMatrix(type, rows, kHidden, biased);
+      return test.shuffled ? rig().Shuffled(plain) : plain;
+    };
+    const TestMatrix query = matrix(test.query, shape.width());
+    const TestMatrix key = matrix(test.key, shape.kv_width());
+    const TestMatrix value = matrix(test.value, shape.kv_width());
+    const std::optional<TestNorm> query_norm =
+        test.head_norms ? std::optional(rig().RandomNorm(test.head_dim)) : std::nullopt;
+    const std::optional<TestNorm> key_norm =
+        test.head_norms ? std::optional(rig().RandomNorm(test.head_dim)) : std::nullopt;
     const TestNorm norm = rig().RandomNorm(kHidden);
     // So few bits that a float holds every angle exactly.
     std::vector<float> frequencies(test.rope_dims / 2);
@@ -228,17 +288,26 @@ TEST_P(BackendSuite, QkvProjectsRotatesAndStores) {
       const std::vector<int> positions = PositionsOf(pieces);
       const Rows x = rig().RandomRows(static_cast<int>(positions.size()), kHidden, 2);
       Rows queries = query.Times(norm.Of(x)), keys = key.Times(norm.Of(x));
+      if (test.head_norms) {
+        queries = reference::NormalizeHeads(queries, query_norm->gain, norm.device.epsilon);
+        keys = reference::NormalizeHeads(keys, key_norm->gain, norm.device.epsilon);
+      }
       for (size_t t = 0; t < x.size(); ++t) {
-        reference::Rotate(queries[t], test.head_dim, test.pairs, frequencies, positions[t]);
-        reference::Rotate(keys[t], test.head_dim, test.pairs, frequencies, positions[t]);
+        reference::Rotate(queries[t], test.head_dim, test.pairs, frequencies, positions[t],
+                          test.magnitude);
+        reference::Rotate(keys[t], test.head_dim, test.pairs, frequencies, positions[t],
+                          test.magnitude);
       }
       const QkvArgs args = {.norm = norm.device,
                             .query = query.device,
                             .key = key.device,
                             .value = value.device,
+                            .query_gain = query_norm ? query_norm->device.gain : nullptr,
+                            .key_gain = key_norm ? key_norm->device.gain : nullptr,
                             .rope_pairs = test.pairs,
                             .rope_dims = test.rope_dims,
-                            .rope_frequencies = rig().Put(frequencies)};
+                            .rope_frequencies = rig().Put(frequencies),
+                            .rope_magnitude = test.magnitude};
       EXPECT_LE(Distance(layer.RunQkv(pieces, x, args), queries), ProductTolerance(test.query));
       layer.Remember(pieces, keys, value.Times(norm.Of(x)));
       EXPECT_LE(layer.AttendError(pieces, 1), ProductTolerance(test.key) +

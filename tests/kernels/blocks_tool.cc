@@ -40,7 +40,7 @@ void Unpack(bool through_embed, TensorType type, int columns, std::span<const st
     std::vector<int32_t> tokens(rows);
     std::iota(tokens.begin(), tokens.end(), 0);
     const Matrix table = rig.PutMatrix(type, columns, {input.begin(), input.end()}).device;
-    rig.backend().Embed({table, 0, tokens.data(), rows, values.data()});
+    rig.backend().Embed({table, 0, 1, tokens.data(), rows, values.data()});
   } else {
     Dequantize(type, input, values);
   }

@@ -59,7 +59,10 @@ constexpr int kPromptTokens = 133;
 Rows RunLayer(Rig& rig, TensorType type, TensorType kv_type, const std::vector<int>& chunks,
               bool company) {
   constexpr reference::Heads kShape = {.heads = 8, .head_dim = 32, .group_size = 8};
-  constexpr int kHidden = kShape.width(), kVocab = 37;
+  constexpr int kHidden = kShape.width(), kVocab = 37, kExperts = 3;
+  const int window = kv_type == kF16 ? 0 : 50;
+  const MatrixStack experts = rig.RandomStack(type, kExperts, kHidden, kHidden).device;
+  const float* router = rig.Put(rig.RandomRows(kExperts, kHidden, 0.1f));
   const Matrix square = rig.RandomMatrix(type, kHidden, kHidden, /*with_bias=*/true).device;
   const Matrix narrow = rig.RandomMatrix(type, kShape.kv_width(), kHidden).device;
   const Matrix head = rig.RandomMatrix(type, kVocab, kHidden).device;
@@ -67,7 +70,12 @@ Rows RunLayer(Rig& rig, TensorType type, TensorType kv_type, const std::vector<i
   const float* frequencies = rig.Put(RandomFloats(rig.random(), 16));
   const Rows prompt = rig.RandomRows(kPromptTokens, kHidden);
   const TestCache cache = rig.NewCache(kv_type, kShape, 2, kPromptTokens);
-  rig.SetWorkspace({.step_tokens = kPromptTokens + 1, .matrix_columns = kHidden});
+  rig.SetWorkspace({.step_tokens = kPromptTokens + 1,
+                    .matrix_columns = kHidden,
+                    .experts = kExperts,
+                    .active_experts = 2,
+                    .expert_width = kHidden,
+                    .hidden = kHidden});
   float* buffers[4];
   for (float*& buffer : buffers) buffer = rig.Output((kPromptTokens + 1) * kHidden);
   const auto [queries, keys, values, out] = buffers;
@@ -87,11 +95,13 @@ Rows RunLayer(Rig& rig, TensorType type, TensorType kv_type, const std::vector<i
     }
     const Batch batch = rig.NewBatch(cache, pieces);
     float* x = rig.Put(input);
-    backend.Qkv({batch, x, norm, square, narrow, narrow, RopePairs::kHalves, 32, frequencies,
-                 cache.device, queries, keys, values});
-    backend.Attend({batch, queries, 8, 8, 0, 0.2f, cache.device, out, kHidden});
+    backend.Qkv({batch, x, norm, square, narrow, narrow, norm.gain, norm.gain, RopePairs::kHalves,
+                 32, frequencies, 1, cache.device, queries, keys, values});
+    backend.Attend({batch, queries, 8, 8, 0, 0.2f, window, cache.device, out, kHidden});
     backend.Project({out, batch.num_tokens, square, true, x});
-    backend.GateUp({x, batch.num_tokens, norm, square, square, out});
+    backend.Experts(
+        {x, batch.num_tokens, norm, router, kExperts, 2, true, experts, experts, experts, true});
+    backend.GateUp({x, batch.num_tokens, norm, square, square, Activation::kSilu, out});
     backend.Logits({out, rig.Put(rows), count, norm, head, values, kVocab});
     for (const reference::Vector& row : rig.GetRows(values, count, kVocab)) logits.push_back(row);
   }
@@ -102,8 +112,8 @@ class CpuPromises : public BackendSuite {};
 
 TEST_P(CpuPromises, NoBitDependsOnChunksCompanyOrThreads) {
   // A type for each kind of matrix kernel.
-  const std::pair<TensorType, TensorType> cases[] = {
-      {kF16, kF16}, {kQ4_K, kQ8_0}, {kQ5_0, kBF16}, {kQ6_K, kQ4_0}, {kQ8_0, kF16}};
+  const std::pair<TensorType, TensorType> cases[] = {{kF16, kF16},   {kQ4_K, kQ8_0}, {kQ5_0, kBF16},
+                                                     {kQ6_K, kQ4_0}, {kQ8_0, kF16},  {kQ2_K, kF16}};
   for (const auto& [type, kv_type] : cases) {
     Rig alone(*Create(GetParam().name, 1)), shared(*Create(GetParam().name, 3));
     const Rows whole = RunLayer(alone, type, kv_type, {kPromptTokens}, false);
@@ -158,17 +168,25 @@ TEST(CpuBackend, OperationsTakeNothingFromTheHeap) {
   const SampleSettings settings = {
       .temperature = 1, .top_k = 9, .top_p = 0.9f, .history_row = 0, .top_logprobs = 3};
   SampleResult result;
-  rig.SetWorkspace(
-      {.step_tokens = kTokens, .sampled_rows = 1, .matrix_columns = kWidth, .vocab = kWidth});
+  rig.SetWorkspace({.step_tokens = kTokens,
+                    .sampled_rows = 1,
+                    .matrix_columns = kWidth,
+                    .vocab = kWidth,
+                    .experts = 3,
+                    .active_experts = 2,
+                    .expert_width = kWidth,
+                    .hidden = kWidth});
 
   Backend& backend = rig.backend();
   const int64_t before = heap_allocations;
-  backend.Embed({quantized, 0, batch.positions, kTokens, x});
-  backend.Qkv({batch, x, norm, quantized, plain, plain, RopePairs::kHalves, 32, norm.gain,
-               cache.device, a, b, c});
-  backend.Attend({batch, a, 2, 1, 0, 1, cache.device, b, kWidth});
+  backend.Embed({quantized, 0, 1, batch.positions, kTokens, x});
+  backend.Qkv({batch, x, norm, quantized, plain, plain, norm.gain, norm.gain, RopePairs::kHalves,
+               32, norm.gain, 1, cache.device, a, b, c});
+  backend.Attend({batch, a, 2, 1, 0, 1, 0, cache.device, b, kWidth});
   backend.Project({b, kTokens, quantized, true, x});
-  backend.GateUp({x, kTokens, norm, quantized, plain, a});
+  backend.GateUp({x, kTokens, norm, quantized, plain, Activation::kSilu, a});
+  backend.AddNormed({a, kTokens, kWidth, norm, x});
+  backend.Experts({a, kTokens, norm, x, 3, 2, true, {quantized}, {plain}, {quantized}, true});
   backend.Logits({a, batch.positions, 1, norm, quantized, b, kWidth});
   backend.Sample({b, 1, kWidth, &settings, nullptr, history, &result});
   EXPECT_EQ(heap_allocations, before);

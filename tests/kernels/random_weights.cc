@@ -1,5 +1,6 @@
 #include "tests/kernels/random_weights.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -21,8 +22,8 @@ Block RandomBlock(Random& random, float rms) {
     for (uint64_t& word : bits) word = random();
     Block block;
     std::memcpy(static_cast<void*>(&block), bits, sizeof(block));
-    constexpr float kMiddle = 1 << (Block::kBits - 1);
-    constexpr float kTypicalGroupScale = Block::kGroupBits == 0 ? 1 : 64;
+    constexpr float kMiddle = Block::kHasLevels ? 128 : 1 << (Block::kBits - 1);
+    constexpr float kTypicalGroupScale = std::min(64, 1 << Block::kGroupBits);
     const float scale = (value + std::copysign(rms, value)) / (kMiddle * kTypicalGroupScale);
     const float offset = scale * kMiddle * (1 + uniform(random) / 4);
     block.scale = FloatToF16(scale);

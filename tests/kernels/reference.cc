@@ -79,24 +79,37 @@ Rows Add(Rows a, const Rows& b) {
   return a;
 }
 
-Rows Gate(Rows gate, const Rows& up) {
+Rows Gate(Rows gate, const Rows& up, Activation activation) {
   for (size_t row = 0; row < gate.size(); ++row) {
     for (size_t i = 0; i < gate[row].size(); ++i) {
-      gate[row][i] *= up[row][i] / (1 + std::exp(-gate[row][i]));
+      const double x = gate[row][i];
+      const double silu = x / (1 + std::exp(-x));
+      const double gelu = x / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+      gate[row][i] = (activation == Activation::kSilu ? silu : gelu) * up[row][i];
     }
   }
   return gate;
 }
 
+Rows NormalizeHeads(Rows x, std::span<const float> gain, double epsilon) {
+  for (Vector& row : x) {
+    for (auto head = row.begin(); head != row.end(); head += std::ssize(gain)) {
+      const Rows alone = {Vector(head, head + std::ssize(gain))};
+      std::ranges::copy(Normalize(alone, gain, epsilon).front(), head);
+    }
+  }
+  return x;
+}
+
 void Rotate(Vector& heads, int head_dim, RopePairs pairs, std::span<const float> frequencies,
-            int position) {
+            int position, double magnitude) {
   for (size_t head = 0; head < heads.size(); head += head_dim) {
     for (size_t i = 0; i < frequencies.size(); ++i) {
       const bool adjacent = pairs == RopePairs::kAdjacent;
       double& first = heads[head + (adjacent ? 2 * i : i)];
       double& second = heads[head + (adjacent ? 2 * i + 1 : i + frequencies.size())];
       const std::complex<double> turned =
-          std::complex(first, second) * std::polar(1.0, double{frequencies[i]} * position);
+          std::complex(first, second) * std::polar(magnitude, double{frequencies[i]} * position);
       first = turned.real();
       second = turned.imag();
     }

@@ -24,10 +24,11 @@ Rows Normalize(Rows x, std::span<const float> gain, double epsilon);
 // `bias` may be empty.
 Rows Multiply(const Rows& weights, std::span<const float> bias, const Rows& x);
 Rows Add(Rows a, const Rows& b);
-Rows Gate(Rows gate, const Rows& up);
+Rows Gate(Rows gate, const Rows& up, Activation activation = Activation::kSilu);
+Rows NormalizeHeads(Rows x, std::span<const float> gain, double epsilon);
 
 void Rotate(Vector& heads, int head_dim, RopePairs pairs, std::span<const float> frequencies,
-            int position);
+            int position, double magnitude = 1);
 
 struct Heads {
   int heads;

@@ -74,8 +74,15 @@ reference::Rows Rig::RandomRows(int rows, int width, float rms) {
 TestMatrix Rig::PutMatrix(TensorType type, int columns, const std::vector<std::byte>& file_bytes) {
   const int64_t row_bytes = RowBytes(type, columns);
   const int rows = static_cast<int>(std::ssize(file_bytes) / row_bytes);
-  const Matrix matrix = {Filled(PackedMatrixBytes(backend_->info().kind, type, rows, columns), 0),
-                         type, rows, columns};
+  return Upload({Filled(PackedMatrixBytes(backend_->info().kind, type, rows, columns), 0), type,
+                 rows, columns},
+                file_bytes);
+}
+
+TestMatrix Rig::Upload(const Matrix& matrix, const std::vector<std::byte>& file_bytes) {
+  const TensorType type = matrix.type;
+  const int rows = matrix.rows, columns = matrix.columns;
+  const int64_t row_bytes = RowBytes(type, columns);
   const std::span<const std::byte> all = file_bytes;
   const int first_rows = std::min(rows, Backend::kUploadRowMultiple);
   backend_->UploadRows(matrix, 0, all.first(first_rows * row_bytes));
@@ -94,6 +101,28 @@ TestMatrix Rig::RandomMatrix(TensorType type, int rows, int columns, bool with_b
     matrix.device.bias = Put(matrix.bias);
   }
   return matrix;
+}
+
+TestMatrix Rig::Shuffled(TestMatrix matrix) {
+  std::vector<int32_t> order(matrix.device.columns);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::shuffle(order, random_);
+  matrix.device.column_order = Put(order);
+  for (reference::Vector& row : matrix.values) {
+    const reference::Vector stored = row;
+    for (size_t i = 0; i < order.size(); ++i) row[order[i]] = stored[i];
+  }
+  return matrix;
+}
+
+TestStack Rig::RandomStack(TensorType type, int count, int rows, int columns) {
+  const int64_t stride =
+      RoundUp(PackedMatrixBytes(backend_->info().kind, type, rows, columns), kDeviceAlignment);
+  TestStack stack = {{{Filled(count * stride, 0), type, rows, columns}, stride}};
+  for (int i = 0; i < count; ++i) {
+    stack.matrices.push_back(Upload(stack.device[i], RandomWeights(random_, type, rows, columns)));
+  }
+  return stack;
 }
 
 TestNorm Rig::RandomNorm(int width) {

@@ -24,6 +24,11 @@ struct TestMatrix {
   }
 };
 
+struct TestStack {
+  MatrixStack device;
+  std::vector<TestMatrix> matrices;
+};
+
 struct TestNorm {
   RmsNorm device;
   std::vector<float> gain;
@@ -81,6 +86,9 @@ class Rig {
   // Uploaded in several calls.
   TestMatrix PutMatrix(TensorType type, int columns, const std::vector<std::byte>& file_bytes);
   TestMatrix RandomMatrix(TensorType type, int rows, int columns, bool with_bias = false);
+  // Gives the matrix a random column order.
+  TestMatrix Shuffled(TestMatrix matrix);
+  TestStack RandomStack(TensorType type, int count, int rows, int columns);
   TestNorm RandomNorm(int width);
   TestCache NewCache(TensorType type, const reference::Heads& shape, int slots, int positions);
   Batch NewBatch(const TestCache& cache, const std::vector<Piece>& pieces);
@@ -92,6 +100,7 @@ class Rig {
 
  private:
   std::byte* Filled(int64_t bytes, uint8_t filler);
+  TestMatrix Upload(const Matrix& matrix, const std::vector<std::byte>& file_bytes);
   std::byte* PutBytes(std::span<const std::byte> bytes);
   void GetBytes(const void* device, std::span<std::byte> out);
 

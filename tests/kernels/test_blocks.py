@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 TYPES = ["F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"]
+TYPES += ["Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS"]
 ROWS, COLUMNS = 70, 768
 
 

@@ -4,6 +4,7 @@
 #ifndef PLIMSOLL_KERNELS_CPU_SIMD_ATTENTION_H_
 #define PLIMSOLL_KERNELS_CPU_SIMD_ATTENTION_H_
 
+#include <cfloat>
 #include <cmath>
 #include <type_traits>
 
@@ -76,7 +77,7 @@ class alignas(64) Attention {
       const float* query = args.queries + (TokenOf(row) * args.heads + HeadOf(row)) * dim_;
       std::memcpy(queries_ + row * stride_, query, dim_ * sizeof(float));
       positions_[row] = task.run.first_position + (task.first_row + row) / task.num_heads;
-      largest_[row] = -INFINITY;
+      largest_[row] = -FLT_MAX;  // Finite, since a row may see nothing of its first span.
       totals_[row] = F{};
     }
     std::memset(sums_, 0, sizeof(float) * task.num_rows * stride_);
@@ -86,10 +87,12 @@ class alignas(64) Attention {
   void ReadCache() {
     const int length = positions_[task_.num_rows - 1] + 1;
     const int last_page = (length - 1) / kPageTokens;
+    const int first_page = FirstSeenBy(0) / kPageTokens;
     const int32_t* table =
         args_.batch.page_table + ptrdiff_t{task_.run.slot} * args_.batch.pages_per_slot;
-    // A page past the last may not exist. The last stands in, and its scores there are masked.
+    // A page outside these may not exist. The nearest stands in, and its scores there are masked.
     const auto page_at = [&](int index) {
+      if (index < first_page) index = first_page;
       return HeadPage<Block>(args_.cache, table[Smaller(index, last_page)], task_.kv_head);
     };
     const size_t page_bytes = sizeof(Block) * 2 * kPageTokens * (dim_ / Block::kValues);
@@ -97,14 +100,14 @@ class alignas(64) Attention {
       using Widened = std::conditional_t<Block::kQuantized, BlockF32, Block>;
       return Paced<V, Widened>(LookAt(page_at(index).values, 0, page_bytes), dim_, task_.num_rows);
     };
-    for (int first = 0; first < length; first += kSpanTokens) {
+    for (int first = first_page / 2 * kSpanTokens; first < length; first += kSpanTokens) {
       const int page = first / kPageTokens;
       const HeadPage<Block> span[] = {page_at(page), page_at(page + 1)};
       ahead_ = look_at(page + 2);
       Score(span);
       for (int row = 0; row < task_.num_rows; ++row) Weigh(row, first);
       ahead_ = look_at(page + 3);
-      AddValues(span, Smaller(kSpanTokens, length - first));
+      AddValues(span, page < first_page ? kPageTokens : 0, Smaller(kSpanTokens, length - first));
     }
   }
 
@@ -123,6 +126,11 @@ class alignas(64) Attention {
     return task_.run.first_token + (task_.first_row + row) / task_.num_heads;
   }
   int HeadOf(int row) const { return task_.first_head + (task_.first_row + row) % task_.num_heads; }
+
+  int FirstSeenBy(int row) const {
+    return args_.window == 0 || positions_[row] < args_.window ? 0
+                                                               : positions_[row] + 1 - args_.window;
+  }
 
   template <typename Block>
   void Multiply(const FloatProduct<Block>& product) {
@@ -146,16 +154,16 @@ class alignas(64) Attention {
     }
   }
 
-  // Only the first `count` positions are read: a stale NaN would survive a weight of zero. What
+  // Only positions `begin` to `count` are read: a stale NaN would survive a weight of zero. What
   // lies past the head's last dimension is garbage, and so are the sums that it goes into.
   template <typename Block>
-  void AddValues(const HeadPage<Block> (&span)[2], int count) {
+  void AddValues(const HeadPage<Block> (&span)[2], int begin, int count) {
     // With few rows, widening values in registers costs less than a trip through the cache.
     constexpr int kFewRows = 12;
     for (int dim = 0; dim < dim_; dim += kPanelRows) {
       if constexpr (!Block::kQuantized) {
         if (task_.num_rows <= kFewRows) {
-          for (int first = 0; first < count; first += kPageTokens) {
+          for (int first = begin; first < count; first += kPageTokens) {
             Multiply<Block>({Adjoining(span[first / kPageTokens].values + dim, dim_),
                              Smaller(kPageTokens, count - first), weights_[0] + first, kSpanTokens,
                              sums_ + dim, stride_});
@@ -165,8 +173,8 @@ class alignas(64) Attention {
       }
       WidenValues<V>(span[0], dim, panel_);
       WidenValues<V>(span[1], dim, panel_ + kPageTokens * kPanelRows);
-      Multiply<BlockF32>(
-          {Adjoining(panel_), count, weights_[0], kSpanTokens, sums_ + dim, stride_});
+      Multiply<BlockF32>({Adjoining(panel_ + begin * kPanelRows), count - begin,
+                          weights_[0] + begin, kSpanTokens, sums_ + dim, stride_});
     }
   }
 
@@ -179,14 +187,16 @@ class alignas(64) Attention {
   void Weigh(int row, int first) {
     float* weights = weights_[row];
     const int seen = positions_[row] + 1 - first;
+    const int unseen = FirstSeenBy(row) - first;
     constexpr int kVectors = kSpanTokens / V::kLanes;
     F scores[kVectors];
     F top = Splat<V>(largest_[row]);
     PLIMSOLL_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       const auto lanes = Load<typename V::I>(kLaneNumbers) + v * V::kLanes;
-      scores[v] =
-          lanes < seen ? Load<F>(weights + v * V::kLanes) * args_.scale : Splat<V>(-INFINITY);
+      scores[v] = (lanes >= unseen) & (lanes < seen)
+                      ? Load<F>(weights + v * V::kLanes) * args_.scale
+                      : Splat<V>(-INFINITY);
       top = Max(scores[v], top);
     }
     const float largest = MaxOfLanes<V>(top);

@@ -30,6 +30,11 @@ struct Avx2 {
                                            _mm256_extracti128_si256(halves, 1)));
   }
 
+  static U Lookup(const uint8_t* table, U indices) {
+    return reinterpret_cast<U>(
+        _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(Load<__m128i>(table)), Raw(indices)));
+  }
+
   static U Dot(U sums, U weights, U x) {
     __m256i result = _mm256_add_epi16(Raw(sums), _mm256_maddubs_epi16(Raw(weights), Raw(x)));
     // Keeps the additions in order. GCC would rather make all the products first, and spill them.

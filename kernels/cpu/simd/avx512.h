@@ -29,6 +29,11 @@ struct Avx512 {
   }
   static void StoreLowBytes(U lanes, void* to) { Store(_mm512_cvtepi32_epi8(Raw(lanes)), to); }
 
+  static U Lookup(const uint8_t* table, U indices) {
+    return reinterpret_cast<U>(
+        _mm512_shuffle_epi8(_mm512_broadcast_i32x4(Load<__m128i>(table)), Raw(indices)));
+  }
+
   static U Dot(U sums, U weights, U x) {
     __m512i result;
     if constexpr (kVnni) {

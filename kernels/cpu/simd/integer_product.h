@@ -21,9 +21,11 @@ struct Scheme {
   static constexpr bool kByNibbles = kBits == 8 && !V::kWideDot;
   static constexpr int kPasses = kByNibbles ? 2 : kGroups;
   static constexpr int kPassQuads = kSliceQuads / kGroups;
+  // Groups of 16 that have an offset each.
+  static constexpr bool kOffsetsByHalves = kHasOffset && kGroups == 2;
   // With quants centred, a pass's sums end within 16 bits, so they may wrap on the way:
   // 16 * 15 * 127 for 4 bits, 16 * 16 * 127 for 5, and 8 * 32 * 127 for 6.
-  static_assert(kGroups == (kBits == 6 ? 2 : 1));
+  static_assert(kGroups == (kBits == 6 || kBits == 2 ? 2 : 1));
 
   PLIMSOLL_INLINE static int QuadOf(int pass, int step) {
     return kByNibbles ? step : pass * kPassQuads + step;
@@ -35,18 +37,41 @@ struct Scheme {
   }
 };
 
-// What Scheme::Start takes from every quant.
+// Three-bit quants are moved up by this many bits, and multiplied as six-bit ones are.
 template <typename Block>
-inline constexpr int kCentre = HasHighPart(Block::kBits) ? 1 << (Block::kBits - 1) : 0;
+inline constexpr int kLift = Block::kBits == 3 ? 3 : 0;
+
+// Levels are multiplied as the quants of Q8_0 are.
+template <typename Block>
+inline constexpr int kProductBits = Block::kHasLevels ? 8 : Block::kBits + kLift<Block>;
+
+// Each level plus 128: its low nibble, its high nibble, and the whole byte.
+inline constexpr struct LevelBytes {
+  constexpr LevelBytes() {
+    for (int quant = 0; quant < 16; ++quant) {
+      tables[2][quant] = LevelOf(quant) + 128;
+      tables[1][quant] = tables[2][quant] >> 4;
+      tables[0][quant] = tables[2][quant] & 15;
+    }
+  }
+  uint8_t tables[3][16] = {};
+} kLevelBytes;
+
+// The part of a quant's zero that Scheme::Start leaves to the offsets.
+template <typename Block>
+inline constexpr float kZeroShift = Block::kHasLevels ? -128
+                                    : HasHighPart(Block::kBits)
+                                        ? (1 << (Block::kBits - 1)) - Block::kZero
+                                        : -Block::kZero;
 
 template <typename V, typename Block>
-using SchemeOf = Scheme<V, Block::kBits, kSliceColumns / Block::kGroupValues,
-                        Block::kHasOffset || Block::kZero != kCentre<Block>>;
+using SchemeOf = Scheme<V, kProductBits<Block>, kSliceColumns / Block::kGroupValues,
+                        Block::kHasOffset || kZeroShift<Block> != 0>;
 
 // The scales and offsets of a chunk of a panel.
 struct alignas(64) ChunkFactors {
-  float scales[kChunkSlices][2][kPanelRows];  // [slice, pass, row]
-  float offsets[kChunkSlices][kPanelRows];
+  float scales[kChunkSlices][2][kPanelRows];   // [slice, pass, row]
+  float offsets[kChunkSlices][2][kPanelRows];  // [slice, group, row]
 };
 
 // `factor` times a field of Packed::lines, which counts from `lowest`.
@@ -67,22 +92,22 @@ PLIMSOLL_INLINE void UnpackFactors(const Packed<Block>& packed, int first_slice,
                                    ChunkFactors& out) {
   using F = typename V::F;
   using S = SchemeOf<V, Block>;
-  constexpr float kZeroShift = kCentre<Block> - Block::kZero;
   for (int row = 0; row < kPanelRows; row += V::kLanes) {
-    const F block_scale = V::LoadF16(&packed.factors[0][row]);
+    const F block_scale = V::LoadF16(&packed.factors[0][row]) * (1.0f / (1 << kLift<Block>));
     const F block_offset = V::LoadF16(&packed.factors[packed.kFactors - 1][row]);
     PLIMSOLL_UNROLL
     for (int group = 0; group < Block::kGroups; ++group) {
       const int slice = first_slice + group / S::kGroups;
+      float* offsets = &out.offsets[slice][group % S::kGroups][row];
       const F scale = TimesField<V>(block_scale, packed, row, group, Block::kMinGroupScale);
       Store(scale, &out.scales[slice][group % S::kGroups][row]);
       if constexpr (S::kByNibbles) Store(scale * 16, &out.scales[slice][1][row]);
       if constexpr (Block::kHasOffset) {
         F offset = TimesField<V>(block_offset, packed, row, Block::kGroups + group, 0);
-        if constexpr (kZeroShift != 0) offset += scale * kZeroShift;
-        Store(offset, &out.offsets[slice][row]);
+        if constexpr (kZeroShift<Block> != 0) offset += scale * kZeroShift<Block>;
+        Store(offset, offsets);
       } else if constexpr (S::kHasOffset) {
-        Store(scale * kZeroShift, &out.offsets[slice][row]);
+        Store(scale * kZeroShift<Block>, offsets);
       }
     }
   }
@@ -99,12 +124,17 @@ struct PackedQuants {
     const Line* lines = &blocks[slice / kSlices].lines[Packed<Block>::FirstLineOf(slice % kSlices)];
     const QuadPart low = LowPart(Block::kBits, S::QuadOf(pass, step));
     U quants = Load<U>(&lines[low.line][row]) >> low.shift & low.mask;
+    if constexpr (Block::kHasLevels) {
+      return V::Lookup(kLevelBytes.tables[S::kByNibbles ? pass : 2], quants);
+    }
     if constexpr (S::kByNibbles) quants = quants >> (4 * pass) & 0x0f0f0f0fu;
+    quants <<= kLift<Block>;
     if constexpr (HasHighPart(Block::kBits)) {
       const QuadPart high = HighPart(Block::kBits, S::QuadOf(pass, step));
       const U bits = Load<U>(&lines[high.line][row]);
-      quants |=
-          (high.shift < 4 ? bits << (4 - high.shift) : bits >> (high.shift - 4)) & (high.mask << 4);
+      constexpr int kTo = LowBits(Block::kBits) + kLift<Block>;
+      quants |= (high.shift < kTo ? bits << (kTo - high.shift) : bits >> (high.shift - kTo)) &
+                (high.mask << kTo);
     }
     return quants;
   }
@@ -172,17 +202,20 @@ PLIMSOLL_INLINE void MultiplyPass(const Quants& quants, const IntegerProduct& pr
     }
   }
   const float* scales = product.factors->scales[slice][pass] + row;
-  const float* offsets = product.factors->offsets[slice] + row;
+  const float* offsets = product.factors->offsets[slice][S::kOffsetsByHalves ? pass : 0] + row;
   PLIMSOLL_UNROLL
   for (int t = 0; t < kTokens; ++t) {
     const F token_scale = Splat<V>(x[t * kChunkSlices].scale);
-    const F token_sum = Splat<V>(x[t * kChunkSlices].sum);
+    const QuantizedSlice& token = x[t * kChunkSlices];
+    const F token_sum = Splat<V>(!S::kOffsetsByHalves ? token.sum
+                                 : pass == 0          ? token.sum - token.second_half_sum
+                                                      : token.second_half_sum);
     float* sums = product.sums + t * kPanelRows + row;
     PLIMSOLL_UNROLL
     for (int lane = 0; lane < kVectors * V::kLanes; lane += V::kLanes) {
       const F dot = ToFloat<V>(V::Total(dots[t][lane / V::kLanes]));
       F sum = V::Fma(dot * Load<F>(scales + lane), token_scale, Load<F>(sums + lane));
-      if (S::kHasOffset && pass == S::kPasses - 1) {
+      if (S::kOffsetsByHalves || (S::kHasOffset && pass == S::kPasses - 1)) {
         sum = V::Fma(Load<F>(offsets + lane), token_sum, sum);
       }
       Store(sum, sums + lane);

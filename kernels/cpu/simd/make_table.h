@@ -28,7 +28,8 @@ void Multiply(const Matrix& matrix, int panel, const Activations& x, int first_t
 // Every kernel over the vector layer V, which kernels/cpu/simd/vector.h describes.
 template <typename V>
 consteval KernelTable MakeKernelTable(const char* name) {
-  return {name, Prepare<V>, Multiply<V>, Activate<V>, Attend<V>, FindPeak<V>, SumExp<V>};
+  return {name,          Prepare<V>, Multiply<V>, Activate<V>, DotFloats<V>,
+          NormFactor<V>, Attend<V>,  FindPeak<V>, SumExp<V>};
 }
 
 }  // namespace plimsoll::cpu

@@ -32,6 +32,13 @@ struct Portable {
                                (halves & 0x8000) << 16);
   }
 
+  [[gnu::noinline]] static U Lookup(const uint8_t* table, U indices) {
+    uint8_t bytes[sizeof(U)];
+    Store(indices, bytes);
+    for (uint8_t& byte : bytes) byte = table[byte];
+    return Load<U>(bytes);
+  }
+
   static U Dot(U sums, U weights, U x) {
     const auto pairs = reinterpret_cast<Pairs>(weights);
     const SignedPairs even = reinterpret_cast<SignedPairs>(reinterpret_cast<Pairs>(x) << 8) >> 8;

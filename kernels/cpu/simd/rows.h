@@ -59,29 +59,46 @@ PLIMSOLL_INLINE void AddSums(QuantizedSlice& slice) {
   const PairSums second = SumPairs(slice.quants + kSliceColumns / 2);
   const PairSums whole = {first.low + second.low, first.high + second.high};
   slice.sum = slice.scale * static_cast<float>(whole.low + whole.high);
+  slice.second_half_sum = slice.scale * static_cast<float>(second.low + second.high);
   slice.start_5_bits = DotLane<V>(whole, -16);
   slice.start_6_bits[0] = DotLane<V>(first, -32);
   slice.start_6_bits[1] = DotLane<V>(second, -32);
 }
 
 template <typename V>
-void Prepare(const float* x, const RmsNorm& norm, const Activations& out, int token) {
-  using F = typename V::F;
-  float factor = 1;
-  if (norm.gain != nullptr) {
-    F squares{};
-    for (int i = 0; i < out.columns; i += V::kLanes) {
-      const F values = LoadSome<V>(x + i, out.columns - i, 0);
-      squares = V::Fma(values, values, squares);
+float DotFloats(const float* a, const float* b, int count) {
+  // Four sums, so that each addition need not wait for the last.
+  typename V::F sums[4] = {};
+  for (int first = 0; first < count; first += 4 * V::kLanes) {
+    PLIMSOLL_UNROLL
+    for (int v = 0; v < 4; ++v) {
+      const int i = first + v * V::kLanes;
+      sums[v] = V::Fma(LoadSome<V>(a + i, count - i, 0), LoadSome<V>(b + i, count - i, 0), sums[v]);
     }
-    factor = 1 / sqrtf(SumOfLanes<V>(squares) / static_cast<float>(out.columns) + norm.epsilon);
   }
+  return SumOfLanes<V>(sums[0] + sums[1] + sums[2] + sums[3]);
+}
+
+template <typename V>
+float NormFactor(const float* x, int count, float epsilon) {
+  return 1 / sqrtf(DotFloats<V>(x, x, count) / static_cast<float>(count) + epsilon);
+}
+
+template <typename V>
+void Prepare(const float* x, const RmsNorm& norm, const int32_t* order, const Activations& out,
+             int token) {
+  using F = typename V::F;
+  const float factor = norm.gain != nullptr ? NormFactor<V>(x, out.columns, norm.epsilon) : 1;
   alignas(64) float buffer[kChunkColumns];
   for (int first = 0; first < out.columns; first += kChunkColumns) {
     const ptrdiff_t chunk = ptrdiff_t{first / kChunkColumns} * out.num_tokens + token;
     const int count = Smaller(kChunkColumns, out.columns - first);
     float* floats = out.floats != nullptr ? out.floats + chunk * kChunkColumns : buffer;
-    for (int i = 0; i < count; i += V::kLanes) {
+    for (int i = 0; i < count && order != nullptr; ++i) {
+      const int column = order[first + i];
+      floats[i] = norm.gain != nullptr ? x[column] * factor * norm.gain[column] : x[column];
+    }
+    for (int i = 0; i < count && order == nullptr; i += V::kLanes) {
       F values = LoadSome<V>(x + first + i, count - i, 0);
       if (norm.gain != nullptr) {
         values = values * factor * LoadSome<V>(norm.gain + first + i, count - i, 0);
@@ -98,11 +115,13 @@ void Prepare(const float* x, const RmsNorm& norm, const Activations& out, int to
 }
 
 template <typename V>
-void Activate(float* gate, const float* up, int count) {
+void Activate(Activation activation, float* gate, const float* up, int count) {
   using F = typename V::F;
   for (int i = 0; i < count; i += V::kLanes) {
     const F x = Load<F>(gate + i);
-    const F decay = Exp<V>(x < 0 ? x : -x);
+    // Both are x * sigmoid(y). For GELU, y = 2 * sqrt(2 / pi) * (x + 0.044715 * x^3).
+    const F y = activation == Activation::kSilu ? x : x * (x * x * 0.0713548163f + 1.59576912f);
+    const F decay = Exp<V>(x < 0 ? y : -y);
     Store((x < 0 ? x * decay : x) / (decay + 1) * Load<F>(up + i), gate + i);
   }
 }

@@ -7,6 +7,7 @@
 //   LoadF16(p)                 kLanes halves, as F
 //   LoadU16(p), LoadU8(p)      kLanes unsigned integers, as U
 //   StoreLowBytes(u, p)        the low byte of each lane
+//   Lookup(table, u)           each byte, which is under 16, replaced by that entry of the table
 //   Dot(sums, weights, x)      adds, in each lane, four unsigned bytes times four signed ones
 //   Total(sums)                those sums as I
 //   kWideDot                   whether a lane of `sums` is one 32-bit sum. If not, it is two that

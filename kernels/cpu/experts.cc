@@ -1,0 +1,158 @@
+// A mixture of experts. The routes, one for each token and expert it chose, are sorted by expert,
+// so that an expert's weights are read once for all its tokens.
+#include <algorithm>
+#include <array>
+#include <bitset>
+#include <cmath>
+#include <span>
+#include <utility>
+
+#include "kernels/cpu/operations.h"
+#include "kernels/cpu/tile.h"
+
+namespace plimsoll::cpu {
+namespace {
+
+struct Choice {
+  int32_t expert;
+  float weight;
+  int32_t route;
+};
+static_assert(sizeof(Choice) == 12);  // As ExpertsScratch says.
+
+class Mixture {
+ public:
+  Mixture(const Context& context, const ExpertsArgs& args)
+      : context_(context),
+        args_(args),
+        hidden_(args.gate.first.columns),
+        width_(args.gate.first.rows),
+        routes_(args.num_tokens * args.active) {
+    const ExpertsScratch scratch(args.num_tokens, args.experts, args.active, width_, hidden_);
+    rows_ = reinterpret_cast<float*>(context.workspace + scratch.rows);
+    scores_ = reinterpret_cast<float*>(context.workspace + scratch.scores);
+    choices_ = reinterpret_cast<Choice*>(context.workspace + scratch.choices);
+    tokens_of_routes_ = reinterpret_cast<int32_t*>(context.workspace + scratch.tokens_of_routes);
+  }
+
+  void Run() {
+    Score();
+    context_.pool.Run(args_.num_tokens, [this](int token) { Choose(token); });
+    SortRoutes();
+
+    const KernelTable& kernels = context_.kernels;
+    const Activations x = Prepare(context_, args_.x, tokens_of_routes_, routes_, args_.norm,
+                                  {&args_.gate.first, &args_.up.first});
+    ForEachExpertTile(PanelsOf(args_.gate.first), [&](int expert, int panel, TokenRange routes) {
+      Tile gate(kernels, args_.gate[expert], panel, x, routes);
+      gate.Gate(kernels, Activation::kSilu, Tile(kernels, args_.up[expert], panel, x, routes));
+      gate.WriteTo(rows_, width_);
+    });
+    const Activations gated = Prepare(context_, rows_, nullptr, routes_, {}, {&args_.down.first});
+    ForEachExpertTile(PanelsOf(args_.down.first), [&](int expert, int panel, TokenRange routes) {
+      Tile(kernels, args_.down[expert], panel, gated, routes).WriteTo(rows_, hidden_);
+    });
+    context_.pool.Run(args_.num_tokens, [this](int token) { AddUp(token); });
+  }
+
+ private:
+  std::span<Choice> ChoicesOf(int token) const {
+    return {choices_ + token * args_.active, static_cast<size_t>(args_.active)};
+  }
+
+  void Score() {
+    context_.pool.Run(args_.num_tokens, [this](int token) {
+      const float* x = args_.x + token * hidden_;
+      float* normed = rows_ + token * hidden_;
+      const float factor = context_.kernels.norm_factor(x, hidden_, args_.norm.epsilon);
+      for (int i = 0; i < hidden_; ++i) normed[i] = x[i] * factor * args_.norm.gain[i];
+    });
+    ForEachTile(context_, args_.experts, args_.num_tokens, [this](int expert, TokenRange tokens) {
+      for (int token = tokens.first; token < tokens.first + tokens.count; ++token) {
+        scores_[token * args_.experts + expert] =
+            context_.kernels.dot(args_.router + expert * hidden_, rows_ + token * hidden_, hidden_);
+      }
+    });
+  }
+
+  // Gives different experts whatever the scores are, NaN included.
+  void Choose(int token) {
+    const float* scores = scores_ + token * args_.experts;
+    const std::span<Choice> choices = ChoicesOf(token);
+    std::bitset<kMaxExperts> taken;
+    float total = 0;
+    for (Choice& choice : choices) {
+      int best = -1;
+      for (int expert = 0; expert < args_.experts; ++expert) {
+        if (!taken[expert] && (best < 0 || scores[expert] > scores[best])) best = expert;
+      }
+      taken[best] = true;
+      choice.expert = best;
+      choice.weight = std::exp(scores[best] - scores[choices[0].expert]);
+      total += choice.weight;
+    }
+    if (!args_.renormalises) {
+      total = context_.kernels.sum_exp(scores, args_.experts, scores[choices[0].expert], 1);
+    }
+    for (Choice& choice : choices) choice.weight /= total;
+  }
+
+  void SortRoutes() {
+    std::array<int, kMaxExperts> next{};
+    for (int i = 0; i < routes_; ++i) ++next[choices_[i].expert];
+    for (int expert = 0, first = 0; expert < args_.experts; ++expert) {
+      if (next[expert] == 0) continue;
+      groups_[num_groups_++] = {expert, {first, next[expert]}};
+      first += std::exchange(next[expert], first);
+    }
+    for (int i = 0; i < routes_; ++i) {
+      choices_[i].route = next[choices_[i].expert]++;
+      tokens_of_routes_[choices_[i].route] = i / args_.active;
+    }
+  }
+
+  // Calls task(expert, panel, routes). A thread moves along one expert's panels.
+  template <typename Task>
+  void ForEachExpertTile(int panels, const Task& task) const {
+    context_.pool.Run(num_groups_ * panels, [&](int index) {
+      const auto& [expert, routes] = groups_[index / panels];
+      for (int done = 0; done < routes.count; done += kTaskTokens) {
+        task(expert, index % panels,
+             TokenRange{routes.first + done, std::min(kTaskTokens, routes.count - done)});
+      }
+    });
+  }
+
+  // In the token's own order of choice, so that the batch changes no bit.
+  void AddUp(int token) const {
+    float* x = args_.x + token * hidden_;
+    if (!args_.accumulate) std::fill_n(x, hidden_, 0.0f);
+    for (const Choice choice : ChoicesOf(token)) {
+      const float* row = rows_ + choice.route * hidden_;
+      for (int i = 0; i < hidden_; ++i) x[i] += choice.weight * row[i];
+    }
+  }
+
+  struct Group {
+    int expert;
+    TokenRange routes;
+  };
+
+  const Context& context_;
+  const ExpertsArgs& args_;
+  const int64_t hidden_;
+  const int width_;
+  const int routes_;
+  float* rows_;  // In turn: the normalised tokens, each route's gated values, and its result.
+  float* scores_;
+  Choice* choices_;
+  int32_t* tokens_of_routes_;
+  Group groups_[kMaxExperts];
+  int num_groups_ = 0;
+};
+
+}  // namespace
+
+void Execute(const Context& context, const ExpertsArgs& args) { Mixture(context, args).Run(); }
+
+}  // namespace plimsoll::cpu
