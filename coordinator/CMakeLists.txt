@@ -8,7 +8,10 @@ plimsoll_library(coordinator_request
 
 plimsoll_library(grpc_support SOURCES grpc_support.cc PUBLIC coordinator_request gRPC::grpc++)
 
-plimsoll_library(scheduler SOURCES page_pool.cc scheduler.cc PUBLIC base PRIVATE absl::hash)
+plimsoll_library(scheduler
+  SOURCES page_pool.cc scheduler.cc window_pool.cc
+  PUBLIC base
+  PRIVATE absl::hash)
 
 # Everything between a request and the workers' streams. No gRPC, so tests drive it directly.
 plimsoll_library(coordinator_core

@@ -17,6 +17,10 @@ namespace plimsoll {
 using PageId = int32_t;
 using PageTokens = std::span<const int32_t, kPageTokens>;
 
+inline PageTokens TokensOfPage(std::span<const int32_t> tokens, int index) {
+  return tokens.subspan(index * kPageTokens).first<kPageTokens>();
+}
+
 // Names a run of full pages from the start of a sequence. Ids are never reused, so equal ids mean
 // equal tokens and no hash collision can serve one prompt from another's pages.
 using PrefixId = uint64_t;

@@ -14,16 +14,13 @@ int Size(const Container& container) {
   return static_cast<int>(container.size());
 }
 
-PageTokens TokensOfPage(const std::vector<int32_t>& tokens, int index) {
-  return std::span(tokens).subspan(index * kPageTokens).first<kPageTokens>();
-}
-
 }  // namespace
 
 std::vector<SequenceId> Scheduler::Restart(const Limits& limits, int stages) {
   limits_ = limits;
   stages_ = stages;
   pool_ = PagePool(limits.kv_pages);
+  windows_ = WindowPool(limits.window, limits.window_pages);
   free_slots_.clear();
   for (int slot = limits.slots - 1; slot >= 0; --slot) free_slots_.push_back(slot);
   in_flight_.clear();
@@ -72,6 +69,9 @@ std::vector<ScheduledRun> Scheduler::Schedule() {
   // One step for each stage, and one more so that none waits for the coordinator.
   if (stages_ == 0 || Size(in_flight_) > stages_) return {};
   ++steps_;
+  for (auto& [id, sequence] : running_) {
+    windows_.Slide(sequence.residence.window, sequence.residence.scheduled);
+  }
   Draft draft{.tokens_left = limits_.step_tokens, .draws_left = limits_.sampled_rows};
   const std::optional<SequenceId> blocked = ScheduleDecodes(draft);
   // Prompts under way are listed first, because a newcomer gets a run as it is admitted.
@@ -148,11 +148,11 @@ std::optional<SequenceId> Scheduler::ScheduleDecodes(Draft& draft) {
   std::optional<SequenceId> blocked;
   std::vector<Sequences::iterator> ready;
   for (auto entry = running_.begin(); entry != running_.end() && !blocked; ++entry) {
-    if (ComputableTokens(entry->second) != 1) continue;
-    if (TryGrow(entry)) {
-      ready.push_back(entry);
-    } else {
+    const int computable = ComputableTokens(entry->second);
+    if (computable > 0 && !TryGrow(entry)) {
       blocked = entry->first;
+    } else if (computable == 1) {
+      ready.push_back(entry);
     }
   }
   // An equal share for each stage of a pipeline, and a draw to spare for a newcomer.
@@ -182,39 +182,57 @@ void Scheduler::AdmitNewcomers(Draft& draft, int tokens_to_leave) {
   }
 }
 
-// A sequence gets pages for all its known tokens at once, so only a decode can run short.
-bool Scheduler::TryAdmit(Sequences::iterator candidate, int most_tokens) {
-  Sequence& sequence = candidate->second;
+// The longest prefix that both pools have. Its pages are not held yet.
+Scheduler::Residence Scheduler::FindCached(const Sequence& sequence) const {
   Residence residence;
+  std::vector<PrefixId> prefixes = {kEmptyPrefix};
   // The token before the next draw is always computed, for its logits.
-  while ((Size(residence.pages) + 1) * kPageTokens < sequence.next_draw) {
+  while (Size(prefixes) * kPageTokens < sequence.next_draw) {
     const auto hit =
-        pool_.Find(residence.prefix, TokensOfPage(sequence.tokens, Size(residence.pages)));
+        pool_.Find(prefixes.back(), TokensOfPage(sequence.tokens, Size(residence.pages)));
     if (!hit) break;
     residence.pages.push_back(hit->page);
-    residence.prefix = hit->prefix;
+    prefixes.push_back(hit->prefix);
   }
-  residence.pages_published = Size(residence.pages);
+  residence.window =
+      windows_.Find(std::span(prefixes).first(residence.pages.size()), sequence.tokens);
+  residence.pages_published = residence.window.end();
+  residence.pages.resize(residence.pages_published);
+  residence.prefix = prefixes[residence.pages_published];
   residence.scheduled = residence.pages_published * kPageTokens;
+  return residence;
+}
+
+bool Scheduler::HasRoom(const Residence& cached, int num_pages) const {
+  auto pages = num_pages - std::ranges::count_if(
+                               cached.pages, [this](PageId page) { return pool_.IsHeld(page); });
+  int window_pages = windows_.Unheld(cached.window) + windows_.Shortfall(cached.window, num_pages);
+  for (const auto& [id, sequence] : running_) {
+    // A spare page for each sequence that will grow, or the newcomer would be preempted at once.
+    const Residence& residence = sequence.residence;
+    const int spare = Size(residence.pages) * kPageTokens < sequence.end - 1 ? 1 : 0;
+    pages += spare;
+    window_pages += windows_.Shortfall(residence.window, Size(residence.pages) + spare);
+  }
+  return !free_slots_.empty() && pages <= pool_.available() &&
+         window_pages <= window_pool().available();
+}
+
+// A sequence gets full pages for all its known tokens at once, and windowed ones as it goes.
+bool Scheduler::TryAdmit(Sequences::iterator candidate, int most_tokens) {
+  Sequence& sequence = candidate->second;
+  Residence residence = FindCached(sequence);
   if (Size(sequence.tokens) - residence.scheduled > most_tokens) return false;
 
   const int num_pages = CeilDiv(Size(sequence.tokens), kPageTokens);
-  const auto has_room = [&] {
-    const auto shared =
-        std::ranges::count_if(residence.pages, [&](PageId page) { return pool_.IsHeld(page); });
-    // A spare page for each sequence that will grow, or the newcomer would be preempted at once.
-    const auto spare = std::ranges::count_if(running_, [](const auto& entry) {
-      return Size(entry.second.residence.pages) * kPageTokens < entry.second.end - 1;
-    });
-    return !free_slots_.empty() && num_pages - shared + spare <= pool_.available();
-  };
-  while (!has_room()) {
+  while (!HasRoom(residence, num_pages)) {
     const auto paused = FindPaused();
     if (paused == running_.end()) return false;
     Preempt(paused);
   }
 
   for (const PageId page : residence.pages) pool_.Hold(page);
+  windows_.Hold(residence.window);
   while (Size(residence.pages) < num_pages) residence.pages.push_back(pool_.Take());
   residence.slot = free_slots_.back();
   free_slots_.pop_back();
@@ -227,8 +245,9 @@ bool Scheduler::TryAdmit(Sequences::iterator candidate, int most_tokens) {
 // Makes sure of a page for the sequence's next token.
 bool Scheduler::TryGrow(Sequences::iterator entry) {
   Residence& residence = entry->second.residence;
-  if (residence.scheduled < Size(residence.pages) * kPageTokens) return true;
-  while (pool_.available() == 0) {
+  const int end = residence.scheduled + 1;
+  const bool needs_page = Size(residence.pages) * kPageTokens < end;
+  while ((needs_page && pool_.available() == 0) || windows_.Extend(residence.window, end) < end) {
     const bool pages_are_coming = std::ranges::any_of(running_, [](const auto& other) {
       const Sequence& sequence = other.second;
       return sequence.residence.steps_in_flight > 0 && (sequence.removed || sequence.paused);
@@ -239,7 +258,7 @@ bool Scheduler::TryGrow(Sequences::iterator entry) {
     if (victim == entry || victim->second.residence.steps_in_flight > 0) return false;
     Preempt(victim);
   }
-  residence.pages.push_back(pool_.Take());
+  if (needs_page) residence.pages.push_back(pool_.Take());
   return true;
 }
 
@@ -261,9 +280,10 @@ void Scheduler::AddRun(Draft& draft, Sequences::iterator entry) {
   Residence& residence = sequence.residence;
   const int begin = residence.scheduled;
   // The token at position p is followed by the draw for position p + 1.
-  const int end =
+  const int end = windows_.Extend(
+      residence.window,
       std::min({begin + std::min(ComputableTokens(sequence), draft.tokens_left),
-                sequence.next_draw - 1 + draft.draws_left, Size(residence.pages) * kPageTokens});
+                sequence.next_draw - 1 + draft.draws_left, Size(residence.pages) * kPageTokens}));
   if (end <= begin) return;
 
   const int known = Size(sequence.tokens);
@@ -276,6 +296,11 @@ void Scheduler::AddRun(Draft& draft, Sequences::iterator entry) {
   run.tokens.resize(end - begin, kLastDrawn);
   run.first_page = std::exchange(residence.pages_sent, Size(residence.pages));
   run.pages.assign(residence.pages.begin() + run.first_page, residence.pages.end());
+  const WindowTable& window = residence.window;
+  run.first_window_page =
+      std::max(window.first, std::exchange(residence.window_pages_sent, window.end()));
+  run.window_pages.assign(window.pages.begin() + (run.first_window_page - window.first),
+                          window.pages.end());
   run.draws = std::max(0, end + 1 - sequence.next_draw);
   if (run.draws > 0) {
     run.given.assign(tokens + std::min(sequence.next_draw, known),
@@ -298,8 +323,9 @@ void Scheduler::PublishFullPages(Sequence& sequence) {
   Residence& residence = sequence.residence;
   const int full_pages = std::min(residence.scheduled, Size(sequence.tokens)) / kPageTokens;
   for (int& index = residence.pages_published; index < full_pages; ++index) {
-    residence.prefix = pool_.Publish(residence.pages[index], residence.prefix,
-                                     TokensOfPage(sequence.tokens, index));
+    const PageTokens tokens = TokensOfPage(sequence.tokens, index);
+    windows_.Publish(residence.window, index, residence.prefix, tokens);
+    residence.prefix = pool_.Publish(residence.pages[index], residence.prefix, tokens);
   }
 }
 
@@ -309,6 +335,7 @@ void Scheduler::Vacate(Sequence& sequence) {
   for (auto page = residence.pages.rbegin(); page != residence.pages.rend(); ++page) {
     pool_.Release(*page);
   }
+  windows_.Release(residence.window);
   free_slots_.push_back(residence.slot);
 }
 

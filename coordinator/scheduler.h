@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "coordinator/page_pool.h"
+#include "coordinator/window_pool.h"
 #include "planner/shard.h"
 
 namespace plimsoll {
@@ -32,6 +33,8 @@ struct ScheduledRun {
   std::vector<int32_t> tokens;
   int first_page = 0;
   std::vector<PageId> pages;
+  int first_window_page = 0;
+  std::vector<PageId> window_pages;
   int draws = 0;
   std::vector<int32_t> given;
   bool first_draw_in_slot = false;
@@ -80,6 +83,7 @@ class Scheduler {
   // Those of them that wait for room, and not for their reader.
   int queued() const;
   const PagePool& pool() const { return pool_; }
+  const PagePool& window_pool() const { return windows_.pages(); }
   int64_t preemptions() const { return preemptions_; }
 
  private:
@@ -87,8 +91,10 @@ class Scheduler {
   struct Residence {
     int slot = 0;
     std::vector<PageId> pages;
+    WindowTable window;
     int scheduled = 0;   // Tokens whose keys and values are computed or in flight.
     int pages_sent = 0;  // To the workers' page tables.
+    int window_pages_sent = 0;
     int pages_published = 0;
     PrefixId prefix = kEmptyPrefix;  // Of the published pages.
     int steps_in_flight = 0;
@@ -121,6 +127,8 @@ class Scheduler {
   int ComputableTokens(const Sequence& sequence) const;
   std::optional<SequenceId> ScheduleDecodes(Draft& draft);
   void AdmitNewcomers(Draft& draft, int tokens_to_leave);
+  Residence FindCached(const Sequence& sequence) const;
+  bool HasRoom(const Residence& cached, int num_pages) const;
   bool TryAdmit(Sequences::iterator candidate, int most_tokens);
   bool TryGrow(Sequences::iterator entry);
   Sequences::iterator FindPaused();
@@ -132,6 +140,7 @@ class Scheduler {
   Limits limits_;
   int stages_ = 0;
   PagePool pool_{0};
+  WindowPool windows_{0, 0};
   std::vector<int> free_slots_;
   Sequences running_;
   Sequences waiting_;

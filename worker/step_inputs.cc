@@ -42,12 +42,14 @@ absl::StatusOr<StepShape> StepInputs::Upload(const v1::Step& step) {
   StepShape shape;
   for (const v1::Step::Run& run : step.runs()) {
     RETURN_IF_ERROR(Check(run, shape));
-    if (!run.pages().empty()) {
-      int32_t* table = context_.arena.At<int32_t>(layout.page_table) +
-                       int64_t{run.slot()} * context_.limits.pages_per_slot();
-      backend.CopyIn(table + run.first_page(), run.pages().data(),
-                     run.pages_size() * sizeof(int32_t));
-    }
+    const auto update = [&](const Region& table, int first, const auto& pages) {
+      if (pages.empty()) return;
+      const int64_t index = int64_t{run.slot()} * context_.limits.pages_per_slot() + first;
+      backend.CopyIn(context_.arena.At<int32_t>(table) + index, pages.data(),
+                     pages.size() * sizeof(int32_t));
+    };
+    update(layout.page_table, run.first_page(), run.pages());
+    update(layout.window_page_table, run.first_window_page(), run.window_pages());
     if (run.has_draw_spec() && context_.samples()) {
       RETURN_IF_ERROR(StartDrawing(run.slot(), run.draw_spec()));
     }
@@ -91,6 +93,9 @@ absl::Status StepInputs::Check(const v1::Step::Run& run, const StepShape& before
   RETURN_IF_ERROR(CheckRange("page table index", run.first_page(), 0,
                              limits.pages_per_slot() - run.pages_size()));
   RETURN_IF_ERROR(CheckEach("page", run.pages(), 0, limits.kv_pages - 1));
+  RETURN_IF_ERROR(CheckRange("window page table index", run.first_window_page(), 0,
+                             limits.pages_per_slot() - run.window_pages_size()));
+  RETURN_IF_ERROR(CheckEach("window page", run.window_pages(), 0, limits.window_pages - 1));
   RETURN_IF_ERROR(CheckRange("draw count", run.draws(), 0,
                              std::min(count, limits.sampled_rows - before.draws)));
   // Rows are drawn in parallel, and two of one sequence would race on its history.

@@ -3,6 +3,8 @@
 #ifndef PLIMSOLL_TESTS_COORDINATOR_PAGE_ORACLE_H_
 #define PLIMSOLL_TESTS_COORDINATOR_PAGE_ORACLE_H_
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <map>
 #include <vector>
@@ -24,6 +26,10 @@ class PageOracle {
     return drawn;
   }
 
+  // With a window, it also keeps windowed pages, each cell a digest of its whole prefix. Draws are
+  // -1 once a token has seen a cell that disagrees with the full pages.
+  explicit PageOracle(int window = 0) : window_(window) {}
+
   // As a worker does: all of a step's tokens are written before any is read.
   std::vector<int32_t> Run(const std::vector<ScheduledRun>& runs) {
     for (const ScheduledRun& run : runs) {
@@ -35,8 +41,10 @@ class PageOracle {
         Cell(run.slot, position++) = token == kLastDrawn ? last_drawn_.at(run.slot) : token;
       }
     }
+    for (const ScheduledRun& run : runs) WriteWindow(run);
     std::vector<int32_t> drawn;
     for (const ScheduledRun& run : runs) {
+      CheckWindow(run);
       const int end = run.first_position + static_cast<int>(run.tokens.size());
       uint64_t digest = 0;
       for (int position = 0; position < end; ++position) {
@@ -45,6 +53,7 @@ class PageOracle {
         if (draw < 0) continue;
         drawn.push_back(draw < std::ssize(run.given) ? run.given[draw] : TokenOf(digest));
         last_drawn_[run.slot] = drawn.back();
+        if (saw_a_wrong_cell_) drawn.back() = -1;
       }
     }
     return drawn;
@@ -63,6 +72,42 @@ class PageOracle {
     return cells_[index];
   }
 
+  // For each position up to the run's end.
+  std::vector<uint64_t> Digests(const ScheduledRun& run) {
+    std::vector<uint64_t> digests;
+    for (int position = 0; position < run.first_position + std::ssize(run.tokens); ++position) {
+      digests.push_back(Mix(digests.empty() ? 0 : digests.back(), Cell(run.slot, position)));
+    }
+    return digests;
+  }
+
+  uint64_t& WindowCell(int slot, int position) {
+    return window_cells_[window_tables_.at({slot, position / kPageTokens})][position % kPageTokens];
+  }
+
+  void WriteWindow(const ScheduledRun& run) {
+    if (window_ == 0) return;
+    int index = run.first_window_page;
+    for (const PageId page : run.window_pages) window_tables_[{run.slot, index++}] = page;
+    const std::vector<uint64_t> digests = Digests(run);
+    for (int position = run.first_position; position < std::ssize(digests); ++position) {
+      WindowCell(run.slot, position) = digests[position];
+    }
+  }
+
+  void CheckWindow(const ScheduledRun& run) {
+    if (window_ == 0) return;
+    const std::vector<uint64_t> digests = Digests(run);
+    const int first = std::max(0, run.first_position + 1 - window_);
+    for (int position = first; position < std::ssize(digests); ++position) {
+      saw_a_wrong_cell_ |= WindowCell(run.slot, position) != digests[position];
+    }
+  }
+
+  int window_;
+  bool saw_a_wrong_cell_ = false;
+  std::map<std::pair<int, int>, PageId> window_tables_;  // By slot and index.
+  std::map<PageId, std::array<uint64_t, kPageTokens>> window_cells_;
   std::map<int, std::vector<PageId>> tables_;
   std::map<int, int32_t> last_drawn_;
   std::vector<int32_t> cells_;

@@ -32,7 +32,7 @@ class Bench {
   void Restart(const Limits& limits, int stages) {
     too_long = scheduler.Restart(limits, stages);
     limits_ = limits;
-    oracle_ = {};
+    oracle_ = PageOracle(limits.window);
     in_flight_.clear();
     tables_.clear();
   }
@@ -221,10 +221,51 @@ TEST(SchedulerTest, WhatOutgrowsASmallerContextWaitsForALargerOne) {
   EXPECT_EQ(bench.answers[0], PageOracle::Continue(Prompt(40), 100));
 }
 
+Limits Windowed(int window, int sequences) {
+  Limits limits = kRoomy;
+  limits.window = window;
+  limits.window_pages = static_cast<int>(WindowPages(window, sequences, limits.step_tokens));
+  return limits;
+}
+
+TEST(SchedulerTest, WindowsNeedOnlyTheirOwnPagesForWholeSteps) {
+  Bench bench(Windowed(40, 2), /*stages=*/3);
+  bench.scheduler.Add(0, Prompt(400), 100, false);
+  for (int step = 0; step < 12; ++step) {
+    EXPECT_THAT(bench.Send(), ElementsAre(Pair(0, 32)));
+    if (step >= 3) bench.Finish();
+  }
+  bench.scheduler.Add(1, Prompt(300, 5), 200, false);
+  bench.RunToRest();
+  EXPECT_EQ(bench.answers[0], PageOracle::Continue(Prompt(400), 100));
+  EXPECT_EQ(bench.answers[1], PageOracle::Continue(Prompt(300, 5), 200));
+  EXPECT_EQ(bench.scheduler.preemptions(), 0);
+}
+
+TEST(SchedulerTest, ShortSequencesShareOneWindow) {
+  Bench bench(Windowed(128, 1), 1);
+  for (int id = 0; id < 5; ++id) bench.scheduler.Add(id, Prompt(4, id), 500, false);
+  EXPECT_EQ(bench.Send().size(), 5);
+}
+
+TEST(SchedulerTest, APrefixIsReusedOnlyWhereItsWindowIsStillCached) {
+  Bench bench(Windowed(40, 1), 1);
+  int id = 0;
+  for (const int length : {200, 230, 100}) {
+    bench.scheduler.Add(id, Prompt(length), 3, false);
+    bench.RunToRest();
+    EXPECT_EQ(bench.answers[id++], PageOracle::Continue(Prompt(length), 3));
+  }
+  EXPECT_THAT(bench.cached, ElementsAre(Pair(0, 0), Pair(1, 192), Pair(2, 0)));
+}
+
 class RandomSchedule {
  public:
-  explicit RandomSchedule(int seed)
-      : random_(seed), context_(Below(120) + 20), bench_(NewLimits(), Below(4) + 1) {}
+  RandomSchedule(int seed, bool windowed)
+      : random_(seed),
+        context_(Below(120) + 20),
+        window_(windowed ? Below(70) + 1 : 0),
+        bench_(NewLimits(), Below(4) + 1) {}
 
   // Returns how many preemptions there were.
   int64_t Check() {
@@ -239,6 +280,8 @@ class RandomSchedule {
     EXPECT_EQ(bench_.scheduler.running() + bench_.scheduler.waiting(), 0);
     EXPECT_EQ(bench_.scheduler.pool().available(), bench_.scheduler.pool().size())
         << "a page leaked";
+    const PagePool& windows = bench_.scheduler.window_pool();
+    EXPECT_EQ(windows.available(), windows.size()) << "a windowed page leaked";
     return bench_.scheduler.preemptions();
   }
 
@@ -251,11 +294,16 @@ class RandomSchedule {
 
   Limits NewLimits() {
     const int step_tokens = Below(40) + 1;
-    return {.context = context_,
-            .kv_pages = CeilDiv(context_, kPageTokens) + Below(12),
-            .step_tokens = step_tokens,
-            .sampled_rows = Below(std::min(step_tokens, 6)) + 1,
-            .slots = Below(8) + 1};
+    Limits limits{.context = context_,
+                  .kv_pages = CeilDiv(context_, kPageTokens) + Below(12),
+                  .step_tokens = step_tokens,
+                  .sampled_rows = Below(std::min(step_tokens, 6)) + 1,
+                  .slots = Below(8) + 1,
+                  .window = window_};
+    if (window_ > 0) {
+      limits.window_pages = std::min<int>(limits.kv_pages, WindowPages(window_, 1, 0) + Below(8));
+    }
+    return limits;
   }
 
   void Add() {
@@ -292,18 +340,21 @@ class RandomSchedule {
 
   std::mt19937 random_;
   const int context_;
+  const int window_;
   Bench bench_;
   std::map<SequenceId, Wanted> wanted_;
   int next_id_ = 0;
 };
 
 TEST(SchedulerTest, NoPageIsLeakedSharedWronglyOrReusedInFlight) {
-  int64_t preemptions = 0;
-  for (int seed = 0; seed < 500 && !HasFailure(); ++seed) {
-    SCOPED_TRACE(seed);
-    preemptions += RandomSchedule(seed).Check();
+  for (const bool windowed : {false, true}) {
+    int64_t preemptions = 0;
+    for (int seed = 0; seed < 500 && !HasFailure(); ++seed) {
+      SCOPED_TRACE(testing::Message() << "seed " << seed << (windowed ? ", windowed" : ""));
+      preemptions += RandomSchedule(seed, windowed).Check();
+    }
+    EXPECT_GT(preemptions, 200) << "the schedules are too easy";
   }
-  EXPECT_GT(preemptions, 200) << "the schedules are too easy";
 }
 
 }  // namespace
