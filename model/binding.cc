@@ -1,230 +1,255 @@
 #include "model/binding.h"
 
-#include <algorithm>
-#include <map>
-#include <set>
+#include <cmath>
+#include <memory>
+#include <string>
 #include <utility>
 
-#include "base/size.h"
 #include "base/status.h"
-#include "fmt/format.h"
-#include "model/damage.h"
+#include "model/tensor_origin.h"
+#include "model/tensor_table.h"
 
 namespace plimsoll {
 namespace {
 
-constexpr int64_t kMaxRowsOrColumns = 1 << 22;
+constexpr char kWithoutActOrder[] = "use a checkpoint with desc_act false or group_size -1";
 
-using TensorMap = std::map<std::string, Tensor, std::less<>>;
-
-const TensorTypeInfo* FindType(std::string_view name) {
-  const auto* found = std::ranges::find(kTensorTypes, name, &TensorTypeInfo::name);
-  return found == std::end(kTensorTypes) ? nullptr : found;
+Projection PartOf(const Projection& fused, int first_row, int rows) {
+  Projection part{.weight = RowsOf(fused.weight, {first_row, first_row + rows}),
+                  .bias = fused.bias};
+  if (part.bias) {
+    part.bias->offset += RowBytes(part.bias->type, first_row);
+    part.bias->columns = rows;
+  }
+  return part;
 }
 
-// Older checkpoints store RoPE's frequencies, which follow from the configuration.
-bool IsRedundant(const StoredTensor& tensor) {
-  return tensor.name.ends_with("rotary_emb.inv_freq");
+// `name` with its '#', if it has one, replaced.
+std::string Numbered(std::string name, int expert) {
+  const size_t mark = name.find('#');
+  return mark == std::string::npos ? name : name.replace(mark, 1, std::to_string(expert));
 }
 
-absl::Status CheckTypes(const Header& header) {
-  std::set<std::string> refused;
-  const StoredTensor* example = nullptr;
-  for (const StoredTensor& tensor : header.tensors) {
-    if (FindType(tensor.type_name) != nullptr || IsRedundant(tensor)) continue;
-    if (example == nullptr) example = &tensor;
-    if (refused.size() < 8) refused.insert(Excerpt(tensor.type_name));
-  }
-  if (example == nullptr) return absl::OkStatus();
-  std::vector<std::string_view> supported;
-  for (const TensorTypeInfo& info : kTensorTypes) supported.push_back(info.name);
-  return Unsupported("tensor type {} is not supported (first in '{}'); the supported types are {}",
-                     fmt::join(refused, ", "), Excerpt(example->name), fmt::join(supported, ", "));
-}
-
-absl::StatusOr<Tensor> ToTensor(const StoredTensor& stored, int file) {
-  const std::vector<int64_t>& shape = stored.shape;
-  const auto in_range = [](int64_t size) { return size >= 1 && size <= kMaxRowsOrColumns; };
-  if (shape.empty() || shape.size() > 2 || !std::ranges::all_of(shape, in_range)) {
-    return InvalidArgument(
-        "tensor '{}' has shape [{}]; expected a vector or a matrix with sides "
-        "from 1 to {}",
-        Excerpt(stored.name), fmt::join(shape, ", "), kMaxRowsOrColumns);
-  }
-  const TensorTypeInfo& type = *FindType(stored.type_name);
-  Tensor tensor{.name = stored.name,
-                .type = type.type,
-                .rows = shape.size() == 2 ? static_cast<int>(shape.front()) : 1,
-                .columns = static_cast<int>(shape.back()),
-                .file = file,
-                .offset = stored.offset};
-  if (tensor.columns % type.block_values != 0) {
-    return InvalidArgument("tensor '{}' has rows of {}, which is no whole number of {} blocks",
-                           Excerpt(stored.name), tensor.columns, type.name);
-  }
-  if (stored.byte_size && *stored.byte_size != tensor.bytes()) {
-    return InvalidArgument("tensor '{}' takes {} bytes, but its shape and type need {}",
-                           Excerpt(stored.name), *stored.byte_size, tensor.bytes());
-  }
-  return tensor;
-}
-
-absl::Status AddTensors(const Header& header, int file, TensorMap& all) {
-  RETURN_IF_ERROR(CheckTypes(header));
-  std::vector<Tensor> tensors;
-  for (const StoredTensor& stored : header.tensors) {
-    if (IsRedundant(stored)) continue;
-    ASSIGN_OR_RETURN(tensors.emplace_back(), ToTensor(stored, file));
-  }
-  std::ranges::sort(tensors, {}, &Tensor::offset);
-  int64_t end = 0;
-  for (const Tensor& tensor : tensors) {
-    if (tensor.offset < end) {
-      return InvalidArgument("tensor '{}' overlaps the one before it", Excerpt(tensor.name));
-    }
-    end = tensor.offset + tensor.bytes();
-    if (!all.emplace(tensor.name, tensor).second) {
-      return InvalidArgument("tensor '{}' appears twice", Excerpt(tensor.name));
-    }
-  }
-  if (const int64_t size = header.file->size(); end > size) {
-    return InvalidArgument(
-        "the file is truncated: it has {} of {} bytes, so {} are missing; "
-        "download it again",
-        size, end, FormatSize(end - size));
-  }
-  return absl::OkStatus();
-}
-
-// Hands out each tensor once. The first error sticks.
 class Binder {
  public:
-  explicit Binder(TensorMap tensors) : tensors_(std::move(tensors)) {}
+  Binder(Outline& outline, TensorTable& table)
+      : outline_(outline),
+        spec_(outline.spec),
+        family_(*outline.family),
+        names_(*outline.names),
+        table_(table) {}
 
-  const Tensor* Peek(std::string_view stem) const {
-    const auto found = tensors_.find(fmt::format("{}.weight", stem));
-    return found == tensors_.end() ? nullptr : &found->second;
-  }
-
-  Tensor Matrix(std::string_view stem, int rows, int columns) {
-    return Take(fmt::format("{}.weight", stem), rows, columns);
-  }
-
-  Tensor Vector(std::string_view stem, int size, std::string_view suffix = "weight") {
-    Tensor tensor = Take(fmt::format("{}.{}", stem, suffix), 1, size);
-    if (InfoOf(tensor.type).block_values != 1) {
-      status_.Update(Unsupported("tensor '{}' is {}; a vector must be F32, F16 or BF16",
-                                 tensor.name, InfoOf(tensor.type).name));
+  void Bind() {
+    BindEnds();
+    if (!names_.rope_divisors.empty()) BindRope(spec_.ropes.front());
+    for (size_t i = 0; i < spec_.layers.size() && table_.ok(); ++i) {
+      prefix_ = fmt::format("{}{}.", names_.layer_prefix, i);
+      LayerSpec& layer = spec_.layers[i];
+      BindAttention(layer);
+      layer.ffn_norm =
+          Norm(family_.post_norms ? names_.pre_ffn_norm : names_.ffn_norm, spec_.hidden);
+      if (family_.post_norms) {
+        layer.post_attention_norm = Norm(names_.post_attention_norm, spec_.hidden);
+        layer.post_ffn_norm = Norm(names_.post_ffn_norm, spec_.hidden);
+      }
+      if (layer.experts) {
+        BindExperts(layer);
+      } else {
+        BindFeedForward(layer);
+      }
     }
-    return tensor;
-  }
-
-  Projection Project(const std::string& stem, int rows, int columns, bool needs_bias = false) {
-    Projection projection{.weight = Matrix(stem, rows, columns)};
-    if (needs_bias || tensors_.contains(stem + ".bias")) {
-      projection.bias = Vector(stem, rows, "bias");
-    }
-    return projection;
-  }
-
-  absl::Status Finish(std::string_view family) const {
-    if (!status_.ok() || tensors_.empty()) return status_;
-    return Unsupported(
-        "tensor '{}' has no place in a {} model of this shape, and ignoring it "
-        "could change the answer ({} such in all)",
-        Excerpt(tensors_.begin()->first), family, tensors_.size());
   }
 
  private:
-  Tensor Take(const std::string& name, int rows, int columns) {
-    auto node = tensors_.extract(name);
-    if (node.empty()) {
-      status_.Update(InvalidArgument("tensor '{}' is missing", name));
-      return {};
+  std::string Stem(std::string_view role) const { return prefix_ + std::string(role); }
+
+  Tensor Norm(std::string_view role, int size) {
+    Tensor gain = table_.Vector(Stem(role), size);
+    if (outline_.norms_lack_one && table_.ok()) {
+      gain.origin = std::make_shared<TensorOrigin>(
+          TensorOrigin{.matrices = {StoredMatrixOf(gain, 0)}, .addend = 1});
+      gain.type = TensorType::kF32;
     }
-    Tensor& tensor = node.mapped();
-    if (tensor.rows != rows || tensor.columns != columns) {
-      status_.Update(
-          InvalidArgument("tensor '{}' is {} x {}, but the model's settings need {} x {}", name,
-                          tensor.rows, tensor.columns, rows, columns));
-    }
-    return std::move(tensor);
+    return gain;
   }
 
-  TensorMap tensors_;
-  absl::Status status_;
+  Projection Project(std::string_view role, int rows, int columns, bool needs_bias = false) {
+    const std::string stem = Stem(role);
+    Projection projection{.weight = table_.Matrix(stem, rows, columns)};
+    if (needs_bias || table_.HasBias(stem)) projection.bias = table_.Vector(stem, rows, "bias");
+    return projection;
+  }
+
+  // GPTQ's tools long saved a bias of zeros with every matrix.
+  void DropPlaceholderBias(const std::string& stem) {
+    if (!outline_.has_ffn_biases && table_.IsGptq(stem)) table_.DropBias(stem);
+  }
+
+  void BindEnds() {
+    const std::string head = Stem(names_.head);
+    // A tied pair is stored once, under either name.
+    const bool stored_as_head =
+        outline_.may_tie_head && !table_.Has(Stem(names_.embedding)) && table_.Has(head);
+    const std::string embedding = stored_as_head ? head : Stem(names_.embedding);
+    spec_.vocab = table_.RowCount(embedding);
+    spec_.embedding = table_.Matrix(embedding, spec_.vocab, spec_.hidden);
+    if (family_.scales_embedding) {
+      spec_.embedding_scale = std::sqrt(static_cast<float>(spec_.hidden));
+    }
+    spec_.final_norm = Norm(names_.final_norm, spec_.hidden);
+    if (!outline_.may_tie_head || table_.Has(head)) {
+      spec_.head = table_.Matrix(head, spec_.vocab, spec_.hidden);
+    }
+    if (spec_.embedding.reordered || spec_.head_or_embedding().reordered) {
+      table_.Fail(
+          Unsupported("an output head in GPTQ's act-order is not supported; {}", kWithoutActOrder));
+    }
+  }
+
+  void BindRope(RopeSpec& rope) {
+    const auto divisors = [&](std::string_view role) {
+      return table_.Vector(Stem(role), rope.dims() / 2);
+    };
+    if (rope.short_context > 0 || table_.Has(Stem(names_.long_rope_divisors))) {
+      rope.short_context = outline_.original_context;
+      rope.short_rates = rope.rates;
+      rope.rates.divisors = divisors(names_.long_rope_divisors);
+      rope.short_rates.divisors = divisors(names_.short_rope_divisors);
+    } else if (table_.Has(Stem(names_.rope_divisors))) {
+      rope.rates.divisors = divisors(names_.rope_divisors);
+    }
+  }
+
+  void BindAttention(LayerSpec& layer) {
+    const int hidden = spec_.hidden;
+    const int query_width = layer.heads * layer.head_dim;
+    const int kv_width = layer.kv_heads * layer.head_dim;
+    layer.attention_norm = Norm(names_.attention_norm, hidden);
+    if (family_.fused) {
+      const Projection qkv = Project(names_.qkv, query_width + 2 * kv_width, hidden);
+      layer.query = PartOf(qkv, 0, query_width);
+      layer.key = PartOf(qkv, query_width, kv_width);
+      layer.value = PartOf(qkv, query_width + kv_width, kv_width);
+    } else {
+      layer.query = Project(names_.query, query_width, hidden, family_.needs_qkv_bias);
+      layer.key = Project(names_.key, kv_width, hidden, family_.needs_qkv_bias);
+      layer.value = Project(names_.value, kv_width, hidden, family_.needs_qkv_bias);
+    }
+    layer.output = Project(names_.output, hidden, query_width);
+    if (family_.head_norms) {
+      layer.query_norm = Norm(names_.query_norm, layer.head_dim);
+      layer.key_norm = Norm(names_.key_norm, layer.head_dim);
+    }
+  }
+
+  void BindFeedForward(LayerSpec& layer) {
+    const int width = layer.ffn_width;
+    for (const std::string_view role : {names_.gate, names_.up, names_.gate_up, names_.down}) {
+      DropPlaceholderBias(Stem(role));
+    }
+    if (family_.fused) {
+      const Projection gate_up = Project(names_.gate_up, 2 * width, spec_.hidden);
+      layer.gate = PartOf(gate_up, 0, width);
+      layer.up = PartOf(gate_up, width, width);
+    } else {
+      layer.gate = Project(names_.gate, width, spec_.hidden);
+      layer.up = Project(names_.up, width, spec_.hidden);
+    }
+    layer.down = Project(names_.down, spec_.hidden, width);
+    if (layer.down.weight.reordered && table_.ok()) FoldColumnOrder(layer);
+  }
+
+  // Gate and up make the down projection's inputs in the order of its sorted columns, so that the
+  // three can be cut like any others.
+  void FoldColumnOrder(LayerSpec& layer) {
+    const GptqGroups groups = std::get<GptqMatrix>(StoredMatrixOf(layer.down.weight, 0)).groups;
+    for (Projection* projection : {&layer.gate, &layer.up}) {
+      TensorOrigin origin = OriginOf(projection->weight);
+      auto* matrix = std::get_if<GptqMatrix>(&origin.matrices.front());
+      if (matrix == nullptr || projection->bias) {
+        table_.Fail(Unsupported(
+            "GPTQ's act-order is not supported where '{}' has a bias or is not quantised; {}",
+            projection->weight.name, kWithoutActOrder));
+        return;
+      }
+      matrix->row_groups = groups;
+      projection->weight.origin = std::make_shared<TensorOrigin>(std::move(origin));
+    }
+    layer.down.weight.reordered = false;
+  }
+
+  // The first if the layer has none of them, so that the error names the usual tensor.
+  const ExpertNames& FindExpertNames() const {
+    for (const ExpertNames& names : names_.experts) {
+      if (table_.Has(Numbered(Stem(names.gate.empty() ? names.gate_up : names.gate), 0))) {
+        return names;
+      }
+    }
+    return names_.experts.front();
+  }
+
+  Tensor Stack(std::string_view role, int rows, int columns) {
+    if (role.find('#') == std::string_view::npos) {
+      return table_.Matrix(Stem(role), rows, columns, outline_.experts);
+    }
+    Tensor stack;
+    TensorOrigin origin;
+    for (int expert = 0; expert < outline_.experts && table_.ok(); ++expert) {
+      const std::string stem = Numbered(Stem(role), expert);
+      DropPlaceholderBias(stem);
+      const Tensor matrix = table_.Matrix(stem, rows, columns);
+      if (expert == 0) stack = matrix;
+      if (matrix.type != stack.type) {
+        table_.Fail(Unsupported("tensor '{}' is {} and '{}' is {}; a layer's experts must agree",
+                                stack.name, InfoOf(stack.type).name, matrix.name,
+                                InfoOf(matrix.type).name));
+      }
+      origin.matrices.push_back(StoredMatrixOf(matrix, 0));
+    }
+    stack.stack = outline_.experts;
+    stack.origin = std::make_shared<TensorOrigin>(std::move(origin));
+    return stack;
+  }
+
+  void BindExperts(LayerSpec& layer) {
+    const ExpertNames& names = FindExpertNames();
+    const int width = layer.ffn_width;
+    DropPlaceholderBias(Stem(names.router));
+    layer.experts->router = table_.Matrix(Stem(names.router), outline_.experts, spec_.hidden);
+    if (names.gate.empty()) {
+      const Tensor gate_up = Stack(names.gate_up, 2 * width, spec_.hidden);
+      layer.gate.weight = RowsOf(gate_up, {0, width});
+      layer.up.weight = RowsOf(gate_up, {width, 2 * width});
+    } else {
+      layer.gate.weight = Stack(names.gate, width, spec_.hidden);
+      layer.up.weight = Stack(names.up, width, spec_.hidden);
+    }
+    layer.down.weight = Stack(names.down, spec_.hidden, width);
+    if (outline_.gptq && outline_.gptq->act_order && outline_.gptq->group_size != 0) {
+      table_.Fail(Unsupported("a mixture of experts in GPTQ's act-order is not supported; {}",
+                              kWithoutActOrder));
+    }
+  }
+
+  const Outline& outline_;
+  ModelSpec& spec_;
+  const Family& family_;
+  const TensorNames& names_;
+  TensorTable& table_;
+  std::string prefix_;  // Of the layer that is being bound; empty before the first.
 };
-
-void BindLayer(Binder& binder, Outline& outline, size_t index) {
-  const TensorNames& names = *outline.names;
-  const auto stem = [&](std::string_view role) {
-    return fmt::format("{}{}.{}", names.layer_prefix, index, role);
-  };
-  LayerSpec& layer = outline.spec.layers[index];
-  const int hidden = outline.spec.hidden;
-  const int query_width = layer.heads * layer.head_dim;
-  const int kv_width = layer.kv_heads * layer.head_dim;
-  const bool needs_bias = outline.family->needs_qkv_bias;
-  layer.attention_norm = binder.Vector(stem(names.attention_norm), hidden);
-  layer.query = binder.Project(stem(names.query), query_width, hidden, needs_bias);
-  layer.key = binder.Project(stem(names.key), kv_width, hidden, needs_bias);
-  layer.value = binder.Project(stem(names.value), kv_width, hidden, needs_bias);
-  layer.output = binder.Project(stem(names.output), hidden, query_width);
-  layer.ffn_norm = binder.Vector(stem(names.ffn_norm), hidden);
-  layer.gate = binder.Project(stem(names.gate), layer.ffn_width, hidden);
-  layer.up = binder.Project(stem(names.up), layer.ffn_width, hidden);
-  layer.down = binder.Project(stem(names.down), hidden, layer.ffn_width);
-}
-
-void BindEnds(Binder& binder, Outline& outline) {
-  const TensorNames& names = *outline.names;
-  ModelSpec& spec = outline.spec;
-  // A tied pair is stored once, under either name.
-  const bool stored_as_head =
-      outline.may_tie_head && !binder.Peek(names.embedding) && binder.Peek(names.head);
-  const std::string_view embedding = stored_as_head ? names.head : names.embedding;
-  if (const Tensor* tensor = binder.Peek(embedding)) spec.vocab = tensor->rows;
-  spec.embedding = binder.Matrix(embedding, spec.vocab, spec.hidden);
-  spec.final_norm = binder.Vector(names.final_norm, spec.hidden);
-  if (!outline.may_tie_head || binder.Peek(names.head)) {
-    spec.head = binder.Matrix(names.head, spec.vocab, spec.hidden);
-  }
-  if (!names.rope_divisors.empty() && binder.Peek(names.rope_divisors)) {
-    spec.ropes[0].rates.divisors = binder.Vector(
-        names.rope_divisors, static_cast<int>(spec.ropes[0].rates.frequencies.size()));
-  }
-}
-
-void AddTotals(const TensorMap& tensors, ModelSpec& spec) {
-  std::map<TensorType, int64_t> values_of_type;
-  for (const auto& [name, tensor] : tensors) {
-    const int64_t values = int64_t{tensor.rows} * tensor.columns;
-    spec.weight_bytes += tensor.bytes();
-    spec.parameters += values;
-    values_of_type[tensor.type] += values;
-  }
-  if (spec.quantisation.empty()) {
-    const auto commonest = std::ranges::max_element(values_of_type, {},
-                                                    [](const auto& entry) { return entry.second; });
-    spec.quantisation = InfoOf(commonest->first).name;
-  }
-}
 
 }  // namespace
 
 absl::StatusOr<ModelSpec> BindTensors(Outline outline, const std::vector<Header>& headers) {
-  TensorMap tensors;
+  TensorTable table(outline.gptq, outline.is_multimodal);
   for (int i = 0; i < std::ssize(headers); ++i) {
-    RETURN_IF_ERROR(WithContext(AddTensors(headers[i], i, tensors), headers[i].file->name()));
+    RETURN_IF_ERROR(WithContext(table.Add(headers[i], i), headers[i].file->name()));
   }
   const std::string& name = headers.front().file->name();
-  if (tensors.empty()) return InvalidArgument("{} holds no weights", name);
-  AddTotals(tensors, outline.spec);
-
-  Binder binder(std::move(tensors));
-  BindEnds(binder, outline);
-  for (size_t i = 0; i < outline.spec.layers.size(); ++i) BindLayer(binder, outline, i);
-  RETURN_IF_ERROR(WithContext(binder.Finish(outline.spec.family), name));
+  if (table.empty()) return InvalidArgument("{} holds no weights", name);
+  Binder(outline, table).Bind();
+  RETURN_IF_ERROR(WithContext(table.Finish(outline.spec), name));
   return std::move(outline.spec);
 }
 

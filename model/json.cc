@@ -63,6 +63,11 @@ void Flatten(const Json& object, const std::string& prefix, Metadata& out) {
     } else if (value.is_array() &&
                std::all_of(value.begin(), value.end(), std::mem_fn(&Json::is_string))) {
       out.values[key] = value.get<std::vector<std::string>>();
+    } else if (value.is_array() &&
+               std::all_of(value.begin(), value.end(), std::mem_fn(&Json::is_number))) {
+      out.values[key] = value.get<std::vector<double>>();
+    } else if (value.is_null()) {
+      out.values[key] = std::vector<std::string>();
     }
   }
 }

@@ -1,9 +1,11 @@
 #include "model/model.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <utility>
 
 #include "base/status.h"
+#include "fmt/format.h"
 #include "model/binding.h"
 #include "model/blueprint.h"
 #include "model/damage.h"
@@ -13,6 +15,7 @@
 #include "model/json.h"
 #include "model/outline.h"
 #include "model/safetensors.h"
+#include "model/settings.h"
 #include "model/source.h"
 
 namespace plimsoll {
@@ -55,6 +58,33 @@ absl::StatusOr<Outline> OutlineOf(const Blueprint& blueprint) {
   return outline;
 }
 
+// GPTQ's tools once kept their settings in a file of their own.
+absl::Status AddSeparateGptqSettings(const Folder& folder, Contents& contents) {
+  constexpr char kPath[] = "quantize_config.json";
+  const auto is_packed = [](const Header& header) {
+    return std::ranges::any_of(header.tensors, [](const StoredTensor& tensor) {
+      return tensor.name.ends_with(".qweight");
+    });
+  };
+  Metadata& settings = contents.blueprint.settings;
+  if (Settings(settings).HasSection("quantization_config") ||
+      std::ranges::none_of(contents.blueprint.headers, is_packed)) {
+    return absl::OkStatus();
+  }
+  const auto file = folder.Open(kPath);
+  RETURN_IF_ERROR(WithContext(
+      file.status(),
+      "packed weights need GPTQ's settings, and config.json has no quantization_config"));
+  ASSIGN_OR_RETURN(const std::string text, ReadWhole(**file));
+  ASSIGN_OR_RETURN(Metadata config, FlattenJson((*file)->name(), text));
+  config.values.emplace("quant_method", std::string("gptq"));
+  RETURN_IF_ERROR(WithContext(ReadGptqSettings(config, "").status(), (*file)->name()));
+  for (const auto& [key, value] : config.values)
+    settings.values["quantization_config." + key] = value;
+  contents.paths.emplace_back(kPath);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Contents> ReadSafetensors(const Folder& folder, const std::string& weights) {
   const auto file = folder.Open("config.json");
   RETURN_IF_ERROR(WithContext(file.status(), "safetensors weights need their config.json"));
@@ -66,6 +96,7 @@ absl::StatusOr<Contents> ReadSafetensors(const Folder& folder, const std::string
 
   ASSIGN_OR_RETURN(contents.paths, SafetensorsPaths(folder, weights));
   ASSIGN_OR_RETURN(blueprint.headers, ReadHeaders(folder, contents.paths, ReadSafetensorsHeader));
+  RETURN_IF_ERROR(AddSeparateGptqSettings(folder, contents));
   if (weights.ends_with(".json")) contents.paths.push_back(weights);
   contents.paths.insert(contents.paths.begin(), std::begin(kTextFiles), std::end(kTextFiles));
   return contents;
@@ -78,27 +109,40 @@ absl::StatusOr<Contents> ReadContents(const Source& source) {
 
 // Covers what config.json means and not how it is spelled, so that a copy with other line endings
 // is the same model.
-std::string Fingerprint(const ModelSpec& spec, const std::vector<Header>& headers) {
+std::string Fingerprint(const ModelSpec& spec, const std::optional<GptqSettings>& gptq,
+                        const std::vector<Header>& headers) {
   Digest digest;
   for (const Header& header : headers) {
     digest.Add(fmt::format("{} {}\n", header.digest, header.file->size()));
   }
   digest.Add(fmt::format("{} {} {}\n", spec.family, spec.trained_context, spec.norm_epsilon));
-  for (const LayerSpec& layer : spec.layers) digest.Add(fmt::format("{}\n", layer.head_dim));
+  if (gptq) {
+    digest.Add(fmt::format("{} {} {}\n", gptq->act_order, gptq->symmetric, gptq->zeros_lack_one));
+  }
+  for (const LayerSpec& layer : spec.layers) {
+    digest.Add(fmt::format("{} {} {} {} {}\n", layer.head_dim, layer.window, layer.rope,
+                           layer.query_scale.value_or(0), static_cast<int>(layer.activation)));
+    if (layer.experts) {
+      digest.Add(fmt::format("{} {}\n", layer.experts->active, layer.experts->renormalises));
+    }
+  }
   // Rounded, because hosts may differ in the last bit of pow().
-  for (const float frequency : spec.ropes[0].rates.frequencies)
-    digest.Add(fmt::format("{:.4e}\n", frequency));
+  for (const RopeSpec& rope : spec.ropes) {
+    digest.Add(fmt::format("{} {:.4e} {:.4e} {:.4e}\n", rope.short_context, rope.rates.magnitude,
+                           fmt::join(rope.rates.frequencies, " "),
+                           fmt::join(rope.short_rates.frequencies, " ")));
+  }
   return digest.Finish();
 }
 
 }  // namespace
 
 absl::StatusOr<Model> BindModel(Blueprint blueprint) {
-  ASSIGN_OR_RETURN(Outline outline, OutlineOf(blueprint));
+  ASSIGN_OR_RETURN(const Outline outline, OutlineOf(blueprint));
   Model model;
-  ASSIGN_OR_RETURN(model.spec, BindTensors(std::move(outline), blueprint.headers));
+  ASSIGN_OR_RETURN(model.spec, BindTensors(outline, blueprint.headers));
   for (const Header& header : blueprint.headers) model.files.push_back(header.file);
-  model.fingerprint = Fingerprint(model.spec, blueprint.headers);
+  model.fingerprint = Fingerprint(model.spec, outline.gptq, blueprint.headers);
   model.blueprint = std::make_shared<const Blueprint>(std::move(blueprint));
   return model;
 }

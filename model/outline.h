@@ -2,8 +2,11 @@
 #ifndef PLIMSOLL_MODEL_OUTLINE_H_
 #define PLIMSOLL_MODEL_OUTLINE_H_
 
+#include <optional>
+
 #include "absl/status/statusor.h"
 #include "model/family.h"
+#include "model/gptq.h"
 #include "model/metadata.h"
 #include "model/spec.h"
 
@@ -14,7 +17,13 @@ struct Outline {
   ModelSpec spec;
   const Family* family = nullptr;
   const TensorNames* names = nullptr;
+  int experts = 0;           // In each layer that has them.
+  int original_context = 0;  // Of a GGUF, for the LongRoPE tensors that it may have.
   bool may_tie_head = true;
+  bool norms_lack_one = false;
+  bool has_ffn_biases = true;  // If not, those in a GPTQ checkpoint are placeholders.
+  bool is_multimodal = false;
+  std::optional<GptqSettings> gptq;
 };
 
 // Both refuse by name any setting that the forward pass would otherwise get wrong.

@@ -6,10 +6,32 @@
 #include "base/status.h"
 
 namespace plimsoll {
+namespace {
+
+bool IsNull(const Metadata::Value& value) {
+  const auto* list = std::get_if<std::vector<std::string>>(&value);
+  return list != nullptr && list->empty();
+}
+
+}  // namespace
 
 const Metadata::Value* Settings::Find(std::string_view key) const {
   const auto found = metadata_.values.find(prefix_ + std::string(key));
-  return found == metadata_.values.end() ? nullptr : &found->second;
+  return found == metadata_.values.end() || IsNull(found->second) ? nullptr : &found->second;
+}
+
+bool Settings::HasNumbers(std::string_view key) const {
+  return std::get_if<std::vector<int64_t>>(Find(key)) != nullptr ||
+         std::get_if<std::vector<double>>(Find(key)) != nullptr;
+}
+
+bool Settings::HasSection(std::string_view key) const {
+  const std::string section = fmt::format("{}{}.", prefix_, key);
+  for (auto entry = metadata_.values.lower_bound(section);
+       entry != metadata_.values.end() && entry->first.starts_with(section); ++entry) {
+    if (!IsNull(entry->second)) return true;
+  }
+  return false;
 }
 
 template <typename T>
@@ -73,6 +95,13 @@ bool Settings::Flag(std::string_view key, bool fallback) {
 
 std::string Settings::Text(std::string_view key, std::optional<std::string> fallback) {
   return Get<std::string>(key, std::move(fallback), "a string");
+}
+
+std::vector<double> Settings::Numbers(std::string_view key) {
+  if (const auto* whole = std::get_if<std::vector<int64_t>>(Find(key))) {
+    return {whole->begin(), whole->end()};
+  }
+  return Get<std::vector<double>>(key, std::vector<double>{}, "a list of numbers");
 }
 
 std::vector<std::string> Settings::Texts(std::string_view key) {

@@ -14,7 +14,8 @@
 namespace plimsoll {
 
 // Reads checked values from GGUF metadata or a flattened config.json. A key without a fallback is
-// compulsory. The first error sticks in status(), and a failed read gives a harmless value.
+// compulsory, and a null counts as absent. The first error sticks in status(), and a failed read
+// gives a harmless value.
 class Settings {
  public:
   // `metadata` must outlive this. `prefix` goes in front of every key.
@@ -22,6 +23,9 @@ class Settings {
       : metadata_(metadata), prefix_(std::move(prefix)) {}
 
   bool Has(std::string_view key) const { return Find(key) != nullptr; }
+  bool HasNumbers(std::string_view key) const;
+  // Whether `key` is an object of config.json with a value in it.
+  bool HasSection(std::string_view key) const;
   // From 1 to `limit`.
   int Count(std::string_view key, int limit, std::optional<int> fallback = {});
   // One count that every layer shares, or an array with one for each.
@@ -32,7 +36,8 @@ class Settings {
   double Positive(std::string_view key, std::optional<double> fallback = {});
   bool Flag(std::string_view key, bool fallback);
   std::string Text(std::string_view key, std::optional<std::string> fallback = {});
-  // Empty when absent.
+  // Both are empty when absent.
+  std::vector<double> Numbers(std::string_view key);
   std::vector<std::string> Texts(std::string_view key);
 
   void Fail(const absl::Status& error) { status_.Update(error); }

@@ -2,12 +2,15 @@
 //
 //   model_tool open MODEL           the spec
 //   model_tool text MODEL           the text assets
-//   model_tool read MODEL           the spec, with a checksum of each tensor's bytes
-//   model_tool fetch MODEL [BYTES]  downloads, and cancels once BYTES are done
+//   model_tool read MODEL [TYPE]    the spec, with a checksum of each tensor's bytes; TYPE
+//   quantises model_tool pieces MODEL [TYPE]  checks random pieces against whole tensors and their
+//   extents model_tool fetch MODEL [BYTES]  downloads, and cancels once BYTES are done
 //
 // A failure prints its status to stderr and exits 1.
+#include <algorithm>
 #include <cstdio>
 #include <limits>
+#include <random>
 #include <string>
 #include <variant>
 #include <vector>
@@ -17,6 +20,8 @@
 #include "fmt/format.h"
 #include "model/digest.h"
 #include "model/model.h"
+#include "model/quantize.h"
+#include "model/tensor_reader.h"
 
 namespace plimsoll {
 namespace {
@@ -34,6 +39,15 @@ std::vector<std::pair<std::string, Tensor>> Places(const ModelSpec& spec) {
     const LayerSpec& layer = spec.layers[i];
     places.emplace_back(fmt::format("{}.attention_norm", i), layer.attention_norm);
     places.emplace_back(fmt::format("{}.ffn_norm", i), layer.ffn_norm);
+    const std::pair<const char*, std::optional<Tensor>> extras[] = {
+        {"query_norm", layer.query_norm},
+        {"key_norm", layer.key_norm},
+        {"post_attention_norm", layer.post_attention_norm},
+        {"post_ffn_norm", layer.post_ffn_norm},
+        {"router", layer.experts ? std::optional(layer.experts->router) : std::nullopt}};
+    for (const auto& [role, tensor] : extras) {
+      if (tensor) places.emplace_back(fmt::format("{}.{}", i, role), *tensor);
+    }
     const std::pair<const char*, const Projection&> projections[] = {
         {"query", layer.query},   {"key", layer.key},   {"value", layer.value},
         {"output", layer.output}, {"gate", layer.gate}, {"up", layer.up},
@@ -47,16 +61,110 @@ std::vector<std::pair<std::string, Tensor>> Places(const ModelSpec& spec) {
   return places;
 }
 
-absl::Status Open(const std::string& source, bool read) {
-  ASSIGN_OR_RETURN(const Model model, OpenModel(source));
+// From MODEL [TYPE].
+absl::StatusOr<Model> Open(const std::vector<std::string>& args) {
+  ASSIGN_OR_RETURN(Model model, OpenModel(args[1]));
+  if (args.size() > 2) {
+    ASSIGN_OR_RETURN(const TensorType type, ParseQuantizeType(args[2]));
+    ASSIGN_OR_RETURN(model.spec, QuantizeOnLoad(model.spec, type));
+  }
+  return model;
+}
+
+absl::StatusOr<std::string> Read(const Model& model, const TensorPiece& piece) {
+  std::string bytes(piece.bytes(), '\0');
+  RETURN_IF_ERROR(ReadPiece(model, piece, std::as_writable_bytes(std::span(bytes))));
+  return bytes;
+}
+
+TensorPiece Whole(const Tensor& tensor, int expert) {
+  return {&tensor, {0, tensor.rows}, {0, tensor.columns}, expert};
+}
+
+// Refuses to read what no extent covers.
+class FencedFile : public File {
+ public:
+  FencedFile(const Model& model, int index, std::vector<Extent> extents)
+      : file_(*model.files[index]), index_(index), extents_(std::move(extents)) {}
+
+  const std::string& name() const override { return file_.name(); }
+  int64_t size() const override { return file_.size(); }
+  absl::Status Read(int64_t offset, std::span<std::byte> out) const override {
+    for (const Extent& extent : extents_) {
+      if (extent.file != index_ || offset < extent.offset) continue;
+      const int64_t run = extent.count == 1 ? 0 : (offset - extent.offset) / extent.stride;
+      const int64_t end = extent.offset + run * extent.stride + extent.bytes;
+      if (run < extent.count && offset + std::ssize(out) <= end) return file_.Read(offset, out);
+    }
+    return Internal("{} bytes at {} are in no extent", out.size(), offset);
+  }
+
+ private:
+  const File& file_;
+  const int index_;
+  const std::vector<Extent> extents_;
+};
+
+absl::Status CheckRandomPiece(const Model& model, const Tensor& tensor, std::mt19937& random) {
+  const auto within = [&](Range range, int unit) {
+    std::uniform_int_distribution<int> units(0, range.size() / unit - 1);
+    const auto [first, last] = std::minmax({units(random), units(random)});
+    return Range{range.begin + first * unit, range.begin + (last + 1) * unit};
+  };
+  TensorPiece piece = Whole(tensor, within({0, tensor.stack}, 1).begin);
+  ASSIGN_OR_RETURN(const std::string whole, Read(model, piece));
+  piece.rows = within(piece.rows, 1);
+  piece.columns = within(piece.columns, InfoOf(tensor.type).block_values);
+  Model fenced;
+  for (int i = 0; i < std::ssize(model.files); ++i) {
+    fenced.files.push_back(std::make_shared<FencedFile>(model, i, ExtentsOf(piece)));
+  }
+  if (tensor.reordered) RETURN_IF_ERROR(ReadColumnOrder(fenced, tensor).status());
+
+  piece.rows = within(piece.rows, 1);
+  std::string expected;
+  for (int row = piece.rows.begin; row < piece.rows.end; ++row) {
+    expected += whole.substr(
+        row * RowBytes(tensor.type, tensor.columns) + RowBytes(tensor.type, piece.columns.begin),
+        RowBytes(tensor.type, piece.columns.size()));
+  }
+  ASSIGN_OR_RETURN(const std::string actual, Read(fenced, piece));
+  return actual == expected ? absl::OkStatus() : Internal("a piece differs from the whole");
+}
+
+absl::Status CheckPieces(const Model& model) {
+  std::mt19937 random(1);
+  int pieces = 0;
+  for (const auto& [place, tensor] : Places(model.spec)) {
+    for (int i = 0; i < 4; ++i, ++pieces) {
+      RETURN_IF_ERROR(WithContext(CheckRandomPiece(model, tensor, random), place));
+    }
+  }
+  fmt::print("{}", pieces);
+  return absl::OkStatus();
+}
+
+void PrintOptions(const ModelSpec& spec) {
+  std::vector<std::string> layers;
+  for (const LayerSpec& layer : spec.layers) {
+    const RopeSpec& rope = spec.ropes[layer.rope];
+    layers.push_back(
+        fmt::format(R"({{"window": {}, "query_scale": {}, "frequencies": [{}], "magnitude": {}}})",
+                    layer.window, layer.query_scale.value_or(0),
+                    fmt::join(rope.rates.frequencies, ", "), rope.rates.magnitude));
+  }
+  fmt::print(R"("attention": [{}], )", fmt::join(layers, ", "));
+}
+
+absl::Status Describe(const Model& model, bool read) {
   const ModelSpec& spec = model.spec;
   std::vector<std::string> tensors;
   for (const auto& [place, tensor] : Places(spec)) {
-    std::string bytes(read ? tensor.bytes() : 0, '\0');
-    RETURN_IF_ERROR(
-        model.files[tensor.file]->Read(tensor.offset, std::as_writable_bytes(std::span(bytes))));
     Digest digest;
-    digest.Add(bytes);
+    for (int expert = 0; read && expert < tensor.stack; ++expert) {
+      ASSIGN_OR_RETURN(const std::string bytes, Read(model, Whole(tensor, expert)));
+      digest.Add(bytes);
+    }
     tensors.push_back(fmt::format(
         R"("{}": {{"name": "{}", "type": "{}", "shape": [{}, {}], "sha256": "{}"}})", place,
         tensor.name, InfoOf(tensor.type).name, tensor.rows, tensor.columns, digest.Finish()));
@@ -73,6 +181,7 @@ absl::Status Open(const std::string& source, bool read) {
   fmt::print(R"("epsilon": {}, "weight_bytes": {}, "parameters": {}, "pairs": "{}", )",
              spec.norm_epsilon, spec.weight_bytes, spec.parameters,
              spec.ropes[0].pairs == RopePairs::kAdjacent ? "adjacent" : "halves");
+  PrintOptions(spec);
   fmt::print(R"("frequencies": [{}], "layers": [{}], "tensors": {{{}}}}})",
              fmt::join(spec.ropes[0].rates.frequencies, ", "), fmt::join(layers, ", "),
              fmt::join(tensors, ", "));
@@ -117,14 +226,17 @@ absl::Status Fetch(const std::string& source, int64_t cancel_at_bytes) {
 
 absl::Status Run(const std::vector<std::string>& args) {
   if (args.size() >= 2) {
-    if (args[0] == "open" || args[0] == "read") return Open(args[1], args[0] == "read");
+    if (args[0] == "open" || args[0] == "read" || args[0] == "pieces") {
+      ASSIGN_OR_RETURN(const Model model, Open(args));
+      return args[0] == "pieces" ? CheckPieces(model) : Describe(model, args[0] == "read");
+    }
     if (args[0] == "text") return Text(args[1]);
     if (args[0] == "fetch") {
       return Fetch(args[1],
                    args.size() > 2 ? std::stoll(args[2]) : std::numeric_limits<int64_t>::max());
     }
   }
-  return InvalidArgument("usage: model_tool open|read|text|fetch MODEL");
+  return InvalidArgument("usage: model_tool open|read|pieces|text|fetch MODEL");
 }
 
 }  // namespace

@@ -118,6 +118,19 @@ def test_layers_may_differ(tool, tmp_path):
     assert model["name"] == "m"
 
 
+def test_a_window_and_the_layers_that_keep_to_it(tool, tmp_path):
+    def windows(window, pattern=None):
+        keys = {"llama.attention.sliding_window": window}
+        keys |= {"llama.attention.sliding_window_pattern": pattern}
+        path = write(tmp_path / "m.gguf", keys, heads=[4] * 3, widths=[64] * 3)
+        return [layer["window"] for layer in tool("open", path)["attention"]]
+
+    assert windows(127) == [127, 127, 127]
+    assert windows(128) == windows(0) == [0, 0, 0]
+    assert windows(9, 2) == [9, 0, 9]
+    assert windows(9, [False, True, True]) == [0, 9, 9]
+
+
 def test_alignment_and_version_2(tool, tmp_path):
     path = write(tmp_path / "m.gguf", {"general.alignment": (4096, Type.UINT32)})
     data = bytearray(path.read_bytes())
@@ -129,6 +142,7 @@ def test_alignment_and_version_2(tool, tmp_path):
 
 def test_every_type_is_sized_or_refused_by_name(tool, tmp_path):
     supported = "F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K"
+    supported += ", Q2_K, Q3_K, IQ4_NL, IQ4_XS"
     for kind in gguf.GGMLQuantizationType:
         tensors = {"blk.0.ffn_down.weight": (64, 256, kind.name)}
         path = write(tmp_path / "m.gguf", tensors=tensors, widths=(256, 64))
@@ -197,10 +211,16 @@ def test_what_is_not_a_file(tool, tmp_path):
     [
         ({"general.architecture": "mamba\x1b"}, {}, r"'mamba\x1b' is not supported; the supported"),
         ({"general.type": "adapter"}, {}, "LoRA"),
-        ({"llama.expert_count": 8}, {}, "8 experts"),
-        ({"llama.attention.sliding_window": 64}, {}, "sliding-window"),
+        ({"general.architecture": "phi3", "phi3.expert_count": 8}, {}, "8 experts"),
+        ({"llama.expert_count": 600, "llama.expert_used_count": 2}, {}, "2 of 600 experts"),
+        (
+            {"llama.expert_count": 4, "llama.expert_used_count": 2, "llama.expert_shared_count": 1},
+            {},
+            "expert_shared_count",
+        ),
+        ({"llama.final_logit_softcapping": 30.0}, {}, "final_logit_softcapping"),
         ({"llama.attention.causal": False}, {}, "embedding model"),
-        ({"llama.rope.scaling.type": "yarn"}, {}, "'yarn'"),
+        ({"llama.rope.scaling.type": "dynamic"}, {}, "'dynamic' is not supported; the supported"),
         ({"llama.attention.key_length": 100}, {}, "head size 100"),
         ({"llama.attention.value_length": 32}, {}, "value_length"),
         ({}, {"blk.0.attn_q_norm.weight": (16,)}, "blk.0.attn_q_norm.weight"),
@@ -230,6 +250,10 @@ def test_unsupported_models_are_refused_by_name(tool, tmp_path, keys, tensors, p
             "is 64 x 32, but the model's settings need 32 x 64",
         ),
         ({}, {"rope_freqs.weight": (16,)}, "rope_freqs.weight"),
+        ({"llama.rope.scaling.type": "longrope"}, {}, "'rope_factors_long.weight' is missing"),
+        ({"llama.expert_count": 2, "llama.expert_used_count": 3}, {}, "3 of 2 experts"),
+        ({"llama.expert_count": 4, "llama.expert_used_count": 2}, {}, "ffn_gate_inp.weight"),
+        ({}, {"blk.1.ffn_up.weight": (2, 64, 64)}, "is 2 x 64 x 64"),
         ({}, {"output.weight": (34, 64)}, "output.weight"),
     ],
 )

@@ -134,15 +134,16 @@ def test_harmless_oddities_are_accepted(tool, folder):
 @pytest.mark.parametrize(
     ("changes", "phrase"),
     [
-        ({"model_type": "gpt2"}, "'gpt2' is not supported; the supported ones are llama, qwen2"),
+        ({"model_type": "gpt2"}, "'gpt2' is not supported; the supported ones are gemma3, "),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
         ({"quantization_config": {"quant_method": "awq"}}, "awq"),
         ({"hidden_act": "gelu"}, "'gelu'"),
-        ({"rope_scaling": {"type": "yarn", "factor": 4.0}}, "'yarn'"),
+        ({"quantization_config": {"quant_method": "gptq", "bits": 8}}, "8-bit GPTQ"),
+        ({"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+        ({"use_bidirectional_attention": True}, "embedding model"),
         ({"rope_parameters": {"rope_type": "dynamic"}}, "'dynamic'"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
-        ({"sliding_window": 64, "use_sliding_window": True}, "sliding-window"),
-        ({"sliding_window": 64, "layer_types": ["sliding_attention"] * 2}, "sliding-window"),
+        ({"layer_types": ["full_attention", "linear_attention"]}, "'linear_attention'"),
         ({"intermediate_size": 225}, "width 225"),
     ],
 )

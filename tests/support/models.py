@@ -8,20 +8,19 @@
 """
 
 import itertools
-import json
 import string
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import gguf
 import numpy as np
 import tokenizers
 import torch
 import transformers
 from numpy.typing import NDArray
-from safetensors.torch import load_file
+from support.converter import rope_frequencies as rope_frequencies
+from support.converter import to_gguf as to_gguf
 
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]  # The last ids; eos is the last.
 CHATML = (
@@ -38,6 +37,7 @@ LLAMA3_SCALING = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+YARN_SCALING = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 64}
 LOGIT_DEVIATION = 3.0
 
 
@@ -45,7 +45,7 @@ LOGIT_DEVIATION = 3.0
 class Shape:
     """The defaults divide evenly over few splits. Quantising needs widths in multiples of 32."""
 
-    family: str = "llama"  # or "qwen2"
+    family: str = "llama"  # config.json's model_type
     layers: int = 4
     hidden: int = 96
     heads: int = 6
@@ -58,6 +58,20 @@ class Shape:
     rope_scaling: dict[str, Any] | None = None
     tied: bool = False
     biases: bool = False  # On every projection of a llama. A qwen2 always has them on Q, K and V.
+    window: int | None = None  # For the layers that the family gives one.
+    experts: int = 8  # In a mixtral or a qwen3_moe, each `ffn` wide.
+    active_experts: int = 2
+    multimodal: bool = False  # A gemma3_text or a mistral inside a model that also sees images.
+    options: dict[str, Any] = field(default_factory=dict)  # Any other keys of config.json.
+
+
+def longrope_scaling(pairs: int) -> dict[str, Any]:
+    return {
+        "rope_type": "longrope",
+        "original_max_position_embeddings": 64,
+        "short_factor": np.linspace(1, 2, pairs).tolist(),
+        "long_factor": np.linspace(1.5, 30, pairs).tolist(),
+    }
 
 
 def make_model(
@@ -66,77 +80,96 @@ def make_model(
     *,
     dtype: str = "float32",
     seed: int = 0,
-    max_shard_size: str = "5GB",
+    **save_options: Any,
 ) -> Path:
     """Saves a random model with its tokenizer and chat template, and returns `folder`."""
     shape = shape or Shape()
-    model = transformers.AutoModelForCausalLM.from_config(_config(shape))
+    config = _config(shape)
+    model = _model_class(config).from_config(config)
     _randomise(model, shape, torch.Generator().manual_seed(seed))
-    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=max_shard_size)
+    model.to(getattr(torch, dtype)).save_pretrained(folder, **save_options)
     _save_tokenizer(folder, shape)
     return folder
 
 
 def reference_logits(folder: Path, tokens: Sequence[int]) -> NDArray[np.float32]:
     """[len(tokens), vocab], computed by `transformers` in 32 bits."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    config = transformers.AutoConfig.from_pretrained(folder)
+    model = _model_class(config).from_pretrained(folder, dtype=torch.float32)
     with torch.no_grad():
         return np.asarray(model(torch.tensor([tokens])).logits[0])
 
 
-def to_gguf(folder: Path, path: Path, tensor_type: str = "F32", *, parts: int = 1) -> Path:
-    """Converts `make_model`'s folder, or SmolLM2's, and returns the path of the first part.
-
-    `tensor_type` is F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1 or Q8_0, and applies to every matrix.
-    K-quants come from running llama-quantize on the result.
-    """
-    config = transformers.AutoConfig.from_pretrained(folder)
-    matrix_type = gguf.GGMLQuantizationType[tensor_type]
-    tensors = dict(_gguf_tensors(folder, config))
-    per_part = -(-len(tensors) // parts) if parts > 1 else 0
-    writer = gguf.GGUFWriter(path, config.model_type, split_max_tensors=per_part)
-    writer.add_name(path.stem)
-    prefix = "ALL" if tensor_type == "F32" else "MOSTLY"
-    writer.add_file_type(gguf.LlamaFileType[f"{prefix}_{tensor_type}"])
-    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    _add_settings(writer, config)
-    _add_tokenizer(writer, folder, config)
-    for name, values in tensors.items():
-        stored = matrix_type if values.ndim == 2 else gguf.GGMLQuantizationType.F32
-        writer.add_tensor(name, gguf.quants.quantize(values, stored), raw_dtype=stored)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return Path(writer.format_shard_names(path)[0])
+def _model_class(config: Any) -> Any:
+    if hasattr(config, "vision_config"):
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
 
 
-def rope_frequencies(config: Any) -> NDArray[np.float32]:
-    """Radians per position for each pair of a head, after scaling, as `transformers` has them."""
-    return np.asarray(
-        transformers.models.llama.modeling_llama.LlamaRotaryEmbedding(config).inv_freq
-    )
+def _family_options(shape: Shape, rope: dict[str, Any]) -> dict[str, Any]:
+    window = {"sliding_window": shape.window}
+    switched_window = window | {"use_sliding_window": shape.window is not None}
+    experts = {"num_experts_per_tok": shape.active_experts}
+    by_family: dict[str, dict[str, Any]] = {
+        "llama": {"attention_bias": shape.biases, "mlp_bias": shape.biases},
+        "qwen2": switched_window,
+        "qwen3": switched_window,
+        "mixtral": window | experts | {"num_local_experts": shape.experts},
+        "qwen3_moe": switched_window
+        | experts
+        | {
+            "num_experts": shape.experts,
+            "moe_intermediate_size": shape.ffn,
+            "intermediate_size": 2 * shape.ffn,
+            "norm_topk_prob": True,
+        },
+        "phi3": window
+        | {
+            "pad_token_id": None,
+            "original_max_position_embeddings": rope.get(
+                "original_max_position_embeddings", shape.context
+            ),
+        },
+        "gemma3_text": {
+            "sliding_window": shape.window or shape.context,
+            "query_pre_attn_scalar": shape.head_dim,
+            "rope_parameters": {
+                "full_attention": rope,
+                "sliding_attention": {"rope_type": "default", "rope_theta": 10000.0},
+            },
+        },
+    }
+    return by_family.get(shape.family, window)
 
 
 def _config(shape: Shape) -> Any:
-    biases = {"attention_bias": shape.biases, "mlp_bias": shape.biases}
+    rope = {"rope_type": "default", "rope_theta": shape.rope_base} | (shape.rope_scaling or {})
+    options = {
+        "num_hidden_layers": shape.layers,
+        "hidden_size": shape.hidden,
+        "num_attention_heads": shape.heads,
+        "num_key_value_heads": shape.kv_heads,
+        "head_dim": shape.head_dim,
+        "intermediate_size": shape.ffn,
+        "vocab_size": shape.vocab,
+        "max_position_embeddings": shape.context,
+        "rms_norm_eps": 1e-5,
+        "rope_parameters": rope,
+        "tie_word_embeddings": shape.tied,
+        "bos_token_id": shape.vocab - len(SPECIAL_TOKENS),
+        "eos_token_id": shape.vocab - 1,
+    }
+    options |= _family_options(shape, rope) | shape.options
+    text = transformers.AutoConfig.for_model(shape.family, **options)
+    if not shape.multimodal:
+        return text
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    vision |= {"num_attention_heads": 2, "image_size": 32, "patch_size": 2}
     return transformers.AutoConfig.for_model(
-        shape.family,
-        num_hidden_layers=shape.layers,
-        hidden_size=shape.hidden,
-        num_attention_heads=shape.heads,
-        num_key_value_heads=shape.kv_heads,
-        head_dim=shape.head_dim,
-        intermediate_size=shape.ffn,
-        vocab_size=shape.vocab,
-        max_position_embeddings=shape.context,
-        rms_norm_eps=1e-5,
-        rope_parameters={"rope_type": "default", "rope_theta": shape.rope_base}
-        | (shape.rope_scaling or {}),
+        {"gemma3_text": "gemma3", "mistral": "mistral3"}[shape.family],
+        text_config=text,
+        vision_config=vision,
         tie_word_embeddings=shape.tied,
-        bos_token_id=shape.vocab - len(SPECIAL_TOKENS),
-        eos_token_id=shape.vocab - 1,
-        **(biases if shape.family == "llama" else {}),
     )
 
 
@@ -151,10 +184,14 @@ def _randomise(model: Any, shape: Shape, generator: torch.Generator) -> None:
             elif "embed_tokens" in name or "lm_head" in name:
                 mean, deviation = 0.0, LOGIT_DEVIATION * shape.hidden**-0.5
             else:
-                mean, deviation = 0.0, values.shape[1] ** -0.5
+                mean, deviation = 0.0, values.shape[-1] ** -0.5
             values.normal_(mean, deviation, generator=generator)
         # Otherwise a tied head favours the token it was just given, and greedy text is a stutter.
-        model.model.norm.weight[::2] *= -1
+        model.get_decoder().norm.weight[::2] *= -1
+        if shape.family == "gemma3_text":  # Which adds 1 to each gain.
+            for name, values in model.named_parameters():
+                if "norm" in name:
+                    values -= 1
 
 
 def _save_tokenizer(folder: Path, shape: Shape) -> None:
@@ -178,62 +215,3 @@ def _save_tokenizer(folder: Path, shape: Shape) -> None:
     tokenizer = kind(vocab=vocab, merges=merges, **specials)
     tokenizer.chat_template = CHATML
     tokenizer.save_pretrained(folder)
-
-
-def _head_dim(config: Any) -> int:
-    return int(
-        getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    )
-
-
-def _gguf_tensors(folder: Path, config: Any) -> Iterator[tuple[str, NDArray[np.float32]]]:
-    head_dim = _head_dim(config)
-    if config.rope_parameters["rope_type"] == "llama3":
-        plain = config.rope_parameters["rope_theta"] ** -(np.arange(0, head_dim, 2) / head_dim)
-        yield "rope_freqs.weight", (plain / rope_frequencies(config)).astype(np.float32)
-
-    architecture = gguf.MODEL_ARCH[config.model_type.upper()]
-    names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
-    for file in sorted(folder.glob("*.safetensors")):
-        for name, tensor in load_file(file).items():
-            values = tensor.float().numpy()
-            if config.model_type == "llama" and (".q_proj." in name or ".k_proj." in name):
-                # Rows i and i + head_dim / 2 of each head become neighbours.
-                halves = values.reshape(-1, 2, head_dim // 2, *values.shape[1:])
-                values = halves.swapaxes(1, 2).reshape(values.shape)
-            yield names.get_name(name, try_suffixes=(".weight", ".bias")), values
-
-
-def _add_settings(writer: Any, config: Any) -> None:
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_key_length(_head_dim(config))
-    writer.add_value_length(_head_dim(config))
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_rope_dimension_count(_head_dim(config))
-    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
-    if config.rope_parameters["rope_type"] == "linear":
-        writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
-        writer.add_rope_scaling_factor(config.rope_parameters["factor"])
-
-
-def _add_tokenizer(writer: Any, folder: Path, config: Any) -> None:
-    saved = json.loads((folder / "tokenizer.json").read_text())
-    special = {token["content"]: token["id"] for token in saved["added_tokens"]}
-    ids = saved["model"]["vocab"] | special
-    tokens = sorted(ids, key=ids.__getitem__)
-    splits_digits = "Digits" in json.dumps(saved["pre_tokenizer"])
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(
-        "qwen2" if config.model_type == "qwen2" else "smollm" if splits_digits else "gpt-2"
-    )
-    writer.add_token_list(tokens)
-    writer.add_token_types(
-        [gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens]
-    )
-    writer.add_add_bos_token(False)
-    gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
