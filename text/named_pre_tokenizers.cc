@@ -14,6 +14,9 @@ constexpr std::string_view kLlama3 =
     R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kQwen2 = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
                                     R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kQwen35 =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
+    R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kTekken =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
@@ -37,7 +40,8 @@ constexpr std::string_view kDeepSeekPunctuation =
     R"(\s?[!-/:-~\x{FF01}-\x{FF0F}\x{FF1A}-\x{FF5E}\x{2018}-\x{201F}\x{3000}-\x{3002}]+)";
 
 constexpr NamedPreTokenizer kPreTokenizers[] = {
-    {.names = {"gpt-2", "phi-2", "olmo", "mpt", "jais", "exaone4"}, .patterns = {kGpt2Pattern}},
+    {.names = {"gpt-2", "phi-2", "olmo", "mpt", "jais", "exaone4", "mellum", "roberta-bpe"},
+     .patterns = {kGpt2Pattern}},
     {.names = {"smollm", "starcoder", "command-r", "refact", "codeshell", "exaone", "minerva-7b"},
      .patterns = {R"(\p{N})", kGpt2Pattern}},
     {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral"},
@@ -46,6 +50,7 @@ constexpr NamedPreTokenizer kPreTokenizers[] = {
      .add_bos = true},
     {.names = {"dbrx", "smaug-bpe", "glm4", "chatglm-bpe"}, .patterns = {kLlama3}},
     {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {kQwen2}, .nfc = true},
+    {.names = {"qwen35"}, .patterns = {kQwen35}, .nfc = true},
     {.names = {"stablelm2"}, .patterns = {kQwen2}},
     {.names = {"tekken"}, .patterns = {kTekken}, .prefer_whole_words = true, .add_bos = true},
     {.names = {"gpt-4o", "llama4"}, .patterns = {kGpt4o}},

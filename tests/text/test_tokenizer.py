@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import subprocess
 import unicodedata
 
 import gguf
@@ -88,6 +89,9 @@ def cased_words(suffix, digits):
     return rf"{words}|\p{{N}}{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{SPACES}"
 
 
+QWEN35 = (
+    rf"{APOSTROPHE}|{LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{SPACES}"
+)
 GPT4O = cased_words(f"{APOSTROPHE}?", "{1,3}")
 DEEPSEEK3 = [
     r"\p{N}{1,3}",
@@ -103,9 +107,18 @@ NAMED = {
     "llama-bpe": {"steps": [*split(LLAMA3), BYTES], "whole_words": True, "bos": True},
     "glm4": {"steps": [*split(LLAMA3), BYTES]},
     "qwen2": {"steps": [*split(LLAMA3.replace("{1,3}", "")), BYTES], "nfc": True},
+    "qwen35": {"steps": [*split(QWEN35), BYTES], "nfc": True},
+    "dbrx": {"steps": [pre.Split(Regex(LLAMA3), "removed", invert=True), BYTES]},  # And Phi-4.
     "tekken": {"steps": [*split(cased_words("", "")), BYTES], "whole_words": True, "bos": True},
     "gpt-4o": {"steps": [pre.Split(Regex(GPT4O), "removed", invert=True), BYTES]},
     "deepseek-v3": {"steps": [*split(*DEEPSEEK3), BYTES]},
+}
+ALIASES = {
+    "gpt-2": ["phi-2", "olmo", "mpt", "mellum", "roberta-bpe"],
+    "smollm": ["starcoder", "command-r"],
+    "llama-bpe": ["llama3", "llama-v3", "falcon3"],
+    "qwen2": ["deepseek-r1-qwen"],
+    "gpt-4o": ["llama4"],
 }
 UNNAMED = {
     "prefix-space": {"steps": [pre.ByteLevel(add_prefix_space=True)]},
@@ -148,8 +161,8 @@ def save_folder(tokenizer, folder):
     return folder
 
 
-def save_gguf(path, **fields):
-    writer = gguf.GGUFWriter(path, "llama")
+def save_gguf(path, architecture="llama", **fields):
+    writer = gguf.GGUFWriter(path, architecture)
     for name, value in fields.items():
         getattr(writer, f"add_{name}")(value)
     writer.write_header_to_file()
@@ -162,13 +175,13 @@ def save_gguf(path, **fields):
 def test_byte_level_agrees_with_tokenizers_from_both_formats(ask, tmp_path, name):
     tokenizer = byte_level(**(NAMED | UNNAMED)[name])
     assert_agrees(ask, save_folder(tokenizer, tmp_path), tokenizer)
-    if name in NAMED:
+    for alias in [name, *ALIASES.get(name, [])] if name in NAMED else []:
         tokens = [tokenizer.id_to_token(id) for id in range(tokenizer.get_vocab_size())]
         kinds = gguf.TokenType
         path = save_gguf(
             tmp_path / "vocabulary.gguf",
             tokenizer_model="gpt2",
-            tokenizer_pre=name,
+            tokenizer_pre=alias,
             token_list=tokens,
             token_types=[kinds.NORMAL] * (len(tokens) - 3)
             + [kinds.CONTROL, kinds.CONTROL, kinds.USER_DEFINED],
@@ -209,7 +222,7 @@ def test_sentencepiece_folder_agrees_with_tokenizers(ask, tmp_path, style):
     assert_agrees(ask, save_folder(tokenizer, tmp_path), tokenizer)
 
 
-def test_sentencepiece_gguf_agrees_with_sentencepiece(ask, tmp_path):
+def train_sentencepiece(**options):
     proto = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(CORPUS),
@@ -223,23 +236,86 @@ def test_sentencepiece_gguf_agrees_with_sentencepiece(ask, tmp_path):
         allow_whitespace_only_pieces=True,
         num_threads=1,
         minloglevel=2,
+        **options,
     )
-    judge = sentencepiece.SentencePieceProcessor(model_proto=proto.getvalue())
+    return sentencepiece.SentencePieceProcessor(model_proto=proto.getvalue())
+
+
+def save_sentencepiece_gguf(path, judge, architecture="llama", user_defined=(), **fields):
+    def kind(id):
+        kinds = gguf.TokenType
+        if judge.is_unknown(id) or judge.is_control(id):
+            return kinds.CONTROL if judge.is_control(id) else kinds.UNKNOWN
+        if judge.id_to_piece(id) in user_defined:
+            return kinds.USER_DEFINED
+        return kinds.BYTE if judge.is_byte(id) else kinds.NORMAL
+
     ids = range(judge.vocab_size())
-    kinds = gguf.TokenType
-    path = save_gguf(
-        tmp_path / "vocabulary.gguf",
+    return save_gguf(
+        path,
+        architecture,
         tokenizer_model="llama",
-        token_list=[judge.id_to_piece(id) for id in ids],
+        # llama.cpp's converter spells a user-defined token with plain spaces.
+        token_list=[
+            piece.replace("▁", " ") if piece in user_defined else piece
+            for piece in map(judge.id_to_piece, ids)
+        ],
         token_scores=[judge.get_score(id) for id in ids],
-        token_types=[kinds.UNKNOWN, kinds.CONTROL, kinds.CONTROL]
-        + [kinds.BYTE if judge.is_byte(id) else kinds.NORMAL for id in ids[3:]],
+        token_types=[kind(id) for id in ids],
+        **fields,
     )
+
+
+def test_sentencepiece_gguf_agrees_with_sentencepiece(ask, tmp_path):
+    judge = train_sentencepiece()
+    path = save_sentencepiece_gguf(tmp_path / "vocabulary.gguf", judge)
     answers = encode(ask, path, TEXTS, parse_special=False)
     assert_ids(answers, TEXTS, lambda text: judge.encode(text, add_bos=True))
     for text, answer in zip(TEXTS, answers, strict=True):
         expected = f"<s> {text}".replace("▁", " ") if text else "<s>"
         assert bytes.fromhex(answer["pieces_hex"]).decode() == expected
+
+
+def end_tokens(ask, model):
+    conversation = {"messages": [{"role": "user", "content": "a"}]}
+    return ask([{"conversation": conversation}], model)[0]["end_tokens"]
+
+
+def test_gemma_gguf_agrees_with_sentencepiece(ask, tmp_path):
+    """No space goes in front, and runs of white space and the turn markers are user-defined."""
+    symbols = ["<start_of_turn>", "<end_of_turn>", "<think>", "\n", "\n\n", "▁▁", "▁▁▁"]
+    judge = train_sentencepiece(add_dummy_prefix=False, user_defined_symbols=symbols)
+    path = save_sentencepiece_gguf(
+        tmp_path / "vocabulary.gguf",
+        judge,
+        "gemma3",
+        symbols,
+        add_space_prefix=False,
+        chat_template="a",
+    )
+    texts = ["<start_of_turn>user\nthe  HELLO<end_of_turn>\n"]
+    texts += [text for text in TEXTS if not any(mark in text for mark in ("▁", "<s>", "</s>"))]
+    assert_ids(encode(ask, path, texts), texts, lambda text: judge.encode(text, add_bos=True))
+    assert end_tokens(ask, path) == [judge.eos_id(), judge.piece_to_id("<end_of_turn>")]
+
+
+def test_phi3_gguf_agrees_with_llama_cpp(ask, llama_cpp, tmp_path):
+    """Its turn markers swallow the white space after them."""
+    markers = ["<|endoftext|>", "<|user|>", "<|end|>", "<|assistant|>"]
+    judge = train_sentencepiece(control_symbols=markers)
+    path = save_sentencepiece_gguf(
+        tmp_path / "vocabulary.gguf",
+        judge,
+        "phi3",
+        name="Phi3",
+        eos_token_id=judge.piece_to_id(markers[0]),
+        chat_template="a",
+    )
+    text = "<|user|>\nthe  HELLO <|end|>\n<|assistant|>\n 42<|endoftext|>\n你好</s> a"
+    command = [llama_cpp / "llama-tokenize", "-m", path, "--ids", "--stdin", "--log-disable"]
+    expected = json.loads(subprocess.check_output(command, input=text.encode()))
+    assert encode(ask, path, [text])[0]["ids"] == expected
+    assert end_tokens(ask, path) == judge.piece_to_id(["<|endoftext|>", "<|end|>"])
 
 
 def test_tokens_added_in_tokenizer_config_agree_with_transformers(ask, tmp_path):
