@@ -359,7 +359,8 @@ decltype(auto) VisitAmong(TensorType type, Visitor&& visit) {
 template <typename Visitor>
 decltype(auto) VisitBlock(TensorType type, Visitor&& visit) {
   return VisitAmong<BlockF32, BlockF16, BlockBF16, BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1,
-                    BlockQ8_0, BlockQ4_K, BlockQ5_K, BlockQ6_K>(type, visit);
+                    BlockQ8_0, BlockQ4_K, BlockQ5_K, BlockQ6_K, BlockQ2_K, BlockQ3_K, BlockIQ4_NL,
+                    BlockIQ4_XS>(type, visit);
 }
 
 // The same over kKvTypes.

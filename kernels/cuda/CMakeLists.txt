@@ -8,8 +8,8 @@ set_source_files_properties(../cuda_module.cc TARGET_DIRECTORY kernels
 # The back end and its kernels need no toolkit: the tests compile both for the host.
 plimsoll_library(cuda_backend SOURCES cuda_backend.cc products.cc PUBLIC base)
 set(kernel_sources
-  activations.cu attend_split.cu attend_tiles.cu matmul.cu matvec.cu read_through.cu sample.cu
-  weights.cu)
+  activations.cu attend_split.cu attend_tiles.cu experts_matmul.cu experts_matvec.cu matmul.cu
+  matvec.cu read_through.cu routing.cu sample.cu weights.cu)
 set_target_properties(cuda_backend PROPERTIES
   EXCLUDE_FROM_ALL ON KERNEL_SOURCES "${kernel_sources}" CUDA_MAJOR ${PLIMSOLL_CUDA_MAJOR})
 

@@ -1,5 +1,7 @@
-// The kernels before and after the products of the two larger tiers.
+// The kernels before and after the products that are not done in one.
 #include "kernels/cuda/activations.cuh"
+
+#include <algorithm>
 
 #include "base/arithmetic.h"
 
@@ -12,6 +14,7 @@ constexpr int kPrepareThreads = kPrepareWarps * kWarpLanes;
 struct PrepareParameters {
   static constexpr char kName[] = "prepare";
   Input input;
+  const int32_t* column_order;
   TensorType type;
   void* activations;
   float* token_scales;
@@ -45,7 +48,12 @@ void PrepareKernel(const PrepareParameters p) {
     p.token_scales[token] = BitCast<float>((127 + exponent) << 23) * NormFactor(p.input, squares);
   }
   for (int column = 8 * Thread(); column < p.input.columns; column += 8 * kPrepareThreads) {
-    read(column);
+    if (p.column_order == nullptr) {
+      read(column);
+    } else {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) values[i] = GainedValue(p.input, row, p.column_order[column + i]);
+    }
 #pragma unroll
     for (int i = 0; i < 8; ++i) values[i] *= shrink;
     WriteFloats(p.activations, p.type, int64_t{token} * p.input.columns + column, values);
@@ -80,6 +88,7 @@ struct FinishParameters {
   Product up;  // If it has data, `product` is its gate.
   int rows;
   Output out;
+  Activation activation;
 };
 
 // Grid: (tokens, rows / kRowsPerThread / kFinishThreads).
@@ -101,7 +110,7 @@ void FinishKernel(const FinishParameters p) {
     float up[kRowsPerThread];
     ReadProduct(p.up, token, rows, up);
 #pragma unroll
-    for (int i = 0; i < kRowsPerThread; ++i) values[i] = Gated(values[i], up[i]);
+    for (int i = 0; i < kRowsPerThread; ++i) values[i] = Gated(p.activation, values[i], up[i]);
   }
 #pragma unroll
   for (int i = 0; i < kRowsPerThread; ++i) {
@@ -145,11 +154,31 @@ void FinishQkvKernel(const FinishQkvParameters p) {
   float* turned = part == kQueryPart
                       ? p.args.queries + int64_t{token} * p.args.query.rows + first_row
                       : SharedMemory<float>() + Warp() * kMaxHeadDim;
-  for (int pair = Lane(); pair < cache.head_dim / 2; pair += kWarpLanes) {
-    const int2 dims = DimsOfPair(p.args, pair);
+  const auto read = [&](int2 dims) {
     float values[2];
     ReadProduct(p.products[part], token, {first_row + dims.x, first_row + dims.y}, values);
-    const float2 result = ApplyRope(p.args, part, pair, position, {values[0], values[1]});
+    return float2{values[0], values[1]};
+  };
+  const float* gain = part == kQueryPart ? p.args.query_gain
+                      : part == kKeyPart ? p.args.key_gain
+                                         : nullptr;
+  float norm_factor = 1;
+  if (gain != nullptr) {
+    float squares = 0;
+    for (int pair = Lane(); pair < cache.head_dim / 2; pair += kWarpLanes) {
+      const float2 values = read(DimsOfPair(p.args, pair));
+      squares += values.x * values.x + values.y * values.y;
+    }
+    norm_factor = rsqrtf(WarpReduce(squares, Plus{}) / static_cast<float>(cache.head_dim) +
+                         p.args.norm.epsilon);
+  }
+  for (int pair = Lane(); pair < cache.head_dim / 2; pair += kWarpLanes) {
+    const int2 dims = DimsOfPair(p.args, pair);
+    float2 values = read(dims);
+    if (gain != nullptr) {
+      values = {values.x * norm_factor * gain[dims.x], values.y * norm_factor * gain[dims.y]};
+    }
+    const float2 result = ApplyRope(p.args, part, pair, position, values);
     turned[dims.x] = result.x;
     turned[dims.y] = result.y;
   }
@@ -167,13 +196,52 @@ void FinishQkvKernel(const FinishQkvParameters p) {
   });
 }
 
+constexpr int kNormWarps = 16;
+constexpr int kNormThreads = kNormWarps * kWarpLanes;
+
+struct NormalizeParameters {
+  static constexpr char kName[] = "normalize";
+  Input input;
+  Output out;
+  const int32_t* orders[kMaxMatrices];
+};
+
+// Grid: (tokens, any, orders). Each block finds its token's norm, and writes a share of the
+// columns.
+PLIMSOLL_KERNEL(kNormThreads, 2)
+void NormalizeKernel(const NormalizeParameters p) {
+  AwaitPriorKernel();
+  const int token = static_cast<int>(blockIdx.x);
+  const int row = InputRow(p.input, token);
+  const int32_t* order = blockIdx.z == 0   ? p.orders[0]
+                         : blockIdx.z == 1 ? p.orders[1]
+                                           : p.orders[2];
+  const int out_row = static_cast<int>(blockIdx.z) * p.input.tokens + token;
+  const float factor = NormFactorOfRow(p.input, row, *SharedMemory<float[kNormWarps]>());
+  for (int column = static_cast<int>(blockIdx.y) * kNormThreads + Thread();
+       column < p.input.columns; column += static_cast<int>(gridDim.y) * kNormThreads) {
+    const int from = order != nullptr ? order[column] : column;
+    WriteOutput(p.out, out_row, column, GainedValue(p.input, row, from) * factor);
+  }
+}
+
 }  // namespace
 
-void LaunchPrepare(Stream& stream, const Input& input, TensorType type,
+void LaunchNormalize(Stream& stream, const Input& input, std::span<const int32_t* const> orders,
+                     const Output& out) {
+  NormalizeParameters p{input, out};
+  std::copy(orders.begin(), orders.end(), p.orders);
+  const int shares = std::min(CeilDiv(stream.limits().multiprocessors, input.tokens),
+                              CeilDiv(input.columns, kNormThreads));
+  const Grid blocks{input.tokens, shares, static_cast<int>(orders.size())};
+  Launch<NormalizeKernel>(stream, {blocks, kNormThreads, sizeof(float[kNormWarps])}, p);
+}
+
+void LaunchPrepare(Stream& stream, const Input& input, const int32_t* column_order, TensorType type,
                    const Workspace& workspace) {
   Launch<PrepareKernel>(
       stream, {{input.tokens}, kPrepareThreads, sizeof(float[kPrepareWarps])},
-      PrepareParameters{input, type, workspace.activations, workspace.token_scales});
+      PrepareParameters{input, column_order, type, workspace.activations, workspace.token_scales});
 }
 
 void LaunchFinish(Stream& stream, const Product& product, int tokens, int rows, const Output& out) {
@@ -182,7 +250,8 @@ void LaunchFinish(Stream& stream, const Product& product, int tokens, int rows, 
 
 void LaunchFinishGateUp(Stream& stream, const Product& gate, const Product& up,
                         const GateUpArgs& args) {
-  Finish(stream, args.num_tokens, {gate, up, args.gate.rows, {args.out, args.gate.rows}});
+  Finish(stream, args.num_tokens,
+         {gate, up, args.gate.rows, {args.out, args.gate.rows}, args.activation});
 }
 
 void LaunchFinishQkv(Stream& stream, std::span<const Product, 3> products, const QkvArgs& args) {

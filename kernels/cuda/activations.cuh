@@ -40,6 +40,26 @@ PLIMSOLL_DEVICE float NormFactor(const Input& input, float squares) {
   return rsqrtf(squares / static_cast<float>(input.columns) + input.norm.epsilon);
 }
 
+// The same for a whole row, which the block reads. `slots` is as in BlockReduce.
+template <int kWarps>
+PLIMSOLL_DEVICE float NormFactorOfRow(const Input& input, int row, float (&slots)[kWarps]) {
+  if (input.norm.gain == nullptr) return 1;
+  float squares = 0;
+  for (int column = 8 * Thread(); column < input.columns; column += 8 * kWarps * kWarpLanes) {
+    float values[8];
+    ReadInput(input, row, column, values);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) squares += values[i] * values[i];
+  }
+  return NormFactor(input, BlockReduce(squares, Plus{}, slots));
+}
+
+// One value of a row, times its gain.
+PLIMSOLL_DEVICE float GainedValue(const Input& input, int row, int column) {
+  const float value = input.x[int64_t{row} * input.columns + column];
+  return input.norm.gain != nullptr ? value * input.norm.gain[column] : value;
+}
+
 PLIMSOLL_DEVICE float LargestMagnitude(const float (&values)[8]) {
   float largest = 0;
 #pragma unroll
@@ -47,7 +67,14 @@ PLIMSOLL_DEVICE float LargestMagnitude(const float (&values)[8]) {
   return largest;
 }
 
-PLIMSOLL_DEVICE float Gated(float gate, float up) { return gate / (1 + expf(-gate)) * up; }
+// Both activations are the gate times a sigmoid, as (1 + tanh(z)) / 2 is the sigmoid of 2z.
+PLIMSOLL_DEVICE float Gated(Activation activation, float gate, float up) {
+  constexpr float kTwiceRootOf2OverPi = 1.59576912f;
+  const float z = activation == Activation::kSilu
+                      ? gate
+                      : kTwiceRootOf2OverPi * gate * (1 + 0.044715f * gate * gate);
+  return gate / (1 + expf(-z)) * up;
+}
 
 PLIMSOLL_DEVICE void WriteOutput(const Output& out, int token, int row, float value) {
   float& place = out.data[int64_t{token} * out.stride + row];
@@ -67,11 +94,18 @@ PLIMSOLL_DEVICE int2 DimsOfPair(const QkvArgs& args, int pair) {
   return {2 * pair, 2 * pair + 1};
 }
 
+// The inverse, from a pair's first dimension.
+PLIMSOLL_DEVICE int PairOfDim(const QkvArgs& args, int dim) {
+  return args.rope_pairs == RopePairs::kHalves && dim < args.rope_dims ? dim : dim / 2;
+}
+
 PLIMSOLL_DEVICE float2 ApplyRope(const QkvArgs& args, int part, int pair, int position,
                                  float2 values) {
   if (part == kValuePart || pair >= args.rope_dims / 2) return values;
   float sine, cosine;
   sincosf(static_cast<float>(position) * args.rope_frequencies[pair], &sine, &cosine);
+  sine *= args.rope_magnitude;
+  cosine *= args.rope_magnitude;
   return {values.x * cosine - values.y * sine, values.x * sine + values.y * cosine};
 }
 

@@ -18,8 +18,6 @@ constexpr int kHeads = 4;
 constexpr int kKeysPerTeam = 4;
 constexpr int kMinTeamLanes = 4;
 constexpr int kMinKeysPerSplit = 64;
-// The largest score of no keys at all. It is finite, so that two of them can be subtracted.
-constexpr float kNoScore = -1e30f;
 
 // Four dimensions of a softmax-weighted sum over some keys. Scores are in powers of two.
 struct Partial {
@@ -59,8 +57,9 @@ struct Task {
   int kv_head;
   int first_head;  // May be negative: heads outside [begin_head, end_head) are another rank's.
   int begin_head, end_head;
-  int begin_key, end_key;
-  int splits;  // How many of the grid's this token's length is worth.
+  int oldest_key;          // Of the window.
+  int begin_key, end_key;  // The first is a multiple of kKeysPerTeam, so may be before the oldest.
+  int splits;              // How many of the grid's this token's length is worth.
 };
 
 // False if the block has nothing to do.
@@ -79,10 +78,12 @@ PLIMSOLL_DEVICE bool FindTask(const SplitParameters& p, Task& task) {
   task.end_head = min(min(task.first_head + kHeads, group_start + args.group_size), args.heads);
 
   const int length = args.batch.positions[task.token] + 1;
-  const int share = max(CeilDiv(length, static_cast<int>(gridDim.z)), kMinKeysPerSplit);
+  task.oldest_key = OldestKey(args, length - 1);
+  const int first_key = task.oldest_key / kKeysPerTeam * kKeysPerTeam;
+  const int share = max(CeilDiv(length - first_key, static_cast<int>(gridDim.z)), kMinKeysPerSplit);
   const int keys_per_split = RoundUp(share, kThreads / p.team_lanes * kKeysPerTeam);
-  task.splits = CeilDiv(length, keys_per_split);
-  task.begin_key = static_cast<int>(blockIdx.z) * keys_per_split;
+  task.splits = CeilDiv(length - first_key, keys_per_split);
+  task.begin_key = first_key + static_cast<int>(blockIdx.z) * keys_per_split;
   task.end_key = min(task.begin_key + keys_per_split, length);
   return task.begin_head < task.end_head && task.begin_key < task.end_key;
 }
@@ -114,18 +115,21 @@ struct LaneSums {
   }
 };
 
-// Adds the four keys from `first_key` on, which lie in one page. Those past the end are read as the
-// last key, because theirs are stale, and get no weight.
+// Adds the four keys from `first_key` on, which lie in one page. Those outside the window or the
+// range may be stale, so they are read as the nearest key inside, and get no weight.
 template <typename Block>
 PLIMSOLL_DEVICE void AddKeys(const SplitParameters& p, const Task& task, int page, int first_key,
                              int dim, const float (&queries)[kHeads][8], LaneSums& sums) {
   const KvStrip<Block> key_strip(p.args.cache, page, kKeys, task.kv_head);
   const KvStrip<Block> value_strip(p.args.cache, page, kValues, task.kv_head);
   typename KvStrip<Block>::Eight keys[kKeysPerTeam], values[kKeysPerTeam];
+  const auto nearest = [&](int key) {
+    return min(max(first_key + key, task.oldest_key), task.end_key - 1);
+  };
 #pragma unroll
   for (int key = 0; key < kKeysPerTeam; ++key) {
-    keys[key] = key_strip.Read(min(first_key + key, task.end_key - 1), dim);
-    values[key] = value_strip.Read(min(first_key + key, task.end_key - 1), dim);
+    keys[key] = key_strip.Read(nearest(key), dim);
+    values[key] = value_strip.Read(nearest(key), dim);
   }
 
   float scores[kKeysPerTeam][kHeads];
@@ -135,7 +139,7 @@ PLIMSOLL_DEVICE void AddKeys(const SplitParameters& p, const Task& task, int pag
     keys[key].Unpack(eight);
 #pragma unroll
     for (int head = 0; head < kHeads; ++head) {
-      scores[key][head] = first_key + key < task.end_key ? 0 : -INFINITY;
+      scores[key][head] = nearest(key) == first_key + key ? 0 : -INFINITY;
 #pragma unroll
       for (int i = 0; i < 8; ++i) scores[key][head] += queries[head][i] * eight[i];
     }
@@ -285,6 +289,7 @@ void LaunchAttendSplit(Stream& stream, const AttendArgs& args, bool lone_tokens_
         std::min<int64_t>({CeilDiv(2 * kResidentBlocks * stream.limits().multiprocessors, unsplit),
                            kMaxAttentionSplits, workspace.scratch_bytes / split_bytes});
     blocks.z = std::max(1, static_cast<int>(splits));
+    if (args.window > 0) blocks.z = std::min(blocks.z, CeilDiv(args.window, kMinKeysPerSplit) + 1);
   }
   VisitKvBlock(args.cache.type, [&](auto tag) {
     Launch<AttendSplitKernel<typename decltype(tag)::Block>>(

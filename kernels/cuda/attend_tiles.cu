@@ -3,6 +3,8 @@
 // keeps the queries and the online softmax of its 16 rows in registers; a lane works on two rows.
 //
 // `Half` is the type that the tensor cores see: BF16 for a BF16 cache, and F16 for the others.
+#include <algorithm>
+
 #include "base/arithmetic.h"
 #include "kernels/cuda/kv_cache.cuh"
 #include "kernels/cuda/launchers.h"
@@ -14,7 +16,9 @@ constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarpLanes;
 constexpr int kTileRows = 16 * kWarps;
 constexpr int kTileKeys = 64;
-constexpr int kMaxDims = 128;
+// A lane's registers hold the sums of this many dimensions. A wider head is shared between two
+// blocks, which both compute its scores.
+constexpr int kMaxValueDims = 128;
 constexpr float kLargestF16 = 65504;
 
 struct TileParameters {
@@ -25,6 +29,18 @@ struct TileParameters {
 // Heads are padded with zeros to kDims. The 8 after them spread ldmatrix's rows over the banks.
 template <int kDims>
 using KvTile = uint16_t[kTileKeys][kDims + 8];
+
+template <int kDims>
+struct KvTiles {
+  static constexpr int kValueDims = std::min(kDims, kMaxValueDims);
+
+  KvTile<kDims> keys;
+  KvTile<kValueDims> values;
+
+  PLIMSOLL_DEVICE static int FirstValueDim() {
+    return kDims > kValueDims ? static_cast<int>(blockIdx.z) * kValueDims : 0;
+  }
+};
 
 // Each run's tiles of rows are numbered from here on. That wastes at most one number for each run,
 // and needs no table.
@@ -71,18 +87,24 @@ PLIMSOLL_DEVICE uint32_t ReadQueryPair(const AttendArgs& args, const QueryRow& r
   return PackPair<Half>(pair.x, pair.y);
 }
 
-// Keys from `end_key` on are stale, and come out as zeros.
+// The keys that any of a block's rows sees.
+struct KeyRange {
+  int slot;
+  int begin, end;
+};
+
+// `first_key` starts a page. Keys outside the range may be stale, and come out as zeros.
 template <typename Half, int kDims>
-PLIMSOLL_DEVICE void StartTile(const AttendArgs& args, int slot, KvSide side, int first_key,
-                               int end_key, KvTile<kDims>& tile) {
+PLIMSOLL_DEVICE void StartTile(const AttendArgs& args, const KeyRange& range, KvSide side,
+                               int first_key, int first_dim, KvTile<kDims>& tile) {
   constexpr int kLanesPerKey = kDims / 8;
   static_assert(kPageTokens % (kThreads / kLanesPerKey) == 0, "a round of keys is in one page");
-  const int dim = Thread() % kLanesPerKey * 8;
+  const int column = Thread() % kLanesPerKey * 8, dim = first_dim + column;
   const int head = static_cast<int>(blockIdx.x);
   int pages[kTileKeys / kPageTokens];
 #pragma unroll
   for (int i = 0; i < kTileKeys / kPageTokens; ++i) {
-    pages[i] = PageOf(args.batch, slot, min(first_key + i * kPageTokens, end_key - 1));
+    pages[i] = PageOf(args.batch, range.slot, min(first_key + i * kPageTokens, range.end - 1));
   }
   ForType<Half, BlockQ8_0, BlockQ4_0>(args.cache.type, [&](auto tag) {
     using Block = typename decltype(tag)::Block;
@@ -92,14 +114,14 @@ PLIMSOLL_DEVICE void StartTile(const AttendArgs& args, int slot, KvSide side, in
         const int in_tile = first + Thread() / kLanesPerKey;
         const int key = first_key + in_tile;
         const KvStrip<Block> strip(args.cache, pages[first / kPageTokens], side, head);
-        if (key >= end_key || dim >= args.cache.head_dim) {
-          Store(&tile[in_tile][dim], uint4{0, 0, 0, 0});
+        if (key < range.begin || key >= range.end || dim >= args.cache.head_dim) {
+          Store(&tile[in_tile][column], uint4{0, 0, 0, 0});
         } else if constexpr (Block::kQuantized) {
           float values[8];
           strip.Read(key, dim).Unpack(values);
-          EightFloats<Half>::Write(&tile[in_tile][dim], values);
+          EightFloats<Half>::Write(&tile[in_tile][column], values);
         } else {
-          CopyAsync(&tile[in_tile][dim], strip.At(key, dim));
+          CopyAsync(&tile[in_tile][column], strip.At(key, dim));
         }
       }
     }
@@ -110,6 +132,7 @@ PLIMSOLL_DEVICE void StartTile(const AttendArgs& args, int slot, KvSide side, in
 template <typename Half, int kDims>
 class RowTile {
  public:
+  static constexpr int kValueDims = KvTiles<kDims>::kValueDims;
   using Scores = float[kTileKeys / 8][4];
 
   PLIMSOLL_DEVICE RowTile(const AttendArgs& args, const Run& run, int first_row)
@@ -134,9 +157,10 @@ class RowTile {
     }
   }
 
-  // Turns scores into weights, and rescales what has been summed so far to match. Every row sees
-  // key 0, so its largest score is finite from the first tile on.
-  PLIMSOLL_DEVICE void Weigh(int first_key, float scale, Scores& scores) {
+  // Turns scores into weights, and rescales what has been summed so far to match.
+  PLIMSOLL_DEVICE void Weigh(const AttendArgs& args, int first_key, Scores& scores) {
+    const float scale = args.scale * kLog2E;
+    const uint32_t window = args.window > 0 ? args.window : INT32_MAX;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const int last_seen = rows_[row].position - first_key - Lane() % 4 * 2;
@@ -144,7 +168,9 @@ class RowTile {
 #pragma unroll
       for (int i = 0; i < kTileKeys / 4; ++i) {
         float& score = scores[i / 2][2 * row + i % 2];
-        score = i / 2 * 8 + i % 2 <= last_seen ? score * scale : -INFINITY;
+        // A later key's age wraps round, to more than any window.
+        const auto age = static_cast<uint32_t>(last_seen - (i / 2 * 8 + i % 2));
+        score = age < window ? score * scale : -INFINITY;
         top = fmaxf(top, score);
       }
       top = WarpReduce<4>(top, Larger{});
@@ -152,7 +178,7 @@ class RowTile {
       largest_[row] = top;
       totals_[row] *= decay;
 #pragma unroll
-      for (int i = 0; i < kDims / 4; ++i) sums_[i / 2][2 * row + i % 2] *= decay;
+      for (int i = 0; i < kValueDims / 4; ++i) sums_[i / 2][2 * row + i % 2] *= decay;
 #pragma unroll
       for (int i = 0; i < kTileKeys / 4; ++i) {
         float& score = scores[i / 2][2 * row + i % 2];
@@ -162,7 +188,7 @@ class RowTile {
     }
   }
 
-  PLIMSOLL_DEVICE void Add(const Scores& weights, const KvTile<kDims>& values) {
+  PLIMSOLL_DEVICE void Add(const Scores& weights, const KvTile<kValueDims>& values) {
 #pragma unroll
     for (int key = 0; key < kTileKeys; key += 16) {
       const auto &first = weights[key / 8], &second = weights[key / 8 + 1];
@@ -170,7 +196,7 @@ class RowTile {
                              PackPair<Half>(second[0], second[1]),
                              PackPair<Half>(second[2], second[3])};
 #pragma unroll
-      for (int dim = 0; dim < kDims; dim += 16) {
+      for (int dim = 0; dim < kValueDims; dim += 16) {
         uint32_t b[4];
         LoadMatrices<true>(b, &values[key + Lane() % 16][dim + Lane() / 16 * 8]);
         Mma<Half>(sums_[dim / 8], a, b[0], b[1]);
@@ -188,8 +214,8 @@ class RowTile {
                    rows_[row].head * args.cache.head_dim;
       const float inverse = 1 / totals[row];
 #pragma unroll
-      for (int i = 0; i < kDims / 4; ++i) {
-        const int dim = i / 2 * 8 + Lane() % 4 * 2 + i % 2;
+      for (int i = 0; i < kValueDims / 4; ++i) {
+        const int dim = KvTiles<kDims>::FirstValueDim() + i / 2 * 8 + Lane() % 4 * 2 + i % 2;
         if (dim < args.cache.head_dim) out[dim] = sums_[i / 2][2 * row + i % 2] * inverse;
       }
     }
@@ -198,12 +224,13 @@ class RowTile {
  private:
   QueryRow rows_[2];
   uint32_t queries_[kDims / 16][4];
-  float sums_[kDims / 8][4] = {};
-  float largest_[2] = {-INFINITY, -INFINITY};
+  float sums_[kValueDims / 8][4] = {};
+  float largest_[2] = {kNoScore, kNoScore};
   float totals_[2] = {};  // This lane's share.
 };
 
-// Grid: (KV heads, tiles of rows). The last tiles have the most keys, so they start first.
+// Grid: (KV heads, tiles of rows, shares of a head). The last tiles have the most keys, so they
+// start first.
 template <typename Half, int kDims>
 PLIMSOLL_KERNEL(kThreads, 2)
 void AttendTilesKernel(const TileParameters p) {
@@ -214,28 +241,31 @@ void AttendTilesKernel(const TileParameters p) {
   const Run run = args.batch.runs[run_index];
   const int first_row = (tile - FirstTile(run.first_token, run_index, args.group_size)) * kTileRows;
   if (run.num_tokens == 1 || first_row >= run.num_tokens * args.group_size) return;
-  const int end_key = FindRow(args, run, first_row + kTileRows - 1).position + 1;
+  const KeyRange range{run.slot, OldestKey(args, FindRow(args, run, first_row).position),
+                       FindRow(args, run, first_row + kTileRows - 1).position + 1};
+  const int start = range.begin / kPageTokens * kPageTokens;
 
   // Values arrive while keys are multiplied, and the next keys while values are.
-  KvTile<kDims>& keys = SharedMemory<KvTile<kDims>>()[0];
-  KvTile<kDims>& values = SharedMemory<KvTile<kDims>>()[1];
-  StartTile<Half, kDims>(args, run.slot, kKeys, 0, end_key, keys);
+  using Tiles = KvTiles<kDims>;
+  Tiles& tiles = *SharedMemory<Tiles>();
+  StartTile<Half, kDims>(args, range, kKeys, start, 0, tiles.keys);
   RowTile<Half, kDims> rows(args, run, first_row + 16 * Warp());
 #pragma unroll 1
-  for (int first_key = 0; first_key < end_key; first_key += kTileKeys) {
+  for (int first_key = start; first_key < range.end; first_key += kTileKeys) {
     AwaitCopies();
     __syncthreads();
-    StartTile<Half, kDims>(args, run.slot, kValues, first_key, end_key, values);
+    StartTile<Half, Tiles::kValueDims>(args, range, kValues, first_key, Tiles::FirstValueDim(),
+                                       tiles.values);
     typename RowTile<Half, kDims>::Scores scores = {};
-    rows.Score(keys, scores);
+    rows.Score(tiles.keys, scores);
 
     AwaitCopies();
     __syncthreads();
-    if (first_key + kTileKeys < end_key) {
-      StartTile<Half, kDims>(args, run.slot, kKeys, first_key + kTileKeys, end_key, keys);
+    if (first_key + kTileKeys < range.end) {
+      StartTile<Half, kDims>(args, range, kKeys, first_key + kTileKeys, 0, tiles.keys);
     }
-    rows.Weigh(first_key, args.scale * kLog2E, scores);
-    rows.Add(scores, values);
+    rows.Weigh(args, first_key, scores);
+    rows.Add(scores, tiles.values);
   }
   rows.Write(args);
 }
@@ -243,22 +273,23 @@ void AttendTilesKernel(const TileParameters p) {
 template <typename Half, int kDims>
 void LaunchWithDims(Stream& stream, const AttendArgs& args) {
   const Grid blocks{args.cache.kv_heads,
-                    FirstTile(args.batch.num_tokens, args.batch.num_runs, args.group_size)};
-  Launch<AttendTilesKernel<Half, kDims>>(stream, {blocks, kThreads, 2 * sizeof(KvTile<kDims>)},
+                    FirstTile(args.batch.num_tokens, args.batch.num_runs, args.group_size),
+                    CeilDiv(kDims, kMaxValueDims)};
+  Launch<AttendTilesKernel<Half, kDims>>(stream, {blocks, kThreads, sizeof(KvTiles<kDims>)},
                                          TileParameters{args});
 }
 
 template <typename Half>
 void LaunchWithHalf(Stream& stream, const AttendArgs& args) {
-  if (args.cache.head_dim <= kMaxDims / 2) return LaunchWithDims<Half, kMaxDims / 2>(stream, args);
-  LaunchWithDims<Half, kMaxDims>(stream, args);
+  if (args.cache.head_dim <= 64) return LaunchWithDims<Half, 64>(stream, args);
+  if (args.cache.head_dim <= 128) return LaunchWithDims<Half, 128>(stream, args);
+  LaunchWithDims<Half, 256>(stream, args);
 }
 
 }  // namespace
 
 bool CanAttendInTiles(const DeviceLimits& limits, const KvCache& cache) {
-  return cache.head_dim <= kMaxDims &&
-         (cache.type == TensorType::kBF16 ? limits.has_bf16() : limits.has_mma());
+  return cache.type == TensorType::kBF16 ? limits.has_bf16() : limits.has_mma();
 }
 
 void LaunchAttendTiles(Stream& stream, const AttendArgs& args) {

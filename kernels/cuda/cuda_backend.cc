@@ -67,6 +67,10 @@ class CudaBackend final : public Backend {
                   .token_scales = reinterpret_cast<float*>(memory + layout.token_scales),
                   .activations = memory + layout.activations,
                   .products = reinterpret_cast<float*>(memory + layout.products),
+                  .routing = {reinterpret_cast<float*>(memory + layout.expert_scores),
+                              reinterpret_cast<Choice*>(memory + layout.expert_choices),
+                              reinterpret_cast<int32_t*>(memory + layout.expert_order),
+                              reinterpret_cast<ExpertTile*>(memory + layout.expert_tiles)},
                   .scratch = memory + layout.scratch,
                   .scratch_bytes = layout.total_bytes - layout.scratch};
   }
@@ -148,8 +152,28 @@ class CudaBackend final : public Backend {
     if (Fits(args.num_tokens, args.up.rows, args.up.columns)) RunGateUp(*device_, workspace_, args);
   }
 
-  void Experts(const ExpertsArgs& /*args*/) override { __builtin_trap(); }
-  void AddNormed(const AddNormedArgs& /*args*/) override { __builtin_trap(); }
+  void Experts(const ExpertsArgs& args) override {
+    const Matrix& gate = args.gate.first;
+    if (args.num_tokens > shape_.step_tokens || args.active > shape_.active_experts ||
+        args.experts > shape_.experts || gate.rows > shape_.expert_width ||
+        gate.columns > shape_.hidden) {
+      misuse_.Update(Internal(
+          "{} tokens went to {} of {} experts of {} x {} with a workspace made for {}, {} of {} "
+          "and "
+          "{} x {}",
+          args.num_tokens, args.active, args.experts, gate.rows, gate.columns, shape_.step_tokens,
+          shape_.active_experts, shape_.experts, shape_.expert_width, shape_.hidden));
+    } else if (args.num_tokens > 0) {
+      RunExperts(*device_, workspace_, args);
+    }
+  }
+
+  void AddNormed(const AddNormedArgs& args) override {
+    if (args.num_tokens == 0) return;
+    constexpr const int32_t* kAsTheyAre[] = {nullptr};
+    LaunchNormalize(*device_, {args.x, nullptr, args.num_tokens, args.hidden, args.norm},
+                    kAsTheyAre, {args.out, args.hidden, true});
+  }
 
   void Logits(const LogitsArgs& args) override {
     if (Fits(args.num_rows, 0, args.head.columns)) RunLogits(*device_, workspace_, args);

@@ -11,6 +11,9 @@
 
 namespace plimsoll::cuda {
 
+inline constexpr int kMaxMatrices = 3;  // Of one operation.
+// How many tokens the first tier multiplies at once.
+inline constexpr int kMaxMatvecTokens = 4;
 // Weights are unpacked for cuBLAS in slabs of this many rows and columns.
 inline constexpr int kSlabSide = 4096;
 // Into how many ranges one token's attention may be cut, and for how many thread blocks at once.
@@ -64,7 +67,10 @@ constexpr WorkspaceLayout LayOutWorkspace(const WorkspaceShape& shape) {
   };
   layout.counters = take(4 * kAttentionCounters);
   layout.token_scales = take(4 * std::max(tokens, choices));
-  layout.activations = take(4 * tokens * std::max(shape.matrix_columns, shape.hidden));
+  // A few tokens are copied for each matrix that has a column order.
+  const int64_t copies = kMaxMatrices * std::min<int64_t>(tokens, kMaxMatvecTokens);
+  layout.activations =
+      take(4 * std::max(tokens, copies) * std::max(shape.matrix_columns, shape.hidden));
   layout.products =
       take(std::max({4 * tokens * shape.matrix_rows, 4 * choices * shape.hidden, expert_bytes}));
   layout.expert_scores = take(int64_t{4} * shape.step_tokens * shape.experts);

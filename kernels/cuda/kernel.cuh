@@ -78,8 +78,8 @@ PLIMSOLL_DEVICE void ForFloatType(TensorType type, Visitor visit) {
 
 template <typename Visitor>
 PLIMSOLL_DEVICE void ForQuantizedType(TensorType type, Visitor visit) {
-  ForType<BlockQ4_K, BlockQ6_K, BlockQ8_0, BlockQ4_0, BlockQ5_K, BlockQ5_0, BlockQ5_1, BlockQ4_1>(
-      type, visit);
+  ForType<BlockQ4_K, BlockQ6_K, BlockQ8_0, BlockQ4_0, BlockQ5_K, BlockQ4_1, BlockQ3_K, BlockIQ4_XS,
+          BlockQ2_K, BlockQ5_0, BlockIQ4_NL, BlockQ5_1>(type, visit);
 }
 
 PLIMSOLL_DEVICE uint32_t WordOf(const uint4& words, int i) {

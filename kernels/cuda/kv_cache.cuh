@@ -14,6 +14,14 @@ namespace plimsoll::cuda {
 
 enum KvSide { kKeys, kValues };
 
+// The largest score of no keys at all. It is finite, so that two of them can be subtracted.
+inline constexpr float kNoScore = -1e30f;
+
+// The first position that `position` attends to.
+PLIMSOLL_DEVICE int OldestKey(const AttendArgs& args, int position) {
+  return args.window > 0 ? max(position + 1 - args.window, 0) : 0;
+}
+
 // The page that holds a position of a slot.
 PLIMSOLL_DEVICE int PageOf(const Batch& batch, int slot, int position) {
   const uint32_t index = static_cast<uint32_t>(position) / kPageTokens;

@@ -7,12 +7,32 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/cuda/footprint.h"
 #include "kernels/cuda/stream.h"
 #include "kernels/operations.h"
 
 namespace plimsoll::cuda {
 
-inline constexpr int kMaxMatrices = 3;  // Of one operation.
+// Token t's choice of rank r, counted from its likeliest expert, has the number t * active + r.
+struct Choice {
+  int32_t expert;
+  float weight;
+};
+
+// Some of the choices of one expert: `size` of them, from `first` on in Routing::order.
+struct ExpertTile {
+  int32_t expert;
+  int32_t first;
+  int32_t size;
+};
+
+// Which experts a step's tokens go to. The host never learns it.
+struct Routing {
+  float* scores = nullptr;      // [tokens, experts], before the softmax
+  Choice* choices = nullptr;    // [tokens, active]
+  int32_t* order = nullptr;     // [tokens * active]: the choices' numbers, by expert
+  ExpertTile* tiles = nullptr;  // [MostExpertTiles(...)]; those left over are empty
+};
 
 // The parts of WorkspaceLayout.
 struct Workspace {
@@ -20,6 +40,7 @@ struct Workspace {
   float* token_scales = nullptr;
   void* activations = nullptr;
   float* products = nullptr;
+  Routing routing;
   void* scratch = nullptr;
   int64_t scratch_bytes = 0;
 };
@@ -31,6 +52,8 @@ struct Input {
   int tokens = 0;
   int columns = 0;
   RmsNorm norm;  // None if its gain is null.
+  // For matvec.cu alone: x is [matrices, tokens, columns], a copy for each.
+  bool per_matrix = false;
 };
 
 struct Output {
@@ -67,13 +90,14 @@ void LaunchUnpack(Stream& stream, const Matrix& matrix, const Slab& slab, Tensor
                   void* out);
 void LaunchEmbed(Stream& stream, const EmbedArgs& args);
 
-// matvec.cu: whole operations in one kernel, for a few tokens.
+// matvec.cu: whole operations in one kernel, for a few tokens. They ignore column orders.
 
 // How many tokens share one pass over the weights: 4, 2, 1, or 0 if shared memory holds none.
 int MatvecTokensPerPass(const DeviceLimits& limits, const Input& input,
                         std::span<const Matrix> matrices);
 void LaunchMatvec(Stream& stream, const Input& input, std::span<const Matrix> matrices,
                   std::span<const Output> outputs);
+// The two share their input.
 void LaunchMatvecGateUp(Stream& stream, const Input& input, const GateUpArgs& args);
 // The cache is F16 or BF16.
 void LaunchMatvecQkv(Stream& stream, const Input& input, const QkvArgs& args);
@@ -87,14 +111,53 @@ void LaunchMatmul(Stream& stream, const Input& input, std::span<const Matrix> ma
 
 // activations.cu: the steps before and after a product.
 
+// Writes a copy of the normalised input for each order, one after another. A null order is 0,
+// 1, 2...
+void LaunchNormalize(Stream& stream, const Input& input, std::span<const int32_t* const> orders,
+                     const Output& out);
 // Fills the workspace's activations, as the float type `type`, and its token scales. The scales do
-// not depend on the type.
-void LaunchPrepare(Stream& stream, const Input& input, TensorType type, const Workspace& workspace);
+// not depend on the order or the type.
+void LaunchPrepare(Stream& stream, const Input& input, const int32_t* column_order, TensorType type,
+                   const Workspace& workspace);
 // These three may write over their products, value for value.
 void LaunchFinish(Stream& stream, const Product& product, int tokens, int rows, const Output& out);
 void LaunchFinishGateUp(Stream& stream, const Product& gate, const Product& up,
                         const GateUpArgs& args);
 void LaunchFinishQkv(Stream& stream, std::span<const Product, 3> products, const QkvArgs& args);
+
+// routing.cu
+
+// Fills the scores. A token's have the same bits in any batch, so that ranks agree on its experts.
+void LaunchScoreExperts(Stream& stream, const ExpertsArgs& args, const Routing& routing);
+// Fills the rest of `routing` from the scores. `tile_size` is a power of two.
+void LaunchGroupChoices(Stream& stream, const ExpertsArgs& args, int tile_size,
+                        const Routing& routing);
+
+// experts_matvec.cu
+
+bool CanRunExpertsByToken(const DeviceLimits& limits, const ExpertsArgs& args);
+// The rest of the operation after the scores, in two kernels. Each token reads its own experts.
+void LaunchExpertsByToken(Stream& stream, const ExpertsArgs& args, const Workspace& workspace);
+
+// experts_matmul.cu
+
+// For each choice c and each stack s: outs[s][c] = stacks[s][c's expert] x[c / choices_per_row].
+struct GroupedProduct {
+  TensorType type = TensorType::kF16;  // Of x. F16 is for tensor cores, and takes no F32 weights.
+  const void* x = nullptr;             // As LaunchPrepare leaves it, with `token_scales`.
+  const float* token_scales = nullptr;
+  int choices_per_row = 1;
+  std::span<const MatrixStack> stacks;  // One, or two of the same shape.
+  std::span<float* const> outs;         // Each [choices, rows]
+};
+
+// The tile size that a product with inputs of `type` needs.
+int ExpertTileSize(TensorType type);
+void LaunchGroupedProduct(Stream& stream, const ExpertsArgs& args, const GroupedProduct& product,
+                          const Routing& routing);
+// Ends the operation: weighs `results`, which is [choices, hidden], and adds them up by rank.
+void LaunchMixExperts(Stream& stream, const ExpertsArgs& args, const float* results,
+                      const Routing& routing);
 
 // attend_split.cu
 

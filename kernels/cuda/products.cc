@@ -1,6 +1,7 @@
 #include "kernels/cuda/products.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <span>
 
@@ -12,7 +13,6 @@ namespace {
 
 enum class Tier { kMatvec, kMatmul, kBlas };
 
-constexpr int kMaxMatvecTokens = 4;
 constexpr int kMaxMatmulTokens = 128;
 // Without tensor cores, eight passes over packed weights move fewer bytes than unpacking them once.
 constexpr int kMaxMatvecPasses = 8;
@@ -65,15 +65,44 @@ void MultiplyInSlabs(Device& device, const Workspace& workspace, const Matrix& m
   }
 }
 
-// The two larger tiers. Each product comes with a place that its values may be written to.
-void Multiply(Device& device, const Workspace& workspace, Tier tier, const Input& input,
-              std::span<const Matrix> matrices, std::span<Product> products) {
+bool ShareAnOrder(std::span<const Matrix> matrices) {
+  return std::ranges::all_of(matrices, [&](const Matrix& matrix) {
+    return matrix.column_order == matrices[0].column_order;
+  });
+}
+
+// What the first tier multiplies: if the matrices have column orders, copies of the input in those.
+Input InOrder(Device& device, const Workspace& workspace, const Input& input,
+              std::span<const Matrix> matrices) {
+  const size_t copies = ShareAnOrder(matrices) ? 1 : matrices.size();
+  if (copies == 1 && matrices[0].column_order == nullptr) return input;
+  const int32_t* orders[kMaxMatrices] = {};
+  std::ranges::transform(matrices, orders, &Matrix::column_order);
+  auto* reordered = static_cast<float*>(workspace.activations);
+  LaunchNormalize(device, input, {orders, copies}, {reordered, input.columns});
+  return {reordered, nullptr, input.tokens, input.columns, {}, copies > 1};
+}
+
+// Whether one pass over the input serves all the matrices.
+bool GoTogether(const Input& input, Tier tier, std::span<const Matrix> matrices) {
+  return ShareAnOrder(matrices) || (tier == Tier::kMatvec && input.tokens <= kMaxMatvecTokens);
+}
+
+void MultiplyTogether(Device& device, const Workspace& workspace, Tier tier, const Input& input,
+                      std::span<const Matrix> matrices, std::span<Product> products) {
+  if (tier == Tier::kMatvec) {
+    Output outputs[kMaxMatrices];
+    for (size_t i = 0; i < matrices.size(); ++i)
+      outputs[i] = {products[i].data, products[i].stride};
+    return LaunchMatvec(device, InOrder(device, workspace, input, matrices), matrices, outputs);
+  }
+  const int32_t* order = matrices[0].column_order;
   for (size_t i = 0; i < matrices.size(); ++i) {
     products[i].token_scales = workspace.token_scales;
     products[i].bias = matrices[i].bias;
   }
   if (tier == Tier::kMatmul) {
-    LaunchPrepare(device, input, TensorType::kF16, workspace);
+    LaunchPrepare(device, input, order, TensorType::kF16, workspace);
     LaunchMatmul(device, input, matrices, workspace, products);
     return;
   }
@@ -90,7 +119,7 @@ void Multiply(Device& device, const Workspace& workspace, Tier tier, const Input
                         .tokens = input.tokens,
                         .rows = matrix.rows,
                         .columns = matrix.columns};
-    if (prepared != gemm.type) LaunchPrepare(device, input, gemm.type, workspace);
+    if (prepared != gemm.type) LaunchPrepare(device, input, order, gemm.type, workspace);
     prepared = gemm.type;
     if (gemm.type == matrix.type) {
       device.Gemm(gemm);
@@ -100,15 +129,68 @@ void Multiply(Device& device, const Workspace& workspace, Tier tier, const Input
   }
 }
 
+// Each product comes with a place that its values may be written to.
+void Multiply(Device& device, const Workspace& workspace, Tier tier, const Input& input,
+              std::span<const Matrix> matrices, std::span<Product> products) {
+  if (GoTogether(input, tier, matrices)) {
+    return MultiplyTogether(device, workspace, tier, input, matrices, products);
+  }
+  for (size_t i = 0; i < matrices.size(); ++i) {
+    Workspace share = workspace;
+    if (tier == Tier::kMatmul) {
+      // The parts of each product stay in the scratch until all are finished.
+      share.scratch_bytes = workspace.scratch_bytes / kMaxMatrices / 16 * 16;
+      share.scratch = static_cast<std::byte*>(workspace.scratch) + i * share.scratch_bytes;
+    }
+    MultiplyTogether(device, share, tier, input, matrices.subspan(i, 1), products.subspan(i, 1));
+  }
+}
+
 void RunOneMatrix(Device& device, const Workspace& workspace, const Input& input,
                   const Matrix& matrix, const Output& out) {
   const std::span<const Matrix> matrices(&matrix, 1);
   const Tier tier = ChooseTier(device.limits(), input, matrices);
-  if (tier == Tier::kMatvec) return LaunchMatvec(device, input, matrices, {&out, 1});
+  if (tier == Tier::kMatvec) {
+    return LaunchMatvec(device, InOrder(device, workspace, input, matrices), matrices, {&out, 1});
+  }
   Product product =
       out.accumulate ? Product{workspace.products, matrix.rows} : Product{out.data, out.stride};
   Multiply(device, workspace, tier, input, matrices, {&product, 1});
   LaunchFinish(device, product, input.tokens, matrix.rows, out);
+}
+
+// Grouping takes six more kernels, and pays once enough experts are chosen more than once.
+bool IsWorthGrouping(const ExpertsArgs& args, bool on_tensor_cores) {
+  const int choices = args.num_tokens * args.active;
+  return args.num_tokens > 2 && choices > (on_tensor_cores ? args.experts / 2 : 2 * args.experts);
+}
+
+// Each expert's weights meet all the tokens that chose it. Inputs are narrowed to `type`.
+void RunExpertsInGroups(Device& device, const Workspace& workspace, const ExpertsArgs& args,
+                        TensorType type) {
+  const int choices = args.num_tokens * args.active;
+  const int hidden = args.gate.first.columns, width = args.gate.first.rows;
+  LaunchGroupChoices(device, args, ExpertTileSize(type), workspace.routing);
+
+  const MatrixStack gate_and_up[] = {args.gate, args.up};
+  float* const outs[] = {workspace.products, static_cast<float*>(workspace.scratch)};
+  LaunchPrepare(device, {args.x, nullptr, args.num_tokens, hidden, args.norm}, nullptr, type,
+                workspace);
+  LaunchGroupedProduct(
+      device, args,
+      {type, workspace.activations, workspace.token_scales, args.active, gate_and_up, outs},
+      workspace.routing);
+  LaunchFinishGateUp(device, {outs[0], width}, {outs[1], width},
+                     {.num_tokens = choices, .gate = args.gate.first, .out = outs[0]});
+
+  // The two buffers take turns: the second holds the down projection's input, the first its result.
+  Workspace turned = workspace;
+  turned.activations = outs[1];
+  LaunchPrepare(device, {outs[0], nullptr, choices, width}, nullptr, type, turned);
+  LaunchGroupedProduct(device, args,
+                       {type, outs[1], workspace.token_scales, 1, {&args.down, 1}, {outs, 1}},
+                       workspace.routing);
+  LaunchMixExperts(device, args, outs[0], workspace.routing);
 }
 
 }  // namespace
@@ -119,16 +201,12 @@ void RunQkv(Device& device, const Workspace& workspace, const QkvArgs& args) {
   Product products[] = {
       {args.queries, args.query.rows}, {args.keys, args.key.rows}, {args.values, args.value.rows}};
   const Tier tier = ChooseTier(device.limits(), input, matrices);
-  if (tier != Tier::kMatvec) {
-    Multiply(device, workspace, tier, input, matrices, products);
-  } else if (IsQuantized(args.cache.type)) {
-    // A block of the cache needs 32 rows at once, and those belong to different warps.
-    Output outputs[3];
-    for (int i = 0; i < 3; ++i) outputs[i] = {products[i].data, products[i].stride};
-    LaunchMatvec(device, input, matrices, outputs);
-  } else {
-    return LaunchMatvecQkv(device, input, args);
+  // A head's norm or a block of the cache needs many rows at once, which belong to different warps.
+  const bool rows_stand_alone = args.query_gain == nullptr && !IsQuantized(args.cache.type);
+  if (tier == Tier::kMatvec && rows_stand_alone && GoTogether(input, tier, matrices)) {
+    return LaunchMatvecQkv(device, InOrder(device, workspace, input, matrices), args);
   }
+  Multiply(device, workspace, tier, input, matrices, products);
   LaunchFinishQkv(device, products, args);
 }
 
@@ -141,10 +219,26 @@ void RunGateUp(Device& device, const Workspace& workspace, const GateUpArgs& arg
   const Input input{args.x, nullptr, args.num_tokens, args.gate.columns, args.norm};
   const Matrix matrices[] = {args.gate, args.up};
   const Tier tier = ChooseTier(device.limits(), input, matrices);
-  if (tier == Tier::kMatvec) return LaunchMatvecGateUp(device, input, args);
+  if (tier == Tier::kMatvec && ShareAnOrder(matrices)) {
+    return LaunchMatvecGateUp(device, InOrder(device, workspace, input, matrices), args);
+  }
   Product products[] = {{args.out, args.gate.rows}, {workspace.products, args.up.rows}};
   Multiply(device, workspace, tier, input, matrices, products);
   LaunchFinishGateUp(device, products[0], products[1], args);
+}
+
+void RunExperts(Device& device, const Workspace& workspace, const ExpertsArgs& args) {
+  const bool on_tensor_cores =
+      device.limits().has_mma() &&
+      std::ranges::none_of(std::array{args.gate, args.up, args.down}, [](const MatrixStack& stack) {
+        return stack.first.type == TensorType::kF32;
+      });
+  LaunchScoreExperts(device, args, workspace.routing);
+  if (!IsWorthGrouping(args, on_tensor_cores) && CanRunExpertsByToken(device.limits(), args)) {
+    return LaunchExpertsByToken(device, args, workspace);
+  }
+  RunExpertsInGroups(device, workspace, args,
+                     on_tensor_cores ? TensorType::kF16 : TensorType::kF32);
 }
 
 void RunLogits(Device& device, const Workspace& workspace, const LogitsArgs& args) {

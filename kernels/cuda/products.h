@@ -10,6 +10,7 @@ namespace plimsoll::cuda {
 void RunQkv(Device& device, const Workspace& workspace, const QkvArgs& args);
 void RunProject(Device& device, const Workspace& workspace, const ProjectArgs& args);
 void RunGateUp(Device& device, const Workspace& workspace, const GateUpArgs& args);
+void RunExperts(Device& device, const Workspace& workspace, const ExpertsArgs& args);
 void RunLogits(Device& device, const Workspace& workspace, const LogitsArgs& args);
 
 }  // namespace plimsoll::cuda

@@ -1,4 +1,4 @@
-// One warp's dot products of two weight rows with a few tokens: the inner loops of matvec.cu.
+// One warp's dot products of two weight rows with a few tokens: the inner loops of matvec.cuh.
 #ifndef PLIMSOLL_KERNELS_CUDA_ROW_PRODUCTS_CUH_
 #define PLIMSOLL_KERNELS_CUDA_ROW_PRODUCTS_CUH_
 
@@ -11,7 +11,9 @@ namespace plimsoll::cuda {
 // adjacent addresses.
 class Int8Tokens {
  public:
-  static constexpr int kBytesPerGroup = 2 * sizeof(uint4) + sizeof(float2);
+  static constexpr int Bytes(int tokens, int columns) {
+    return tokens * (columns / kGroupValues) * static_cast<int>(2 * sizeof(uint4) + sizeof(float2));
+  }
 
   PLIMSOLL_DEVICE Int8Tokens(void* shared, int tokens, int columns)
       : bytes_(static_cast<uint4*>(shared)),
@@ -57,14 +59,57 @@ class Int8Tokens {
   float2* scales_;
 };
 
+// Where the weights for a piece of a product's columns lie.
+struct ColumnPlace {
+  int64_t shift_bytes;
+  int piece;
+};
+
+// The `Columns` of a plain product: those of the matrix.
+struct OwnColumns {
+  // Whether Find costs enough for a branch round the loads that are past the last column.
+  static constexpr bool kCostly = false;
+
+  PLIMSOLL_DEVICE static int Count(const PackedMatrix& matrix) { return matrix.columns; }
+  template <int kPieceColumns>
+  PLIMSOLL_DEVICE static ColumnPlace Find(int piece) {
+    return {0, piece};
+  }
+};
+
 // To save registers ptxas moves a load down to its use, and a lane then waits for memory once for
 // each load. It moves none past this.
 PLIMSOLL_DEVICE void IssueLoads() { __syncwarp(); }
 
+// One group's product with 32 rounded inputs, whose step and sum are `x_scales`.
+template <typename Block>
+PLIMSOLL_DEVICE void AddGroup(const Group<Block>& weights, uint32_t index, const uint4 (&x)[2],
+                              float2 x_scales, float& sum) {
+  constexpr bool kHasHalves = Group<Block>::kHasHalves, kHasOffset = Group<Block>::kHasOffset;
+  int dots[2] = {};
+#pragma unroll
+  for (int word = 0; word < 8; ++word) {
+    int& dot = dots[kHasHalves ? word / 4 : 0];
+    dot = Dp4a(weights.Bytes(word), WordOf(x[word / 4], word % 4), dot);
+  }
+  const GroupScales scales = weights.Scales(index);
+  float scaled = scales.scale[0] * static_cast<float>(dots[0]);
+  if constexpr (kHasHalves) scaled += scales.scale[1] * static_cast<float>(dots[1]);
+  if constexpr (kHasHalves && kHasOffset) {
+    int second_half = 0;
+#pragma unroll
+    for (int word = 0; word < 4; ++word)
+      second_half = Dp4a(0x01010101u, WordOf(x[1], word), second_half);
+    scaled += (scales.offset[1] - scales.offset[0]) * static_cast<float>(second_half);
+  }
+  sum += scaled * x_scales.x;
+  if constexpr (kHasOffset) sum += scales.offset[0] * x_scales.y;
+}
+
 // Adds this lane's share of both rows' products to sums[token][row]. Lanes past the last column
 // read it again, and add nothing.
-template <typename Block, int kTokens>
-PLIMSOLL_DEVICE void DotQuantizedRows(const PackedMatrix& matrix, int2 rows,
+template <typename Block, int kTokens, typename Columns>
+PLIMSOLL_DEVICE void DotQuantizedRows(const PackedMatrix& matrix, int2 rows, const Columns& columns,
                                       const Int8Tokens& tokens, float (&sums)[kTokens][2]) {
   constexpr int kInFlight = kTokens == 1 ? 4 : 2;  // Groups of each row, for each lane.
   const uint32_t first_groups[2] = {FirstGroup(matrix, rows.x), FirstGroup(matrix, rows.y)};
@@ -74,9 +119,11 @@ PLIMSOLL_DEVICE void DotQuantizedRows(const PackedMatrix& matrix, int2 rows,
     Group<Block> weights[kInFlight][2];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
+      if (Columns::kCostly && i == 2 && start + i * kWarpLanes >= tokens.groups()) break;
       const int group = min(first + i * kWarpLanes, tokens.groups() - 1);
-      weights[i][0] = Group<Block>::Read(matrix, first_groups[0] + group);
-      weights[i][1] = Group<Block>::Read(matrix, first_groups[1] + group);
+      const ColumnPlace place = columns.template Find<kGroupValues>(group);
+      weights[i][0] = Group<Block>::Read(matrix, first_groups[0] + place.piece, place.shift_bytes);
+      weights[i][1] = Group<Block>::Read(matrix, first_groups[1] + place.piece, place.shift_bytes);
     }
     IssueLoads();
 #pragma unroll
@@ -91,17 +138,7 @@ PLIMSOLL_DEVICE void DotQuantizedRows(const PackedMatrix& matrix, int2 rows,
         const float2 x_scales = inside ? Load<float2>(tokens.Scales(token, group)) : float2{0, 0};
 #pragma unroll
         for (int row = 0; row < 2; ++row) {
-          int dots[2] = {};
-#pragma unroll
-          for (int word = 0; word < 8; ++word) {
-            int& dot = dots[Group<Block>::kHasHalves ? word / 4 : 0];
-            dot = Dp4a(weights[i][row].Bytes(word), WordOf(x[word / 4], word % 4), dot);
-          }
-          const GroupScales scales = weights[i][row].Scales(first_groups[row] + group);
-          float scaled = scales.scale[0] * static_cast<float>(dots[0]);
-          if (Group<Block>::kHasHalves) scaled += scales.scale[1] * static_cast<float>(dots[1]);
-          sums[token][row] += scaled * x_scales.x;
-          if (Group<Block>::kHasOffset) sums[token][row] += scales.offset * x_scales.y;
+          AddGroup(weights[i][row], first_groups[row] + group, x, x_scales, sums[token][row]);
         }
       }
     }
@@ -109,27 +146,30 @@ PLIMSOLL_DEVICE void DotQuantizedRows(const PackedMatrix& matrix, int2 rows,
 }
 
 // The same for float weights, whose tokens stay floats and come through the L1 cache.
-template <typename Block, int kTokens>
-PLIMSOLL_DEVICE void DotFloatRows(const PackedMatrix& matrix, int2 rows, const Input& input,
-                                  const int (&x_rows)[kTokens], float (&sums)[kTokens][2]) {
+template <typename Block, int kTokens, typename Columns>
+PLIMSOLL_DEVICE void DotFloatRows(const PackedMatrix& matrix, int2 rows, const Columns& columns,
+                                  const Input& input, const int (&x_rows)[kTokens],
+                                  float (&sums)[kTokens][2]) {
   constexpr int kInFlight = (kTokens == 1 ? 16 : 8) / sizeof(Block);
   constexpr int kWarpColumns = 8 * kWarpLanes;
+  const int count = columns.Count(matrix);
 #pragma unroll 1
-  for (int start = 0; start < matrix.columns; start += kInFlight * kWarpColumns) {
+  for (int start = 0; start < count; start += kInFlight * kWarpColumns) {
     const int first = start + 8 * Lane();
     EightFloats<Block> packed[kInFlight][2];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      const int column = min(first + i * kWarpColumns, matrix.columns - 8);
-      packed[i][0] = EightFloats<Block>::ReadOnce(FloatAt<Block>(matrix, rows.x, column));
-      packed[i][1] = EightFloats<Block>::ReadOnce(FloatAt<Block>(matrix, rows.y, column));
+      const int column = min(first + i * kWarpColumns, count - 8);
+      const auto [shift, own] = columns.template Find<1>(column);
+      packed[i][0] = EightFloats<Block>::ReadOnce(FloatAt<Block>(matrix, rows.x, own, shift));
+      packed[i][1] = EightFloats<Block>::ReadOnce(FloatAt<Block>(matrix, rows.y, own, shift));
     }
     IssueLoads();
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      if (start + i * kWarpColumns >= matrix.columns) break;
-      const bool inside = first + i * kWarpColumns < matrix.columns;
-      const int column = min(first + i * kWarpColumns, matrix.columns - 8);
+      if (start + i * kWarpColumns >= count) break;
+      const bool inside = first + i * kWarpColumns < count;
+      const int column = min(first + i * kWarpColumns, count - 8);
       float gain[8], weights[2][8];
       ReadGain(input, column, gain);
 #pragma unroll

@@ -29,29 +29,6 @@ void PackKernel(const PackParameters p) {
   });
 }
 
-// Eight values of a row, from a column that is a multiple of 8.
-PLIMSOLL_DEVICE void ReadWeights(const PackedMatrix& matrix, int row, int column,
-                                 float (&values)[8]) {
-  ForFloatType(matrix.type, [&](auto tag) {
-    using Block = typename decltype(tag)::Block;
-    EightFloats<Block>::ReadOnce(FloatAt<Block>(matrix, row, column)).Unpack(values);
-  });
-  ForQuantizedType(matrix.type, [&](auto tag) {
-    const uint32_t index = FirstGroup(matrix, row) + column / kGroupValues;
-    const auto group = Group<typename decltype(tag)::Block>::Read(matrix, index);
-    const GroupScales scales = group.Scales(index);
-    const int quarter = column / 8 % 4;
-    const float scale = quarter < 2 ? scales.scale[0] : scales.scale[1];
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int first = i / 4;
-      const uint4 quarters{group.Bytes(first), group.Bytes(first + 2), group.Bytes(first + 4),
-                           group.Bytes(first + 6)};
-      values[i] = scale * SignedByte(WordOf(quarters, quarter), i % 4) + scales.offset;
-    }
-  });
-}
-
 struct UnpackParameters {
   static constexpr char kName[] = "unpack";
   PackedMatrix matrix;
@@ -59,6 +36,7 @@ struct UnpackParameters {
   const int32_t* rows;  // [slab.rows], added to slab.first_row; null for 0, 1, 2...
   TensorType type;
   void* out;
+  float scale = 1;
 };
 
 // Grid: (rows, columns / 8 / kThreads). A row that the matrix lacks comes out as zeros.
@@ -69,11 +47,13 @@ void UnpackKernel(const UnpackParameters p) {
   if (column >= p.slab.columns) return;
   const int out_row = static_cast<int>(blockIdx.x);
   const int row = p.slab.first_row + (p.rows != nullptr ? p.rows[out_row] : out_row);
-  float values[8] = {};
+  float values[1][8] = {};
   if (row >= 0 && row < p.matrix.rows) {
-    ReadWeights(p.matrix, row, p.slab.first_column + column, values);
+    ReadWeights(p.matrix, {row}, p.slab.first_column + column, 0, values);
   }
-  WriteFloats(p.out, p.type, int64_t{out_row} * p.slab.columns + column, values);
+#pragma unroll
+  for (int i = 0; i < 8; ++i) values[0][i] *= p.scale;
+  WriteFloats(p.out, p.type, int64_t{out_row} * p.slab.columns + column, values[0]);
 }
 
 void Unpack(Stream& stream, const UnpackParameters& p) {
@@ -88,10 +68,10 @@ PackedMatrix ViewPlanes(const Matrix& matrix) {
     using Block = typename decltype(tag)::Block;
     if constexpr (Block::kQuantized) {
       const int groups = matrix.columns / kGroupValues;
-      view.row_bytes[kLowBits] = groups * 16;
-      view.row_bytes[kHighBits] = groups * Group<Block>::kHighBytes;
-      view.row_bytes[kGroupScales] = groups * Group<Block>::kGroupScaleBytes;
-      view.row_bytes[kBlockScales] = groups / kGroupsPerKBlock * Group<Block>::kBlockScaleBytes;
+      view.row_bytes[kLowBits] = groups * GroupQuants<Block>::kLowBytes;
+      view.row_bytes[kHighBits] = groups * GroupQuants<Block>::kHighBytes;
+      view.row_bytes[kGroupScales] = groups * ScaleFormat<Block>::kOwnBytes;
+      view.row_bytes[kBlockScales] = groups / kGroupsPerKBlock * ScaleFormat<Block>::kSharedBytes;
     } else {
       view.row_bytes[0] = matrix.columns * static_cast<int>(sizeof(Block));
     }
@@ -123,7 +103,8 @@ void LaunchUnpack(Stream& stream, const Matrix& matrix, const Slab& slab, Tensor
 
 void LaunchEmbed(Stream& stream, const EmbedArgs& args) {
   const Slab slab{-args.first_token, args.num_tokens, 0, args.table.columns};
-  Unpack(stream, {ViewPlanes(args.table), slab, args.tokens, TensorType::kF32, args.out});
+  Unpack(stream,
+         {ViewPlanes(args.table), slab, args.tokens, TensorType::kF32, args.out, args.scale});
 }
 
 }  // namespace plimsoll::cuda

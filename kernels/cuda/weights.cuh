@@ -2,11 +2,11 @@
 // groups of 32 values, numbered row by row, and each field of a group goes into an array of its
 // own, a plane. One thread reads one group, so a warp's loads are wide, aligned and adjacent.
 //
-//   Plane         Holds                                           Bytes
-//   kLowBits      4 bits of each quant; Q8_0: the first 16 quants  16 a group
-//   kHighBits     the other bits                                   0, 4, 8 or 16 a group
-//   kGroupScales  scale and offset                                 1, 2 or 4 a group
-//   kBlockScales  what the 8 groups of a K block share             0, 2 or 8 a block
+//   Plane         Holds                                                Bytes
+//   kLowBits      2 or 4 bits of each quant; Q8_0: the first 16 quants  8 or 16 a group
+//   kHighBits     the other bits                                        0, 4, 8 or 16 a group
+//   kGroupScales  scale and offset                                      0, 1, 2 or 4 a group
+//   kBlockScales  what the 8 groups of a K block share                  0 to 8 a block
 #ifndef PLIMSOLL_KERNELS_CUDA_WEIGHTS_CUH_
 #define PLIMSOLL_KERNELS_CUDA_WEIGHTS_CUH_
 
@@ -14,16 +14,15 @@
 #include <cstdint>
 
 #include "kernels/blocks.h"
+#include "kernels/cuda/group_fields.cuh"
 #include "kernels/cuda/kernel.cuh"
 #include "kernels/operations.h"
 
 namespace plimsoll::cuda {
 
-inline constexpr int kGroupValues = 32;
-inline constexpr int kGroupsPerKBlock = 8;
-
 enum Plane { kLowBits, kHighBits, kGroupScales, kBlockScales, kPlanes };
 
+// Of a stack, the first matrix. The functions that take `shift_bytes` reach the others with it.
 struct PackedMatrix {
   std::byte* planes[kPlanes];
   int row_bytes[kPlanes];
@@ -35,145 +34,109 @@ struct PackedMatrix {
 
 PackedMatrix ViewPlanes(const Matrix& matrix);
 
-// A group's value is scale * byte + offset. Its halves differ in scale only in Q6_K.
-struct GroupScales {
-  float scale[2];
-  float offset;
-};
-
 // One group in registers.
 template <typename Block>
 struct Group {
-  static constexpr int kBits = Block::kBits;
-  static constexpr bool kIsKBlock = Block::kValues > kGroupValues;
+  using Quants = GroupQuants<Block>;
+  using Format = ScaleFormat<Block>;
   static constexpr bool kHasHalves = Block::kGroupValues < kGroupValues;
-  // Narrow quants are used unsigned, which is cheaper than taking their zero off.
-  static constexpr bool kHasOffset = kBits <= 5;
-  static constexpr int kHighBytes = (kBits - 4) * 4;
-  static constexpr int kGroupScaleBytes =
-      kIsKBlock ? (kHasHalves ? 2 : 1) : (Block::kHasOffset ? 4 : 2);
-  static constexpr int kBlockScaleBytes = kIsKBlock ? (kHasHalves ? 2 : 8) : 0;
-  static_assert((16 + kHighBytes + kGroupScaleBytes) * (Block::kValues / kGroupValues) +
-                    kBlockScaleBytes ==
+  static constexpr bool kHasOffset = Quants::kUnsigned;
+  static_assert((4 * Block::kBits + Format::kOwnBytes) * (Block::kValues / kGroupValues) +
+                    Format::kSharedBytes ==
                 sizeof(Block));
 
-  uint4 low;
-  uint4 high;
-  // Q4_K and Q5_K: a group's byte holds its 6-bit scale and the low 2 bits of its minimum. The
-  // block holds the two F16 factors, then the high 4 bits of each minimum.
-  uint32_t group_scales;
-  uint2 block_scales;
+  Quants quants;
+  ScaleBits scales;
 
   // Only issues loads: nothing waits for them until the group is used.
-  PLIMSOLL_DEVICE static Group Read(const PackedMatrix& matrix, uint32_t index) {
-    Group group{};
-    group.low = LoadOnce<uint4>(Field<16>(matrix, kLowBits, index));
-    const std::byte* high = Field<kHighBytes>(matrix, kHighBits, index);
-    if constexpr (kBits == 5) {
-      group.high.x = LoadOnce<uint32_t>(high);
-    } else if constexpr (kBits == 6) {
-      const auto words = LoadOnce<uint2>(high);
-      group.high = uint4{words.x, words.y, 0, 0};
-    } else if constexpr (kBits == 8) {
-      group.high = LoadOnce<uint4>(high);
+  PLIMSOLL_DEVICE static Group Read(const PackedMatrix& matrix, uint32_t index,
+                                    int64_t shift_bytes = 0) {
+    const Fields at = Find(matrix, index, shift_bytes);
+    Group group{{ReadQuants<Quants::kLowBytes>(at.low), ReadQuants<Quants::kHighBytes>(at.high)},
+                {ReadScales<Format::kOwnBytes>(at.own), {}}};
+    if constexpr (Format::kSharedBytes == 8) {
+      group.scales.shared = LoadCached<uint2>(at.shared);
+    } else if constexpr (Format::kSharedBytes == 6) {
+      group.scales.shared = {ReadScales<2>(at.shared + index / 4 % 2 * 2),
+                             ReadScales<2>(at.shared + 4)};
+    } else {
+      group.scales.shared.x = ReadScales<Format::kSharedBytes>(at.shared);
     }
-    group.group_scales =
-        LoadCached<ScaleField>(Field<kGroupScaleBytes>(matrix, kGroupScales, index));
-    const std::byte* shared =
-        Field<kBlockScaleBytes>(matrix, kBlockScales, index / kGroupsPerKBlock);
-    if constexpr (kBlockScaleBytes == 2) group.block_scales.x = LoadCached<uint16_t>(shared);
-    if constexpr (kBlockScaleBytes == 8) group.block_scales = LoadCached<uint2>(shared);
     return group;
   }
 
-  // Values 4i to 4i + 3 as signed bytes, for a constant i. Six-bit quants sit at the top of their
-  // bytes, where their sign needs no extending.
-  PLIMSOLL_DEVICE uint32_t Bytes(int i) const {
-    if constexpr (kBits == 8) return i < 4 ? WordOf(low, i) : WordOf(high, i - 4);
-    const uint32_t nibbles = WordOf(low, i / 2);
-    if constexpr (kBits == 6) {
-      return ((i % 2 == 0 ? nibbles << 2 : nibbles >> 2) & 0x3c3c3c3cu) |
-             ((WordOf(high, i / 4) << (6 - i % 4 * 2)) & 0xc0c0c0c0u);
-    }
-    const uint32_t bytes = (nibbles >> (i % 2 * 4)) & 0x0f0f0f0fu;
-    if constexpr (kBits == 4) return bytes;
-    return bytes | ((i < 4 ? high.x << (4 - i) : high.x >> (i - 4)) & 0x10101010u);
-  }
+  PLIMSOLL_DEVICE uint32_t Bytes(int i) const { return quants.Bytes(i); }
 
-  // `index` is the one that the group was read with.
+  // `index` is the one that the group was read with, give or take whole blocks.
   PLIMSOLL_DEVICE GroupScales Scales(uint32_t index) const {
-    if constexpr (kHasHalves) {
-      const float factor = HalfOf(block_scales.x, 0) / 4;
-      return {{factor * SignedByte(group_scales, 0), factor * SignedByte(group_scales, 1)}, 0};
-    } else if constexpr (kIsKBlock) {
-      const uint32_t top = (block_scales.y >> (index % kGroupsPerKBlock * 4)) & 15;
-      const float scale = HalfOf(block_scales.x, 0) * static_cast<float>(group_scales & 63);
-      const auto minimum = static_cast<float>(top << 2 | group_scales >> 6);
-      return {{scale, scale}, HalfOf(block_scales.x, 1) * minimum};
-    } else {
-      const float scale = HalfOf(group_scales, 0);
-      if constexpr (Block::kHasOffset) return {{scale, scale}, HalfOf(group_scales, 1)};
-      return {{scale, scale}, kHasOffset ? scale * -Block::kZero : 0};
-    }
+    return Format::Decode(scales, index % kGroupsPerKBlock);
   }
 
-  // The inverse of all the above: packs group `index` out of the file's block that holds it.
+  // Packs group `index` out of the file's block that holds it.
   PLIMSOLL_DEVICE static void Write(const PackedMatrix& matrix, uint32_t index,
                                     const Block& block) {
     const int in_block = static_cast<int>(index % (Block::kValues / kGroupValues));
-    uint32_t words[8] = {};  // Low bits, then high bits.
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const uint32_t quants = block.Quants4(in_block * kGroupValues + 4 * i);
-      if constexpr (kBits == 8) {
-        words[i] = quants ^ 0x80808080u;
-      } else {
-        words[i / 2] |= (quants & 0x0f0f0f0fu) << (i % 2 * 4);
-        const uint32_t top = (quants >> 4) & 0x03030303u;
-        if constexpr (kBits == 5) words[4] |= top << i;
-        if constexpr (kBits == 6) words[4 + i / 4] |= (top ^ 0x02020202u) << (i % 4 * 2);
-      }
+    const Fields at = Find(matrix, index, 0);
+    const Quants packed = Quants::From(block, in_block);
+    const ScaleBits bits = Format::Encode(block, in_block);
+    WriteField<Quants::kLowBytes>(at.low, packed.low);
+    WriteField<Quants::kHighBytes>(at.high, packed.high);
+    WriteField<Format::kOwnBytes>(at.own, {bits.own, 0, 0, 0});
+    if (in_block == 0) {
+      WriteField<Format::kSharedBytes>(at.shared, {bits.shared.x, bits.shared.y, 0, 0});
     }
-    Store(Field<16>(matrix, kLowBits, index), uint4{words[0], words[1], words[2], words[3]});
-    std::byte* high = Field<kHighBytes>(matrix, kHighBits, index);
-    if constexpr (kBits == 5) Store(high, words[4]);
-    if constexpr (kBits == 6) Store(high, uint2{words[4], words[5]});
-    if constexpr (kBits == 8) Store(high, uint4{words[4], words[5], words[6], words[7]});
-    WriteScales(matrix, index, block, in_block);
   }
 
  private:
-  using ScaleField =
-      std::conditional_t<kGroupScaleBytes == 1, uint8_t,
-                         std::conditional_t<kGroupScaleBytes == 2, uint16_t, uint32_t>>;
+  struct Fields {
+    std::byte *low, *high, *own, *shared;
+  };
+
+  PLIMSOLL_DEVICE static Fields Find(const PackedMatrix& matrix, uint32_t index,
+                                     int64_t shift_bytes) {
+    const auto at = [&](Plane plane, uint64_t field, int bytes) {
+      return matrix.planes[plane] + shift_bytes + field * bytes;
+    };
+    return {at(kLowBits, index, Quants::kLowBytes), at(kHighBits, index, Quants::kHighBytes),
+            at(kGroupScales, index, Format::kOwnBytes),
+            at(kBlockScales, index / kGroupsPerKBlock, Format::kSharedBytes)};
+  }
 
   template <int kBytes>
-  PLIMSOLL_DEVICE static std::byte* Field(const PackedMatrix& matrix, Plane plane, uint32_t index) {
-    return matrix.planes[plane] + uint64_t{index} * kBytes;
-  }
-
-  PLIMSOLL_DEVICE static float HalfOf(uint32_t pair, int half) {
-    return F16ToFloat(static_cast<uint16_t>(pair >> (16 * half)));
-  }
-
-  PLIMSOLL_DEVICE static void WriteScales(const PackedMatrix& matrix, uint32_t index,
-                                          const Block& block, int in_block) {
-    const uint32_t factors = block.scale | uint32_t{FloatToF16(block.Offset())} << 16;
-    std::byte* shared = Field<kBlockScaleBytes>(matrix, kBlockScales, index / kGroupsPerKBlock);
-    uint32_t field = factors;
-    if constexpr (kHasHalves) {
-      field = (block.GroupScale(2 * in_block) & 0xff) | (block.GroupScale(2 * in_block + 1) & 0xff)
-                                                            << 8;
-      if (in_block == 0) Store(shared, block.scale);
-    } else if constexpr (kIsKBlock) {
-      field = block.GroupScale(in_block) | (block.GroupOffset(in_block) & 3) << 6;
-      uint32_t tops = 0;
-      for (int g = 0; g < kGroupsPerKBlock; ++g) {
-        tops |= static_cast<uint32_t>(block.GroupOffset(g) >> 2) << (4 * g);
-      }
-      if (in_block == 0) Store(shared, uint2{factors, tops});
+  PLIMSOLL_DEVICE static uint4 ReadQuants(const std::byte* field) {
+    uint4 words{};
+    if constexpr (kBytes == 16) words = LoadOnce<uint4>(field);
+    if constexpr (kBytes == 4) words.x = LoadOnce<uint32_t>(field);
+    if constexpr (kBytes == 8) {
+      const auto two = LoadOnce<uint2>(field);
+      words = {two.x, two.y, 0, 0};
     }
-    Store(Field<kGroupScaleBytes>(matrix, kGroupScales, index), static_cast<ScaleField>(field));
+    return words;
+  }
+
+  template <int kBytes>
+  PLIMSOLL_DEVICE static uint32_t ReadScales(const std::byte* field) {
+    uint32_t word = 0;
+    if constexpr (kBytes == 1) word = LoadCached<uint8_t>(field);
+    if constexpr (kBytes == 2) word = LoadCached<uint16_t>(field);
+    if constexpr (kBytes == 4) word = LoadCached<uint32_t>(field);
+    return word;
+  }
+
+  // The first kBytes of `words`.
+  template <int kBytes>
+  PLIMSOLL_DEVICE static void WriteField(std::byte* field, const uint4& words) {
+    if constexpr (kBytes == 16) {
+      Store(field, words);
+    } else if constexpr (kBytes == 8) {
+      Store(field, uint2{words.x, words.y});
+    } else if constexpr (kBytes == 1) {
+      Store(field, static_cast<uint8_t>(words.x));
+    } else {
+      for (int i = 0; 2 * i < kBytes; ++i) {
+        Store(field + 2 * i, static_cast<uint16_t>(WordOf(words, i / 2) >> (i % 2 * 16)));
+      }
+    }
   }
 };
 
@@ -184,8 +147,44 @@ PLIMSOLL_DEVICE uint32_t FirstGroup(const PackedMatrix& matrix, int row) {
 
 // Where a value of a float matrix lies.
 template <typename Block>
-PLIMSOLL_DEVICE const Block* FloatAt(const PackedMatrix& matrix, int row, int column) {
-  return reinterpret_cast<const Block*>(matrix.planes[0]) + int64_t{row} * matrix.columns + column;
+PLIMSOLL_DEVICE const Block* FloatAt(const PackedMatrix& matrix, int row, int column,
+                                     int64_t shift_bytes = 0) {
+  return reinterpret_cast<const Block*>(matrix.planes[0] + shift_bytes) +
+         int64_t{row} * matrix.columns + column;
+}
+
+// Eight values of each row, of a matrix of any type, from a column that is a multiple of 8.
+template <int kRows>
+PLIMSOLL_DEVICE void ReadWeights(const PackedMatrix& matrix, const int (&rows)[kRows], int column,
+                                 int64_t shift_bytes, float (&values)[kRows][8]) {
+  ForFloatType(matrix.type, [&](auto tag) {
+    using Block = typename decltype(tag)::Block;
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      EightFloats<Block>::ReadOnce(FloatAt<Block>(matrix, rows[row], column, shift_bytes))
+          .Unpack(values[row]);
+    }
+  });
+  ForQuantizedType(matrix.type, [&](auto tag) {
+    const int quarter = column / 8 % 4;
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      const uint32_t index = FirstGroup(matrix, rows[row]) + column / kGroupValues;
+      const auto group = Group<typename decltype(tag)::Block>::Read(matrix, index, shift_bytes);
+      const GroupScales scales = group.Scales(index);
+      const float scale = quarter < 2 ? scales.scale[0] : scales.scale[1];
+      const float offset = quarter < 2 ? scales.offset[0] : scales.offset[1];
+#pragma unroll
+      for (int word = 0; word < 2; ++word) {
+        const uint32_t bytes = WordOf({group.Bytes(word), group.Bytes(word + 2),
+                                       group.Bytes(word + 4), group.Bytes(word + 6)},
+                                      quarter);
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          values[row][4 * word + i] = scale * SignedByte(bytes, i) + offset;
+      }
+    }
+  });
 }
 
 }  // namespace plimsoll::cuda

@@ -1,8 +1,10 @@
-// Single operations, and whole layers, at Llama 3.1 8B's sizes on the first card. Each time is for
-// one operation within a replayed graph that cycles through more weights than the L2 cache holds.
+// Single operations, and whole layers, on the first card: at Llama 3.1 8B's sizes, and for experts
+// at Qwen3-30B-A3B's and Mixtral's. Each time is for one operation within a replayed graph that
+// cycles through more weights than the L2 cache holds.
 // `--emulated` runs tiny sizes on the model of a card, to check this program and not for its times.
 #include <benchmark/benchmark.h>
 
+#include <cmath>
 #include <cstdlib>
 #include <functional>
 #include <optional>
@@ -49,12 +51,21 @@ class Suite {
   void Register() {
     AddProducts(kQ4_K, {1, 2, 4, 8, 32, 128, 512, 2048});
     for (const TensorType type : {kQ6_K, kQ8_0, kQ4_0, kF16}) AddProducts(type, {1, 32, 512});
+    for (const TensorType type : {kQ2_K, kQ3_K, kIQ4_NL, kIQ4_XS}) AddProducts(type, {1, 32, 512});
+    AddProducts(kQ4_K, {1}, "+head_norms", &LayerShape::head_norms);
+    AddProducts(kQ4_0, {1, 32, 512}, "+act_order", &LayerShape::column_orders);
+    AddExperts("qwen3", kQwen3Mixture, kQ4_K, {1, 2, 4, 8, 9, 32, 128, 512, 2048});
+    AddExperts("qwen3", kQwen3Mixture, kBF16, {1, 512});
+    AddExperts("mixtral", kMixtralMixture, kQ4_K, {1, 2, 3, 8, 32, 512});
     for (const TensorType type : {kF16, kQ8_0, kQ4_0}) {
       AddAttention(type, 1, 1, 600);
       AddAttention(type, 1, 1, 16000);
       AddAttention(type, 32, 1, 600);
       AddAttention(type, 1, 2048, 2048);
     }
+    // Gemma 3 12B's heads and window.
+    AddAttention(kF16, 1, 1, 16000, {16, 256, 2}, 1024);
+    AddAttention(kF16, 1, 2048, 4096, {16, 256, 2}, 1024);
     AddSampler("greedy", {});
     AddSampler("top_k_and_p", {.temperature = 0.8f, .top_k = 40, .top_p = 0.95f});
   }
@@ -66,14 +77,21 @@ class Suite {
     std::vector<Matrix> (*weights)(const RandomLayer& layer);
   };
 
+  const RandomLayer& LayerAt(int operation) const { return layers_[operation % sizes_.layers]; }
   int Scaled(int count) const { return CeilDiv(count, sizes_.divisor); }
 
-  // Benchmarks in a row with the same key share their layers. A new rig frees the old ones.
-  void Load(const std::string& key, const LayerShape& shape) {
-    if (std::exchange(loaded_, key) == key) return;
+  // Benchmarks in a row with the same key share their weights. A new rig frees the old ones.
+  bool StartRig(const std::string& key) {
+    if (std::exchange(loaded_, key) == key) return false;
     layers_.clear();
+    mixtures_.clear();
     rig_.reset();
     rig_.emplace(OpenCard(emulated_));
+    return true;
+  }
+
+  void Load(const std::string& key, const LayerShape& shape) {
+    if (!StartRig(key)) return;
     for (int i = 0; i < sizes_.layers; ++i) layers_.emplace_back(*rig_, shape);
     rig_->SetWorkspace(shape.workspace());
   }
@@ -92,7 +110,7 @@ class Suite {
     const int key = ++recordings_;
     const auto replay = [&] {
       RETURN_IF_ERROR(backend.Replay(key, [&] {
-        for (int i = 0; i < sizes_.operations_per_graph; ++i) run(i % sizes_.layers);
+        for (int i = 0; i < sizes_.operations_per_graph; ++i) run(i);
         return absl::OkStatus();
       }));
       return backend.Synchronize();
@@ -109,7 +127,8 @@ class Suite {
         ->Unit(benchmark::kMicrosecond);
   }
 
-  void AddProducts(TensorType type, const std::vector<int>& token_counts) {
+  void AddProducts(TensorType type, const std::vector<int>& token_counts,
+                   const std::string& suffix = "", bool LayerShape::*option = nullptr) {
     using Layer = const RandomLayer&;
     static constexpr Operation kOperations[] = {
         {"qkv", [](Backend& backend, Layer layer) { backend.Qkv(layer.qkv); },
@@ -133,11 +152,12 @@ class Suite {
     };
     LayerShape shape = sizes_.layer;
     shape.type = type;
+    if (option != nullptr) shape.*option = true;
     shape.step_tokens = Scaled(token_counts.back());
     shape.context = Scaled(512) + shape.step_tokens;
     for (const int count : token_counts) {
       for (const Operation& operation : kOperations) {
-        const std::string key(InfoOf(type).name);
+        const std::string key = std::string(InfoOf(type).name) + suffix;
         Add(fmt::format("{}/{}/{}", operation.name, key, count),
             [=, this](benchmark::State& state) {
               Load(key, shape);
@@ -147,17 +167,56 @@ class Suite {
                 bytes += static_cast<double>(matrix.rows * RowBytes(type, matrix.columns));
                 flops += 2.0 * matrix.rows * matrix.columns * Scaled(count);
               }
-              Time(state, bytes, flops, [&](int i) { operation.run(rig_->backend(), layers_[i]); });
+              Time(state, bytes, flops, [&](int i) { operation.run(rig_->backend(), LayerAt(i)); });
             });
       }
     }
   }
 
+  // Each operation of the graph has its own tokens, and so its own experts, from one layer's.
+  void AddExperts(const std::string& name, MixtureShape shape, TensorType type,
+                  const std::vector<int>& token_counts) {
+    if (emulated_) shape = {256, 256, 4, 2};
+    shape.type = type;
+    const std::string key = fmt::format("experts/{}/{}", name, InfoOf(type).name);
+    const int most_tokens = Scaled(token_counts.back());
+    for (const int count : token_counts) {
+      Add(fmt::format("{}/{}", key, count), [=, this](benchmark::State& state) {
+        if (StartRig(key)) LoadExperts(shape, most_tokens);
+        const int tokens = Scaled(count);
+        const double weights = 3.0 * shape.width * shape.hidden;
+        const double experts_read =
+            shape.experts * (1 - std::pow(1 - 1.0 * shape.active / shape.experts, tokens));
+        Time(state, experts_read * weights * InfoOf(type).block_bytes / InfoOf(type).block_values,
+             2 * weights * shape.active * tokens, [&](int i) {
+               ExpertsArgs args = mixtures_[i];
+               args.num_tokens = tokens;
+               rig_->backend().Experts(args);
+             });
+      });
+    }
+  }
+
+  void LoadExperts(const MixtureShape& shape, int most_tokens) {
+    mixtures_.assign(sizes_.operations_per_graph, PutRandomExperts(*rig_, shape));
+    // So large that adding the results changes neither them nor their experts.
+    constexpr float kTokenRms = 1e12f;
+    constexpr int kTokensApart = 8;
+    const size_t tokens = most_tokens + kTokensApart * mixtures_.size();
+    float* x = rig_->Put(RandomFloats(rig_->random(), tokens * shape.hidden, kTokenRms));
+    for (ExpertsArgs& args : mixtures_) args.x = std::exchange(x, x + kTokensApart * shape.hidden);
+    rig_->SetWorkspace(shape.workspace(most_tokens));
+  }
+
   // Each of `streams` sequences brings its last `tokens` of `context`.
-  void AddAttention(TensorType type, int streams, int tokens, int context) {
+  void AddAttention(TensorType type, int streams, int tokens, int context,
+                    std::optional<reference::Heads> heads = {}, int window = 0) {
     const std::string name =
-        fmt::format("attend/{}/{}x{}/at_{}", InfoOf(type).name, streams, tokens, context);
+        fmt::format("attend/{}/{}x{}/at_{}{}", InfoOf(type).name, streams, tokens, context,
+                    window > 0 ? fmt::format("/window_{}", window) : "");
     LayerShape shape = sizes_.layer;
+    shape.heads = heads.value_or(shape.heads);
+    shape.window = Scaled(window);
     shape.hidden = shape.ffn_width = 256;  // The weights only fill the cache.
     shape.kv_type = type;
     shape.slots = Scaled(streams);
@@ -165,11 +224,14 @@ class Suite {
     shape.step_tokens = Scaled(2048);
     Add(name, [=, this, tokens = Scaled(tokens)](benchmark::State& state) {
       if (loaded_ != name) FillCaches(name, shape, tokens);
-      const double keys = 1.0 * shape.slots * shape.context;
+      const int most_seen = window > 0 ? shape.window : shape.context;
+      double keys_seen = 0;
+      for (int i = 0; i < tokens; ++i) keys_seen += std::min(shape.context - i, most_seen);
+      const double keys = 1.0 * shape.slots * std::min(shape.context, most_seen + tokens - 1);
       const auto page_bytes = KvPageBytes(type, shape.heads.kv_heads(), shape.heads.head_dim);
       Time(state, keys / kPageTokens * static_cast<double>(page_bytes),
-           4.0 * shape.slots * tokens * (shape.context - (tokens - 1) / 2.0) * shape.heads.width(),
-           [&](int i) { rig_->backend().Attend(layers_[i].attend); });
+           4 * shape.slots * keys_seen * shape.heads.width(),
+           [&](int i) { rig_->backend().Attend(LayerAt(i).attend); });
     });
   }
 
@@ -203,6 +265,7 @@ class Suite {
   std::optional<Rig> rig_;
   std::string loaded_;
   std::vector<RandomLayer> layers_;
+  std::vector<ExpertsArgs> mixtures_;
   int recordings_ = 0;
 };
 

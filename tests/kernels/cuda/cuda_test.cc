@@ -123,7 +123,7 @@ TEST_P(BackendSuite, AnUploadMayExceedAStagingSlot) {
   // Rig uploads the first 32 rows apart, so the slot ends within the middle one of these.
   const std::vector<int32_t> tokens = {32, rows - 8, rows - 1};
   float* out = rig().Output(3 * kColumns);
-  backend().Embed({table.device, 0, rig().Put(tokens), 3, out});
+  backend().Embed({table.device, 0, 1, rig().Put(tokens), 3, out});
   EXPECT_EQ(Distance(rig().GetRows(out, 3, kColumns),
                      {table.values[tokens[0]], table.values[tokens[1]], table.values[tokens[2]]}),
             0);
@@ -135,12 +135,19 @@ TEST(CudaBackend, RefusesWorkThatItsWorkspaceCannotHold) {
   EXPECT_THAT(backend->Synchronize(), FailsWith(absl::StatusCode::kInternal, "7 tokens"));
 }
 
+TEST(CudaBackend, RefusesExpertsThatItsWorkspaceCannotHold) {
+  ASSERT_OK_AND_ASSIGN(const auto backend, cuda::CreateEmulatedBackend());
+  backend->Experts({.num_tokens = 3, .experts = 8, .active = 2});
+  EXPECT_THAT(backend->Synchronize(), FailsWith(absl::StatusCode::kInternal, "2 of 8 experts"));
+}
+
 TEST(CudaFootprint, NeverFallsAsAShapeGrows) {
   using Shape = WorkspaceShape;
   for (int Shape::*field :
        {&Shape::step_tokens, &Shape::sampled_rows, &Shape::matrix_rows, &Shape::matrix_columns,
-        &Shape::heads, &Shape::head_dim, &Shape::vocab}) {
-    Shape shape = {8, 2, 96, 64, 2, 16, 300};
+        &Shape::heads, &Shape::head_dim, &Shape::vocab, &Shape::experts, &Shape::active_experts,
+        &Shape::expert_width, &Shape::hidden}) {
+    Shape shape = {8, 2, 96, 64, 2, 16, 300, 4, 2, 32, 64};
     for (int64_t before = 0; shape.*field < 300000; shape.*field += 1 + shape.*field / 7) {
       const int64_t bytes = cuda::WorkspaceBytes(shape);
       EXPECT_LE(std::exchange(before, bytes), bytes);
@@ -187,6 +194,110 @@ TEST_P(BackendSuite, ALayerAgreesWithTheCpuInEveryTier) {
     for (const std::vector<Piece>& step : steps) {
       EXPECT_LE(Distance(RunStep(rig(), actual, step), RunStep(cpu, expected, step)), tolerance)
           << InfoOf(type).name << ", step " << &step - steps;
+    }
+  }
+}
+
+// Heads so wide that blocks share them, a window that starts inside a tile, and products with
+// column orders that are summed in parts.
+TEST_P(BackendSuite, ALayerWithEveryOptionAgreesWithTheCpu) {
+  ASSERT_OK_AND_ASSIGN(auto cpu_backend, CreateCpuBackend({}));
+  Rig cpu(std::move(cpu_backend));
+  const LayerShape shape = {.hidden = 1024,
+                            .heads = {2, 160, 2},
+                            .ffn_width = 32,
+                            .type = kQ4_1,
+                            .step_tokens = 90,
+                            .context = 110,
+                            .window = 21,
+                            .head_norms = true,
+                            .column_orders = true};
+  RandomLayer expected(cpu, shape), actual(rig(), shape);
+  cpu.SetWorkspace(shape.workspace());
+  rig().SetWorkspace(shape.workspace());
+  for (const Piece& piece : {Piece{0, 0, 90}, {0, 90, 1}, {0, 91, 3}, {0, 94, 10}}) {
+    EXPECT_LE(Distance(RunStep(rig(), actual, {piece}), RunStep(cpu, expected, {piece})),
+              4 * tolerances().quantized_product)
+        << piece.num_tokens << " tokens";
+  }
+}
+
+// One rig's mixture, and its answers to random tokens.
+class Mixture {
+ public:
+  Mixture(Rig& rig, const MixtureShape& shape, int most_tokens)
+      : rig_(rig), hidden_(shape.hidden), args_(PutRandomExperts(rig, shape)) {
+    args_.x = rig.Output(int64_t{most_tokens} * hidden_);
+    rig.SetWorkspace(shape.workspace(most_tokens));
+  }
+
+  Rows Run(const std::vector<float>& x, bool replayed = false) {
+    Backend& backend = rig_.backend();
+    args_.num_tokens = static_cast<int>(x.size()) / hidden_;
+    backend.CopyIn(args_.x, x.data(), std::ssize(x) * 4);
+    const auto work = [&] {
+      backend.Experts(args_);
+      return absl::OkStatus();
+    };
+    EXPECT_OK(replayed ? backend.Replay(args_.num_tokens, work) : work());
+    return rig_.GetRows(args_.x, args_.num_tokens, hidden_);
+  }
+
+ private:
+  Rig& rig_;
+  int hidden_;
+  ExpertsArgs args_;
+};
+
+void ExpectExpertsLikeTheCpus(Rig& rig, const MixtureShape& shape,
+                              const std::vector<int>& token_counts, double tolerance) {
+  ASSERT_OK_AND_ASSIGN(auto cpu_backend, CreateCpuBackend({}));
+  Rig cpu(std::move(cpu_backend));
+  cpu.random() = rig.random();
+  Mixture expected(cpu, shape, token_counts.back()), actual(rig, shape, token_counts.back());
+  for (const int tokens : token_counts) {
+    const std::vector<float> x = RandomFloats(rig.random(), tokens * shape.hidden);
+    EXPECT_LE(Distance(actual.Run(x), expected.Run(x)), tolerance)
+        << InfoOf(shape.type).name << ", width " << shape.width << ", " << tokens << " tokens";
+  }
+}
+
+TEST_P(BackendSuite, ExpertsOfEveryTypeAgreeWithTheCpu) {
+  for (const TensorTypeInfo& info : kTensorTypes) {
+    const int side = RoundUp(136, std::max(8, info.block_values));
+    ExpectExpertsLikeTheCpus(rig(), {side, side, 3, 2, info.type}, {1, 4},
+                             2 * ProductTolerance(info.type));
+  }
+}
+
+TEST_P(BackendSuite, ExpertsAgreeWithTheCpuWhereTheyAreCutUp) {
+  const double tolerance = 2 * tolerances().quantized_product;
+  // The most experts and choices, and side by side they take a warp several rounds.
+  ExpectExpertsLikeTheCpus(rig(), {32, 288, kMaxExperts, kMaxActiveExperts, kQ4_0}, {1}, tolerance);
+  // The router's threads go round twice.
+  ExpectExpertsLikeTheCpus(rig(), {2080, 32, 9, 2, kQ8_0}, {2, 10}, tolerance);
+  // Too wide for one token's inputs to fit in 48 KiB of shared memory.
+  if (!IsRealCard(backend()) && backend().info().compute_capability == 61) {
+    ExpectExpertsLikeTheCpus(rig(), {32, 2464, 16, 16, kQ4_0}, {1}, tolerance);
+  }
+}
+
+TEST_P(BackendSuite, ExpertLayersOfRealSizeAgreeWithTheCpu) {
+  if (!IsRealCard(backend())) GTEST_SKIP() << "too large for the model of a card";
+  for (const MixtureShape& shape : {kQwen3Mixture, kMixtralMixture}) {
+    ExpectExpertsLikeTheCpus(rig(), shape, {1, 2, 8, 40}, 2 * tolerances().quantized_product);
+  }
+}
+
+// The model sorts an expert's tokens in another order each time, and so does a card.
+TEST_P(BackendSuite, ReplayedExpertsRouteAnewAndGiveTheSameBits) {
+  const MixtureShape shape =
+      IsRealCard(backend()) ? kQwen3Mixture : MixtureShape{64, 32, 6, 2, kQ8_0};
+  Mixture mixture(rig(), shape, 20);
+  for (const int tokens : {1, 20}) {
+    for (int round = 0; round < (IsRealCard(backend()) ? 50 : 3); ++round) {
+      const std::vector<float> x = RandomFloats(rig().random(), tokens * shape.hidden);
+      ASSERT_TRUE(mixture.Run(x, /*replayed=*/true) == mixture.Run(x)) << tokens << " tokens";
     }
   }
 }
