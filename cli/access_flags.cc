@@ -80,6 +80,11 @@ absl::Status CheckExposure(const Access& access) {
       (grpc_is_exposed ? access.listen : *access.http).ToString(), absl::StrJoin(missing, " and "));
 }
 
+FlagSpec CacheFlag() {
+  return {"cache-dir", "DIR",
+          "For weights that workers get from the coordinator (~/.cache/plimsoll)"};
+}
+
 FlagSpec KeyFlag() { return {"tls-key", "FILE", "The private key of --tls-cert"}; }
 
 // `flags`, and those that say whom to trust.
@@ -141,7 +146,8 @@ std::vector<FlagSpec> ListenFlags() {
           {"tls-cert", "FILE", "Speak TLS on both ports, with this certificate and its chain"},
           KeyFlag(),
           {"tls-worker-ca", "FILE", "Workers must show a certificate that this CA signed"},
-          AdvertiseFlag()};
+          AdvertiseFlag(),
+          CacheFlag()};
 }
 
 absl::StatusOr<Access> ReadAccess(const Flags& flags) {
@@ -166,7 +172,7 @@ std::vector<FlagSpec> JoinFlags() {
       {{"join", "ADDR", "The coordinator's gRPC address"},
        JoinTokenFlag(),
        AdvertiseFlag(),
-       {"cache-dir", "DIR", "For weights fetched from the coordinator (~/.cache/plimsoll)"},
+       CacheFlag(),
        {"tls-cert", "FILE", "This worker's certificate, for a coordinator with --tls-worker-ca"},
        KeyFlag()});
 }
@@ -176,12 +182,19 @@ absl::StatusOr<JoinOptions> ReadJoinOptions(const Flags& flags) {
     return InvalidArgument("name the coordinator with --join, such as --join 192.168.1.20:{}",
                            kDefaultGrpcPort);
   }
-  JoinOptions options{.advertise = flags.Text("advertise").value_or(""),
-                      .cache_dir = PathOf(flags, "cache-dir")};
-  RETURN_IF_ERROR(flags.Read("join", ParseGrpcAddress, options.coordinator));
-  ASSIGN_OR_RETURN(options.join_token, ReadJoinToken(flags));
+  ASSIGN_OR_RETURN(const Address coordinator, flags.ReadOr("join", ParseGrpcAddress, ""));
+  ASSIGN_OR_RETURN(const std::string token, ReadJoinToken(flags));
+  JoinOptions options = ReadLocalJoinOptions(flags, coordinator, token);
   ASSIGN_OR_RETURN(options.tls, ReadClientTls(flags));
   return options;
+}
+
+JoinOptions ReadLocalJoinOptions(const Flags& flags, const Address& coordinator,
+                                 const std::string& token) {
+  return {.coordinator = coordinator,
+          .join_token = token,
+          .advertise = flags.Text("advertise").value_or(""),
+          .cache_dir = PathOf(flags, "cache-dir")};
 }
 
 std::vector<std::string> JoinArguments(const JoinOptions& options) {

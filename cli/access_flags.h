@@ -34,6 +34,9 @@ absl::StatusOr<Access> ReadAccess(const Flags& flags);
 // For a worker.
 std::vector<FlagSpec> JoinFlags();
 absl::StatusOr<JoinOptions> ReadJoinOptions(const Flags& flags);
+// For the workers that a coordinator starts.
+JoinOptions ReadLocalJoinOptions(const Flags& flags, const Address& coordinator,
+                                 const std::string& token);
 // The flags from which ReadJoinOptions reads `options` back, but for the token.
 std::vector<std::string> JoinArguments(const JoinOptions& options);
 

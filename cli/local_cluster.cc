@@ -107,10 +107,8 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& f
   std::unique_ptr<LocalCluster> cluster(new LocalCluster);
   ASSIGN_OR_RETURN(cluster->server_,
                    Server::Start(std::move(model), std::move(text), std::move(options)));
-  cluster->workers_ =
-      StartLocalWorkers(devices, {.coordinator = cluster->server_->local_address(),
-                                  .join_token = local_token,
-                                  .advertise = flags.Text("advertise").value_or("")});
+  cluster->workers_ = StartLocalWorkers(
+      devices, ReadLocalJoinOptions(flags, cluster->server_->local_address(), local_token));
   return cluster;
 }
 

@@ -49,8 +49,10 @@ std::unique_ptr<Supervisor> StartLocalWorkers(const std::vector<DeviceSpec>& dev
     std::ranges::copy(JoinArguments(options), std::back_inserter(arguments));
     commands.push_back({device.Id(), std::move(arguments)});
   }
-  return std::make_unique<Supervisor>(std::move(commands),
-                                      std::vector{"PLIMSOLL_JOIN_TOKEN=" + options.join_token});
+  // Only the coordinator talks to the hub.
+  return std::make_unique<Supervisor>(
+      std::move(commands),
+      std::vector<std::string>{"PLIMSOLL_JOIN_TOKEN=" + options.join_token, "HF_HUB_OFFLINE=1"});
 }
 
 }  // namespace plimsoll

@@ -21,8 +21,9 @@ plimsoll_library(coordinator_core
   PRIVATE absl::random_random shard_spec version)
 
 plimsoll_library(coordinator
-  SOURCES cluster_service.cc server.cc worker_service.cc
+  SOURCES cluster_service.cc delivery_service.cc server.cc worker_service.cc
   PUBLIC coordinator_core
-  PRIVATE coordinator_api gRPC::grpc++_reflection grpc_support plimsoll_services worker_services)
+  PRIVATE coordinator_api delivery delivery_services gRPC::grpc++_reflection grpc_support
+          plimsoll_services worker_services)
 
 add_subdirectory(api)

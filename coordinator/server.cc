@@ -6,6 +6,7 @@
 #include "coordinator/api/inference_service.h"
 #include "coordinator/cluster_engine.h"
 #include "coordinator/cluster_service.h"
+#include "coordinator/delivery_service.h"
 #include "coordinator/worker_service.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/grpcpp.h"
@@ -84,6 +85,7 @@ absl::Status Server::Listen() {
                              &local_address_.port);
   }
   services_.push_back(NewWorkerService(coordinator_, gate_));
+  services_.push_back(NewDeliveryService(model_, gate_));
   services_.push_back(NewClusterService(coordinator_, options_.api_key));
   services_.push_back(NewInferenceService(*engine_, options_.api_key));
   for (const auto& service : services_) builder.RegisterService(service.get());

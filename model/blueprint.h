@@ -11,7 +11,7 @@
 namespace plimsoll {
 
 // All that a ModelSpec is made from, and nothing about text. A worker with no copy of the model is
-// sent this: see proto/blueprint_proto.h.
+// sent this: see proto/delivery.h.
 struct Blueprint {
   bool is_gguf = false;
   std::string settings_file;    // For messages.

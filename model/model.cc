@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/status.h"
-#include "fmt/format.h"
+#include "fmt/ranges.h"
 #include "model/binding.h"
 #include "model/blueprint.h"
 #include "model/damage.h"
@@ -109,28 +109,15 @@ absl::StatusOr<Contents> ReadContents(const Source& source) {
 
 // Covers what config.json means and not how it is spelled, so that a copy with other line endings
 // is the same model.
-std::string Fingerprint(const ModelSpec& spec, const std::optional<GptqSettings>& gptq,
-                        const std::vector<Header>& headers) {
+std::string Fingerprint(const Blueprint& blueprint) {
   Digest digest;
-  for (const Header& header : headers) {
+  for (const Header& header : blueprint.headers) {
     digest.Add(fmt::format("{} {}\n", header.digest, header.file->size()));
   }
-  digest.Add(fmt::format("{} {} {}\n", spec.family, spec.trained_context, spec.norm_epsilon));
-  if (gptq) {
-    digest.Add(fmt::format("{} {} {}\n", gptq->act_order, gptq->symmetric, gptq->zeros_lack_one));
-  }
-  for (const LayerSpec& layer : spec.layers) {
-    digest.Add(fmt::format("{} {} {} {} {}\n", layer.head_dim, layer.window, layer.rope,
-                           layer.query_scale.value_or(0), static_cast<int>(layer.activation)));
-    if (layer.experts) {
-      digest.Add(fmt::format("{} {}\n", layer.experts->active, layer.experts->renormalises));
-    }
-  }
-  // Rounded, because hosts may differ in the last bit of pow().
-  for (const RopeSpec& rope : spec.ropes) {
-    digest.Add(fmt::format("{} {:.4e} {:.4e} {:.4e}\n", rope.short_context, rope.rates.magnitude,
-                           fmt::join(rope.rates.frequencies, " "),
-                           fmt::join(rope.short_rates.frequencies, " ")));
+  for (const auto& [key, value] : blueprint.settings.values) {
+    if (key == "_name_or_path" || key == "transformers_version") continue;
+    digest.Add(key);
+    std::visit([&digest](const auto& held) { digest.Add(fmt::format("={}\n", held)); }, value);
   }
   return digest.Finish();
 }
@@ -142,7 +129,7 @@ absl::StatusOr<Model> BindModel(Blueprint blueprint) {
   Model model;
   ASSIGN_OR_RETURN(model.spec, BindTensors(outline, blueprint.headers));
   for (const Header& header : blueprint.headers) model.files.push_back(header.file);
-  model.fingerprint = Fingerprint(model.spec, outline.gptq, blueprint.headers);
+  model.fingerprint = Fingerprint(blueprint);
   model.blueprint = std::make_shared<const Blueprint>(std::move(blueprint));
   return model;
 }

@@ -30,8 +30,11 @@ endfunction()
 plimsoll_protos(plimsoll_messages plimsoll_services plan cluster inference)
 plimsoll_protos(worker_messages worker_services worker)
 target_link_libraries(worker_messages PUBLIC plimsoll_messages)
+plimsoll_protos(delivery_messages delivery_services delivery)
 
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+plimsoll_library(delivery SOURCES delivery.cc PUBLIC model PRIVATE delivery_messages PkgConfig::XXHASH)
 plimsoll_library(shard_spec SOURCES shard_spec.cc PUBLIC planner worker_messages)
 
 install(DIRECTORY plimsoll DESTINATION ${CMAKE_INSTALL_DATADIR}/plimsoll/proto
-        PATTERN worker.proto EXCLUDE)
+        PATTERN delivery.proto EXCLUDE PATTERN worker.proto EXCLUDE)

@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "plimsoll/v1/worker.pb.h"
 #include "worker/coordinator_stream.h"
+#include "worker/delivery/supply.h"
 #include "worker/pulse.h"
 #include "worker/session.h"
 
@@ -49,7 +50,7 @@ absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& optio
         has_complained = false;
         Pulse::NoteJoined();
       };
-      ending = RunSession(*backend, *stream, on_accepted, OpenSharedModel);
+      ending = RunSession(*backend, *stream, on_accepted, SupplyFromCoordinator(options));
     }
     if (IsRefusal(ending)) {
       return WithContext(ending, fmt::format("cannot join {}", coordinator));

@@ -22,7 +22,10 @@ using SupplyProgress =
 using ModelSupply = std::function<absl::StatusOr<Model>(
     const v1::Load& load, const std::stop_token& stop, const SupplyProgress& progress)>;
 
-// The supply of a worker that shares the coordinator's files.
+// Applies the Load's --quantize, if any.
+absl::StatusOr<Model> AsLoaded(Model model, const v1::Load& load);
+
+// The supply of a worker in the coordinator's own process. Others use delivery/supply.h.
 absl::StatusOr<Model> OpenSharedModel(const v1::Load& load, const std::stop_token& stop,
                                       const SupplyProgress& progress);
 

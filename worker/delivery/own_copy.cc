@@ -1,0 +1,94 @@
+#include "worker/delivery/own_copy.h"
+
+#include <algorithm>
+#include <set>
+
+#include "model/folder.h"
+#include "proto/delivery.h"
+#include "worker/delivery/cache_folder.h"
+#include "worker/delivery/parcel_set.h"
+
+namespace plimsoll {
+namespace {
+
+// Copies are compared in fixed blocks, so that the findings hold when a cut moves.
+constexpr int64_t kBlockBytes = kMaxParcelSpan;
+
+// Which blocks two copies are known to share. For each file, a file of one byte for each block,
+// which processes set without a lock.
+class MatchRecord {
+ public:
+  MatchRecord(const Model& own, const Courier::Offer& offer, const std::string& cache_dir)
+      : folder_(CacheFolder::Open(cache_dir, offer.id)),
+        name_(fmt::format("same-{:016x}-{:016x}", StampOf(own), offer.stamp)) {}
+
+  bool Has(const Extent& block) const {
+    const absl::StatusOr<Descriptor> file = Open(block, O_RDONLY);
+    char mark = 0;
+    return file.ok() && pread(file->get(), &mark, 1, block.offset / kBlockBytes) == 1 &&
+           mark == kMark;
+  }
+
+  // False if it could not be noted.
+  bool Add(const Extent& block) const {
+    const absl::StatusOr<Descriptor> file = Open(block, O_WRONLY | O_CREAT);
+    return file.ok() && pwrite(file->get(), &kMark, 1, block.offset / kBlockBytes) == 1;
+  }
+
+ private:
+  static constexpr char kMark = '=';
+
+  absl::StatusOr<Descriptor> Open(const Extent& block, int flags) const {
+    RETURN_IF_ERROR(folder_.status());
+    return Descriptor::Open(folder_->path() / fmt::format("{}-{}", name_, block.file), flags);
+  }
+
+  const absl::StatusOr<CacheFolder> folder_;
+  const std::string name_;
+};
+
+std::vector<Extent> BlocksOf(const Model& model, std::span<const Extent> extents) {
+  std::set<Extent, ExtentOrder> blocks;
+  for (const Extent& extent : extents) {
+    for (int64_t offset = extent.offset / kBlockBytes * kBlockBytes;
+         offset < extent.offset + SpanOf(extent); offset += kBlockBytes) {
+      const int64_t bytes = std::min(kBlockBytes, model.files[extent.file]->size() - offset);
+      blocks.insert({extent.file, offset, bytes, 1, bytes});
+    }
+  }
+  return {blocks.begin(), blocks.end()};
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<std::string>> FindDifference(const Model& own,
+                                                          std::span<const Extent> wanted,
+                                                          const Courier& courier,
+                                                          const std::string& cache_dir,
+                                                          const SupplyProgress& progress) {
+  const MatchRecord record(own, courier.offer(), cache_dir);
+  std::vector<Extent> blocks = BlocksOf(own, wanted);
+  std::erase_if(blocks, [&record](const Extent& block) { return record.Has(block); });
+
+  std::optional<std::string> difference;
+  std::string bytes;
+  int64_t done_bytes = 0;
+  const auto compare = [&](const Extent& block, uint64_t checksum, std::string_view /*none*/) {
+    const File& file = *own.files[block.file];
+    if (!ReadParcel(file, block, bytes).ok() || ChecksumOf(bytes) != checksum) {
+      difference = fmt::format("in bytes {} to {} of {}", block.offset, block.offset + block.bytes,
+                               file.name());
+      return Cancelled("there is no need to compare the rest");
+    }
+    record.Add(block);
+    done_bytes += kBlockBytes;
+    return progress(/*downloading=*/false, done_bytes, std::ssize(blocks) * kBlockBytes)
+               ? absl::OkStatus()
+               : Cancelled("the load was cancelled");
+  };
+  const absl::Status compared = courier.Read(blocks, Courier::Want::kChecksums, compare);
+  if (!difference) RETURN_IF_ERROR(compared);
+  return difference;
+}
+
+}  // namespace plimsoll

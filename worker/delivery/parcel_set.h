@@ -1,0 +1,45 @@
+#ifndef PLIMSOLL_WORKER_DELIVERY_PARCEL_SET_H_
+#define PLIMSOLL_WORKER_DELIVERY_PARCEL_SET_H_
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <tuple>
+#include <vector>
+
+#include "model/tensor_reader.h"
+
+namespace plimsoll {
+
+struct ExtentOrder {
+  bool operator()(const Extent& a, const Extent& b) const {
+    return std::tie(a.file, a.offset, a.bytes, a.count, a.stride) <
+           std::tie(b.file, b.offset, b.bytes, b.count, b.stride);
+  }
+};
+
+// Which bytes of a model some parcels (see proto/delivery.h) cover. They may overlap.
+class ParcelSet {
+ public:
+  struct Place {
+    Extent parcel;
+    int64_t offset = 0;  // In the parcel's bytes, which have no gaps.
+    int64_t bytes = 0;   // From there to the end of the run.
+  };
+
+  void Add(const Extent& parcel) { parcels_.insert(parcel); }
+  void Remove(const Extent& parcel) { parcels_.erase(parcel); }
+
+  std::optional<Place> Find(int file, int64_t offset) const;
+  // Those whose spans overlap that of `extent`.
+  std::vector<Extent> Near(const Extent& extent) const;
+  // Adds and returns parcels that cover exactly what the set lacked of `wanted`.
+  std::vector<Extent> Complete(const Extent& wanted);
+
+ private:
+  std::set<Extent, ExtentOrder> parcels_;
+};
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_WORKER_DELIVERY_PARCEL_SET_H_

@@ -1,0 +1,15 @@
+#ifndef PLIMSOLL_WORKER_DELIVERY_SUPPLY_H_
+#define PLIMSOLL_WORKER_DELIVERY_SUPPLY_H_
+
+#include "worker/join_options.h"
+#include "worker/model_supply.h"
+
+namespace plimsoll {
+
+// This host's own copy of the model if its shard equals the coordinator's, and otherwise just that
+// shard, fetched from the coordinator into the cache.
+ModelSupply SupplyFromCoordinator(JoinOptions options);
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_WORKER_DELIVERY_SUPPLY_H_

@@ -1,0 +1,52 @@
+#ifndef PLIMSOLL_WORKER_DELIVERY_WEIGHT_CACHE_H_
+#define PLIMSOLL_WORKER_DELIVERY_WEIGHT_CACHE_H_
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "worker/delivery/cache_folder.h"
+#include "worker/delivery/courier.h"
+#include "worker/delivery/parcel_set.h"
+
+namespace plimsoll {
+
+// The coordinator's model files, as far as they have been fetched. Each parcel is a file, whose
+// name holds its extent, its checksum and the stamp of the copy that it is known to match. So the
+// folder's listing is the index, and there is none to lock or repair. Thread-safe.
+class WeightCache {
+ public:
+  WeightCache(CacheFolder folder, Courier courier);
+
+  // Fetches what it lacks of `wanted`, after checking that there is room. `progress` may be empty.
+  absl::Status Fetch(std::span<const Extent> wanted, const SupplyProgress& progress);
+  // Checks each parcel at its first use, and fetches whatever is absent or damaged.
+  absl::Status Read(int file, int64_t offset, std::span<std::byte> out);
+
+ private:
+  struct Entry {
+    uint64_t checksum = 0;
+    uint64_t stamp = 0;
+    bool is_intact = false;  // As this process has seen.
+  };
+
+  static std::string NameOf(const Extent& parcel, const Entry& entry);
+  absl::Status SettleDoubts(std::span<const Extent> wanted, const SupplyProgress& progress);
+  absl::Status Store(const Extent& parcel, uint64_t checksum, std::string_view bytes);
+  absl::StatusOr<std::shared_ptr<const File>> OpenIntact(const Extent& parcel);
+
+  const CacheFolder folder_;
+  const Courier courier_;
+  std::recursive_mutex mutex_;
+  std::map<Extent, Entry, ExtentOrder> entries_;
+  ParcelSet held_;
+  ParcelSet doubted_;  // Those with another stamp than the offer's.
+  std::map<Extent, std::shared_ptr<const File>, ExtentOrder> open_;
+};
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_WORKER_DELIVERY_WEIGHT_CACHE_H_
