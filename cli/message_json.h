@@ -9,8 +9,7 @@ class Message;
 
 namespace plimsoll {
 
-// Prints proto JSON with the proto's field names and with defaults. 64-bit integers
-// are numbers, so that `jq` can add up bytes; protobuf's own printer would quote them.
+// Prints MessageJson on standard output.
 absl::Status PrintJson(const google::protobuf::Message& message);
 
 }  // namespace plimsoll

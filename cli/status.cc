@@ -1,8 +1,13 @@
+#include <sys/ioctl.h>
+#include <unistd.h>
+
 #include <algorithm>
-#include <array>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/size.h"
 #include "cli/access_flags.h"
@@ -10,11 +15,15 @@
 #include "cli/files.h"
 #include "cli/message_json.h"
 #include "client/client.h"
+#include "fmt/format.h"
 
 namespace plimsoll {
 namespace {
 
-using Row = std::array<std::string, 8>;
+using Row = std::vector<std::string>;
+
+constexpr absl::Duration kWatchPeriod = absl::Seconds(1);
+constexpr int kWatchedEvents = 8;
 
 std::string StateOf(const v1::Worker& worker) {
   std::string state = absl::AsciiStrToLower(absl::StrReplaceAll(
@@ -58,38 +67,128 @@ std::string Table(const std::vector<Row>& rows) {
   return table;
 }
 
+std::string Headline(const v1::GetStatusResponse& status) {
+  return Printable(fmt::format("{}: {}", status.model(), status.detail())) + "\n";
+}
+
+std::vector<Row> WorkerRows(const v1::GetStatusResponse& status) {
+  std::vector<Row> rows = {{"HOST", "DEVICE", "NAME", "STAGE", "LAYERS", "PLANNED", "OF", "STATE"}};
+  for (const v1::Worker& worker : status.workers()) rows.push_back(RowOf(worker, status.plan()));
+  return rows;
+}
+
+std::string ActivityLine(const v1::Activity& activity) {
+  if (activity.kv_pages() + activity.window_pages() == 0) return "";
+  return fmt::format("\n{} running, {} waiting; {} of {} KV pages in use; {} tokens generated\n",
+                     activity.running_sequences(), activity.waiting_sequences(),
+                     activity.used_kv_pages() + activity.used_window_pages(),
+                     activity.kv_pages() + activity.window_pages(), activity.generated_tokens());
+}
+
 std::string Report(const v1::GetStatusResponse& status) {
-  std::string report = Printable(fmt::format("{}: {}", status.model(), status.detail())) + "\n";
-  if (!status.workers().empty()) {
-    std::vector<Row> rows = {
-        {"HOST", "DEVICE", "NAME", "STAGE", "LAYERS", "PLANNED", "OF", "STATE"}};
-    for (const v1::Worker& worker : status.workers()) rows.push_back(RowOf(worker, status.plan()));
-    report += "\n" + Table(rows);
+  const std::string table = status.workers().empty() ? "" : "\n" + Table(WorkerRows(status));
+  return Headline(status) + table + ActivityLine(status.activity());
+}
+
+struct Sighting {
+  v1::GetStatusResponse status;
+  absl::Time time = MonotonicNow();
+};
+
+std::string MemoryBar(const v1::Worker& worker) {
+  constexpr int kWidth = 10;
+  const int64_t available = std::max<int64_t>(worker.device().free_bytes(), 1);
+  const int64_t filled = (kWidth * worker.planned_bytes() + available - 1) / available;
+  return fmt::format("[{:.<{}}]", std::string(std::clamp<int64_t>(filled, 0, kWidth), '#'), kWidth);
+}
+
+std::string StepTime(const v1::Worker& worker, const v1::GetStatusResponse& before) {
+  for (const v1::Worker& earlier : before.workers()) {
+    const int64_t steps = worker.steps() - earlier.steps();
+    if (earlier.host() != worker.host() || earlier.pid() != worker.pid() || steps <= 0) continue;
+    const double seconds = worker.step_seconds() - earlier.step_seconds();
+    return fmt::format("{:.1f} ms", 1000 * seconds / static_cast<double>(steps));
   }
-  const v1::Activity& activity = status.activity();
-  if (activity.kv_pages() > 0) {
-    report +=
-        fmt::format("\n{} running, {} waiting; {} of {} KV pages in use; {} tokens generated\n",
-                    activity.running_sequences(), activity.waiting_sequences(),
-                    activity.used_kv_pages(), activity.kv_pages(), activity.generated_tokens());
+  return "-";
+}
+
+// The report, with memory bars, events, and the speeds since `before`.
+std::string WatchReport(const Sighting& now, const Sighting& before) {
+  const v1::GetStatusResponse& status = now.status;
+  std::vector<Row> rows = WorkerRows(status);
+  rows[0].insert(rows[0].end() - 1, {"MEMORY", "STEP"});
+  for (int i = 0; i < status.workers_size(); ++i) {
+    const v1::Worker& worker = status.workers(i);
+    rows[i + 1].insert(rows[i + 1].end() - 1, {MemoryBar(worker), StepTime(worker, before.status)});
+  }
+  std::string report = Headline(status) + "\n" + Table(rows) + ActivityLine(status.activity());
+
+  const int64_t tokens =
+      status.activity().generated_tokens() - before.status.activity().generated_tokens();
+  const double seconds = absl::ToDoubleSeconds(now.time - before.time);
+  report += fmt::format("{:.1f} tokens/s; epoch {}; recoveries: {}\n\n",
+                        tokens > 0 ? static_cast<double>(tokens) / seconds : 0, status.epoch(),
+                        status.recoveries());
+  for (int i = status.events_size(); i-- > std::max(status.events_size() - kWatchedEvents, 0);) {
+    const v1::ClusterEvent& event = status.events(i);
+    const absl::Time when = absl::UnixEpoch() + absl::Seconds(event.unix_seconds());
+    report += fmt::format("{} {} {}\n", absl::FormatTime("%b %d %T", when, absl::LocalTimeZone()),
+                          event.is_warning() ? '!' : ' ', Printable(event.text()));
   }
   return report;
 }
 
+// On a terminal, replaces the last frame, cut to the window. Each write leaves the terminal's modes
+// as they were, so any signal may end the program.
+absl::Status PrintFrame(const std::string& frame) {
+  winsize window = {};
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) != 0 || window.ws_row == 0) {
+    return Print(frame + "\n");
+  }
+  std::vector<std::string> lines = absl::StrSplit(frame, '\n');
+  lines.resize(std::min<size_t>(lines.size(), window.ws_row));
+  // Wrapping off, home, lines that each erase their rest, erase what is below, wrapping on.
+  return Print(fmt::format("\x1b[?7l\x1b[H{}\x1b[J\x1b[?7h", fmt::join(lines, "\x1b[K\n")));
+}
+
+// Once it has seen the coordinator, it waits out a restart.
+absl::Status Watch(const Client& client, Sighting before, bool json) {
+  for (absl::StatusOr<v1::GetStatusResponse> status = before.status;; status = client.GetStatus()) {
+    if (status.ok()) {
+      Sighting now = {*std::move(status)};
+      RETURN_IF_ERROR(json ? PrintJson(now.status) : PrintFrame(WatchReport(now, before)));
+      before = std::move(now);
+    } else if (!absl::IsUnavailable(status.status()) &&
+               !absl::IsDeadlineExceeded(status.status())) {
+      return status.status();
+    } else if (json) {
+      LogWarning("{}; trying again", Message(status.status()));
+    } else {
+      RETURN_IF_ERROR(PrintFrame(Printable(Message(status.status())) + "; trying again\n"));
+    }
+    absl::SleepFor(kWatchPeriod);
+  }
+}
+
 absl::Status ShowStatus(const Flags& flags) {
   ASSIGN_OR_RETURN(const bool json, flags.Switch("json"));
+  ASSIGN_OR_RETURN(const bool watch, flags.Switch("watch"));
   ASSIGN_OR_RETURN(const ClientOptions coordinator, ReadClientOptions(flags));
-  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, Client(coordinator).GetStatus());
+  const Client client(coordinator);
+  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, client.GetStatus());
+  if (watch) return Watch(client, {status}, json);
   return json ? PrintJson(status) : Print(Report(status));
 }
 
 }  // namespace
 
 Command StatusCommand() {
-  return Command{.name = "status",
-                 .summary = "Show what a running coordinator and its workers are doing",
-                 .flags = {{"json", "", "Print the GetStatusResponse message", FlagSpec::kSwitch}},
-                 .run = ShowStatus}
+  return Command{
+      .name = "status",
+      .summary = "Show what a running coordinator and its workers are doing",
+      .flags = {{"json", "", "Print the GetStatusResponse message", FlagSpec::kSwitch},
+                {"watch", "", "Redraw every second, with speeds and events", FlagSpec::kSwitch}},
+      .run = ShowStatus}
       .Add(ClientFlags());
 }
 

@@ -7,6 +7,8 @@
 #include "coordinator/cluster_engine.h"
 #include "coordinator/cluster_service.h"
 #include "coordinator/delivery_service.h"
+#include "coordinator/monitor/observed_engine.h"
+#include "coordinator/monitor/routes.h"
 #include "coordinator/worker_service.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/grpcpp.h"
@@ -54,7 +56,7 @@ Server::Server(Model model, TextModel text, ServerOptions options)
       gate_{options_.join_token, options_.tls && !options_.tls->worker_ca.empty(),
             options_.local_token},
       coordinator_(model_, options_.coordinator, MonotonicNow),
-      engine_(NewClusterEngine(coordinator_, text_)) {}
+      engine_(Observed(NewClusterEngine(coordinator_, text_), metrics_)) {}
 
 Server::~Server() {
   timekeeper_ = {};
@@ -100,7 +102,9 @@ absl::Status Server::Listen() {
   grpc_->GetHealthCheckService()->SetServingStatus(kReadinessService, false);
 
   if (options_.http) {
-    ASSIGN_OR_RETURN(http_, HttpServer::Start(*options_.http, *engine_, options_.api_key, {},
+    const auto describe = [this] { return coordinator_.Describe(); };
+    ASSIGN_OR_RETURN(http_, HttpServer::Start(*options_.http, *engine_, options_.api_key,
+                                              MonitorRoutes(describe, metrics_),
                                               options_.tls ? &options_.tls->identity : nullptr));
     options_.http->port = http_->port();
   }

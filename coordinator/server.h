@@ -11,6 +11,7 @@
 #include "base/address.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/engine.h"
+#include "coordinator/monitor/metrics.h"
 #include "coordinator/secret.h"
 #include "coordinator/server_tls.h"
 
@@ -60,6 +61,7 @@ class Server {
   const WorkerGate gate_;
   Address local_address_;
   Coordinator coordinator_;
+  Metrics metrics_;
   std::unique_ptr<Engine> engine_;
   std::vector<std::unique_ptr<grpc::Service>> services_;
   std::unique_ptr<grpc::Server> grpc_;

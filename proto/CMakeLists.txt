@@ -35,6 +35,10 @@ plimsoll_protos(delivery_messages delivery_services delivery)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 plimsoll_library(delivery SOURCES delivery.cc PUBLIC model PRIVATE delivery_messages PkgConfig::XXHASH)
 plimsoll_library(shard_spec SOURCES shard_spec.cc PUBLIC planner worker_messages)
+plimsoll_library(message_json
+  SOURCES message_json.cc
+  PUBLIC base
+  PRIVATE nlohmann_json::nlohmann_json protobuf::libprotobuf)
 
 install(DIRECTORY plimsoll DESTINATION ${CMAKE_INSTALL_DATADIR}/plimsoll/proto
         PATTERN delivery.proto EXCLUDE PATTERN worker.proto EXCLUDE)

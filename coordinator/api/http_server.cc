@@ -16,7 +16,8 @@ namespace {
 
 constexpr std::string_view kPlainText = "text/plain; charset=utf-8";
 
-absl::Status ServeHealth(HttpExchange& exchange, Engine&) {
+absl::Status ServeHealth(HttpExchange& exchange, Engine& engine) {
+  engine.Readiness().IgnoreError();  // A coordinator that is deadlocked must not answer.
   return exchange.Respond({.content_type = kPlainText, .body = "ok\n"});
 }
 

@@ -20,6 +20,8 @@ SPEECHES = {
     ":": ["It is", " sunny ☀"],
     # There is a system message. This one never ends.
     "*": [" and on", " and on"],
+    # Only a raw prompt ends in this one.
+    "^": ['<img src=x onerror="alert(1)">', "<b>bold</b>", "&amp;</p><script>"],
     # None of those: an answer that tries to drive the terminal.
     "=": ["<think>Hmm", ".</think>", "Plain\x1b]0;title\x07", "\x9b2J\r text"],
 }

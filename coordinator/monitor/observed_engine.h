@@ -1,0 +1,17 @@
+#ifndef PLIMSOLL_COORDINATOR_MONITOR_OBSERVED_ENGINE_H_
+#define PLIMSOLL_COORDINATOR_MONITOR_OBSERVED_ENGINE_H_
+
+#include <memory>
+
+#include "coordinator/engine.h"
+#include "coordinator/monitor/metrics.h"
+
+namespace plimsoll {
+
+// `engine`, with each request measured as its client sees it, and logged in one line when it ends.
+// `metrics` must outlive the result.
+std::unique_ptr<Engine> Observed(std::unique_ptr<Engine> engine, Metrics& metrics);
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_COORDINATOR_MONITOR_OBSERVED_ENGINE_H_

@@ -1,0 +1,59 @@
+#include "coordinator/monitor/routes.h"
+
+#include "absl/strings/escaping.h"
+#include "base/status.h"
+#include "coordinator/api/http_exchange.h"
+#include "coordinator/monitor/page/page.h"
+#include "plimsoll/v1/cluster.pb.h"
+#include "proto/message_json.h"
+
+namespace plimsoll {
+namespace {
+
+// Only the page's own style and script run, and the script cannot turn text into markup.
+std::string ContentSecurityPolicy() {
+  const auto base64 = [](const char* hex) {
+    return absl::Base64Escape(absl::HexStringToBytes(hex));
+  };
+  return fmt::format(
+      "default-src 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'; connect-src 'self'; "
+      "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+      "require-trusted-types-for 'script'",
+      base64(kStatusPage.style_digest), base64(kStatusPage.script_digest));
+}
+
+HttpAnswer Page() {
+  return {.content_type = "text/html; charset=utf-8",
+          .headers = {{"Content-Security-Policy", ContentSecurityPolicy()}},
+          .body = kStatusPage.html};
+}
+
+// A browser cannot put a key on a navigation. The page holds no data, so it serves as the refusal
+// too: it asks for the key, and sends that with its own calls. No cookie or Basic login is used,
+// which the browser would also attach to requests that other sites make.
+absl::Status AskForKey(HttpExchange& exchange) {
+  HttpAnswer page = Page();
+  page.status = 401;
+  page.headers.emplace_back("WWW-Authenticate", "Bearer");
+  return exchange.Respond(page);
+}
+
+}  // namespace
+
+std::vector<HttpRoute> MonitorRoutes(const std::function<v1::GetStatusResponse()>& describe,
+                                     const Metrics& metrics) {
+  const auto serve_page = [](HttpExchange& exchange) { return exchange.Respond(Page()); };
+  const auto serve_status = [describe](HttpExchange& exchange) -> absl::Status {
+    ASSIGN_OR_RETURN(std::string json, MessageJson(describe()));
+    return exchange.Respond({.body = std::move(json)});
+  };
+  const auto serve_metrics = [describe, &metrics](HttpExchange& exchange) {
+    return exchange.Respond({.content_type = "text/plain; version=0.0.4; charset=utf-8",
+                             .body = metrics.Render(describe())});
+  };
+  return {{.method = "GET", .path = "/", .serve = serve_page, .ask_for_key = AskForKey},
+          {.method = "GET", .path = "/status", .serve = serve_status},
+          {.method = "GET", .path = "/metrics", .serve = serve_metrics}};
+}
+
+}  // namespace plimsoll
