@@ -15,8 +15,9 @@ plimsoll_library(scheduler
 
 # Everything between a request and the workers' streams. No gRPC, so tests drive it directly.
 plimsoll_library(coordinator_core
-  SOURCES assignment.cc cluster_engine.cc coordinator.cc deployment.cc dispatcher.cc job_builder.cc
-          plan_proto.cc reply_writer.cc roster.cc status_report.cc
+  SOURCES assignment.cc cluster_engine.cc coordinator.cc deployment.cc deployment_phases.cc
+          dispatcher.cc job_builder.cc plan_chooser.cc plan_proto.cc probation.cc
+          reply_writer.cc roster.cc status_report.cc
   PUBLIC coordinator_request model planner scheduler text worker_messages
   PRIVATE absl::random_random shard_spec version)
 

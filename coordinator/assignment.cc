@@ -1,6 +1,7 @@
 #include "coordinator/assignment.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/status.h"
 #include "proto/liveness.h"
@@ -24,8 +25,8 @@ void SetEdge(const Plan& plan, int from, int rank, v1::LinkSpec* link) {
           IsOnGpus(plan.stages[from]) && IsOnGpus(plan.stages[from + 1]), link);
 }
 
-// A broken NCCL link shows only as a step that never ends, so GPUs get a limit near their speed.
-// The margin covers attention at a long context, which the prediction leaves out.
+// A worker's own limit, for when the coordinator sees progress elsewhere. GPUs get one near their
+// speed. The margin covers attention at a long context, which the prediction leaves out.
 absl::Duration StepTimeout(const Plan& plan) {
   if (!std::ranges::all_of(plan.stages, IsOnGpus)) return kLongestStep;
   const double tokens_in_flight = 1.0 * plan.limits.step_tokens * (plan.stages.size() + 1);
@@ -64,18 +65,11 @@ WorkerId Assignment::sampler() const {
   return seats[seats.size() - plan.stages.back().ranks.size()].worker;
 }
 
-bool Assignment::IsBetterThan(const Assignment& other) const {
-  constexpr double kWorthwhileGain = 1.1;
-  if (!plan.fits) return false;
-  if (plan.limits.context != other.plan.limits.context)
-    return plan.limits.context > other.plan.limits.context;
-  if (plan.options.stage_widths != other.plan.options.stage_widths)
-    return !plan.options.stage_widths.empty();
-  const Prediction& ours = plan.predicted;
-  const Prediction& theirs = other.plan.predicted;
-  return plan.options.objective == Objective::kLatency
-             ? kWorthwhileGain * ours.request_seconds < theirs.request_seconds
-             : ours.batch_tokens_per_second > kWorthwhileGain * theirs.batch_tokens_per_second;
+absl::Duration Assignment::StallLimit() const {
+  // A CPU shows progress all the time, and a GPU only when it is waited for.
+  if (std::ranges::none_of(plan.stages, IsOnGpus)) return kLongestStall;
+  const double step_seconds = plan.limits.step_tokens / plan.predicted.prefill_tokens_per_second;
+  return kLongestStall + absl::Seconds(std::floor(2 * step_seconds));
 }
 
 v1::Connect Assignment::ConnectFor(const Seat& seat, const ModelSpec& model,
@@ -104,6 +98,7 @@ v1::Load Assignment::LoadFor(const Seat& seat, const Model& model) const {
   v1::Load load;
   load.set_source(model.source);
   load.set_fingerprint(model.fingerprint);
+  if (const auto type = model.spec.quantised_on_load) load.set_quantize(static_cast<int>(*type));
   ToProto(PlacementOf(seat).shard, load.mutable_shard());
   ToProto(plan.limits, load.mutable_limits());
   load.set_step_timeout_seconds(absl::ToDoubleSeconds(StepTimeout(plan)));

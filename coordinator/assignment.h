@@ -29,8 +29,8 @@ struct Assignment {
   // Rank 0 of the last stage.
   WorkerId sampler() const;
 
-  // Enough to be worth loading again: a longer context, the forced stages, or clearly more speed.
-  bool IsBetterThan(const Assignment& other) const;
+  // How long steps may be in flight with no sign of progress.
+  absl::Duration StallLimit() const;
 
   v1::Connect ConnectFor(const Seat& seat, const ModelSpec& model, const Roster& roster) const;
   v1::Load LoadFor(const Seat& seat, const Model& model) const;

@@ -57,6 +57,7 @@ void Coordinator::Leave(WorkerId id) {
 
 void Coordinator::Tick() {
   Lock lock(mutex_);
+  ++ticks_;
   if (shut_down_) return;
   if (deployment_.phase() == Phase::kServing) last_served_ = clock_();
   if (!dispatcher_.has_outgrown()) {
@@ -64,12 +65,24 @@ void Coordinator::Tick() {
   } else if (clock_() - last_served_all_ > options_.recovery_timeout) {
     dispatcher_.FailOutgrown(ContextHasShrunk(context_));
   }
-  deployment_.Tick(clock_(), dispatcher_.idle() && !draining_);
+  Demand demand = dispatcher_.demand();
+  demand.is_draining = draining_;
+  deployment_.Tick(clock_(), demand);
   if (!draining_) {
     const absl::Status admitted = TakesRequestsLocked();
     if (!admitted.ok()) dispatcher_.FailAll(admitted);
   }
   Settle(std::move(lock));
+}
+
+int64_t Coordinator::ticks() const {
+  const Lock lock(mutex_);
+  return ticks_;
+}
+
+void Coordinator::SetMeasuredLinks(std::vector<MeasuredLink> links) {
+  const Lock lock(mutex_);
+  deployment_.SetMeasuredLinks(std::move(links));
 }
 
 absl::StatusOr<std::shared_ptr<Mailbox>> Coordinator::Submit(Job job) {
@@ -187,7 +200,7 @@ Cluster Coordinator::cluster() const {
 
 v1::GetStatusResponse Coordinator::Describe() const {
   const Lock lock(mutex_);
-  v1::GetStatusResponse status = StatusReport(deployment_, model_.spec);
+  v1::GetStatusResponse status = StatusReport(deployment_, model_.spec, clock_());
   if (draining_) status.set_state(v1::STATE_STOPPING);
   dispatcher_.Describe(*status.mutable_activity());
   return status;
@@ -223,7 +236,7 @@ void Coordinator::Settle(Lock lock) {
       if (!dispatcher_.has_outgrown()) last_served_all_ = last_served_;
     }
   }
-  while (deployment_.phase() == Phase::kServing && !shut_down_) {
+  while (deployment_.takes_steps() && !shut_down_) {
     v1::CoordinatorMessage message;
     if (!dispatcher_.NextStep(*message.mutable_step())) break;
     deployment_.Broadcast(std::move(message));

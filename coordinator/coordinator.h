@@ -30,6 +30,10 @@ class Coordinator {
   void Leave(WorkerId id);
   // Call several times a second.
   void Tick();
+  // Counts those calls, for a watchdog.
+  int64_t ticks() const;
+  // For the next plan. It does not cause one.
+  void SetMeasuredLinks(std::vector<MeasuredLink> links);
 
   // Requests are taken during a recovery too, and wait for it.
   absl::StatusOr<std::shared_ptr<Mailbox>> Submit(Job job);
@@ -79,6 +83,7 @@ class Coordinator {
   int context_ = 0;             // Of the last plan that served.
   absl::Time last_served_;      // When it was last seen serving.
   absl::Time last_served_all_;  // The same, with room for every request.
+  int64_t ticks_ = 0;
   bool draining_ = false;
   bool shut_down_ = false;
 };

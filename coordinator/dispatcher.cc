@@ -1,6 +1,7 @@
 #include "coordinator/dispatcher.h"
 
 #include <algorithm>
+#include <limits>
 #include <set>
 
 #include "base/status.h"
@@ -8,6 +9,13 @@
 
 namespace plimsoll {
 namespace {
+
+// One failure is nearly always a worker's own, so it costs a request nothing.
+constexpr int kFailuresToSuspect = 2;
+constexpr int kFailuresToConvict = 3;
+constexpr int kFailuresAloneToConvict = 2;
+// More than one, since a request may get through its prompt and then kill a worker by decoding.
+constexpr int kTokensToAcquit = 4;
 
 Drawn ToDrawn(const v1::StepDone::Draw& draw, const Outcome& outcome, const Mailbox& mailbox) {
   Drawn drawn{.choice = static_cast<int>(outcome.id - mailbox.first_sequence),
@@ -29,18 +37,9 @@ Drawn ToDrawn(const v1::StepDone::Draw& draw, const Outcome& outcome, const Mail
 }  // namespace
 
 void Dispatcher::Restart(const Limits& limits, int stages) {
-  std::set<std::shared_ptr<Mailbox>> interrupted;
-  for (const SequenceId id : scheduler_.InOldestStep()) {
-    if (mailboxes_.contains(id)) interrupted.insert(mailboxes_.at(id));
-  }
-  steps_done_ = steps_sent_;
   outgrown_ = scheduler_.Restart(limits, stages);
-  for (const std::shared_ptr<Mailbox>& mailbox : interrupted) {
-    if (++mailbox->failed_epochs < kMaxFailedEpochs) continue;
-    Fail(mailbox, Unavailable("the workers failed {} times in a row while computing this request; "
-                              "see the coordinator's log",
-                              kMaxFailedEpochs));
-  }
+  AccuseInterrupted();
+  steps_done_ = steps_sent_;
 }
 
 std::shared_ptr<Mailbox> Dispatcher::Submit(Job job) {
@@ -51,6 +50,7 @@ std::shared_ptr<Mailbox> Dispatcher::Submit(Job job) {
     mailboxes_[next_sequence_++] = mailbox;
   }
   mailbox->job = std::move(job);
+  if (on_trial_) UpdatePause(*mailbox);
   return mailbox;
 }
 
@@ -80,16 +80,20 @@ void Dispatcher::FailOutgrown(const absl::Status& error) {
 }
 
 bool Dispatcher::NextStep(v1::Step& step) {
+  if (may_have_suspects_) ChooseTrial();
   const std::vector<ScheduledRun> runs = scheduler_.Schedule();
   if (runs.empty()) return false;
   step.set_number(++steps_sent_);
   for (const ScheduledRun& run : runs) {
+    mailboxes_.at(run.id)->last_step = steps_sent_;
     v1::Step::Run& out = *step.add_runs();
     out.set_slot(run.slot);
     out.set_first_position(run.first_position);
     out.mutable_tokens()->Add(run.tokens.begin(), run.tokens.end());
     out.set_first_page(run.first_page);
     out.mutable_pages()->Add(run.pages.begin(), run.pages.end());
+    out.set_first_window_page(run.first_window_page);
+    out.mutable_window_pages()->Add(run.window_pages.begin(), run.window_pages.end());
     out.set_draws(run.draws);
     out.mutable_given()->Add(run.given.begin(), run.given.end());
     if (run.first_draw_in_slot) FillDrawSpec(run.id, *out.mutable_draw_spec());
@@ -119,7 +123,7 @@ absl::Status Dispatcher::FinishStep(const v1::StepDone& done) {
     Mailbox& mailbox = *changed_.emplace_back(found->second);
     const Drawn& drawn =
         mailbox.drawn.emplace_back(ToDrawn(done.draws(outcome.row), outcome, mailbox));
-    mailbox.failed_epochs = 0;
+    if (++mailbox.suspicion.tokens >= kTokensToAcquit) mailbox.suspicion = {};
     if (!drawn.in_prompt) ++generated_tokens_;
     if (drawn.end != Drawn::kNone) Stop(mailbox, drawn.choice);
     if (mailbox.drawn.size() >= kMailboxTokens) SetPaused(mailbox, true);
@@ -127,11 +131,24 @@ absl::Status Dispatcher::FinishStep(const v1::StepDone& done) {
   return absl::OkStatus();
 }
 
+Demand Dispatcher::demand() const {
+  int64_t context = 0;
+  for (const auto& [id, mailbox] : mailboxes_) {
+    context = std::max(context, std::ssize(mailbox->job.prompt) + mailbox->job.max_tokens);
+  }
+  return {.context = static_cast<int>(std::min<int64_t>(context, std::numeric_limits<int>::max())),
+          .has_steps_in_flight = steps_done_ < steps_sent_,
+          .has_outgrown = has_outgrown()};
+}
+
 void Dispatcher::Describe(v1::Activity& activity) const {
   activity.set_running_sequences(scheduler_.running());
   activity.set_waiting_sequences(scheduler_.waiting());
   activity.set_kv_pages(scheduler_.pool().size());
   activity.set_used_kv_pages(scheduler_.pool().size() - scheduler_.pool().available());
+  const PagePool& windows = scheduler_.window_pool();
+  activity.set_window_pages(windows.size());
+  activity.set_used_window_pages(windows.size() - windows.available());
   activity.set_preemptions(scheduler_.preemptions());
   activity.set_generated_tokens(generated_tokens_);
 }
@@ -143,9 +160,51 @@ void Dispatcher::Fail(std::shared_ptr<Mailbox> mailbox, const absl::Status& erro
 }
 
 void Dispatcher::SetPaused(Mailbox& mailbox, bool paused) {
-  if (std::exchange(mailbox.paused, paused) == paused) return;
+  if (std::exchange(mailbox.paused, paused) != paused) UpdatePause(mailbox);
+}
+
+bool Dispatcher::IsHeldBack(const Mailbox& mailbox) const {
+  return mailbox.paused || (on_trial_ && on_trial_.get() != &mailbox);
+}
+
+void Dispatcher::UpdatePause(const Mailbox& mailbox) {
   for (int choice = 0; choice < mailbox.job.choices; ++choice) {
-    scheduler_.SetPaused(mailbox.first_sequence + choice, paused);
+    scheduler_.SetPaused(mailbox.first_sequence + choice, IsHeldBack(mailbox));
+  }
+}
+
+// In a pipeline, any of the steps in flight may be the one that a worker died of.
+void Dispatcher::AccuseInterrupted() {
+  std::set<std::shared_ptr<Mailbox>> interrupted;
+  for (const auto& [id, mailbox] : mailboxes_) {
+    if (mailbox->last_step > steps_done_) interrupted.insert(mailbox);
+  }
+  for (const std::shared_ptr<Mailbox>& mailbox : interrupted) {
+    may_have_suspects_ = true;
+    Suspicion& suspicion = mailbox->suspicion;
+    suspicion.tokens = 0;
+    suspicion.failures_alone += interrupted.size() == 1;
+    if (++suspicion.failures >= kFailuresToConvict &&
+        suspicion.failures_alone >= kFailuresAloneToConvict) {
+      Fail(mailbox, Unavailable("the workers failed {} times in a row while computing this "
+                                "request, even with no other; see the coordinator's log",
+                                suspicion.failures));
+    }
+  }
+}
+
+// The oldest suspect that can run holds back every other request, until it is cleared or gone.
+void Dispatcher::ChooseTrial() {
+  std::shared_ptr<Mailbox> chosen;
+  may_have_suspects_ = false;
+  for (const auto& [id, mailbox] : mailboxes_) {
+    if (mailbox->suspicion.failures < kFailuresToSuspect) continue;
+    may_have_suspects_ = true;
+    if (!chosen && !mailbox->paused && std::ranges::count(outgrown_, id) == 0) chosen = mailbox;
+  }
+  if (std::exchange(on_trial_, chosen) == chosen) return;
+  for (const auto& [id, mailbox] : mailboxes_) {
+    scheduler_.SetPaused(id, IsHeldBack(*mailbox));
   }
 }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "coordinator/demand.h"
 #include "coordinator/scheduler.h"
 #include "kernels/shapes.h"
 
@@ -46,14 +47,22 @@ struct Drawn {
   int cached_tokens = 0;
 };
 
+// The failures of workers that a request was in flight for, since it last got on.
+struct Suspicion {
+  int failures = 0;
+  int failures_alone = 0;  // Those with no other request in flight.
+  int tokens = 0;          // Since the latest.
+};
+
 // Shared between the dispatcher and a request's reader, under the coordinator's lock.
 struct Mailbox {
   Job job;
   SequenceId first_sequence = 0;  // Choice i is this + i.
   std::vector<Drawn> drawn;
   absl::Status error;
-  bool paused = false;
-  int failed_epochs = 0;  // Since its last token.
+  bool paused = false;    // Its reader is behind.
+  int64_t last_step = 0;  // That it was in.
+  Suspicion suspicion;
   std::condition_variable changed;
 };
 
@@ -61,8 +70,6 @@ class Dispatcher {
  public:
   // A request is paused when this many of its tokens are unread.
   static constexpr int kMailboxTokens = 256;
-  // A request fails when the workers have failed this often while it ran and it gained no token.
-  static constexpr int kMaxFailedEpochs = 3;
 
   explicit Dispatcher(int vocab) : vocab_(vocab) {}
 
@@ -86,13 +93,18 @@ class Dispatcher {
   std::vector<std::shared_ptr<Mailbox>> TakeChanged() { return std::exchange(changed_, {}); }
 
   bool idle() const { return mailboxes_.empty(); }
+  Demand demand() const;
   bool has_outgrown() const { return !outgrown_.empty(); }
-  int queued() const { return scheduler_.queued(); }
+  int queued() const { return on_trial_ ? scheduler_.waiting() : scheduler_.queued(); }
   void Describe(v1::Activity& activity) const;
 
  private:
   void Fail(std::shared_ptr<Mailbox> mailbox, const absl::Status& error);
   void SetPaused(Mailbox& mailbox, bool paused);
+  bool IsHeldBack(const Mailbox& mailbox) const;
+  void UpdatePause(const Mailbox& mailbox);
+  void AccuseInterrupted();
+  void ChooseTrial();
   void FillDrawSpec(SequenceId id, v1::DrawSpec& spec) const;
 
   const int vocab_;
@@ -100,6 +112,9 @@ class Dispatcher {
   std::map<SequenceId, std::shared_ptr<Mailbox>> mailboxes_;  // Of unfinished sequences.
   std::vector<std::shared_ptr<Mailbox>> changed_;
   std::vector<SequenceId> outgrown_;
+  // While some requests are suspected of killing workers, each in turn runs alone.
+  std::shared_ptr<Mailbox> on_trial_;
+  bool may_have_suspects_ = false;
   SequenceId next_sequence_ = 0;
   int64_t steps_sent_ = 0;
   int64_t steps_done_ = 0;

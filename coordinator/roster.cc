@@ -1,10 +1,10 @@
 #include "coordinator/roster.h"
 
 #include <algorithm>
+#include <limits>
 #include <tuple>
 
 #include "base/address.h"
-#include "base/log.h"
 #include "base/status.h"
 #include "base/version.h"
 #include "planner/options.h"
@@ -26,15 +26,15 @@ LiveDevice LiveDeviceOf(const std::string& host, const v1::DeviceReport& report)
           .context_bytes = report.context_bytes()};
 }
 
-std::string Member::Name() const {
-  return fmt::format("{} on {} (pid {})", hello.device().id(), hello.host(), hello.pid());
+std::string Member::Place() const {
+  return fmt::format("{} on {}", hello.device().id(), hello.host());
 }
 
-void Member::SetAside(std::string_view reason, absl::Duration first_pause, absl::Time now) {
+std::string Member::Name() const { return fmt::format("{} (pid {})", Place(), hello.pid()); }
+
+void Member::MakeIdle() {
   status.Clear();
-  status.set_state(v1::WORKER_STATE_SET_ASIDE);
-  status.set_error(Printable(reason));
-  set_aside_until = now + first_pause * (1 << std::min(failures++, 7));
+  status.set_state(v1::WORKER_STATE_IDLE);
 }
 
 absl::StatusOr<WorkerId> Roster::Add(const v1::Hello& hello, WorkerLink* link, absl::Time now) {
@@ -56,7 +56,7 @@ absl::StatusOr<WorkerId> Roster::Add(const v1::Hello& hello, WorkerLink* link, a
     }
   }
   Member& member = members_[next_id_] = {.link = link, .hello = hello, .last_heard = now};
-  member.status.set_state(v1::WORKER_STATE_IDLE);
+  member.MakeIdle();
   return next_id_++;
 }
 
@@ -74,18 +74,43 @@ std::vector<WorkerId> Roster::All() const {
 
 std::vector<WorkerId> Roster::Usable() const {
   std::vector<WorkerId> ids = All();
-  std::erase_if(
-      ids, [this](WorkerId id) { return at(id).status.state() == v1::WORKER_STATE_SET_ASIDE; });
+  std::erase_if(ids,
+                [this](WorkerId id) { return at(id).is_set_aside() || at(id).vitals.leaving(); });
   return ids;
 }
 
 std::string Roster::SetAsideReasons() const {
   std::string reasons;
   for (const auto& [id, member] : members_) {
-    if (member.status.state() != v1::WORKER_STATE_SET_ASIDE) continue;
+    if (!member.is_set_aside()) continue;
     reasons += fmt::format("; {} is set aside: {}", member.Name(), member.status.error());
   }
   return reasons;
+}
+
+void Roster::PoolReports() {
+  struct Pool {
+    int64_t least_free_bytes = std::numeric_limits<int64_t>::max();
+    int64_t most_free_bytes = 0;
+    int64_t shard_bytes = 0;
+  };
+  std::map<std::string, Pool> pools;
+  for (const auto& [id, member] : members_) {
+    if (!member.report) continue;
+    Pool& pool = pools[member.hello.memory_id()];
+    pool.least_free_bytes = std::min(pool.least_free_bytes, member.report->free_bytes());
+    pool.most_free_bytes = std::max(pool.most_free_bytes, member.report->free_bytes());
+    pool.shard_bytes += member.report->shard_bytes();
+  }
+  for (auto& [id, member] : members_) {
+    const auto found = pools.find(member.hello.memory_id());
+    if (found == pools.end()) continue;
+    // Workers on one device measure it at different moments, and a neighbour may take or drop a
+    // shard in between. Neither of these can be too much.
+    const Pool& pool = found->second;
+    member.hello.mutable_device()->set_free_bytes(
+        std::max(pool.most_free_bytes, pool.least_free_bytes + pool.shard_bytes));
+  }
 }
 
 Cluster Roster::ClusterOf(const std::vector<WorkerId>& ids) const {
@@ -97,13 +122,12 @@ Cluster Roster::ClusterOf(const std::vector<WorkerId>& ids) const {
     device.free_bytes = BudgetBytes(id);
     device.link_bytes = member.link_bytes;
   }
-  return plimsoll::ClusterOf(devices);
+  return plimsoll::ClusterOf(devices, links_);
 }
 
 int64_t Roster::BudgetBytes(WorkerId id) const {
   const v1::Hello& hello = at(id).hello;
-  // Workers on one device all report the same free memory. The largest report is that of the last
-  // to drop its shard.
+  // One that joined since the survey saw less, because of its neighbours' shards.
   int sharers = 0;
   int64_t free_bytes = 0;
   for (const auto& [other_id, other] : members_) {

@@ -30,19 +30,25 @@ class WorkerLink {
 
 struct Member {
   WorkerLink* link = nullptr;  // Outlives the membership.
-  v1::Hello hello;             // With the free memory of the last survey.
+  v1::Hello hello;             // With the memory that the last survey found free or reclaimable.
   absl::Time last_heard;
+  v1::Heartbeat vitals;
+  std::optional<v1::Report> report;  // Of this epoch.
   std::optional<int64_t> link_bytes;
   v1::Worker status;  // Its state, error, progress and allocation.
+  absl::Time set_aside_at;
   absl::Time set_aside_until;
-  int failures = 0;
+  int link_failures = 0;  // That it may have caused since it last served.
   bool has_served = false;
   std::optional<v1::Probed> probed;
 
+  // "cuda:1 on alpha"
+  std::string Place() const;
   // "cuda:1 on alpha (pid 4242)"
   std::string Name() const;
-  // Leaves it out of plans, for longer each time.
-  void SetAside(std::string_view reason, absl::Duration first_pause, absl::Time now);
+  bool is_set_aside() const { return status.state() == v1::WORKER_STATE_SET_ASIDE; }
+  // Forgets its part in the last plan, or why it was set aside.
+  void MakeIdle();
 };
 
 class Roster {
@@ -57,11 +63,15 @@ class Roster {
 
   // By host and device, so that a plan does not depend on who joined first.
   std::vector<WorkerId> All() const;
-  // Those of All that are not set aside.
+  // Those of All that are neither set aside nor leaving.
   std::vector<WorkerId> Usable() const;
 
-  // "; NAME is set aside: REASON" for each of the rest.
+  // "; NAME is set aside: REASON" for each that is.
   std::string SetAsideReasons() const;
+
+  // When a survey is complete: the shards that workers still hold count as free memory.
+  void PoolReports();
+  void SetMeasuredLinks(std::vector<MeasuredLink> links) { links_ = std::move(links); }
 
   // Device i is worker ids[i].
   Cluster ClusterOf(const std::vector<WorkerId>& ids) const;
@@ -73,6 +83,7 @@ class Roster {
 
  private:
   std::map<WorkerId, Member> members_;
+  std::vector<MeasuredLink> links_;
   WorkerId next_id_ = 0;
 };
 

@@ -1,5 +1,6 @@
 #include "coordinator/status_report.h"
 
+#include "absl/time/clock.h"
 #include "base/version.h"
 #include "coordinator/plan_proto.h"
 
@@ -27,6 +28,8 @@ v1::Worker WorkerReport(const Deployment& deployment, WorkerId id) {
   worker.set_host(member.hello.host());
   worker.set_address(member.hello.address());
   worker.set_pid(member.hello.pid());
+  worker.set_steps(member.vitals.steps());
+  worker.set_step_seconds(member.vitals.step_seconds());
   *worker.mutable_device() = member.hello.device();
   worker.mutable_device()->set_free_bytes(deployment.roster().BudgetBytes(id));
   if (const std::optional<Assignment::Seat> seat = deployment.SeatOf(id)) {
@@ -39,7 +42,8 @@ v1::Worker WorkerReport(const Deployment& deployment, WorkerId id) {
 
 }  // namespace
 
-v1::GetStatusResponse StatusReport(const Deployment& deployment, const ModelSpec& model) {
+v1::GetStatusResponse StatusReport(const Deployment& deployment, const ModelSpec& model,
+                                   absl::Time now) {
   v1::GetStatusResponse status;
   status.set_version(Version());
   status.set_model(model.name);
@@ -51,6 +55,15 @@ v1::GetStatusResponse StatusReport(const Deployment& deployment, const ModelSpec
   }
   if (const std::optional<Assignment>& assignment = deployment.assignment()) {
     ToProto(assignment->plan, model, assignment->cluster, status.mutable_plan());
+  }
+  status.set_recoveries(deployment.recoveries());
+  const absl::Duration since_1970 = absl::Now() - absl::UnixEpoch();
+  for (const Journal::Entry& entry : deployment.journal().entries()) {
+    v1::ClusterEvent& event = *status.add_events();
+    event.set_unix_seconds(absl::ToDoubleSeconds(since_1970 - (now - entry.time)));
+    event.set_epoch(entry.epoch);
+    event.set_is_warning(entry.level >= LogLevel::kWarning);
+    event.set_text(entry.text);
   }
   return status;
 }

@@ -5,8 +5,9 @@
 
 namespace plimsoll {
 
-// Everything in a status but the activity.
-v1::GetStatusResponse StatusReport(const Deployment& deployment, const ModelSpec& model);
+// Everything in a status but the activity. `now` is by the deployment's clock.
+v1::GetStatusResponse StatusReport(const Deployment& deployment, const ModelSpec& model,
+                                   absl::Time now);
 
 }  // namespace plimsoll
 

@@ -11,6 +11,6 @@ plimsoll_library(planner
     dealer.cc fit_search.cc lineup.cc outlook.cc search.cc speed.cc speed_search.cc
     # The plan and its reports
     advice.cc explanation.cc html_report.cc memory_chart.cc plan.cc prediction.cc report_parts.cc
-    text_report.cc wording.cc
+    move_plan.cc text_report.cc wording.cc
   PUBLIC base
   PRIVATE yaml-cpp)

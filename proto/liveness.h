@@ -6,10 +6,15 @@
 
 namespace plimsoll {
 
-inline constexpr absl::Duration kHeartbeatPeriod = absl::Seconds(1);
 // Heartbeats have threads of their own, so a slow load or a long prompt is not silence.
+inline constexpr absl::Duration kHeartbeatPeriod = absl::Milliseconds(500);
+// Requests wait for a silent worker, so the coordinator soon goes on without it.
+inline constexpr absl::Duration kLongestWorkerSilence = absl::Seconds(4);
+// Where haste gains nothing: of the coordinator, and of a worker whose download fills its link.
 inline constexpr absl::Duration kLongestSilence = absl::Seconds(10);
-// Enough for a full step of a very large model on a CPU, behind others in the pipeline.
+// Of steps in flight with which no device gets on.
+inline constexpr absl::Duration kLongestStall = absl::Seconds(5);
+// Of a step that does get on: enough for a very large model on a CPU, behind others in a pipeline.
 inline constexpr absl::Duration kLongestStep = absl::Minutes(30);
 
 }  // namespace plimsoll

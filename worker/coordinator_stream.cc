@@ -23,7 +23,7 @@ class GrpcStream : public CoordinatorStream {
     ASSIGN_OR_RETURN(channel_, DialCoordinator(options_, context_));
     stream_ = v1::Coordination::Stub(channel_).Join(&context_);
     stream_->Write(hello);
-    heart_ = std::jthread([this](const std::stop_token& stop) { Beat(stop); });
+    heart_ = std::jthread([this](const std::stop_token& stop) { CountSilence(stop); });
     return absl::OkStatus();
   }
 
@@ -62,16 +62,10 @@ class GrpcStream : public CoordinatorStream {
     return beats_unanswered_.load() * kHeartbeatPeriod > kLongestSilence;
   }
 
-  void Beat(const std::stop_token& stop) {
-    v1::WorkerMessage heartbeat;
-    heartbeat.mutable_heartbeat();
+  void CountSilence(const std::stop_token& stop) {
     while (SleepUnlessStopped(stop, kHeartbeatPeriod)) {
       ++beats_unanswered_;
       if (HasBeenSilent()) return context_.TryCancel();
-      // If another write is under way it serves as well, and if it is stuck this thread must not
-      // be.
-      const std::unique_lock lock(write_mutex_, std::try_to_lock);
-      if (lock.owns_lock() && !finished_) stream_->Write(heartbeat);
     }
   }
 

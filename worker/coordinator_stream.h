@@ -13,7 +13,7 @@ class CoordinatorMessage;
 class WorkerMessage;
 }  // namespace v1
 
-// One Join call, with heartbeats both ways.
+// One Join call, which ends if the coordinator falls silent.
 class CoordinatorStream {
  public:
   // Sends `hello`. A failure to connect shows in Receive.

@@ -1,5 +1,7 @@
 #include "worker/device_process.h"
 
+#include <unistd.h>
+
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -26,6 +28,8 @@ bool IsRefusal(const absl::Status& status) {
 absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& options) {
   const Pulse pulse(device.Id());
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, OpenDevice(device));
+  DeviceState state(*backend);
+  CatchLeaveSignal();
   std::string advertised;
   if (!options.advertise.empty()) {
     const absl::StatusOr<Route> route = RouteTo({options.advertise, kDefaultGrpcPort});
@@ -36,9 +40,12 @@ absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& optio
   bool has_complained = false;
   while (true) {
     Pulse::NoteDialling();
+    while (IsLeaving()) pause();  // Until the daemon ends it.
     v1::WorkerMessage message;
     v1::Hello& hello = *message.mutable_hello();
     RETURN_IF_ERROR(Introduce(device, *backend, hello));
+    hello.set_supervisor_pid(getppid());
+    hello.mutable_device()->set_free_bytes(hello.device().free_bytes() + state.shard_bytes());
     const absl::StatusOr<Route> route = RouteTo(options.coordinator);
     absl::Status ending = route.status();
     if (route.ok()) {
@@ -50,8 +57,9 @@ absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& optio
         has_complained = false;
         Pulse::NoteJoined();
       };
-      ending = RunSession(*backend, *stream, on_accepted, SupplyFromCoordinator(options));
+      ending = RunSession(state, *stream, on_accepted, SupplyFromCoordinator(options));
     }
+    if (IsLeaving()) continue;
     if (IsRefusal(ending)) {
       return WithContext(ending, fmt::format("cannot join {}", coordinator));
     }

@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "plimsoll/v1/worker.pb.h"
 #include "proto/shard_spec.h"
+#include "worker/shard_loader.h"
 
 namespace plimsoll {
 namespace {
@@ -31,22 +32,28 @@ absl::StatusOr<double> MeasureBandwidth(const ShardContext& context) {
 
 }  // namespace
 
-EpochWorker::EpochWorker(Backend& backend, Watchdog& watchdog, const ModelSupply& supply,
+EpochWorker::EpochWorker(DeviceState& device, const ModelSupply& supply,
                          std::shared_ptr<Rendezvous> rendezvous, Reply reply)
-    : backend_(backend),
-      watchdog_(watchdog),
+    : device_(device),
+      backend_(device.backend),
       supply_(supply),
       rendezvous_(std::move(rendezvous)),
-      reply_(std::move(reply)) {}
+      reply_(std::move(reply)) {
+  backend_.Switch(/*on=*/false);
+  device_.meter.SkipWorkAfter(rendezvous_->ended());
+}
+
+EpochWorker::~EpochWorker() {
+  runner_.reset();
+  if (!device_.shard || !device_.shard->key.empty()) return;
+  device_.watchdog.Watch("freeing a shard", kConnectTimeout, {});
+  device_.shard.reset();
+}
 
 void EpochWorker::Handle(const v1::CoordinatorMessage& message) {
   if (failed_) return;
-  const absl::Status status = message.has_step()      ? Step(message.step())
-                              : message.has_probe()   ? Probe(message.probe())
-                              : message.has_load()    ? Load(message.load())
-                              : message.has_connect() ? Connect(message.connect())
-                                                      : Survey();
-  watchdog_.Rest();
+  const absl::Status status = CarryOut(message);
+  device_.watchdog.Rest();
   if (status.ok()) return;
   failed_ = true;
   if (!rendezvous_->ended().stop_requested()) LogWarning("{}", Message(status));
@@ -54,6 +61,14 @@ void EpochWorker::Handle(const v1::CoordinatorMessage& message) {
   failure.mutable_failed()->set_code(status.raw_code());
   failure.mutable_failed()->set_message(Message(status));
   reply_(failure);
+}
+
+absl::Status EpochWorker::CarryOut(const v1::CoordinatorMessage& message) {
+  RETURN_IF_ERROR(checker_.Check(message));
+  if (message.has_step()) return Step(message.step());
+  if (message.has_probe()) return Probe(message.probe());
+  if (message.has_load()) return Load(message.load());
+  return message.has_connect() ? Connect(message.connect()) : Survey();
 }
 
 absl::Status EpochWorker::Survey() {
@@ -64,15 +79,19 @@ absl::Status EpochWorker::Survey() {
   ASSIGN_OR_RETURN(const MemoryInfo memory, backend_.Memory());
   v1::WorkerMessage message;
   message.mutable_report()->set_free_bytes(memory.free_bytes);
+  if (device_.shard) {
+    message.mutable_report()->set_shard_key(device_.shard->key);
+    message.mutable_report()->set_shard_bytes(device_.shard_bytes());
+  }
   reply_(message);
   return absl::OkStatus();
 }
 
 absl::Status EpochWorker::Connect(const v1::Connect& request) {
-  Watch(backend_.network() != nullptr ? "connecting to the other workers; if they share a host, "
-                                        "ACS or an IOMMU may be in the way: try NCCL_P2P_DISABLE=1"
-                                      : "connecting to the other workers",
-        2 * kConnectTimeout);
+  if (runner_) return Internal("a Connect after the Load");
+  Watch("connecting to the other workers", 2 * kConnectTimeout);
+  // Not at the Load, when another worker on this device may already be asking for the memory.
+  if (device_.shard && device_.shard->key != request.shard_key()) device_.shard.reset();
   ASSIGN_OR_RETURN(const MemoryInfo before, backend_.Memory());
   ASSIGN_OR_RETURN(links_, ConnectLinks(request, backend_, *rendezvous_));
   ASSIGN_OR_RETURN(const MemoryInfo after, backend_.Memory());
@@ -85,31 +104,56 @@ absl::Status EpochWorker::Connect(const v1::Connect& request) {
 }
 
 absl::Status EpochWorker::Load(const v1::Load& request) {
-  if (model_) return Internal("a second Load in one epoch");
+  if (runner_) return Internal("a second Load in one epoch");
   Watch("loading the model", kLoadTimeout);
-  ASSIGN_OR_RETURN(model_, supply_(request, rendezvous_->ended(),
-                                   std::bind_front(&EpochWorker::ReportProgress, this)));
-  RETURN_IF_ERROR(AwaitStage(request.shard()));
   step_timeout_ = absl::Seconds(request.step_timeout_seconds());
+  if (device_.shard && device_.shard->key == request.shard_key()) {
+    LogInfo("keeping its shard");
+    RETURN_IF_ERROR(AwaitStage(request.shard()));
+    // An interrupted step may have left anything in the pages and the workspace.
+    const ShardContext& context = *device_.shard->context;
+    const int64_t weight_bytes = context.layout.weight_bytes;
+    backend_.Zero(context.arena.At<std::byte>({.offset = weight_bytes}),
+                  context.layout.total_bytes() - weight_bytes);
+    RETURN_IF_ERROR(StartRunner(request));
+  } else {
+    device_.shard.reset();
+    RETURN_IF_ERROR(ReadShard(request));
+  }
+  v1::WorkerMessage message;
+  message.mutable_loaded()->set_allocated_bytes(device_.shard_bytes());
+  reply_(message);
+  return absl::OkStatus();
+}
+
+absl::Status EpochWorker::ReadShard(const v1::Load& request) {
+  auto held = std::make_unique<HeldShard>();
+  ASSIGN_OR_RETURN(held->model, supply_(request, rendezvous_->ended(),
+                                        std::bind_front(&EpochWorker::ReportProgress, this)));
+  RETURN_IF_ERROR(AwaitStage(request.shard()));
+  ASSIGN_OR_RETURN(ShardContext context, AllocateShard(held->model.spec, FromProto(request.shard()),
+                                                       FromProto(request.limits()), backend_));
+  held->context.emplace(std::move(context));
+  HeldShard& shard = *(device_.shard = std::move(held));
+  if (device_.shard_bytes() != request.arena_bytes()) {
+    return Internal(
+        "its shard takes {} bytes and the plan says {}; install the same build on every host",
+        device_.shard_bytes(), request.arena_bytes());
+  }
+  RETURN_IF_ERROR(StartRunner(request));
+  RETURN_IF_ERROR(
+      LoadWeights(shard.model, *shard.context, [this](int64_t done_bytes, int64_t total_bytes) {
+        return ReportProgress(/*downloading=*/false, done_bytes, total_bytes);
+      }));
+  shard.key = request.shard_key();
+  return absl::OkStatus();
+}
+
+absl::Status EpochWorker::StartRunner(const v1::Load& request) {
   std::vector<Range> stage_vocab;
   for (const auto& share : request.stage_vocab())
     stage_vocab.push_back({share.begin(), share.end()});
-  ASSIGN_OR_RETURN(
-      runner_, ShardRunner::Create(*model_, FromProto(request.shard()), FromProto(request.limits()),
-                                   stage_vocab, backend_, links_));
-  const int64_t allocated_bytes = runner_->context().layout.total_bytes();
-  if (allocated_bytes != request.arena_bytes()) {
-    return Internal(
-        "its shard takes {} bytes and the plan says {}; install the same build on "
-        "every host",
-        allocated_bytes, request.arena_bytes());
-  }
-  RETURN_IF_ERROR(runner_->LoadWeights([this](int64_t done_bytes, int64_t total_bytes) {
-    return ReportProgress(/*downloading=*/false, done_bytes, total_bytes);
-  }));
-  v1::WorkerMessage message;
-  message.mutable_loaded()->set_allocated_bytes(allocated_bytes);
-  reply_(message);
+  ASSIGN_OR_RETURN(runner_, ShardRunner::Create(*device_.shard->context, stage_vocab, links_));
   return absl::OkStatus();
 }
 
@@ -133,9 +177,13 @@ absl::Status EpochWorker::AwaitStage(const v1::ShardSpec& shard) {
 absl::Status EpochWorker::Step(const v1::Step& step) {
   if (!runner_) return Internal("a Step before the Load");
   Watch("running a step", step_timeout_);
+  const absl::Time start = MonotonicNow();
   v1::WorkerMessage message;
   RETURN_IF_ERROR(
       backend_.TimeStep([&] { return runner_->RunStep(step, *message.mutable_step_done()); }));
+  if (rendezvous_->ended().stop_requested()) return Cancelled("the step was cut short");
+  ++device_.steps;
+  device_.step_seconds += absl::ToDoubleSeconds(MonotonicNow() - start);
   if (runner_->context().samples()) reply_(message);
   return absl::OkStatus();
 }
@@ -159,7 +207,7 @@ absl::Status EpochWorker::Probe(const v1::Probe& request) {
 }
 
 void EpochWorker::Watch(const char* task, absl::Duration limit) {
-  watchdog_.Watch(task, limit, rendezvous_->ended());
+  device_.watchdog.Watch(task, limit, rendezvous_->ended());
 }
 
 bool EpochWorker::ReportProgress(bool downloading, int64_t done_bytes, int64_t total_bytes) {

@@ -3,18 +3,15 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "kernels/backend.h"
-#include "model/model.h"
+#include "worker/device_state.h"
 #include "worker/links.h"
+#include "worker/message_checker.h"
 #include "worker/model_supply.h"
-#include "worker/profiler.h"
 #include "worker/rendezvous.h"
 #include "worker/shard_runner.h"
-#include "worker/watchdog.h"
 
 namespace plimsoll {
 namespace v1 {
@@ -25,41 +22,45 @@ class ShardSpec;
 class WorkerMessage;
 }  // namespace v1
 
-// What a device does and holds during one epoch. Destroying it frees the shard and the links.
+// What a device does and holds during one epoch. Destroying it frees the links, and the shard
+// unless that is whole.
 class EpochWorker {
  public:
   // Stamps the message with the epoch and sends it.
   using Reply = std::function<void(v1::WorkerMessage&)>;
 
-  EpochWorker(Backend& backend, Watchdog& watchdog, const ModelSupply& supply,
+  EpochWorker(DeviceState& device, const ModelSupply& supply,
               std::shared_ptr<Rendezvous> rendezvous, Reply reply);
+  ~EpochWorker();
 
   // Carries out a message of its epoch and replies. After a failure, which it reports, it
   // ignores the rest of the epoch.
   void Handle(const v1::CoordinatorMessage& message);
 
  private:
+  absl::Status CarryOut(const v1::CoordinatorMessage& message);
   absl::Status Survey();
   absl::Status Connect(const v1::Connect& request);
   absl::Status Load(const v1::Load& request);
+  absl::Status ReadShard(const v1::Load& request);
+  absl::Status StartRunner(const v1::Load& request);
   absl::Status AwaitStage(const v1::ShardSpec& shard);
   absl::Status Step(const v1::Step& step);
   absl::Status Probe(const v1::Probe& request);
   void Watch(const char* task, absl::Duration limit);
   bool ReportProgress(bool downloading, int64_t done_bytes, int64_t total_bytes);
 
-  Profiler backend_;
-  Watchdog& watchdog_;
+  DeviceState& device_;
+  Profiler& backend_;
   const ModelSupply& supply_;
   const std::shared_ptr<Rendezvous> rendezvous_;
   const Reply reply_;
+  MessageChecker checker_;
   bool failed_ = false;
   absl::Duration step_timeout_;
   absl::Time last_progress_ = absl::InfinitePast();
-  // In the order of dependence, so that teardown runs the other way.
-  std::optional<Model> model_;
   Links links_;
-  std::unique_ptr<ShardRunner> runner_;
+  std::unique_ptr<ShardRunner> runner_;  // Uses the links and the shard, so it goes first.
 };
 
 }  // namespace plimsoll

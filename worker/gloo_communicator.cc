@@ -4,12 +4,10 @@
 
 #include <algorithm>
 #include <future>
-#include <stdexcept>
 #include <vector>
 
 #include "base/status.h"
-#include "gloo/rendezvous/context.h"
-#include "gloo/rendezvous/store.h"
+#include "gloo/transport/context.h"
 #include "gloo/transport/tcp/device.h"
 #include "gloo/transport/unbound_buffer.h"
 #include "proto/liveness.h"
@@ -17,35 +15,12 @@
 namespace plimsoll {
 namespace {
 
-// Gloo reports failure by exception, so its callbacks must too.
-class RelayedStore : public gloo::rendezvous::Store {
- public:
-  RelayedStore(Rendezvous& rendezvous, const std::string& name)
-      : rendezvous_(rendezvous), prefix_(name + "/") {}
-
-  void set(const std::string& key, const std::vector<char>& data) override {
-    rendezvous_.Publish(prefix_ + key, {data.begin(), data.end()});
-  }
-
-  std::vector<char> get(const std::string& key) override {
-    const absl::StatusOr<std::string> value = rendezvous_.Await(prefix_ + key);
-    if (!value.ok()) throw std::runtime_error(Message(value.status()));
-    return {value->begin(), value->end()};
-  }
-
-  using Store::wait;
-  void wait(const std::vector<std::string>& keys) override {
-    for (const std::string& key : keys) get(key);
-  }
-
- private:
-  Rendezvous& rendezvous_;
-  const std::string prefix_;
-};
+// Between two ranks that have each other's addresses. Gloo allows a connection five times this.
+constexpr std::chrono::seconds kPairTimeout(2);
 
 class GlooCommunicator : public Communicator {
  public:
-  GlooCommunicator(std::unique_ptr<gloo::Context> context, std::stop_token ended)
+  GlooCommunicator(std::shared_ptr<gloo::transport::Context> context, std::stop_token ended)
       : context_(std::move(context)), ended_(std::move(ended)) {}
 
   void LendScratch(float* scratch) override { scratch_ = scratch; }
@@ -71,6 +46,7 @@ class GlooCommunicator : public Communicator {
 
   absl::Status Exchange(std::span<const Transfer> transfers) override {
     constexpr uint64_t kTag = 0;  // One is enough: transfers with equal tags match in order.
+    if (ended_.stop_requested()) return Cancelled("the epoch has ended");
     try {
       std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> buffers;
       for (const Transfer& transfer : transfers) {
@@ -102,7 +78,7 @@ class GlooCommunicator : public Communicator {
   }
 
  private:
-  const std::unique_ptr<gloo::Context> context_;
+  const std::shared_ptr<gloo::transport::Context> context_;
   const std::stop_token ended_;
   float* scratch_ = nullptr;  // [size, count]
 };
@@ -120,6 +96,32 @@ std::shared_ptr<gloo::transport::Device> CreateDevice(const std::string& address
       .get();
 }
 
+// Gloo's own full mesh cannot be interrupted, so a peer that froze would hold up the recovery.
+absl::Status ConnectPairs(gloo::transport::Context& context, Rendezvous& rendezvous,
+                          const std::string& name) {
+  const auto key = [&](int from, int to) { return fmt::format("{}/{}-{}", name, from, to); };
+  std::vector<int> peers;
+  for (int peer = 0; peer < context.size; ++peer) {
+    if (peer == context.rank) continue;
+    peers.push_back(peer);
+    const std::vector<char> own = context.createPair(peer)->address().bytes();
+    rendezvous.Publish(key(context.rank, peer), {own.begin(), own.end()});
+  }
+  std::vector<std::vector<char>> addresses(context.size);
+  for (const int peer : peers) {
+    ASSIGN_OR_RETURN(const std::string address, rendezvous.Await(key(peer, context.rank)));
+    addresses[peer].assign(address.begin(), address.end());
+  }
+  const std::stop_token ended = rendezvous.ended();
+  const std::stop_callback abort_waits(ended, [&] {
+    for (const int peer : peers) context.getPair(peer)->close();
+  });
+  for (const int peer : peers) {
+    if (!ended.stop_requested()) context.getPair(peer)->connect(addresses[peer]);
+  }
+  return ended.stop_requested() ? Cancelled("the epoch has ended") : absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Communicator>> JoinGlooGroup(Rendezvous& rendezvous,
@@ -127,11 +129,10 @@ absl::StatusOr<std::unique_ptr<Communicator>> JoinGlooGroup(Rendezvous& rendezvo
                                                             const std::string& address, int rank,
                                                             int size) {
   try {
-    std::shared_ptr<gloo::transport::Device> device = CreateDevice(address);
-    auto context = std::make_unique<gloo::rendezvous::Context>(rank, size);
-    RelayedStore store(rendezvous, name);
-    context->setTimeout(absl::ToChronoMilliseconds(kConnectTimeout));
-    context->connectFullMesh(store, device);
+    std::shared_ptr<gloo::transport::Context> context =
+        CreateDevice(address)->createContext(rank, size);
+    context->setTimeout(kPairTimeout);
+    RETURN_IF_ERROR(ConnectPairs(*context, rendezvous, name));
     return std::make_unique<GlooCommunicator>(std::move(context), rendezvous.ended());
   } catch (const std::exception& error) {
     return Unavailable("{}", error.what());

@@ -1,31 +1,38 @@
 #include "worker/session.h"
 
+#include <atomic>
 #include <condition_variable>
+#include <csignal>
 #include <deque>
 #include <mutex>
 #include <thread>
 
+#include "base/clock.h"
+#include "base/log_format.h"
+#include "base/sleep.h"
 #include "plimsoll/v1/worker.pb.h"
+#include "proto/liveness.h"
 #include "worker/epoch_worker.h"
 #include "worker/pulse.h"
 
 namespace plimsoll {
 namespace {
 
-// How long work of an epoch that has ended may take. A GPU that waits for a lost peer waits for
-// ever; a CPU's waits can be interrupted, but one of its steps can take long.
-absl::Duration Patience(Backend& backend) {
-  return backend.network() != nullptr ? absl::Seconds(5) : absl::Seconds(120);
-}
+constexpr absl::Duration kDropTimeout = absl::Seconds(5);
+// Without a coordinator. After that the memory is given back to the host's other users.
+constexpr absl::Duration kLongestKeep = absl::Seconds(60);
+
+std::atomic<bool> is_leaving = false;
 
 // A reader thread queues the coordinator's messages and can end an epoch at once;
 // the calling thread, the only one that touches the device, works through the queue.
 class Session {
  public:
-  Session(Backend& backend, CoordinatorStream& stream, const ModelSupply& supply)
-      : backend_(backend), stream_(stream), supply_(supply), watchdog_(Patience(backend)) {}
+  Session(DeviceState& device, CoordinatorStream& stream, const ModelSupply& supply)
+      : device_(device), stream_(stream), supply_(supply) {}
 
   absl::Status Run(const std::function<void()>& on_accepted) {
+    const std::jthread heart([this](const std::stop_token& stop) { SendVitals(stop); });
     absl::Status ending;
     std::jthread reader([&] {
       std::once_flag accepted;
@@ -40,17 +47,14 @@ class Session {
     while (true) {
       Task task = NextTask();
       if (!task.rendezvous || task.message.has_survey()) {
-        watchdog_.Watch("dropping the last plan", Patience(backend_), {});
+        device_.watchdog.Watch("dropping the last plan's links", kDropTimeout, {});
+        if (worker) device_.last_joined = MonotonicNow();
         worker.reset();
-        watchdog_.Rest();
+        device_.watchdog.Rest();
       }
       if (!task.rendezvous) break;
-      if (!worker)
-        worker.emplace(backend_, watchdog_, supply_, task.rendezvous,
-                       ReplyIn(task.message.epoch()));
-      Pulse::NoteStepping(task.message.has_step());
+      if (!worker) worker.emplace(device_, supply_, task.rendezvous, ReplyIn(task.message.epoch()));
       worker->Handle(task.message);
-      Pulse::NoteStepping(false);
     }
     reader.join();
     return ending;
@@ -61,6 +65,18 @@ class Session {
     std::shared_ptr<Rendezvous> rendezvous;  // Of its epoch. Null when the stream has ended.
     v1::CoordinatorMessage message;
   };
+
+  void SendVitals(const std::stop_token& stop) {
+    while (SleepUnlessStopped(stop, kHeartbeatPeriod)) {
+      v1::WorkerMessage message;
+      v1::Heartbeat& heartbeat = *message.mutable_heartbeat();
+      heartbeat.set_progress(device_.meter.progress());
+      heartbeat.set_leaving(is_leaving);
+      heartbeat.set_steps(device_.steps);
+      heartbeat.set_step_seconds(device_.step_seconds);
+      stream_.Send(message);
+    }
+  }
 
   EpochWorker::Reply ReplyIn(const v1::Epoch& epoch) {
     return [this, epoch](v1::WorkerMessage& message) {
@@ -84,6 +100,7 @@ class Session {
   void StartEpoch(const v1::Epoch& epoch) {
     EndEpoch();
     epoch_number_ = epoch.number();
+    SetLogEpoch(epoch_number_);
     rendezvous_ = std::make_shared<Rendezvous>(
         [reply = ReplyIn(epoch)](const std::string& key, const std::string& value) {
           v1::WorkerMessage message;
@@ -114,10 +131,9 @@ class Session {
     return task;
   }
 
-  Backend& backend_;
+  DeviceState& device_;
   CoordinatorStream& stream_;
   const ModelSupply& supply_;
-  Watchdog watchdog_;
 
   // The reader's own. One stream has one incarnation, so the number identifies the epoch.
   int64_t epoch_number_ = 0;
@@ -130,9 +146,17 @@ class Session {
 
 }  // namespace
 
-absl::Status RunSession(Backend& backend, CoordinatorStream& stream,
+absl::Status RunSession(DeviceState& device, CoordinatorStream& stream,
                         const std::function<void()>& on_accepted, const ModelSupply& supply) {
-  return Session(backend, stream, supply).Run(on_accepted);
+  absl::Status ending = Session(device, stream, supply).Run(on_accepted);
+  if (is_leaving || MonotonicNow() - device.last_joined > kLongestKeep) device.shard.reset();
+  return ending;
 }
+
+void CatchLeaveSignal() {
+  std::signal(SIGUSR1, [](int) { is_leaving = true; });
+}
+
+bool IsLeaving() { return is_leaving; }
 
 }  // namespace plimsoll

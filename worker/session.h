@@ -4,17 +4,22 @@
 #include <functional>
 
 #include "absl/status/status.h"
-#include "kernels/backend.h"
 #include "worker/coordinator_stream.h"
+#include "worker/device_state.h"
 #include "worker/model_supply.h"
 
 namespace plimsoll {
 
 // Does as the coordinator says, epoch after epoch, until the stream ends. Returns why it did, with
-// the device's memory freed.
-absl::Status RunSession(Backend& backend, CoordinatorStream& stream,
+// the links freed. The shard is kept for a short while, in case the same coordinator comes back.
+absl::Status RunSession(DeviceState& device, CoordinatorStream& stream,
                         const std::function<void()>& on_accepted,
                         const ModelSupply& supply = OpenSharedModel);
+
+// From now on SIGUSR1 makes this process's sessions ask the coordinator to let them go. It moves
+// the plan off the device, and then ends the stream.
+void CatchLeaveSignal();
+bool IsLeaving();
 
 }  // namespace plimsoll
 

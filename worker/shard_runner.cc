@@ -36,21 +36,11 @@ bool CoversVocab(const std::vector<Range>& shares, const Shard& shard, int vocab
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ShardRunner>> ShardRunner::Create(
-    const Model& model, const Shard& shard, const Limits& limits,
-    const std::vector<Range>& stage_vocab, Backend& backend, Links& links) {
-  RETURN_IF_ERROR(ValidateShard(model.spec, shard, limits));
-  const bool is_leader = shard.rank == 0;
-  if (shard.kind != backend.info().kind || (shard.width > 1) != (links.group != nullptr) ||
-      (is_leader && shard.layers.begin > 0) != (links.previous != nullptr) ||
-      (is_leader && shard.layers.end < std::ssize(model.spec.layers)) != (links.next != nullptr)) {
-    return Internal("the shard does not match this worker's device and links");
-  }
-  if (shard.layers.end == std::ssize(model.spec.layers) &&
-      !CoversVocab(stage_vocab, shard, model.spec.vocab)) {
-    return Internal("the stage's shares of the vocabulary do not match the shard");
-  }
-  ShardLayout layout = LayOutShard(model.spec, shard, limits);
+absl::StatusOr<ShardContext> AllocateShard(const ModelSpec& model, const Shard& shard,
+                                           const Limits& limits, Backend& backend) {
+  RETURN_IF_ERROR(ValidateShard(model, shard, limits));
+  if (shard.kind != backend.info().kind) return Internal("the shard is for another kind of device");
+  ShardLayout layout = LayOutShard(model, shard, limits);
   ASSIGN_OR_RETURN(const MemoryInfo memory, backend.Memory());
   if (memory.free_bytes < layout.total_bytes()) {
     return ResourceExhausted(
@@ -59,17 +49,29 @@ absl::StatusOr<std::unique_ptr<ShardRunner>> ShardRunner::Create(
         FormatSize(layout.total_bytes()), FormatSize(memory.free_bytes));
   }
   ASSIGN_OR_RETURN(DeviceBuffer buffer, backend.Allocate(layout.total_bytes()));
-  std::unique_ptr<ShardRunner> runner(new ShardRunner(
-      model, {model.spec, shard, limits, std::move(layout), backend, Arena(std::move(buffer))},
-      stage_vocab, links));
+  return ShardContext{model, shard, limits, std::move(layout), backend, Arena(std::move(buffer))};
+}
+
+absl::StatusOr<std::unique_ptr<ShardRunner>> ShardRunner::Create(
+    const ShardContext& context, const std::vector<Range>& stage_vocab, Links& links) {
+  const Shard& shard = context.shard;
+  const bool is_leader = shard.rank == 0;
+  if ((shard.width > 1) != (links.group != nullptr) ||
+      (is_leader && !context.is_first_stage()) != (links.previous != nullptr) ||
+      (is_leader && !context.is_last_stage()) != (links.next != nullptr)) {
+    return Internal("the shard does not match this worker's links");
+  }
+  if (context.is_last_stage() && !CoversVocab(stage_vocab, shard, context.model.vocab)) {
+    return Internal("the stage's shares of the vocabulary do not match the shard");
+  }
+  std::unique_ptr<ShardRunner> runner(new ShardRunner(context, stage_vocab, links));
   if (shard.kind == DeviceKind::kCuda) RETURN_IF_ERROR(runner->WarmUp());
   return runner;
 }
 
-ShardRunner::ShardRunner(const Model& model, ShardContext context,
-                         const std::vector<Range>& stage_vocab, Links& links)
-    : model_(model),
-      context_(std::move(context)),
+ShardRunner::ShardRunner(const ShardContext& context, const std::vector<Range>& stage_vocab,
+                         Links& links)
+    : context_(context),
       links_(links),
       inputs_(context_),
       forward_(context_, links.group.get(), stage_vocab),
@@ -80,12 +82,8 @@ ShardRunner::ShardRunner(const Model& model, ShardContext context,
   if (links_.group) links_.group->LendScratch(context_.arena.At<float>(layout.peer_sums));
 }
 
-// This also frees the graphs, which NCCL's teardown would wait for.
+// This also frees the graphs. They captured this epoch's links, whose teardown waits for them.
 ShardRunner::~ShardRunner() { context_.backend.SetWorkspace(nullptr, {}); }
-
-absl::Status ShardRunner::LoadWeights(const LoadProgress& progress) {
-  return plimsoll::LoadWeights(model_, context_, progress);
-}
 
 absl::Status ShardRunner::RunStep(const v1::Step& step, v1::StepDone& done) {
   ASSIGN_OR_RETURN(const StepShape shape, inputs_.Upload(step));

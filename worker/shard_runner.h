@@ -5,11 +5,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "model/model.h"
 #include "worker/forward_pass.h"
 #include "worker/links.h"
 #include "worker/shard_context.h"
-#include "worker/shard_loader.h"
 #include "worker/step_inputs.h"
 
 namespace plimsoll {
@@ -18,34 +16,34 @@ class Step;
 class StepDone;
 }  // namespace v1
 
-// One shard on one device: its memory, its weights and its steps.
+// Checks the shard, and takes its one allocation. The model and the back end must outlive it.
+absl::StatusOr<ShardContext> AllocateShard(const ModelSpec& model, const Shard& shard,
+                                           const Limits& limits, Backend& backend);
+
+// Runs a shard's steps over one epoch's links.
 class ShardRunner {
  public:
-  // Takes all the device memory that the shard will ever need, libraries' included, and reads no
-  // weight. The ranks of a stage must call this together. `stage_vocab` is each one's Shard::vocab.
-  // The model, back end and links must outlive the runner.
-  static absl::StatusOr<std::unique_ptr<ShardRunner>> Create(const Model& model, const Shard& shard,
-                                                             const Limits& limits,
+  // Takes all the device memory that libraries will ever need, and needs no weight. The ranks of a
+  // stage must call this together. `stage_vocab` is each one's Shard::vocab. Past its weights the
+  // arena must be zero. The context and the links must outlive the runner.
+  static absl::StatusOr<std::unique_ptr<ShardRunner>> Create(const ShardContext& context,
                                                              const std::vector<Range>& stage_vocab,
-                                                             Backend& backend, Links& links);
+                                                             Links& links);
   ~ShardRunner();
 
-  absl::Status LoadWeights(const LoadProgress& progress);
   // Fills `done` on the rank that samples.
   absl::Status RunStep(const v1::Step& step, v1::StepDone& done);
 
   const ShardContext& context() const { return context_; }
 
  private:
-  ShardRunner(const Model& model, ShardContext context, const std::vector<Range>& stage_vocab,
-              Links& links);
+  ShardRunner(const ShardContext& context, const std::vector<Range>& stage_vocab, Links& links);
 
   absl::Status WarmUp();
   absl::Status ComputeAndDraw(const StepShape& shape, bool may_replay);
   absl::Status PassResidual(Communicator* edge, Transfer::Direction direction, int tokens) const;
 
-  const Model& model_;
-  const ShardContext context_;
+  const ShardContext& context_;
   Links& links_;
   StepInputs inputs_;
   ForwardPass forward_;

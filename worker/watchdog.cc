@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "base/log.h"
 #include "base/sleep.h"
@@ -13,13 +14,14 @@ void ExitForRestart(std::string_view reason) {
   std::_Exit(kExitForRestart);
 }
 
-Watchdog::Watchdog(absl::Duration patience)
-    : patience_(patience), thread_([this](const std::stop_token& stop) { Run(stop); }) {}
+Watchdog::Watchdog(std::function<int64_t()> progress)
+    : progress_(std::move(progress)), thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
 void Watchdog::Watch(const char* task, absl::Duration limit, std::stop_token epoch_ended) {
   const std::lock_guard lock(mutex_);
   task_ = task;
   time_left_ = limit;
+  patience_left_ = kPatience;
   epoch_ended_ = std::move(epoch_ended);
 }
 
@@ -27,11 +29,14 @@ void Watchdog::Rest() { Watch(nullptr, absl::ZeroDuration(), {}); }
 
 void Watchdog::Run(const std::stop_token& stop) {
   constexpr absl::Duration kPeriod = absl::Milliseconds(250);
+  int64_t progress = 0;
   while (SleepUnlessStopped(stop, kPeriod)) {
     const std::lock_guard lock(mutex_);
-    if (epoch_ended_.stop_requested()) time_left_ = std::min(time_left_, patience_);
+    const int64_t before = std::exchange(progress, progress_());
+    const bool holds_up_recovery = epoch_ended_.stop_requested() && progress == before;
+    patience_left_ = holds_up_recovery ? patience_left_ - kPeriod : kPatience;
     time_left_ -= kPeriod;
-    if (task_ == nullptr || time_left_ >= absl::ZeroDuration()) continue;
+    if (task_ == nullptr || std::min(time_left_, patience_left_) >= absl::ZeroDuration()) continue;
     ExitForRestart(fmt::format("stuck while {}", task_));
   }
 }

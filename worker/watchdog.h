@@ -1,6 +1,8 @@
 #ifndef PLIMSOLL_WORKER_WATCHDOG_H_
 #define PLIMSOLL_WORKER_WATCHDOG_H_
 
+#include <cstdint>
+#include <functional>
 #include <mutex>
 #include <string_view>
 #include <thread>
@@ -18,8 +20,11 @@ inline constexpr int kExitForRestart = 75;
 // process. Thread-safe.
 class Watchdog {
  public:
-  // `patience` is how long a task may go on after its epoch has ended.
-  explicit Watchdog(absl::Duration patience);
+  // How long a task whose epoch has ended may go without progress. Recovery waits for it.
+  static constexpr absl::Duration kPatience = absl::Seconds(3);
+
+  // `progress` changes while the task gets on.
+  explicit Watchdog(std::function<int64_t()> progress);
 
   // `task` is a string literal.
   void Watch(const char* task, absl::Duration limit, std::stop_token epoch_ended);
@@ -28,12 +33,13 @@ class Watchdog {
  private:
   void Run(const std::stop_token& stop);
 
-  const absl::Duration patience_;
+  const std::function<int64_t()> progress_;
   std::mutex mutex_;
   std::stop_token epoch_ended_;
   const char* task_ = nullptr;
   // Counted down by the thread, so that time for which the process is stopped does not count.
   absl::Duration time_left_;
+  absl::Duration patience_left_;
   std::jthread thread_;
 };
 

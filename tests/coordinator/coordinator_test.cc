@@ -207,7 +207,7 @@ TEST(RecoveryTest, SilentWorkerIsDropped) {
   for (FakeWorker& worker : cluster.workers)
     worker.frozen = worker.load->shard().layers().begin() > 0;
   Reader reader(cluster, 20);
-  cluster.Pass(absl::Seconds(9));
+  cluster.Pass(absl::Seconds(3));
   EXPECT_EQ(cluster.coordinator.Describe().workers_size(), 2);
   cluster.Pass(absl::Seconds(2));
   ASSERT_OK(reader.Read());
@@ -223,17 +223,106 @@ TEST(RecoveryTest, RequestsWaitForTheTimeoutAndServiceResumes) {
   EXPECT_OK(reader.Read());
   cluster.Pass(absl::Seconds(2));
   EXPECT_THAT(reader.Read(), FailsWith(StatusCode::kUnavailable, "not recovered within 20s"));
+  EXPECT_THAT(cluster.coordinator.Describe().detail(), HasSubstr("cpu on host0 was lost"));
   Start(cluster, 1);
 }
 
-TEST(RecoveryTest, RequestThatKeepsFailingTheWorkersEnds) {
+TEST(RecoveryTest, RequestThatKeepsFailingTheWorkersEndsAlone) {
   FakeCluster cluster({});
   Start(cluster, 1);
   cluster.workers[0].deadly_token = 77;
-  Reader reader(cluster, 20, {77});
+  cluster.workers[0].frozen = true;
+  Reader first(cluster, 3);
+  Reader second(cluster, 3);
+  Reader deadly(cluster, 3, {77});
+  Reader last(cluster, 3);
+  cluster.workers[0].frozen = false;
   cluster.Pass(absl::Seconds(5));
-  EXPECT_THAT(reader.Read(), FailsWith(StatusCode::kUnavailable, "3 times"));
-  EXPECT_OK(cluster.coordinator.Readiness());
+  EXPECT_THAT(deadly.Read(), FailsWith(StatusCode::kUnavailable, "times in a row"));
+  for (Reader* innocent : {&first, &second, &last}) {
+    EXPECT_OK(innocent->Read());
+    EXPECT_EQ(innocent->tokens, PageOracle::Continue(kPrompt, 3));
+  }
+}
+
+TEST(RecoveryTest, SpareTakesTheLostShardAndTheRestAreKept) {
+  for (const int lost : {0, 1}) {
+    // The memory sets the context, so a fresh plan with the spare's would have other limits.
+    FakeCluster cluster({.wait_for = 2});
+    Start(cluster, 2, 9 * kMiB);
+    const int context = cluster.coordinator.context();
+    cluster.workers[lost].Kill();
+    cluster.Join(9 * kMiB + 200 * kKiB);
+    cluster.Work();
+    EXPECT_EQ(cluster.coordinator.context(), context);
+    EXPECT_EQ(cluster.workers[1 - lost].shards_read, 1);
+    EXPECT_EQ(cluster.coordinator.Describe().recoveries(), 1);
+  }
+}
+
+TEST(RecoveryTest, SlowStepIsWaitedForAndStuckOneIsNot) {
+  FakeCluster cluster({});
+  Start(cluster, 1);
+  FakeWorker& worker = cluster.workers[0];
+  worker.is_slow = true;
+  Reader reader(cluster, 20);
+  cluster.Pass(absl::Minutes(5));
+  const int64_t epoch = cluster.coordinator.Describe().epoch();
+  EXPECT_EQ(cluster.coordinator.Describe().recoveries(), 0);
+  worker.is_slow = false;
+  worker.hangs = true;
+  cluster.Pass(absl::Milliseconds(5250));
+  EXPECT_GT(cluster.coordinator.Describe().epoch(), epoch);
+  worker.hangs = false;
+  cluster.Pass(absl::Seconds(1));
+  ASSERT_OK(reader.Read());
+  EXPECT_EQ(reader.tokens, PageOracle::Continue(kPrompt, 20));
+}
+
+TEST(RecoveryTest, WorkerThatKeepsCrashingIsSetAsideForLongerEachTime) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  std::vector<int> pauses;
+  for (int crash = 0; crash < 5; ++crash) {
+    cluster.workers.back().Kill();
+    FakeWorker& again = cluster.NewWorker();
+    again.hello = cluster.workers[1].hello;
+    ASSERT_OK(again.Join());
+    int& seconds = pauses.emplace_back();
+    for (; !again.load; ++seconds) cluster.Pass(absl::Seconds(1));
+  }
+  EXPECT_THAT(pauses, testing::ElementsAre(1, 1, 5, 10, 20));
+}
+
+TEST(RecoveryTest, LeavingWorkerGoesAtOnceUnlessRequestsNeedIt) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  Reader reader(cluster, 600);  // It pauses, unread.
+  cluster.workers[0].leaving = true;
+  cluster.Pass(absl::Seconds(1));
+  EXPECT_TRUE(cluster.workers[0].closed);
+  cluster.workers[1].leaving = true;
+  for (int i = 0; i < 3; ++i) {
+    cluster.Pass(absl::Seconds(1));
+    EXPECT_EQ(cluster.workers[1].closed, i == 2);
+    ASSERT_OK(reader.Read());
+  }
+  EXPECT_EQ(reader.tokens, PageOracle::Continue(kPrompt, 600));
+  EXPECT_EQ(cluster.coordinator.Describe().recoveries(), 0);
+}
+
+TEST(RecoveryTest, BetterPlanWaitsUntilNoRequestRuns) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  cluster.workers[0].Kill();
+  Reader reader(cluster, 300);
+  cluster.Work();
+  const FakeWorker& newcomer = cluster.Join();
+  cluster.Pass(absl::Seconds(30));
+  EXPECT_FALSE(newcomer.load);
+  ASSERT_OK(reader.Read());
+  cluster.Pass(absl::Seconds(1));
+  EXPECT_TRUE(newcomer.load);
 }
 
 TEST(DispatcherTest, SlowReaderHoldsBackOnlyItself) {

@@ -50,8 +50,8 @@ Model FakeModel() {
           .parameters = int64_t{kLayers} * 7 * kHidden * kHidden}};
 }
 
-FakeWorker::FakeWorker(Coordinator& coordinator, const std::string& host, int64_t free_bytes)
-    : coordinator_(coordinator) {
+v1::Hello FakeHello(const std::string& host, int64_t free_bytes) {
+  v1::Hello hello;
   hello.set_build(Version());
   hello.set_host(host);
   hello.set_memory_id(host);
@@ -61,7 +61,32 @@ FakeWorker::FakeWorker(Coordinator& coordinator, const std::string& host, int64_
   hello.mutable_device()->set_name("CPU");
   hello.mutable_device()->set_threads(1);
   hello.mutable_device()->set_free_bytes(free_bytes);
+  return hello;
 }
+
+bool Samples(const v1::Load& load) {
+  return load.shard().layers().end() == kLayers && load.shard().rank() == 0;
+}
+
+v1::StepDone Answer(const v1::Step& step, PageOracle& oracle) {
+  std::vector<ScheduledRun> runs;
+  for (const v1::Step::Run& run : step.runs()) {
+    runs.push_back({.slot = run.slot(),
+                    .first_position = run.first_position(),
+                    .tokens = {run.tokens().begin(), run.tokens().end()},
+                    .first_page = run.first_page(),
+                    .pages = {run.pages().begin(), run.pages().end()},
+                    .draws = run.draws(),
+                    .given = {run.given().begin(), run.given().end()}});
+  }
+  v1::StepDone done;
+  done.set_number(step.number());
+  for (const int32_t token : oracle.Run(runs)) done.add_draws()->set_token(token);
+  return done;
+}
+
+FakeWorker::FakeWorker(Coordinator& coordinator, const std::string& host, int64_t free_bytes)
+    : hello(FakeHello(host, free_bytes)), coordinator_(coordinator) {}
 
 absl::Status FakeWorker::Join() {
   ASSIGN_OR_RETURN(id, coordinator_.Join(hello, this));
@@ -72,6 +97,7 @@ bool FakeWorker::Work() {
   std::unique_lock lock(mutex_);
   if (frozen || closed || inbox_.empty()) return false;
   const std::shared_ptr<const v1::CoordinatorMessage> message = inbox_.front();
+  if (is_slow && message->has_step()) return false;
   inbox_.pop_front();
   lock.unlock();
 
@@ -79,16 +105,22 @@ bool FakeWorker::Work() {
   *reply.mutable_epoch() = message->epoch();
   if (message->has_survey()) {
     oracle_.emplace();
-    reply.mutable_report()->set_free_bytes(hello.device().free_bytes());
+    const int64_t shard_bytes = shard_key_.empty() ? 0 : load->arena_bytes();
+    reply.mutable_report()->set_free_bytes(hello.device().free_bytes() - shard_bytes);
+    reply.mutable_report()->set_shard_key(shard_key_);
+    reply.mutable_report()->set_shard_bytes(shard_bytes);
   } else if (message->has_connect()) {
     connect = message->connect();
+    if (connect->shard_key() != shard_key_) shard_key_.clear();
     reply.mutable_connected()->set_link_bytes(link_bytes);
     if (!connect_error.ok()) SetFailure(connect_error, reply);
   } else if (message->has_load()) {
     load = message->load();
+    shards_read += load->shard_key() != shard_key_;
+    shard_key_ = load_error.ok() ? load->shard_key() : "";
     reply.mutable_loaded()->set_allocated_bytes(load->arena_bytes());
     if (!load_error.ok()) SetFailure(load_error, reply);
-  } else if (message->has_step() && oracle_) {
+  } else if (message->has_step() && oracle_ && !hangs) {
     Step(message->step(), reply);
   }
   if (reply.body_case() != v1::WorkerMessage::BODY_NOT_SET) coordinator_.Receive(id, reply);
@@ -97,7 +129,8 @@ bool FakeWorker::Work() {
 
 void FakeWorker::Beat() {
   v1::WorkerMessage heartbeat;
-  heartbeat.mutable_heartbeat();
+  heartbeat.mutable_heartbeat()->set_progress(progress_ += is_slow);
+  heartbeat.mutable_heartbeat()->set_leaving(leaving);
   if (!frozen && !closed) coordinator_.Receive(id, heartbeat);
 }
 
@@ -107,25 +140,16 @@ void FakeWorker::Send(std::shared_ptr<const v1::CoordinatorMessage> message) {
 }
 
 void FakeWorker::Step(const v1::Step& step, v1::WorkerMessage& reply) {
-  std::vector<ScheduledRun> runs;
   for (const v1::Step::Run& run : step.runs()) {
     if (deadly_token && std::ranges::count(run.tokens(), *deadly_token) > 0) {
       oracle_.reset();
       return SetFailure(absl::AbortedError("the link failed"), reply);
     }
-    runs.push_back({.slot = run.slot(),
-                    .first_position = run.first_position(),
-                    .tokens = {run.tokens().begin(), run.tokens().end()},
-                    .first_page = run.first_page(),
-                    .pages = {run.pages().begin(), run.pages().end()},
-                    .draws = run.draws(),
-                    .given = {run.given().begin(), run.given().end()}});
   }
-  if (load->shard().layers().end() != kLayers || load->shard().rank() != 0) return;
-  reply.mutable_step_done()->set_number(step.number());
-  for (const int32_t token : oracle_->Run(runs)) {
-    reply.mutable_step_done()->add_draws()->set_token(draws_nan ? -1 : token);
-  }
+  if (!Samples(*load)) return;
+  *reply.mutable_step_done() = Answer(step, *oracle_);
+  if (!draws_nan) return;
+  for (v1::StepDone::Draw& draw : *reply.mutable_step_done()->mutable_draws()) draw.set_token(-1);
 }
 
 FakeWorker& FakeCluster::NewWorker(int64_t free_bytes) {

@@ -16,6 +16,11 @@ namespace plimsoll {
 
 // Four layers, with PageOracle's vocabulary and no files. It takes about 5 MiB of a device.
 Model FakeModel();
+// Of a CPU that has its host to itself.
+v1::Hello FakeHello(const std::string& host, int64_t free_bytes);
+// Whether the worker that was sent this draws the tokens.
+bool Samples(const v1::Load& load);
+v1::StepDone Answer(const v1::Step& step, PageOracle& oracle);
 
 class FakeWorker : public WorkerLink {
  public:
@@ -41,6 +46,10 @@ class FakeWorker : public WorkerLink {
   bool draws_nan = false;
   std::optional<v1::Connect> connect;  // The last that it was sent, as is the next.
   std::optional<v1::Load> load;
+  int shards_read = 0;
+  bool leaving = false;
+  bool is_slow = false;  // It gets on with a step, and never finishes one.
+  bool hangs = false;    // It does neither.
 
  private:
   void Step(const v1::Step& step, v1::WorkerMessage& reply);
@@ -48,6 +57,8 @@ class FakeWorker : public WorkerLink {
   Coordinator& coordinator_;
   std::mutex mutex_;
   std::deque<std::shared_ptr<const v1::CoordinatorMessage>> inbox_;
+  std::string shard_key_;
+  int64_t progress_ = 0;
   std::optional<PageOracle> oracle_;  // Absent after a failure.
 };
 

@@ -119,7 +119,10 @@ class ThreadWorker : public WorkerLink, public CoordinatorStream {
 
   absl::Status Start(const v1::Hello& hello) {
     ASSIGN_OR_RETURN(id, coordinator_.Join(hello, this));
-    thread_ = std::jthread([this] { RunSession(*spy, *this, [] {}).IgnoreError(); });
+    thread_ = std::jthread([this] {
+      DeviceState device(*spy);
+      RunSession(device, *this, [] {}).IgnoreError();
+    });
     return absl::OkStatus();
   }
 

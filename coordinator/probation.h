@@ -1,0 +1,56 @@
+// Which workers are left out of plans because they keep failing, and for how long.
+#ifndef PLIMSOLL_COORDINATOR_PROBATION_H_
+#define PLIMSOLL_COORDINATOR_PROBATION_H_
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "coordinator/roster.h"
+
+namespace plimsoll {
+
+// A device's record outlasts its process and its connection, but not its host's daemon, so whoever
+// mends a worker and starts it again has it back at once.
+class Probation {
+ public:
+  // `roster` must outlive it.
+  explicit Probation(Roster& roster) : roster_(roster) {}
+
+  // For a pause that doubles with each recent failure.
+  void SetAside(WorkerId id, std::string_view reason, absl::Time now);
+  // Of a worker that had a part in the plan, before it leaves the roster.
+  void NoteLoss(WorkerId id, absl::Time now);
+  // Sets a newcomer aside if it has been lost too often.
+  void Admit(WorkerId id, absl::Time now);
+
+  // Nobody can tell which end of a link is at fault. Of the workers that may be, this returns the
+  // likeliest, once it has been among them twice: a single failure may be a peer's death.
+  std::optional<WorkerId> BlameForLink(const std::vector<WorkerId>& suspects, WorkerId reporter);
+
+  // Takes back those whose pause is over, and says whether there were any. Pauses are cut short
+  // while requests wait for want of workers.
+  bool Release(absl::Time now, bool is_short_of_workers);
+
+ private:
+  struct Record {
+    int failures = 0;
+    absl::Time until = absl::InfinitePast();
+  };
+  using Key = std::tuple<std::string, std::string, int, std::string>;
+
+  Key KeyOf(WorkerId id) const;
+  Record& AddFailure(WorkerId id, absl::Time now);
+  void Suspend(WorkerId id, std::string_view reason, absl::Time now, absl::Time until);
+
+  Roster& roster_;
+  std::map<Key, Record> records_;
+};
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_COORDINATOR_PROBATION_H_

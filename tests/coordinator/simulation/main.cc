@@ -1,0 +1,338 @@
+// Drives the real Coordinator, under a simulated clock, through seeded schedules of delays, losses
+// and restarts, and checks its promises all the way.
+//
+//   recovery_simulation FIRST_SEED COUNT
+//
+// With a COUNT of 1 it prints the faults and the coordinator's log.
+#include <deque>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "tests/coordinator/fake_workers.h"
+#include "tests/coordinator/simulation/worker.h"
+
+namespace plimsoll::simulation {
+namespace {
+
+constexpr Ms kTickMs = 250;
+constexpr Ms kFaultsEndMs = 15'000;        // After the first plan serves.
+constexpr Ms kMustSettleMs = 280'000;      // Within the default --recovery-timeout.
+constexpr int64_t kRoomyBytes = 8 * kMiB;  // Holds the model alone.
+constexpr int64_t kTightBytes = 3 * kMiB;  // Any two hold it.
+constexpr int kContext = 128;
+constexpr int kSeedsReplayed = 20;
+
+// The first three may cost nothing but their own time.
+enum Fault {
+  kSlowTask,
+  kHiccup,
+  kCoordinatorPause,
+  kKill,
+  kFreeze,
+  kPartition,
+  kCut,
+  kHang,
+  kBadLoad,
+  kDrain,
+  kCoordinatorRestart,
+  kFaultKinds
+};
+constexpr const char* kFaultNames[] = {"slow task", "hiccup",    "coordinator pause",  "kill",
+                                       "freeze",    "partition", "cut link",           "hang",
+                                       "bad load",  "drain",     "coordinator restart"};
+
+struct Client {
+  Ms submits_at = 0;
+  std::vector<int32_t> prompt;
+  int max_tokens = 0;
+  Ms cancels_at = kForever;
+  std::shared_ptr<Mailbox> mailbox;
+  std::vector<int32_t> tokens;
+  bool is_done = false;
+
+  bool is_deadly() const { return prompt.front() >= kKillsInDecode; }
+};
+
+struct Tally {
+  int64_t faults = 0;
+  int64_t recoveries = 0;
+  int64_t answers = 0;
+  int64_t deadly_requests = 0;
+  int64_t unlucky_requests = 0;  // Taken for deadly, since fault after fault hit them.
+  int64_t loads = 0;
+  int64_t kept_shards = 0;
+  int64_t simulated_ms = 0;
+
+  bool operator==(const Tally&) const = default;
+};
+
+class Schedule {
+ public:
+  Schedule(const Model& model, uint64_t seed, Tally& tally)
+      : model_(model), world_(seed), tally_(tally) {
+    const int count = static_cast<int>(world_.Between(2, 4));
+    needed_workers_ = world_.OneIn(2) ? 1 : 2;
+    const int64_t bytes = needed_workers_ == 1 ? kRoomyBytes : kTightBytes;
+    const bool shares = world_.OneIn(3);  // The first two workers are on one device.
+    for (int i = 0; i < count; ++i) {
+      const bool is_sharer = shares && i < 2;
+      world_.workers.push_back(
+          &workers_.emplace_back(world_, i, is_sharer ? 0 : i, is_sharer ? 2 * bytes : bytes));
+    }
+    spare_workers_ = count - needed_workers_;
+    const std::vector<int> splits[] = {{}, {1, 1}, {2}, {2, 1}, {1, 1, 1}};
+    StartCoordinator(splits[world_.Between(0, count > 2 ? 4 : 2)], count);
+    is_harmless_ = world_.OneIn(6);
+    has_deadly_request_ = world_.OneIn(6);
+  }
+
+  absl::Status Run() {
+    while (!world_.coordinator->Readiness().ok()) RETURN_IF_ERROR(Round());
+    const Ms start = world_.now;
+    for (int i = static_cast<int>(world_.Between(1, 6)); i > 0; --i) {
+      fault_times_.insert(start + world_.Between(0, kFaultsEndMs));
+    }
+    for (int i = static_cast<int>(world_.Between(2, 6)); i > 0; --i) AddClient(start);
+    if (has_deadly_request_) {
+      Client& client = clients_.front();
+      client.prompt = {world_.OneIn(2) ? kKillsInPrompt : kKillsInDecode};
+      client.max_tokens = 30;
+      client.cancels_at = kForever;
+    }
+    while (!IsSettled()) RETURN_IF_ERROR(Round());
+
+    const v1::GetStatusResponse status = world_.coordinator->Describe();
+    tally_.recoveries += status.recoveries();
+    tally_.loads += world_.loads;
+    tally_.kept_shards += world_.kept_shards;
+    tally_.simulated_ms += world_.now;
+    if (is_harmless_ && !has_deadly_request_ && status.recoveries() > 0) {
+      return Internal("it took something slow for something broken");
+    }
+    if (status.activity().used_kv_pages() > 0) return Internal("pages leaked");
+    for (const v1::Worker& worker : status.workers()) {
+      if (worker.state() == v1::WORKER_STATE_READY && workers_[worker.pid()].is_joined() &&
+          workers_[worker.pid()].shard_bytes() != worker.planned_bytes()) {
+        return Internal("worker {} does not hold what the plan says", worker.pid());
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  void StartCoordinator(std::vector<int> stage_widths, int wait_for) {
+    const CoordinatorOptions options{
+        .plan = {.context = kContext, .stage_widths = std::move(stage_widths)},
+        .wait_for = wait_for,
+        .roster_is_complete = false};
+    world_.coordinator = std::make_unique<Coordinator>(
+        model_, options, [this] { return absl::FromUnixMillis(world_.now); });
+  }
+
+  // Prompts share prefixes, and together they need more pages than there are.
+  void AddClient(Ms start) {
+    Client& client = clients_.emplace_back();
+    client.submits_at = start + world_.Between(0, kFaultsEndMs);
+    client.prompt.assign(world_.Between(1, 80), static_cast<int32_t>(world_.Between(0, 2)));
+    client.max_tokens = static_cast<int>(world_.Between(1, 40));
+    if (world_.OneIn(8)) client.cancels_at = client.submits_at + world_.Between(0, 5000);
+  }
+
+  absl::Status Round() {
+    const Ms now = world_.now += kRoundMs;
+    while (!fault_times_.empty() && *fault_times_.begin() <= now) {
+      fault_times_.erase(fault_times_.begin());
+      Inject();
+    }
+    const int64_t first = world_.Between(0, std::ssize(workers_) - 1);
+    for (size_t i = 0; i < workers_.size(); ++i) workers_[(first + i) % workers_.size()].Act();
+    if (world_.CoordinatorRuns() && now % kTickMs == 0) {
+      world_.coordinator->Tick();
+      for (Client& client : clients_) world_.verdict.Update(Serve(client));
+      world_.verdict.Update(CheckNotStuck());
+    }
+    if (now > kMustSettleMs) {
+      return Internal("it never settled: {}", world_.coordinator->Describe().detail());
+    }
+    return world_.verdict;
+  }
+
+  void Inject() {
+    const auto fault =
+        static_cast<Fault>(world_.Between(0, (is_harmless_ ? kKill : kFaultKinds) - 1));
+    const int index = static_cast<int>(world_.Between(0, std::ssize(workers_) - 1));
+    Worker& worker = workers_[index];
+    const Ms now = world_.now;
+    // A fault may last for ever while the rest hold the model, even with half a shared device.
+    const bool lasts = fault >= kKill && spare_workers_ > 0 && world_.OneIn(3);
+    spare_workers_ -= lasts;
+    const Ms until = lasts ? kForever : now + world_.Between(100, 15'000);
+    LogInfo("{} ms: {} of worker {} until {}", now, kFaultNames[fault], index, until);
+    ++tally_.faults;
+    harmful_faults_ += fault >= kKill;
+    const auto extend = [](Ms& end, Ms to) { end = std::max(end, to); };
+    // Two short silences in a row would make a long one.
+    if ((fault == kHiccup || fault == kCoordinatorPause) && now < calm_at_) return;
+    switch (fault) {
+      case kSlowTask:
+        worker.next_task_ms = world_.Between(5000, 20'000);
+        break;
+      case kHiccup:
+        extend(worker.frozen_until, now + world_.Between(0, 1500));
+        calm_at_ = worker.frozen_until + 2 * kLongestDelayMs;
+        break;
+      case kCoordinatorPause:
+        world_.coordinator_stopped_until = now + world_.Between(0, 7000);
+        calm_at_ = world_.coordinator_stopped_until + 2 * kLongestDelayMs;
+        break;
+      case kKill:
+        worker.Kill(until);
+        break;
+      case kFreeze:
+        extend(worker.frozen_until, until);
+        break;
+      case kPartition:
+        extend(worker.partitioned_until, until);
+        break;
+      case kCut:
+        extend(world_.CutUntil(index, (index + 1) % static_cast<int>(workers_.size())), until);
+        ++stalling_faults_;
+        break;
+      case kHang:
+        worker.hangs_in_next_step = true;
+        ++stalling_faults_;
+        break;
+      case kBadLoad:
+        extend(worker.fails_loads_until, until);
+        break;
+      case kDrain:
+        worker.AskToLeave(until);
+        break;
+      case kCoordinatorRestart:
+      case kFaultKinds:
+        for (Worker& any : workers_) any.LoseCoordinator();
+        StartCoordinator({}, 1);
+        for (Client& client : clients_) client.mailbox.reset();
+    }
+  }
+
+  absl::Status Serve(Client& client) {
+    Coordinator& coordinator = *world_.coordinator;
+    if (client.is_done || world_.now < client.submits_at) return absl::OkStatus();
+    if (!client.mailbox) {
+      client.tokens.clear();
+      auto submitted =
+          coordinator.Submit({.prompt = client.prompt, .max_tokens = client.max_tokens});
+      if (absl::StartsWith(submitted.status().message(), "not serving yet"))
+        return absl::OkStatus();
+      ASSIGN_OR_RETURN(client.mailbox, std::move(submitted));
+    }
+    if (world_.now >= client.cancels_at) {
+      coordinator.Cancel(*client.mailbox);
+      client.is_done = true;
+    }
+    // This thread is the only one, and Collect would sleep on the real clock.
+    if (client.mailbox->drawn.empty() && client.mailbox->error.ok()) return absl::OkStatus();
+    const auto collected = coordinator.Collect(*client.mailbox, absl::ZeroDuration());
+    if (!collected.ok()) {
+      client.is_done = true;
+      return Excuse(client, collected.status());
+    }
+    for (const Drawn& drawn : *collected) client.tokens.push_back(drawn.token);
+    if (collected->back().end == Drawn::kNone) return absl::OkStatus();
+    client.is_done = true;
+    ++tally_.answers;
+    if (client.is_deadly()) return Internal("a request that kills workers was never failed");
+    if (client.tokens == PageOracle::Continue(client.prompt, client.max_tokens)) {
+      return absl::OkStatus();
+    }
+    return Internal("a token was lost, repeated or changed");
+  }
+
+  // Nothing tells a request that fault after fault has hit from one that causes them.
+  absl::Status Excuse(const Client& client, const absl::Status& error) {
+    const bool was_blamed = absl::StrContains(error.message(), "times in a row");
+    if (!was_blamed || (!client.is_deadly() && harmful_faults_ < (has_deadly_request_ ? 2 : 3))) {
+      return WithContext(error, "a request was lost");
+    }
+    ++(client.is_deadly() ? tally_.deadly_requests : tally_.unlucky_requests);
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckNotStuck() {
+    const Coordinator& coordinator = *world_.coordinator;
+    if (coordinator.idle() || !coordinator.Readiness().ok()) last_excuse_ = world_.now;
+    last_excuse_ = std::max({last_excuse_, world_.last_work, world_.coordinator_stopped_until});
+    // Each stall doubles the limit for the next.
+    const Ms limit = (Ms{5000} << std::max(stalling_faults_ - 1, 0)) + 3 * kLongestDelayMs;
+    if (world_.now - last_excuse_ <= limit) return absl::OkStatus();
+    return Internal("it calls itself ready, and nothing has been computed for {} ms", limit);
+  }
+
+  // With time for the last steps to come back.
+  bool IsSettled() {
+    if (!fault_times_.empty() || !std::ranges::all_of(clients_, &Client::is_done) ||
+        !world_.coordinator->Readiness().ok() || world_.now < world_.coordinator_stopped_until) {
+      unsettled_at_ = world_.now;
+    }
+    return world_.now - std::max(unsettled_at_, world_.last_work) > 2 * kLongestDelayMs &&
+           world_.now % 1000 == 0 &&
+           world_.coordinator->Describe().activity().running_sequences() == 0;
+  }
+
+  const Model& model_;
+  std::deque<Worker> workers_;  // Their streams outlive the coordinator.
+  World world_;
+  Tally& tally_;
+  std::vector<Client> clients_;
+  std::multiset<Ms> fault_times_;
+  int needed_workers_ = 0;
+  int spare_workers_ = 0;
+  bool is_harmless_ = false;
+  bool has_deadly_request_ = false;
+  int harmful_faults_ = 0;
+  int stalling_faults_ = 0;
+  Ms calm_at_ = 0;
+  Ms last_excuse_ = 0;
+  Ms unsettled_at_ = 0;
+};
+
+int Simulate(uint64_t first_seed, uint64_t count) {
+  SetLogLevel(count == 1 ? LogLevel::kInfo : LogLevel::kError);
+  const Model model = FakeModel();
+  Tally tally;
+  int failures = 0;
+  for (uint64_t seed = first_seed; seed < first_seed + count; ++seed) {
+    Tally again = tally;
+    absl::Status verdict = Schedule(model, seed, tally).Run();
+    if (verdict.ok() && count > 1 && seed - first_seed < kSeedsReplayed) {
+      verdict = Schedule(model, seed, again).Run();
+      if (again != tally) verdict = Internal("it ran differently the second time");
+    }
+    if (verdict.ok() || ++failures > 10) continue;
+    fmt::print("{}; replay it with: recovery_simulation {} 1\n", Message(verdict), seed);
+  }
+  fmt::print(
+      "{} of {} schedules failed. {} faults, {} recoveries and {} answers in {} simulated hours; "
+      "{} "
+      "shards loaded and {} kept; {} deadly and {} other requests failed\n",
+      failures, count, tally.faults, tally.recoveries, tally.answers,
+      tally.simulated_ms / 3'600'000, tally.loads, tally.kept_shards, tally.deadly_requests,
+      tally.unlucky_requests);
+  return failures > 0;
+}
+
+}  // namespace
+}  // namespace plimsoll::simulation
+
+int main(int argc, char** argv) {
+  uint64_t first_seed = 0;
+  uint64_t count = 0;
+  if (argc != 3 || !absl::SimpleAtoi(argv[1], &first_seed) || !absl::SimpleAtoi(argv[2], &count)) {
+    fmt::print(stderr, "usage: recovery_simulation FIRST_SEED COUNT\n");
+    return 2;
+  }
+  return plimsoll::simulation::Simulate(first_seed, count);
+}

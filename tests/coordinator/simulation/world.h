@@ -1,0 +1,54 @@
+// What the simulated workers and clients share. Everything that varies comes from one seed.
+#ifndef PLIMSOLL_TESTS_COORDINATOR_SIMULATION_WORLD_H_
+#define PLIMSOLL_TESTS_COORDINATOR_SIMULATION_WORLD_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <random>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "coordinator/coordinator.h"
+
+namespace plimsoll::simulation {
+
+using Ms = int64_t;
+
+inline constexpr Ms kRoundMs = 50;
+inline constexpr Ms kLongestDelayMs = 1200;  // Of a message.
+inline constexpr Ms kForever = Ms{1} << 40;
+// A prompt that starts with one of these kills a worker: at once, or when it is first decoded.
+inline constexpr int32_t kKillsInPrompt = 249;
+inline constexpr int32_t kKillsInDecode = 248;
+
+class Worker;
+
+struct World {
+  explicit World(uint64_t seed) : random(seed) {}
+
+  // Both ends included. The standard's distributions differ between libraries.
+  int64_t Between(int64_t least, int64_t most) {
+    return least + static_cast<int64_t>(random() % (most - least + 1));
+  }
+  bool OneIn(int n) { return random() % n == 0; }
+  Ms& CutUntil(int a, int b) { return cuts[std::minmax(a, b)]; }
+  bool CoordinatorRuns() const { return coordinator && now >= coordinator_stopped_until; }
+
+  std::mt19937_64 random;
+  Ms now = 0;
+  absl::Status verdict;  // The first promise that was broken.
+  std::vector<Worker*> workers;
+  std::unique_ptr<Coordinator> coordinator;
+  Ms coordinator_stopped_until = 0;
+  std::map<std::pair<int, int>, Ms> cuts;  // Between two workers.
+  Ms last_work = 0;                        // When any worker last computed.
+  int loads = 0;
+  int kept_shards = 0;
+};
+
+}  // namespace plimsoll::simulation
+
+#endif  // PLIMSOLL_TESTS_COORDINATOR_SIMULATION_WORLD_H_
