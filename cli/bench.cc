@@ -7,15 +7,17 @@
 #include "cli/files.h"
 #include "cli/local_cluster.h"
 #include "cli/shared_flags.h"
+#include "kernels/footprint.h"
 #include "nlohmann/json.hpp"
 #include "planner/layout.h"
+#include "planner/speed.h"
 
 namespace plimsoll {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-struct Workload {
+struct BenchWork {
   int prompt_tokens = 512;
   int max_tokens = 128;
   int streams = 1;
@@ -30,7 +32,7 @@ struct Samples {
 
 // The prompts are timed first. Decoding then starts from the prefix cache, so that all streams
 // decode together and no prompt is mixed into its time.
-absl::StatusOr<Samples> Measure(Engine& engine, const Workload& work) {
+absl::StatusOr<Samples> Measure(Engine& engine, const BenchWork& work) {
   const int vocab = engine.model_info().vocab;
   RETURN_IF_ERROR(
       TimeTokens(engine, RandomPrompts(1, std::min(work.prompt_tokens, 8), vocab, 0), 2).status());
@@ -51,20 +53,30 @@ absl::StatusOr<Samples> Measure(Engine& engine, const Workload& work) {
   return samples;
 }
 
-// A step reads every weight but the embedding once, and each stream's keys and values.
+// A step reads every weight once, but for the embedding and the experts that no stream chose, and
+// the keys and values that each stream attends to.
 double BytesPerStep(const ModelSpec& model, const Shard& shard, const Limits& limits,
-                    const Workload& work) {
+                    const BenchWork& work) {
   const ShardLayout layout = LayOutShard(model, shard, limits);
-  const int64_t unread =
-      layout.embedding && !layout.head_is_embedding() ? layout.embedding->region.bytes : 0;
-  const double pages = work.streams * (work.prompt_tokens + work.max_tokens / 2.0) / kPageTokens;
-  return layout.weight_bytes - unread +
-         (layout.kv_bytes - layout.page_table.bytes) * pages / limits.kv_pages;
+  double bytes = layout.weight_bytes;
+  if (layout.embedding && !layout.head_is_embedding()) bytes -= layout.embedding->region.bytes;
+  const double context = work.prompt_tokens + work.max_tokens / 2.0;
+  for (int i = 0; i < shard.layers.size(); ++i) {
+    const LayerSpec& spec = model.layers[shard.layers.begin + i];
+    const LayerLayout& layer = layout.layers[i];
+    const double seen = spec.window > 0 ? std::min<double>(context, spec.window) : context;
+    bytes += work.streams * seen / kPageTokens *
+             KvPageBytes(limits.kv_type, layer.kv_heads.size(), spec.head_dim);
+    if (!spec.experts) continue;
+    const double unread = 1 - ExpertsRead(*spec.experts, work.streams) / spec.experts->router.rows;
+    bytes -= unread * (layer.gate.region.bytes + layer.up.region.bytes + layer.down.region.bytes);
+  }
+  return bytes;
 }
 
 // The ranks of a stage read together, and the stages in turn.
 absl::StatusOr<double> ShortestStepSeconds(Coordinator& coordinator, const Assignment& assignment,
-                                           const Workload& work, Json& devices) {
+                                           const BenchWork& work, Json& devices) {
   std::vector<double> stage_seconds(assignment.plan.stages.size());
   v1::Probe probe;
   for (int stage = 0; stage < std::ssize(stage_seconds); ++stage) {
@@ -88,7 +100,7 @@ absl::StatusOr<double> ShortestStepSeconds(Coordinator& coordinator, const Assig
 }
 
 // A pass of its own, because profiling slows a GPU. Seconds by operation, summed over the workers.
-absl::StatusOr<Json> Profile(Server& server, const Workload& work) {
+absl::StatusOr<Json> Profile(Server& server, const BenchWork& work) {
   const Prompts prompts = RandomPrompts(work.streams, work.prompt_tokens,
                                         server.coordinator().model().vocab, work.repeat + 1);
   Json profile;
@@ -107,7 +119,7 @@ absl::StatusOr<Json> Profile(Server& server, const Workload& work) {
   return profile;
 }
 
-absl::StatusOr<Json> Benchmark(Server& server, const Workload& work, bool with_profile) {
+absl::StatusOr<Json> Benchmark(Server& server, const BenchWork& work, bool with_profile) {
   const Assignment assignment = *server.coordinator().assignment();
   ASSIGN_OR_RETURN(const Samples samples, Measure(server.engine(), work));
   Json devices;
@@ -179,7 +191,7 @@ std::string Table(const Json& report) {
 }
 
 absl::Status Bench(const Flags& given) {
-  Workload work;
+  BenchWork work;
   RETURN_IF_ERROR(given.Read("prompt-tokens", WholeNumber{1, kMaxContext / 2}, work.prompt_tokens));
   RETURN_IF_ERROR(given.Read("max-tokens", WholeNumber{2, kMaxContext / 2}, work.max_tokens));
   RETURN_IF_ERROR(given.Read("streams", WholeNumber{1, 1024}, work.streams));

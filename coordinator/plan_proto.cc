@@ -1,6 +1,8 @@
 #include "coordinator/plan_proto.h"
 
 #include "planner/layout.h"
+#include "planner/layout_parts.h"
+#include "planner/report_parts.h"
 #include "plimsoll/v1/plan.pb.h"
 
 namespace plimsoll {
@@ -19,6 +21,13 @@ void Fill(const ModelSpec& model, v1::Plan::Model* out) {
   out->set_parameters(model.parameters);
   out->set_layers(static_cast<int>(model.layers.size()));
   out->set_trained_context(model.trained_context);
+  out->set_window(WindowOf(model));
+  out->set_windowed_layers(WindowedLayers(model));
+  if (const ExpertsSpec* experts = FirstExperts(model)) {
+    out->set_experts(experts->router.rows);
+    out->set_active_experts(experts->active);
+  }
+  out->set_quantized_on_load(model.quantised_on_load.has_value());
 }
 
 void Fill(const Prediction& predicted, v1::Plan::Prediction* out) {
@@ -52,6 +61,7 @@ void Fill(const Placement& placement, const ModelSpec& model, const Cluster& clu
   FillIdentity(cluster, placement.device, out);
   out->set_rank(shard.rank);
   out->set_memory_bytes(cluster.devices[placement.device].memory_bytes);
+  out->set_spill(cluster.devices[placement.device].spill_only);
   out->set_reserve_bytes(placement.reserve_bytes);
   out->set_weight_bytes(placement.weight_bytes);
   out->set_kv_bytes(placement.kv_bytes);
@@ -98,6 +108,8 @@ void ToProto(const Plan& plan, const ModelSpec& model, const Cluster& cluster, v
   out->set_fits(plan.fits);
   out->set_context(plan.limits.context);
   out->set_max_context(plan.max_context);
+  out->set_max_unspilled_context(plan.max_unspilled_context);
+  out->set_spilled_layers(plan.spilled_layers);
   out->set_context_reason(plan.context_reason);
   out->set_concurrency(plan.options.concurrency);
   out->set_kv_type(KvTypeName(plan.limits.kv_type));

@@ -7,16 +7,19 @@
 
 #include "base/size.h"
 #include "base/status.h"
+#include "model/quantize.h"
 #include "planner/catalogue.h"
 #include "planner/cluster_flags.h"
 #include "planner/largest.h"
 #include "planner/search.h"
+#include "planner/spill.h"
 #include "planner/wording.h"
 
 namespace plimsoll {
 namespace {
 
 constexpr int kMostAddedCards = 256;
+constexpr int64_t kMostHostGiB = 16 * 1024;
 constexpr std::string_view kCardForCpuClusters = "3090";
 
 struct Quantisation {
@@ -24,8 +27,9 @@ struct Quantisation {
   double bits_per_weight;  // Of a 70B Llama in that mix.
 };
 
-constexpr Quantisation kQuantisations[] = {
-    {"Q8_0", 8.5}, {"Q6_K", 6.56}, {"Q5_K_M", 5.66}, {"Q4_K_M", 4.82}, {"Q4_0", 4.53}};
+constexpr Quantisation kQuantisations[] = {{"Q8_0", 8.5},    {"Q6_K", 6.56}, {"Q5_K_M", 5.66},
+                                           {"Q4_K_M", 4.82}, {"Q4_0", 4.53}, {"IQ4_XS", 4.30},
+                                           {"Q3_K_M", 3.89}, {"Q2_K", 2.99}};
 
 // Another of the cluster's largest card, or the catalogue's nearest to it in memory and age.
 Card CardToAdd(const Cluster& cluster) {
@@ -126,6 +130,50 @@ class Adviser {
     Add(fmt::format("Take {} with fewer demands", Counted(context, "token")), std::move(flags));
   }
 
+  void Quantise() {
+    for (const TensorType type : kQuantizeTypes) {
+      const absl::StatusOr<ModelSpec> smaller = QuantizeOnLoad(model_, type);
+      if (!smaller.ok() || smaller->weight_bytes >= model_.weight_bytes) continue;
+      Prices prices(*smaller);
+      const int longest = Search(prices, cluster_, plan_.options).LongestContext();
+      const int context = std::min(longest, context_);
+      if (context <= plan_.max_context) continue;
+      const std::string name = KvTypeName(type);
+      const std::string text = fmt::format(
+          "Quantise the weights to {} while loading{}", FormatSize(smaller->weight_bytes),
+          type == TensorType::kQ4_0 ? ", which costs accuracy" : "");
+      if (context == context_) return Add(text, {"--quantize", name});
+      Add(fmt::format("{}, and take {}", text, Counted(context, "token")),
+          {"--quantize", name, "--context", std::to_string(context)});
+    }
+  }
+
+  void Spill() {
+    PlanOptions options = plan_.options;
+    std::vector<std::string> flags;
+    if (!std::exchange(options.spill, true)) flags.emplace_back("--spill");
+    if (!std::exchange(options.stage_widths, {}).empty()) {
+      PlanOptions unforced = plan_.options;
+      unforced.stage_widths.clear();
+      if (Fits(cluster_, unforced)) return;
+      flags.insert(flags.end(), {"--stages", "auto"});
+    }
+    Cluster grown = cluster_;
+    if (!plan_.options.spill) AddSpillCpus(grown, options.spare_cpus);
+    if (Fits(grown, options)) return AddSpill(grown, options, std::move(flags), "");
+    if (!options.describes_host_memory || options.spare_cpus.empty()) return HintAtSpill(grown);
+
+    const auto too_little = [&](int64_t gib) {
+      options.spare_cpus.front().memory_bytes = gib * kGiB;
+      AddSpillCpus(grown, options.spare_cpus);
+      return !Fits(grown, options);
+    };
+    const int64_t gib = Largest<int64_t>(0, kMostHostGiB - 1, too_little) + 1;
+    if (too_little(gib)) return;
+    flags.insert(flags.end(), {"--host-memory", fmt::format("{}GiB", gib)});
+    AddSpill(grown, options, std::move(flags), "With that RAM, ");
+  }
+
   void MoreCards() {
     const Card card = CardToAdd(cluster_);
     const auto flag = [&](int count) { return fmt::format("{}x{}", count, ShortName(card)); };
@@ -170,6 +218,26 @@ class Adviser {
   bool Fits(const Cluster& cluster, const PlanOptions& options) {
     return Search(prices_, cluster, options).Fits(context_);
   }
+  void AddSpill(const Cluster& cluster, const PlanOptions& options, std::vector<std::string> flags,
+                std::string_view condition) {
+    const absl::StatusOr<Plan> plan = MakePlan(model_, cluster, options);
+    if (!plan.ok()) return;
+    Add(fmt::format("{}{} of {} run on the CPU: about {} tokens/s", condition, plan->spilled_layers,
+                    Counted(std::ssize(model_.layers), "layer"),
+                    FormatRate(plan->predicted.decode_tokens_per_second)),
+        std::move(flags));
+  }
+  void HintAtSpill(const Cluster& grown) {
+    if (plan_.options.spill ||
+        std::ranges::count(cluster_.devices, DeviceKind::kCuda, &Device::kind) == 0) {
+      return;
+    }
+    plan_.hints.emplace_back(
+        std::ranges::any_of(grown.devices, &Device::spill_only)
+            ? "With --spill, CPUs hold what the GPUs cannot, but here they have too little RAM."
+            : "With --spill, CPUs hold what the GPUs cannot. A host lends its RAM by 'memory' in a "
+              "cluster file, or by 'plimsoll worker --spill'.");
+  }
   void Add(std::string text, std::vector<std::string> flags) {
     plan_.advice.push_back({std::move(text), std::move(flags)});
   }
@@ -191,7 +259,9 @@ void Advise(Prices& prices, const Cluster& cluster, Plan& plan) {
   adviser.FreeStages();
   adviser.NoReserve();
   adviser.EverythingAtOnce();
+  adviser.Quantise();
   adviser.MoreCards();
+  adviser.Spill();
   adviser.SmallerQuantisation();
 }
 

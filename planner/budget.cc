@@ -41,6 +41,14 @@ int64_t LinkBytes(const Cluster& cluster, const Device& device, const Role& role
          edges * (nvlink ? kNvLinkEdgeBytes : kPcieEdgeBytes);
 }
 
+// The RAM that a spill CPU may use is also that of its host's other workers.
+int64_t WorkerProcessBytes(const Cluster& cluster, int host) {
+  const int64_t gpus = std::ranges::count_if(cluster.devices, [&](const Device& device) {
+    return device.host == host && device.kind == DeviceKind::kCuda;
+  });
+  return gpus * kGpuWorkerHostBytes + kCpuWorkerHostBytes;
+}
+
 }  // namespace
 
 std::vector<Limits> LimitChoices(const ModelSpec& model, const Cluster& cluster,
@@ -83,6 +91,7 @@ int64_t ContextBytes(const Device& device) {
 }
 
 int64_t RuntimeBytes(const Cluster& cluster, const Device& device, const Role& role, int layers) {
+  if (device.spill_only) return WorkerProcessBytes(cluster, device.host);
   if (device.kind == DeviceKind::kCpu) return 0;
   return ContextBytes(device) + kWarmUpBytes + layers * kGraphsBytesPerLayer +
          LinkBytes(cluster, device, role);

@@ -26,6 +26,7 @@ int64_t ReserveBytes(const Device& device, const PlanOptions& options);
 int64_t ContextBytes(const Device& device);
 
 // What libraries take on a device that holds `layers` layers in this role, the context included.
+// On a spill CPU, the RAM of its host's worker processes.
 int64_t RuntimeBytes(const Cluster& cluster, const Device& device, const Role& role, int layers);
 
 }  // namespace plimsoll

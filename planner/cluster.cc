@@ -86,7 +86,8 @@ Cluster ClusterOf(const std::vector<LiveDevice>& devices, const std::vector<Meas
                   .compute_capability = live.compute_capability,
                   .has_display = live.has_display,
                   .free_bytes = live.free_bytes,
-                  .link_bytes = live.link_bytes};
+                  .link_bytes = live.link_bytes,
+                  .spill_only = live.id == kSpillCpuId};
     device.context_bytes = live.context_bytes;  // Even 0: the free memory already lacks it.
     if (live.kind == DeviceKind::kCpu) {
       EstimateCpu(live, devices, device);

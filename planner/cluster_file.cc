@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <span>
+#include <sstream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -15,6 +16,7 @@
 #include "planner/links.h"
 #include "planner/options.h"
 #include "planner/spelling.h"
+#include "yaml-cpp/eventhandler.h"
 #include "yaml-cpp/yaml.h"
 
 namespace plimsoll {
@@ -195,7 +197,8 @@ absl::Status ReadGpu(const YAML::Node& node, Cluster& cluster) {
 }
 
 absl::Status ReadCpu(const YAML::Node& node, Cluster& cluster) {
-  ASSIGN_OR_RETURN(const Fields fields, Fields::Of(node, {"name", "free", "bandwidth", "tflops"}));
+  ASSIGN_OR_RETURN(const Fields fields,
+                   Fields::Of(node, {"name", "free", "bandwidth", "tflops", "spill"}));
   for (const char* key : {"free", "bandwidth", "tflops"}) {
     RETURN_IF_ERROR(fields.Require(key, "a CPU worker needs free, bandwidth and tflops"));
   }
@@ -208,6 +211,8 @@ absl::Status ReadCpu(const YAML::Node& node, Cluster& cluster) {
   RETURN_IF_ERROR(
       fields.ReadQuantity("bandwidth", kMemoryRates, device.bandwidth_bytes_per_second));
   RETURN_IF_ERROR(fields.ReadQuantity("tflops", kPlainNumber, device.operations_per_second));
+  RETURN_IF_ERROR(fields.Read("spill", ParseBool, device.spill_only));
+  if (device.spill_only) device.id = kSpillCpuId;
   device.operations_per_second *= 1e12;
   cluster.devices.push_back(std::move(device));
   return absl::OkStatus();
@@ -267,6 +272,36 @@ absl::Status ReadNetwork(const Fields& file, Link& network) {
   return absl::OkStatus();
 }
 
+// At a comma outside any brackets, yaml-cpp finds an empty document and does not move on, so its
+// LoadAll would fill all memory with them. This throws there instead.
+class StallCheck final : public YAML::EventHandler {
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    if (mark.pos == last_start_) throw YAML::ParserException(mark, "nothing can start here");
+    last_start_ = mark.pos;
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnAlias(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnScalar(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                const std::string&) override {}
+  void OnSequenceStart(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                       YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                  YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+
+  int last_start_ = -1;
+};
+
+std::vector<YAML::Node> LoadDocuments(const std::string& text) {
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  for (StallCheck check; parser.HandleNextDocument(check);) {
+  }
+  return YAML::LoadAll(text);
+}
+
 absl::StatusOr<Cluster> ReadCluster(const std::vector<YAML::Node>& documents) {
   if (documents.empty() || documents.front().IsNull()) {
     return InvalidArgument("1: the file is empty; it must list 'hosts'");
@@ -302,7 +337,7 @@ absl::StatusOr<Cluster> ParseClusterFile(std::string_view yaml, std::string_view
   try {
     // YAML counts a lone CR as a line end, but yaml-cpp does not.
     const std::string text = absl::StrReplaceAll(std::string(yaml), {{"\r\n", "\n"}, {"\r", "\n"}});
-    absl::StatusOr<Cluster> cluster = ReadCluster(YAML::LoadAll(text));
+    absl::StatusOr<Cluster> cluster = ReadCluster(LoadDocuments(text));
     if (cluster.ok()) return cluster;
     return InvalidArgument("{}: line {}", file_name, Message(cluster.status()));
   } catch (const YAML::Exception& error) {

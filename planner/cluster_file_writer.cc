@@ -22,6 +22,7 @@ YAML::Node DeviceNode(const Device& device) {
   node["free"] = Mebibytes(device.free_bytes);
   node["bandwidth"] = fmt::format("{:.4g} GB/s", device.bandwidth_bytes_per_second / 1e9);
   node["tflops"] = fmt::format("{:.4g}", device.operations_per_second / 1e12);
+  if (device.spill_only) node["spill"] = "true";
   if (device.kind == DeviceKind::kCpu) return node;
   node["memory"] = Mebibytes(std::max(device.memory_bytes, device.free_bytes));
   node["compute_capability"] = fmt::format("{:.1f}", device.compute_capability / 10.0);

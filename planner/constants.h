@@ -73,6 +73,8 @@ inline constexpr double kCpuSmallBlockArithmeticShare = 100e9 / kCpuThreadOperat
 // What all of a host's threads read together. Assumed: 70% of two DDR4 or DDR5 channels.
 inline constexpr double kHostMemoryBytesPerSecond = 42e9;
 inline constexpr double kCpuLayerSeconds = 20e-6;  // Assumed.
+// Assumed, for the CPU of a host that is only described: a desktop's.
+inline constexpr int kUnknownCpuThreads = 8;
 
 // Links between the GPUs of a host, and between hosts.
 struct LinkFigures {

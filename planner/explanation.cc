@@ -19,11 +19,19 @@ std::string ContextReason(const ModelSpec& model, const Plan& plan) {
   if (plan.options.context) return "as asked";
   if (!plan.fits) return "a short one to show the sizes, since none fits";
   if (plan.limits.context == model.trained_context) return "the model's trained length";
-  return fmt::format("the longest that fits in memory with {} KV; the model was trained for {}",
-                     KvTypeName(plan.limits.kv_type), WithCommas(model.trained_context));
+  const std::string kv = KvTypeName(plan.limits.kv_type);
+  const std::string reason =
+      plan.limits.context == plan.max_context
+          ? fmt::format("the longest that fits in memory with {} KV", kv)
+      : plan.spilled_layers == 0
+          ? fmt::format("the longest that fits with {} KV and nothing spilled", kv)
+          : "kept short, since a longer one moves more layers to the CPU";
+  return fmt::format("{}; the model was trained for {}", reason, WithCommas(model.trained_context));
 }
 
 std::string UnusedReason(const ModelSpec& model, const Device& device, const Plan& plan) {
+  if (device.spill_only && !plan.options.spill) return "it is used only with --spill";
+  if (device.spill_only && plan.fits && plan.spilled_layers == 0) return "nothing needs to spill";
   const int64_t kept = ReserveBytes(device, plan.options) + ContextBytes(device);
   if (device.free_bytes <= kept) {
     return fmt::format("it has {} free, and the reserve and runtime alone take {}",
@@ -76,6 +84,12 @@ void Warn(const ModelSpec& model, const Cluster& cluster, Plan& plan) {
       context < std::min(kShortContext, model.trained_context)) {
     plan.warnings.push_back(fmt::format("Only {} fit, for the prompt and the answer together.",
                                         Counted(context, "token")));
+  }
+  if (plan.options.spill && !plan.fits &&
+      std::ranges::none_of(cluster.devices, &Device::spill_only)) {
+    plan.warnings.emplace_back(
+        "--spill has no RAM to use: a described host needs --host-memory, or 'memory' in its "
+        "cluster file, and a live one a worker with a GPU and --spill.");
   }
   for (size_t i = 0; i < cluster.hosts.size(); ++i) {
     const Host& host = cluster.hosts[i];

@@ -140,7 +140,7 @@ std::string HtmlReport(const Plan& plan, const ModelSpec& model, const Cluster& 
                     : "<h1 class=\"bad\">Does not fit</h1>\n";
   html += fmt::format("<p class=\"soft\">{}</p>\n", Escaped(DescribeModel(model)));
   if (!plan.fits) html += fmt::format("<p>{}</p>\n", Escaped(plan.problem));
-  html += FactList(KeyFacts(plan, cluster)) + Remedies(plan);
+  html += FactList(KeyFacts(plan, model, cluster)) + Remedies(plan);
   html += fmt::format("<h2>The {}split</h2>\n", plan.fits ? "" : "nearest ");
   html += SplitMap(plan, cluster) + Stages(plan, model, cluster);
   html += "<h2>Memory against context</h2>\n<p>";

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "planner/budget.h"
+#include "planner/spill.h"
 
 namespace plimsoll {
 namespace {
@@ -20,27 +21,34 @@ constexpr int kWidestStage = 16;
 
 enum class SortKey { kMemory, kSpeed };
 
+// Only devices of one sort may share a stage. GPUs come first, and spill CPUs last.
+auto SortOf(const Device& device) {
+  return std::pair(device.kind == DeviceKind::kCpu, device.spill_only);
+}
+
 Order Sorted(const Cluster& cluster, const PlanOptions& options, SortKey key) {
   std::vector<double> host_speeds(cluster.hosts.size());
   for (const Device& device : cluster.devices) {
     host_speeds[device.host] =
         std::max(host_speeds[device.host], device.bandwidth_bytes_per_second);
   }
-  Order order(cluster.devices.size());
-  std::iota(order.begin(), order.end(), 0);
+  Order order = DevicesInPlay(cluster, options);
   std::ranges::stable_sort(order, {}, [&](int index) {
     const Device& device = cluster.devices[index];
-    return std::tuple(device.kind == DeviceKind::kCpu, -host_speeds[device.host], device.host,
+    // Measured links may cost far less than assumed ones, so such devices never trade places.
+    return std::tuple(SortOf(device), -host_speeds[device.host], device.host,
                       key == SortKey::kSpeed ? -device.bandwidth_bytes_per_second : 0,
+                      !device.link_bytes.has_value(),
                       ReserveBytes(device, options) + ContextBytes(device) - device.free_bytes);
   });
   return order;
 }
 
 // Alike devices keep their order. Absent when there are more than kMostOrders.
-std::optional<std::vector<Order>> EveryOrder(const Cluster& cluster) {
+std::optional<std::vector<Order>> EveryOrder(const Cluster& cluster, const Order& devices) {
   const std::vector<int> classes = DeviceClasses(cluster);
-  std::vector<int> pattern = classes;
+  std::vector<int> pattern;
+  for (const int device : devices) pattern.push_back(classes[device]);
   std::ranges::sort(pattern);
   std::vector<Order> orders;
   do {
@@ -62,6 +70,11 @@ std::vector<Order> SortedOrders(const Cluster& cluster, const PlanOptions& optio
   // Forced widths may want the large devices last.
   if (!options.stage_widths.empty()) {
     for (const int i : {0, 1}) orders.push_back(Order(orders[i].rbegin(), orders[i].rend()));
+  }
+  // A first stage spares the GPUs the embedding, which is hardly read, and leaves them the head.
+  if (options.spill) {
+    Order& order = orders.emplace_back(orders.front());
+    std::ranges::stable_partition(order, [&](int i) { return cluster.devices[i].spill_only; });
   }
   orders.erase(std::unique(orders.begin(), orders.end()), orders.end());
   return orders;
@@ -91,7 +104,7 @@ Lineup::Lineup(const Cluster& cluster, std::vector<int> devices, std::vector<int
 
 bool Lineup::StartsHost(int position) const {
   return position == 0 || position == size() || At(position).host != At(position - 1).host ||
-         At(position).kind != At(position - 1).kind;
+         SortOf(At(position)) != SortOf(At(position - 1));
 }
 
 std::vector<int> Lineup::Widths(Spot spot) const {
@@ -101,7 +114,7 @@ std::vector<int> Lineup::Widths(Spot spot) const {
   std::vector<int> widths;
   for (int width = 1; width <= std::min(max_width_, size() - first); ++width) {
     const Device& last = At(first + width - 1);
-    if (last.kind != At(first).kind) break;
+    if (SortOf(last) != SortOf(At(first))) break;
     const bool allowed = forced() ? width == forced_widths_[spot.stage]
                                   : size() <= kWidestStage || last.host == At(first).host ||
                                         (StartsHost(first) && StartsHost(first + width));
@@ -117,7 +130,7 @@ int Lineup::LatestEnd(Spot spot, int layers) const {
 
 std::vector<int> DeviceClasses(const Cluster& cluster) {
   const auto traits = [](const Device& device) {
-    return std::tuple(device.host, device.kind, device.compute_capability, device.has_display,
+    return std::tuple(device.host, SortOf(device), device.compute_capability, device.has_display,
                       device.free_bytes, ContextBytes(device), device.link_bytes.value_or(-1),
                       device.bandwidth_bytes_per_second, device.operations_per_second);
   };
@@ -131,15 +144,17 @@ std::vector<int> DeviceClasses(const Cluster& cluster) {
 
 std::vector<Lineup> LineupsForFit(const Cluster& cluster, const PlanOptions& options,
                                   int max_width) {
-  const bool few = cluster.devices.size() <= kDevicesInEveryOrder;
-  return LineupsOf(few ? *EveryOrder(cluster) : SortedOrders(cluster, options), cluster, options,
-                   max_width);
+  const Order devices = DevicesInPlay(cluster, options);
+  const bool few = devices.size() <= kDevicesInEveryOrder;
+  return LineupsOf(few ? *EveryOrder(cluster, devices) : SortedOrders(cluster, options), cluster,
+                   options, max_width);
 }
 
 std::vector<Lineup> LineupsForSpeed(const Cluster& cluster, const PlanOptions& options,
                                     int max_width) {
   std::optional<std::vector<Order>> orders;
-  if (cluster.devices.size() <= kWidestStage / 2) orders = EveryOrder(cluster);
+  const Order devices = DevicesInPlay(cluster, options);
+  if (devices.size() <= kWidestStage / 2) orders = EveryOrder(cluster, devices);
   return LineupsOf(orders ? *orders : SortedOrders(cluster, options), cluster, options, max_width);
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/size.h"
 #include "fmt/core.h"
+#include "planner/layout.h"
 #include "planner/report_parts.h"
 #include "planner/wording.h"
 
@@ -66,6 +67,37 @@ std::string Mark(const Axes& axes, int context, int row, std::string_view name) 
                fmt::format("{}: {}", name, WithCommas(context)));
 }
 
+// The plan's KV as its context varies: windowed layers' pages stop growing at the knee.
+class KvCurve {
+ public:
+  KvCurve(const Plan& plan, const ModelSpec& model) {
+    const Limits& limits = plan.limits;
+    const double tokens_per_page = 1.0 * kPageTokens / plan.options.concurrency;
+    knee_tokens_ =
+        tokens_per_page * WindowPages(limits.window, plan.options.concurrency, limits.step_tokens);
+    for (const Placement* placement : plan.Placements()) {
+      const ShardLayout layout = LayOutShard(model, placement->shard, limits);
+      int64_t windowed = 0;
+      for (int i = 0; i < std::ssize(layout.layers); ++i) {
+        if (model.layers[placement->shard.layers.begin + i].window == 0) continue;
+        windowed += layout.layers[i].kv_pages.bytes;
+      }
+      full_per_token_ += (layout.kv_bytes - windowed) / (limits.kv_pages * tokens_per_page);
+      if (windowed > 0) windowed_per_token_ += windowed / (limits.window_pages * tokens_per_page);
+    }
+  }
+
+  double knee_tokens() const { return knee_tokens_; }
+  double Bytes(double tokens) const {
+    return full_per_token_ * tokens + windowed_per_token_ * std::min(tokens, knee_tokens_);
+  }
+
+ private:
+  double knee_tokens_ = 0;
+  double full_per_token_ = 0;
+  double windowed_per_token_ = 0;
+};
+
 }  // namespace
 
 std::string MemoryChart(const Plan& plan, const ModelSpec& model, const Cluster& cluster) {
@@ -79,19 +111,21 @@ std::string MemoryChart(const Plan& plan, const ModelSpec& model, const Cluster&
   }
   const int context = plan.limits.context;
   const double tokens = 1.15 * std::max(context, std::min(plan.max_context, model.trained_context));
-  const double last_kv = parts[kKvPart] * tokens / (plan.limits.pages_per_slot() * kPageTokens);
-  const Axes axes{tokens, 1.1 * std::max(available, needed - parts[kKvPart] + last_kv)};
+  const KvCurve kv(plan, model);
+  const double knee = std::min(tokens, kv.knee_tokens());
+  const Axes axes{tokens, 1.1 * std::max(available, needed - parts[kKvPart] + kv.Bytes(tokens))};
 
   std::string svg = R"(<svg viewBox="0 0 900 356" role="img" aria-label="Memory against context">)";
   svg += Ticks(axes);
   double below = 0;
   for (const size_t part : kStackOrder) {
-    const double left = below + (part == kKvPart ? 0 : parts[part]);
-    const double right = below + (part == kKvPart ? last_kv : parts[part]);
-    svg += fmt::format(
-        "<polygon class=\"p{0}\" points=\"{1},{3:.1f} {1},{4:.1f} {2},{5:.1f} {2},{3:.1f}\"/>\n",
-        part, kLeft, kRight, axes.Y(below), axes.Y(left), axes.Y(right));
-    below = left;
+    svg += fmt::format("<polygon class=\"p{}\" points=\"{},{:.1f}", part, kLeft, axes.Y(below));
+    for (const double at : {0.0, knee, tokens}) {
+      svg += fmt::format(" {:.1f},{:.1f}", axes.X(at),
+                         axes.Y(below + (part == kKvPart ? kv.Bytes(at) : parts[part])));
+    }
+    svg += fmt::format(" {},{:.1f}\"/>\n", kRight, axes.Y(below));
+    below += parts[part];
   }
   svg += Line("edge", kLeft, axes.Y(available), kRight, axes.Y(available));
   svg += Label("start", kLeft + 6, axes.Y(available) - 6,

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
+#include "model/quantize.h"
 
 namespace plimsoll {
 namespace {
@@ -50,13 +51,8 @@ std::string KvTypeName(TensorType type) { return Folded(InfoOf(type).name); }
 
 absl::StatusOr<std::optional<TensorType>> ParseQuantize(std::string_view text) {
   if (Folded(text) == "none") return std::optional<TensorType>();
-  for (const TensorType type : {TensorType::kQ8_0, TensorType::kQ4_0}) {
-    if (KvTypeName(type) == Folded(text)) return std::optional(type);
-  }
-  return InvalidArgument(
-      "'{}' is not a type to quantise to while loading; choose q8_0, q4_0 or none, or use a GGUF "
-      "file of that type",
-      text);
+  ASSIGN_OR_RETURN(const TensorType type, ParseQuantizeType(Folded(text)));
+  return std::optional(type);
 }
 
 absl::StatusOr<Objective> ParseObjective(std::string_view text) {

@@ -10,6 +10,7 @@
 #include "planner/layout.h"
 #include "planner/prediction.h"
 #include "planner/search.h"
+#include "planner/spill.h"
 #include "planner/wording.h"
 
 namespace plimsoll {
@@ -21,26 +22,41 @@ constexpr int kExampleContext = 2048;
 // that is much faster is mentioned.
 constexpr double kShorterContexts[] = {0.9, 0.5};
 constexpr double kMuchFaster = 1.25;
+// With --spill, every token of context takes room from layers that the GPUs could have held, so the
+// automatic context makes a model spill for no more than this.
+constexpr int kSpillContext = 4096;
 
-absl::Status CheckStages(const Prices& prices, const Cluster& cluster,
-                         const std::vector<int>& widths) {
+// Why no stage can be wider than it is.
+std::string WidthLimit(const ModelSpec& model, int max_width) {
+  for (const LayerSpec& layer : model.layers) {
+    const int cut = FfnCutColumns(layer);
+    if (CeilDiv(layer.ffn_width, cut) != max_width) continue;
+    return fmt::format("each device needs a block of {} columns of {}, which is {} wide in {}", cut,
+                       layer.experts ? "every expert" : "the feed-forward",
+                       WithCommas(layer.ffn_width), InfoOf(layer.down.weight.type).name);
+  }
+  return "each device needs a head";
+}
+
+absl::Status CheckStages(const Prices& prices, const Cluster& cluster, const PlanOptions& options) {
+  const std::vector<int>& widths = options.stage_widths;
+  const int64_t present = std::ssize(DevicesInPlay(cluster, options));
   if (widths.empty()) return absl::OkStatus();
   const std::string flag = "--stages " + StagesName(widths);
   const int64_t devices = std::reduce(widths.begin(), widths.end(), int64_t{0});
   if (std::ranges::min(widths) < 1) return InvalidArgument("{} has a stage with no device", flag);
-  if (devices > std::ssize(cluster.devices)) {
-    return InvalidArgument("{} needs {} devices, and the cluster has {}", flag, devices,
-                           cluster.devices.size());
+  if (devices > present) {
+    return InvalidArgument("{} needs {} devices, and the cluster has {}", flag, devices, present);
   }
   if (widths.size() > prices.model().layers.size()) {
     return InvalidArgument("{} has {} stages, and the model has only {}", flag, widths.size(),
                            Counted(std::ssize(prices.model().layers), "layer"));
   }
-  if (std::ranges::max(widths) > prices.cuts().max_width()) {
+  if (const int widest = prices.cuts().max_width(); std::ranges::max(widths) > widest) {
     return InvalidArgument(
-        "{} is too wide: this model's layers can be cut at most {} ways, since each device needs a "
-        "head and a block of feed-forward columns",
-        flag, prices.cuts().max_width());
+        "{} is too wide: this model's layers can be cut at most {} ways, since {}; try more and "
+        "narrower stages, or --stages auto",
+        flag, widest, WidthLimit(prices.model(), widest));
   }
   return absl::OkStatus();
 }
@@ -49,6 +65,9 @@ absl::Status CheckInputs(const ModelSpec& model, const Cluster& cluster,
                          const PlanOptions& options) {
   if (model.layers.empty()) return InvalidArgument("the model has no layers");
   if (cluster.devices.empty()) return InvalidArgument("there are no devices to plan for");
+  if (DevicesInPlay(cluster, options).empty()) {
+    return InvalidArgument("the only devices are CPUs that are lent for spill; add --spill");
+  }
   if (cluster.devices.size() > kMaxDevices) {
     return InvalidArgument("{} devices are over the limit of {}", cluster.devices.size(),
                            kMaxDevices);
@@ -70,6 +89,8 @@ void Place(const Prices& prices, const Cluster& cluster, const Solution& solutio
   plan.limits = solution.limits;
   for (const StageSplit& split : solution.split) {
     const DeviceKind kind = cluster.devices[split.devices.front()].kind;
+    if (cluster.devices[split.devices.front()].spill_only)
+      plan.spilled_layers += split.layers.size();
     Stage& stage = plan.stages.emplace_back();
     for (const Shard& shard : prices.cuts().Shards(kind, split.layers, split.shares)) {
       const Device& device = cluster.devices[split.devices[shard.rank]];
@@ -112,6 +133,20 @@ std::optional<Advice> FasterIfShorter(Search& search, const Solution& longest) {
   return std::nullopt;
 }
 
+std::optional<Advice> FasterUnspilled(Search& unspilled, int context, const Solution& spilled) {
+  if (context == 0) return std::nullopt;
+  const double gain = spilled.seconds / unspilled.Fastest(context).seconds;
+  if (gain < kMuchFaster) return std::nullopt;
+  return Advice{fmt::format("With {} nothing spills, which is about {:.1f} times as fast",
+                            Counted(context, "token"), gain),
+                {"--context", std::to_string(context)}};
+}
+
+int AutomaticContext(const ModelSpec& model, const Plan& plan) {
+  const int context = std::clamp(kSpillContext, plan.max_unspilled_context, plan.max_context);
+  return std::min(model.trained_context, context > 0 ? context : kExampleContext);
+}
+
 }  // namespace
 
 std::vector<const Placement*> Plan::Placements() const {
@@ -126,12 +161,17 @@ absl::StatusOr<Plan> MakePlan(const ModelSpec& model, const Cluster& cluster,
                               const PlanOptions& options) {
   RETURN_IF_ERROR(CheckInputs(model, cluster, options));
   Prices prices(model);
-  RETURN_IF_ERROR(CheckStages(prices, cluster, options.stage_widths));
-  Search search(prices, cluster, options);
-  Plan plan{.options = options, .max_context = search.LongestContext()};
-  const int context = options.context.value_or(
-      std::min(model.trained_context, plan.max_context > 0 ? plan.max_context : kExampleContext));
+  RETURN_IF_ERROR(CheckStages(prices, cluster, options));
+  PlanOptions without_spill = options;
+  without_spill.spill = false;
+  Search unspilled(prices, cluster, without_spill);
+  Search with_all(prices, cluster, options);
+  Plan plan{.options = options, .max_unspilled_context = unspilled.LongestContext()};
+  plan.max_context =
+      std::max(plan.max_unspilled_context, options.spill ? with_all.LongestContext() : 0);
+  const int context = options.context.value_or(AutomaticContext(model, plan));
   plan.fits = context <= plan.max_context;
+  Search& search = context <= plan.max_unspilled_context ? unspilled : with_all;
 
   if (!plan.fits) {
     const std::optional<Solution> nearest = search.Nearest(context);
@@ -151,7 +191,9 @@ absl::StatusOr<Plan> MakePlan(const ModelSpec& model, const Cluster& cluster,
   RETURN_IF_ERROR(CheckFit(cluster, plan));
   plan.predicted = Predict(model, cluster, plan.limits, fastest.split);
   Explain(model, cluster, plan);
-  if (!options.context && context < model.trained_context) {
+  if (plan.spilled_layers > 0) {
+    plan.faster = FasterUnspilled(unspilled, plan.max_unspilled_context, fastest);
+  } else if (!options.context && context < model.trained_context) {
     plan.faster = FasterIfShorter(search, fastest);
   }
   return plan;

@@ -41,9 +41,9 @@ std::string Bottleneck(const ModelSpec& model, const Cluster& cluster, const Spe
                              : device.kind == DeviceKind::kCpu
                                  ? "host memory bandwidth"
                                  : "memory bandwidth of " + device.name;
-    causes[work] += speed.WorkSeconds(stage.devices, stage.layers, stage.shares);
-
     Overhead overhead = speed.OverheadOf(stage.devices);
+    causes[work] += speed.WorkSeconds(stage.devices, stage.layers, stage.shares) +
+                    stage.layers.size() * std::exchange(overhead.repeats_per_layer, 0);
     causes["the fixed cost of each layer"] +=
         stage.layers.size() * std::exchange(overhead.launches_per_layer, 0);
     causes["the round trip to the coordinator"] += i == 1 ? overhead.if_last_of_several : 0;

@@ -38,7 +38,28 @@ std::string DescribeHostMemory(const Plan& plan, const Cluster& cluster) {
                      only_gpus ? ", whatever the model's size" : "");
 }
 
+std::string DescribeSpill(const Plan& plan, const ModelSpec& model, const Cluster& cluster) {
+  int64_t weight_bytes = 0;
+  for (const Placement* placement : plan.Placements()) {
+    if (cluster.devices[placement->device].spill_only) weight_bytes += placement->weight_bytes;
+  }
+  return fmt::format("{} of {} on the CPU, with {} of weights", plan.spilled_layers,
+                     Counted(std::ssize(model.layers), "layer"), FormatSize(weight_bytes));
+}
+
 }  // namespace
+
+const ExpertsSpec* FirstExperts(const ModelSpec& model) {
+  for (const LayerSpec& layer : model.layers) {
+    if (layer.experts) return &*layer.experts;
+  }
+  return nullptr;
+}
+
+int WindowedLayers(const ModelSpec& model) {
+  return static_cast<int>(
+      std::ranges::count_if(model.layers, [](const LayerSpec& layer) { return layer.window > 0; }));
+}
 
 std::array<int64_t, 4> PartsOf(const Placement& placement) {
   return {placement.weight_bytes, placement.kv_bytes, placement.scratch_bytes,
@@ -48,9 +69,15 @@ std::array<int64_t, 4> PartsOf(const Placement& placement) {
 std::string DescribeModel(const ModelSpec& model) {
   const auto parameters = static_cast<double>(model.parameters);
   const bool billions = parameters >= 1e9;
-  return fmt::format("{}: {} {}, {:.1f}{} parameters, {}, {}", model.name, model.family,
-                     model.quantisation, parameters / (billions ? 1e9 : 1e6), billions ? "B" : "M",
-                     FormatSize(model.weight_bytes), Counted(std::ssize(model.layers), "layer"));
+  std::string text =
+      fmt::format("{}: {} {}{}, {:.1f}{} parameters, {}, {}", model.name, model.family,
+                  model.quantisation, model.quantised_on_load ? " (quantised while loading)" : "",
+                  parameters / (billions ? 1e9 : 1e6), billions ? "B" : "M",
+                  FormatSize(model.weight_bytes), Counted(std::ssize(model.layers), "layer"));
+  if (const ExpertsSpec* experts = FirstExperts(model)) {
+    text += fmt::format(", {} of {} experts for each token", experts->active, experts->router.rows);
+  }
+  return text;
 }
 
 std::string DescribeSplit(const Plan& plan) {
@@ -70,7 +97,7 @@ std::string DescribeSplit(const Plan& plan) {
 std::string DescribeDevice(const Cluster& cluster, int index) {
   const Device& device = cluster.devices[index];
   const std::string host = cluster.hosts.size() > 1 ? cluster.hosts[device.host].name + " " : "";
-  if (device.id == "cpu") return host + device.name;  // The name says as much.
+  if (device.kind == DeviceKind::kCpu) return host + device.name;  // The name says as much.
   return fmt::format("{}{} {}", host, device.id, device.name);
 }
 
@@ -84,8 +111,9 @@ std::string DescribeShare(const ModelSpec& model, const Shard& shard) {
   const LayerSlice& slice = shard.slices.front();
   const std::string kv_heads = Counted(KvHeadsOf(layer, slice.heads).size(), "KV head");
   if (shard.width == 1) return fmt::format("{}, {}", Counted(layer.heads, "head"), kv_heads);
-  return fmt::format("{} of {} heads, {}, {} of {} columns", slice.heads.size(), layer.heads,
-                     kv_heads, WithCommas(slice.ffn.size()), WithCommas(layer.ffn_width));
+  return fmt::format("{} of {} heads, {}, {} of {} columns{}", slice.heads.size(), layer.heads,
+                     kv_heads, WithCommas(slice.ffn.size()), WithCommas(layer.ffn_width),
+                     layer.experts ? " of each expert" : "");
 }
 
 int64_t SpareBytes(const Cluster& cluster, const Placement& placement) {
@@ -102,7 +130,7 @@ std::string DescribeUse(const Cluster& cluster, const Placement& placement) {
 
 std::string DescribeFlags(const Advice& advice) { return absl::StrJoin(advice.flags, " "); }
 
-std::vector<Fact> KeyFacts(const Plan& plan, const Cluster& cluster) {
+std::vector<Fact> KeyFacts(const Plan& plan, const ModelSpec& model, const Cluster& cluster) {
   std::vector<Fact> facts = {
       {"Context",
        fmt::format("{}: {}", Counted(plan.limits.context, "token"), plan.context_reason)},
@@ -111,6 +139,13 @@ std::vector<Fact> KeyFacts(const Plan& plan, const Cluster& cluster) {
                                plan.max_context == 0 ? "no context fits"
                                                      : "memory allows a context of " +
                                                            WithCommas(plan.max_context))}};
+  if (plan.limits.window > 0) {
+    facts.push_back(
+        {"Window", fmt::format("{} of {} keep only the last {} of a sequence",
+                               WindowedLayers(model), Counted(std::ssize(model.layers), "layer"),
+                               Counted(plan.limits.window, "token"))});
+  }
+  if (plan.spilled_layers > 0) facts.push_back({"Spill", DescribeSpill(plan, model, cluster)});
   if (plan.fits) {
     const Prediction& predicted = plan.predicted;
     const auto estimate = [](double rate, const std::string& detail) {

@@ -25,6 +25,10 @@ struct Fact {
   std::string text;
 };
 
+// Null if no layer has experts.
+const ExpertsSpec* FirstExperts(const ModelSpec& model);
+int WindowedLayers(const ModelSpec& model);
+
 // "llama-3.1-70b: llama Q4_0, 70.6B parameters, 37.2 GiB, 80 layers"
 std::string DescribeModel(const ModelSpec& model);
 // "3-way tensor parallel", "a pipeline of 2 stages"
@@ -41,8 +45,8 @@ std::string DescribeFlags(const Advice& advice);
 // Negative when the device is overfilled.
 int64_t SpareBytes(const Cluster& cluster, const Placement& placement);
 
-// Context, speeds and host RAM.
-std::vector<Fact> KeyFacts(const Plan& plan, const Cluster& cluster);
+// Context, KV, spill, speeds and host RAM.
+std::vector<Fact> KeyFacts(const Plan& plan, const ModelSpec& model, const Cluster& cluster);
 // Unused devices, warnings and notes.
 std::vector<Fact> Remarks(const Plan& plan, const Cluster& cluster);
 

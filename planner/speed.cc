@@ -1,5 +1,6 @@
 #include "planner/speed.h"
 
+#include <cmath>
 #include <initializer_list>
 #include <numeric>
 
@@ -20,7 +21,8 @@ struct Work {
   double operations = 0;
 };
 
-// Weights are read once a step, whatever the number of tokens.
+// Weights are read once a step, whatever the number of tokens. Of a stack, these are the bytes of
+// all its matrices and the operations of one.
 Work Products(std::initializer_list<const Tensor*> matrices, int tokens) {
   Work work;
   for (const Tensor* matrix : matrices) {
@@ -35,9 +37,31 @@ Work Attention(const LayerSpec& layer, const Pass& pass, TensorType kv_type) {
       Products({&layer.query.weight, &layer.key.weight, &layer.value.weight, &layer.output.weight},
                pass.tokens);
   const auto row_bytes = static_cast<double>(RowBytes(kv_type, layer.head_dim));
-  work.bytes += 2 * row_bytes * layer.kv_heads * pass.context * pass.sequences;
-  work.operations += 4.0 * layer.heads * layer.head_dim * pass.context * pass.tokens;
+  const int seen = layer.window > 0 ? std::min(layer.window, pass.context) : pass.context;
+  work.bytes += 2 * row_bytes * layer.kv_heads * seen * pass.sequences;
+  work.operations += 4.0 * layer.heads * layer.head_dim * seen * pass.tokens;
   return work;
+}
+
+// Devices hold a router as floats.
+Work Router(const LayerSpec& layer, int tokens) {
+  if (!layer.experts) return {};
+  const double values = 1.0 * layer.experts->router.rows * layer.experts->router.columns;
+  return {sizeof(float) * values, 2 * values * tokens};
+}
+
+Work FeedForward(const LayerSpec& layer, int tokens) {
+  const Work all = Products({&layer.gate.weight, &layer.up.weight, &layer.down.weight}, tokens);
+  if (!layer.experts) return all;
+  const Work router = Router(layer, tokens);
+  return {all.bytes * ExpertsRead(*layer.experts, tokens) / layer.gate.weight.stack + router.bytes,
+          all.operations * layer.experts->active + router.operations};
+}
+
+// What no rank can leave to another.
+Work Indivisible(const LayerSpec& layer, int tokens) {
+  return layer.output.weight.reordered ? Products({&layer.output.weight}, tokens)
+                                       : Router(layer, tokens);
 }
 
 // By the type of a feed-forward matrix, since those hold most of the weights.
@@ -82,10 +106,15 @@ Workload ManyStreams(int streams, int batches) {
   return {{{.tokens = batch, .sequences = batch, .context = kRequestPromptTokens}}, batches};
 }
 
+double ExpertsRead(const ExpertsSpec& experts, int tokens) {
+  const double all = experts.router.rows;
+  return all * (1 - std::pow(1 - experts.active / all, tokens));
+}
+
 double Overhead::Seconds(Range layers, int model_layers) const {
   const bool first = layers.begin == 0;
   const double at_end = layers.end == model_layers ? if_last + (first ? 0 : if_last_of_several) : 0;
-  return layers.size() * (launches_per_layer + exchanges_per_layer) +
+  return layers.size() * (launches_per_layer + exchanges_per_layer + repeats_per_layer) +
          (first ? if_first : if_later) + at_end;
 }
 
@@ -109,10 +138,12 @@ SpeedModel::Timing SpeedModel::TimingOf(const Pass& pass, const Device& device,
   };
   Timing timing{.heads = {0}, .columns = {0}};
   for (const LayerSpec& layer : model_.layers) {
-    const Work ffn =
-        Products({&layer.gate.weight, &layer.up.weight, &layer.down.weight}, pass.tokens);
     timing.heads.push_back(timing.heads.back() + seconds(Attention(layer, pass, kv_type)));
-    timing.columns.push_back(timing.columns.back() + seconds(ffn));
+    timing.columns.push_back(timing.columns.back() + seconds(FeedForward(layer, pass.tokens)));
+    const Work whole = Indivisible(layer, pass.tokens);
+    timing.whole_per_layer +=
+        pass.steps * std::max(whole.bytes / rates.bytes, whole.operations / rates.operations) /
+        std::ssize(model_.layers);
   }
   timing.columns.back() += seconds(Products({&model_.head_or_embedding()}, pass.sequences));
   timing.bound_by_arithmetic = seconds_in_all.operations > seconds_in_all.bytes;
@@ -174,10 +205,14 @@ Overhead SpeedModel::OverheadOf(Group group) const {
   const bool on_cpu = cluster_.devices[group.front()].kind == DeviceKind::kCpu;
   const auto others = static_cast<double>(group.size() - 1);
   Overhead overhead;
-  for (const Pass& pass : workload_.passes) {
+  for (int index = 0; index < std::ssize(workload_.passes); ++index) {
+    const Pass& pass = workload_.passes[index];
     overhead.launches_per_layer += pass.steps * (on_cpu ? kCpuLayerSeconds : kGpuLayerSeconds);
     overhead.if_last_of_several += pass.steps * kPipelineTurnSeconds;
     if (group.size() == 1) continue;
+    double whole = 0;
+    for (const int device : group) whole = std::max(whole, timing(index, device).whole_per_layer);
+    overhead.repeats_per_layer += whole * others / (others + 1);
     const Link& link = SlowestLink(group);
     const double bytes = ActivationBytes(model_, pass);
     const double logit_bytes = 1.0 * sizeof(float) * pass.sequences * model_.vocab;

@@ -35,13 +35,17 @@ Workload OneRequest();
 // One token for each of `streams`, in this many batches.
 Workload ManyStreams(int streams, int batches);
 
+// How many of a layer's experts a step reads, on average, if its tokens choose independently.
+double ExpertsRead(const ExpertsSpec& experts, int tokens);
+
 // Seconds that do not depend on how a stage's shares are dealt.
 struct Overhead {
   double launches_per_layer = 0;
   double exchanges_per_layer = 0;
-  double if_first = 0;  // Summing the embedding.
-  double if_later = 0;  // Passing on what rank 0 received.
-  double if_last = 0;   // Gathering logits.
+  double repeats_per_layer = 0;  // Work that every rank does whole, beyond its share of it.
+  double if_first = 0;           // Summing the embedding.
+  double if_later = 0;           // Passing on what rank 0 received.
+  double if_last = 0;            // Gathering logits.
   double if_last_of_several = 0;
 
   double Seconds(Range layers, int model_layers) const;
@@ -77,6 +81,7 @@ class SpeedModel {
   struct Timing {
     std::vector<double> heads;
     std::vector<double> columns;
+    double whole_per_layer = 0;  // The part of those that cannot be cut, on average.
     bool bound_by_arithmetic = false;
   };
 

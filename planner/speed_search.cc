@@ -156,7 +156,8 @@ class SpeedSearch {
   int work_left_ = 0;
 };
 
-// Moves the boundary after stage `left` by `step` layers if that is more even and as fast.
+// Moves the boundary after stage `left` by `step` layers if that is as fast, and more even or
+// takes them off a spill CPU.
 bool TryMove(Dealer& dealer, const SpeedModel& speed, double most_seconds, size_t left, int step,
              Split& split) {
   const auto fullest = [&] {
@@ -167,10 +168,15 @@ bool TryMove(Dealer& dealer, const SpeedModel& speed, double most_seconds, size_
     stage.shares = dealer.Deal(stage.devices, stage.layers, speed).value_or(std::vector<Share>());
     return !stage.shares.empty();
   };
+  const auto spills = [&](size_t stage) {
+    return dealer.cluster().devices[split[stage].devices.front()].spill_only;
+  };
+  const bool evens = spills(left) == spills(left + 1);
+  if (!evens && spills(step > 0 ? left : left + 1)) return false;
   const double fullest_before = fullest();
   const auto before = std::tuple(split[left], split[left + 1]);
   split[left + 1].layers.begin = split[left].layers.end += step;
-  if (redeal(split[left]) && redeal(split[left + 1]) && fullest() < fullest_before &&
+  if (redeal(split[left]) && redeal(split[left + 1]) && (!evens || fullest() < fullest_before) &&
       speed.Seconds(split) <= most_seconds) {
     return true;
   }

@@ -17,8 +17,8 @@ namespace plimsoll {
 Split FindFastest(Dealer& dealer, const SpeedModel& speed, const std::vector<Lineup>& lineups,
                   Split fitting);
 
-// Moves layers between neighbouring stages to fill their devices more evenly, where that costs no
-// speed.
+// Moves layers between neighbouring stages to fill their devices more evenly, and to keep them off
+// spill CPUs, where that costs no speed.
 void EvenOut(Dealer& dealer, const SpeedModel& speed, Split& split);
 
 }  // namespace plimsoll

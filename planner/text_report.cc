@@ -71,7 +71,7 @@ class TextWriter {
                        : fmt::format("{} The nearest split is below.\n{}\n",
                                      Styled("Does not fit.", kBad), Wrapped(plan_.problem, 0));
     for (const Stage& stage : plan_.stages) WriteStage(stage);
-    WriteFacts(KeyFacts(plan_, cluster_));
+    WriteFacts(KeyFacts(plan_, model_, cluster_));
     WriteAdvice();
     WriteFacts(Remarks(plan_, cluster_));
     return out_;
@@ -171,11 +171,18 @@ std::string Summary(const Plan& plan, const ModelSpec& model, const Cluster& clu
                                 ? DescribeDevice(cluster, plan.stages[0].ranks[0].device)
                                 : DescribeSplit(plan);
   std::string first = fmt::format("{} {} on {}", model.name, model.quantisation, where);
-  if (!plan.unused.empty()) {
-    first += fmt::format(", leaving out {}", Counted(std::ssize(plan.unused), "device"));
-  }
-  first += fmt::format("; about {} tokens/s (estimate).",
+  const int64_t left_out = std::ranges::count_if(plan.unused, [&](const UnusedDevice& unused) {
+    return !cluster.devices[unused.device].spill_only;
+  });
+  if (left_out > 0) first += fmt::format(", leaving out {}", Counted(left_out, "device"));
+  first += fmt::format("; about {} tokens/s (estimate)",
                        FormatRate(plan.predicted.decode_tokens_per_second));
+  if (plan.spilled_layers > 0) {
+    first +=
+        fmt::format(", with {} of {} spilled to the CPU, limited by {}", plan.spilled_layers,
+                    Counted(std::ssize(model.layers), "layer"), plan.predicted.decode_bottleneck);
+  }
+  first += ".";
   std::string second =
       fmt::format("Context {}: {}.", Counted(plan.limits.context, "token"), plan.context_reason);
   if (plan.faster) second += fmt::format(" {}: {}", plan.faster->text, DescribeFlags(*plan.faster));

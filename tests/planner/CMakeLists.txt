@@ -1,6 +1,6 @@
 plimsoll_library(model_specs SOURCES ../support/model_specs.cc)
 plimsoll_library(planner_test_support SOURCES brute_force.cc command.cc 
-  PUBLIC model_specs planner PRIVATE absl::flat_hash_map)
+  PUBLIC model_specs planner PRIVATE model absl::flat_hash_map)
 
 plimsoll_test(planner_test SOURCES cases_test.cc inputs_test.cc property_test.cc
   LIBRARIES planner_test_support)

@@ -43,8 +43,10 @@ class BruteForce {
     if (std::ssize(group) == cuts_.max_width()) return;
     for (int device = 0; device < std::ssize(taken_); ++device) {
       if (taken_[device]) continue;
-      if (!group.empty() && cluster_.devices[device].kind != cluster_.devices[group[0]].kind)
-        continue;
+      const Device& next = cluster_.devices[device];
+      const Device& first = group.empty() ? next : cluster_.devices[group[0]];
+      if (next.spill_only && !options_.spill) continue;
+      if (next.kind != first.kind || next.spill_only != first.spill_only) continue;
       std::vector<int> grown = group;
       grown.push_back(device);
       taken_[device] = true;

@@ -1,6 +1,7 @@
 // Set-ups that people have reported failing to run with other engines, and their like.
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "planner/layout.h"
 #include "planner/plan.h"
@@ -49,6 +50,18 @@ struct Planned {
              cluster.devices[placement.device].free_bytes;
     });
   }
+  // The room that the GPUs have left, in the average layer's bytes.
+  double SpareGpuLayers() const {
+    double spare = 0;
+    double all = 0;
+    for (const Placement* placement : plan.Placements()) {
+      const Device& device = cluster.devices[placement->device];
+      all += placement->weight_bytes + placement->kv_bytes;
+      if (device.kind == DeviceKind::kCpu) continue;
+      spare += device.free_bytes - placement->reserve_bytes - placement->total_bytes();
+    }
+    return spare / (all / model.layers.size());
+  }
   double KvMiB() const {
     int64_t bytes = 0;
     for (const Placement* placement : plan.Placements()) bytes += placement->kv_bytes;
@@ -56,9 +69,9 @@ struct Planned {
   }
 };
 
-Planned PlanFor(const ModelSpec& model, const std::string& flags, Cluster cluster = {}) {
+Planned PlanFor(ModelSpec model, const std::string& flags, Cluster cluster = {}) {
   PlanOptions options;
-  EXPECT_OK(ApplyFlags(absl::StrSplit(flags, ' ', absl::SkipEmpty()), cluster, options));
+  EXPECT_OK(ApplyFlags(absl::StrSplit(flags, ' ', absl::SkipEmpty()), model, cluster, options));
   const Plan plan = MakePlan(model, cluster, options).value();
   return {model, cluster, plan};
 }
@@ -80,6 +93,9 @@ TEST(Fixtures, HaveThePublishedFilesSizes) {
   EXPECT_NEAR(1.0 * Model("qwen2-72b", "Q5_K_M").weight_bytes / kMiB, 51919.44, 0.01);
   EXPECT_NEAR(1.0 * Model("llama-3.1-70b", "Q4_0").weight_bytes / kMiB, 38110.61, 0.03);
   EXPECT_NEAR(1.0 * Model("llama-3.1-70b", "Q5_K_M").weight_bytes / kMiB, 47628.36, 0.03);
+  EXPECT_NEAR(Model("llama-3.1-70b", "Q3_K_S").weight_bytes / 1e9, 30.91, 0.01);
+  EXPECT_NEAR(Model("gemma-3-27b", "Q4_K_M").weight_bytes / 1e9, 16.54, 0.01);
+  EXPECT_NEAR(Model("qwen3-30b-a3b", "Q4_K_M").weight_bytes / 1e9, 18.55, 0.01);
 }
 
 TEST(Qwen72BOnThree3090s, TakesTheLongestContextThatFitsAndSaysWhy) {
@@ -123,11 +139,109 @@ TEST(Llama405BOnThree4060Tis, BlamesTheWeightsAndCountsTheCards) {
   ASSERT_FALSE(planned.plan.fits);
   EXPECT_EQ(planned.plan.max_context, 0);
   EXPECT_THAT(planned.plan.problem, testing::StartsWith("The weights are"));
-  ASSERT_EQ(planned.plan.advice.size(), 1);
+  ASSERT_EQ(planned.plan.advice.size(), 2);
   const std::string cards = planned.plan.advice[0].flags[1];
   const std::string one_fewer = fmt::format("--gpu {}x4060ti --context 2048", 2 + std::stoi(cards));
   EXPECT_TRUE(PlanFor(planned.model, "--gpu 3x4060ti --gpu " + cards).plan.fits);
   EXPECT_FALSE(PlanFor(planned.model, one_fewer).plan.fits);
+}
+
+TEST(Llama405BOnThree4060Tis, SpillsAndNamesHostMemoryAsTheLimit) {
+  const ModelSpec model = Model("llama-3.1-405b", "Q4_0");
+  const std::string flags = "--gpu 3x4060ti --host-memory 256GiB";
+  const Plan refused = PlanFor(model, flags).plan;
+  EXPECT_FALSE(refused.fits);
+  EXPECT_THAT(refused.advice, HasFlags({"--spill"}));
+
+  const Planned planned = PlanFor(model, flags + " --spill");
+  ASSERT_TRUE(planned.plan.fits);
+  EXPECT_LT(planned.decode(), 1);
+  EXPECT_THAT(planned.plan.predicted.decode_bottleneck,
+              testing::StartsWith("host memory bandwidth"));
+  EXPECT_THAT(planned.plan.unused, IsEmpty());
+  EXPECT_LT(planned.SpareGpuLayers(), 2);
+  EXPECT_THAT(Summary(planned.plan, model, planned.cluster),
+              HasSubstr("of 126 layers spilled to the CPU, limited by host memory bandwidth"));
+}
+
+TEST(Llama33BOnTwoSmallCards, SpillsWithNoLayerCountToGuess) {
+  const ModelSpec model = Model("llama-33b", "Q4_0");
+  const std::string flags = "--gpu 1070 --gpu 1050ti ";
+  EXPECT_FALSE(PlanFor(model, flags + "--host-memory 16GB").plan.fits);
+  const Planned planned = PlanFor(model, flags + "--spill --host-memory 14GiB");
+  ASSERT_TRUE(planned.plan.fits);
+  EXPECT_EQ(planned.plan.limits.context, 2048);
+  EXPECT_THAT(planned.plan.unused, IsEmpty());
+  EXPECT_LT(planned.SpareGpuLayers(), 2);
+  EXPECT_THAT(planned.plan.host_memory_bytes, ElementsAre(testing::Le(14 * kGiB)));
+  EXPECT_THAT(planned.Text(), HasSubstr(fmt::format("Spill     {} of 60 layers on the CPU",
+                                                    planned.plan.spilled_layers)));
+}
+
+TEST(Spill, WithUnknownRamAdvisesTheLeastThatIsEnough) {
+  const ModelSpec model = Model("llama-3.1-70b", "Q4_K_M");
+  const std::string flags = "--gpu 3090 --context 8192 ";
+  const std::vector<std::string> advised = PlanFor(model, flags).plan.advice.back().flags;
+  ASSERT_THAT(advised, ElementsAre("--spill", "--host-memory", testing::EndsWith("GiB")));
+  EXPECT_TRUE(PlanFor(model, flags + absl::StrJoin(advised, " ")).plan.fits);
+  const std::string less = fmt::format("--spill --host-memory {}GiB", std::stoi(advised[2]) - 1);
+  for (const std::string& tried : {less, std::string("--spill")}) {
+    EXPECT_THAT(PlanFor(model, flags + tried).plan.advice, HasFlags({"--host-memory", advised[2]}));
+  }
+}
+
+TEST(Spill, IsNotUsedForALongerContextUnlessThatIsAskedFor) {
+  const ModelSpec model = Model("llama-3.1-70b", "Q4_K_M");
+  const std::string flags = "--gpu 2x3090 --spill --host-memory 64G ";
+  const Plan automatic = PlanFor(model, flags).plan;
+  EXPECT_EQ(automatic.spilled_layers, 0);
+  EXPECT_EQ(automatic.limits.context, PlanFor(model, "--gpu 2x3090").plan.limits.context);
+  EXPECT_THAT(automatic.context_reason, HasSubstr("nothing spilled"));
+  const Plan asked = PlanFor(model, flags + "--context 64k").plan;
+  EXPECT_GT(asked.spilled_layers, 0);
+  ASSERT_TRUE(asked.faster.has_value());
+  EXPECT_THAT(asked.faster->flags,
+              ElementsAre("--context", std::to_string(automatic.limits.context)));
+}
+
+TEST(Gemma27BOnFour2080Tis, KeepsOnlyTheWindowInMostLayers) {
+  ModelSpec model = Model("gemma-3-27b", "Q4_K_M");
+  const std::string flags = "--gpu 4x2080ti --context 128000";
+  const Planned planned = PlanFor(model, flags);
+  ASSERT_TRUE(planned.plan.fits);
+  // 8 KiB a token and layer. A windowed layer holds its window, a page more, and a step.
+  EXPECT_NEAR(planned.KvMiB(), (10 * 128000 + 52 * (1024 + 16 + 512)) * 8 / 1024.0, 17);
+  EXPECT_THAT(planned.Text(), HasSubstr("52 of 62 layers keep only the last 1,024 tokens"));
+  for (LayerSpec& layer : model.layers) layer.window = 0;
+  EXPECT_FALSE(PlanFor(model, flags).plan.fits);
+}
+
+TEST(Experts, ATokenReadsItsOwnAndABatchNearlyAll) {
+  ModelShape dense = ShapeNamed("mixtral-8x7b");
+  const auto predict = [](const ModelShape& shape) {
+    return PlanFor(SpecOf(shape, "Q4_0"), "--gpu a6000 --context 4096").plan.predicted;
+  };
+  const Prediction mixture = predict(dense);
+  dense.experts = 0;
+  dense.ffn_width *= 2;
+  EXPECT_NEAR(mixture.decode_tokens_per_second / predict(dense).decode_tokens_per_second, 1, 0.01);
+  EXPECT_LT(mixture.batch_tokens_per_second, 0.6 * predict(dense).batch_tokens_per_second);
+}
+
+TEST(Experts, ThatAreNarrowLimitAStagesWidth) {
+  const Planned planned = PlanFor(Model("qwen3-30b-a3b", "Q4_K_M"), "--gpu 4x3060 --stages 3");
+  EXPECT_THAT(planned.Columns(), ElementsAre(256, 256, 256));
+  EXPECT_THAT(MakePlan(planned.model, planned.cluster, {.stage_widths = {4}}),
+              FailsWith(absl::StatusCode::kInvalidArgument,
+                        "a block of 256 columns of every expert, which is 768 wide"));
+}
+
+TEST(Quantising, IsAdvisedForA16BitModelWithTheLeastLossThatFits) {
+  const ModelSpec model = Model("qwen2.5-14b", "BF16");
+  EXPECT_THAT(PlanFor(model, "--gpu 3090").plan.advice, HasFlags({"--quantize", "q8_0"}));
+  EXPECT_THAT(PlanFor(model, "--gpu 3060").plan.advice, HasFlags({"--quantize", "q4_0"}));
+  EXPECT_THAT(PlanFor(Model("qwen2.5-14b", "Q8_0"), "--gpu 3060").Text(),
+              Not(HasSubstr("--quantize")));
 }
 
 TEST(Llama65BOnTwo3090s, NeedsNoMoreHostMemoryThanASmallModel) {
@@ -200,12 +314,10 @@ TEST(AwkwardShapes, AHeadBoundaryInsideABlockKeepsTheBlockOnBothRanks) {
 }
 
 TEST(ALargeAndASmallCard, AreEachChargedScratchAndTheHeadBeforeLayers) {
-  // Plimsoll has no three-bit types, so a shorter 70B stands in for the file that nearly fits.
-  ModelShape shape = ShapeNamed("llama-3.1-70b");
-  shape.layers = 60;
+  const ModelShape shape = ShapeNamed("llama-3.1-70b");
   for (const char* stages : {"auto", "1,1", "2"}) {
     const Planned planned =
-        PlanFor(SpecOf(shape, "Q4_0"), std::string("--gpu 3090 --gpu 3070 --stages ") + stages);
+        PlanFor(SpecOf(shape, "Q3_K_S"), std::string("--gpu 3090 --gpu 3070 --stages ") + stages);
     ASSERT_TRUE(planned.plan.fits) << stages;
     EXPECT_THAT(planned.Fullness(),
                 testing::AllOf(testing::SizeIs(2), Each(testing::Le(1)), Each(testing::Gt(0.9))));

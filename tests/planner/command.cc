@@ -5,8 +5,10 @@
 
 #include "base/size.h"
 #include "base/status.h"
+#include "model/quantize.h"
 #include "planner/cluster_file.h"
 #include "planner/cluster_flags.h"
+#include "planner/spill.h"
 
 namespace plimsoll {
 namespace {
@@ -17,8 +19,8 @@ absl::Status Assign(const absl::StatusOr<T>& parsed, Target& target) {
   return parsed.status();
 }
 
-absl::Status ApplyFlag(const std::string& name, const std::string& value, Cluster& cluster,
-                       PlanOptions& options) {
+absl::Status ApplyFlag(const std::string& name, const std::string& value, ModelSpec& model,
+                       Cluster& cluster, PlanOptions& options) {
   if (name == "--gpu") return AddGpus(cluster, {value});
   if (name == "--link") return SetLink(cluster, value);
   if (name == "--host-memory") return Assign(ParseSize(value), cluster.hosts.back().memory_bytes);
@@ -28,6 +30,8 @@ absl::Status ApplyFlag(const std::string& name, const std::string& value, Cluste
   if (name == "--stages") return Assign(ParseStages(value), options.stage_widths);
   if (name == "--reserve") return Assign(ParseSize(value), options.reserve_bytes);
   if (name == "--concurrency") return Assign<int>(std::stoi(value), options.concurrency);
+  if (name == "--quantize")
+    return Assign(QuantizeOnLoad(model, ParseQuantizeType(value).value()), model);
   if (name != "--cluster") return InvalidArgument("unknown flag {}", name);
   std::ostringstream text;
   text << std::ifstream(value).rdbuf();
@@ -36,12 +40,19 @@ absl::Status ApplyFlag(const std::string& name, const std::string& value, Cluste
 
 }  // namespace
 
-absl::Status ApplyFlags(const std::vector<std::string>& flags, Cluster& cluster,
+absl::Status ApplyFlags(const std::vector<std::string>& flags, ModelSpec& model, Cluster& cluster,
                         PlanOptions& options) {
   options.accepts_gpu_flag = true;
-  for (size_t i = 0; i < flags.size(); i += 2) {
-    RETURN_IF_ERROR(ApplyFlag(flags[i], flags.at(i + 1), cluster, options));
+  for (size_t i = 0; i < flags.size(); ++i) {
+    const std::string& name = flags[i];
+    if (name == "--spill") {
+      options.spill = true;
+    } else {
+      RETURN_IF_ERROR(ApplyFlag(name, flags.at(++i), model, cluster, options));
+    }
   }
+  options.describes_host_memory = cluster.hosts.size() == 1;
+  DescribeSpareCpus(std::nullopt, cluster, options);
   return absl::OkStatus();
 }
 

@@ -11,8 +11,9 @@
 
 namespace plimsoll {
 
-// `flags` alternate between names and values. --gpu adds to `cluster`, and --cluster replaces it.
-absl::Status ApplyFlags(const std::vector<std::string>& flags, Cluster& cluster,
+// Each flag but --spill is followed by its value. --gpu adds to `cluster`, and --cluster replaces
+// it.
+absl::Status ApplyFlags(const std::vector<std::string>& flags, ModelSpec& model, Cluster& cluster,
                         PlanOptions& options);
 
 }  // namespace plimsoll

@@ -225,6 +225,7 @@ TEST(ClusterFile, AMistakeGivesItsLine) {
        "line 1: this Plimsoll reads format version 1"},
       {Changed("    link", "\tlink"), "line 7"},
       {std::string(kFile) + "---\nhosts: []", "line 17: a second document"},
+      {"{hosts: []},", "line 1: not valid YAML: nothing can start here"},
       {"# nothing\n", "line 1: the file is empty"},
       {"hosts: []", "line 1: 'hosts' lists no host"},
       {"hosts: " + std::string(100000, '['), "line 1"}};
@@ -239,8 +240,10 @@ TEST(ClusterFile, TheExamplesHoldA70B) {
   for (const std::string name : {"desktop", "home-lab", "two-node-nvlink"}) {
     Cluster cluster;
     PlanOptions options;
-    ASSERT_OK(ApplyFlags({"--cluster", EXAMPLE_CLUSTERS "/" + name + ".yaml"}, cluster, options));
-    EXPECT_TRUE(MakePlan(SpecOf(ShapeNamed("llama-3.1-70b"), "Q4_K_M"), cluster, options)->fits);
+    ModelSpec model = SpecOf(ShapeNamed("llama-3.1-70b"), "Q4_K_M");
+    ASSERT_OK(
+        ApplyFlags({"--cluster", EXAMPLE_CLUSTERS "/" + name + ".yaml"}, model, cluster, options));
+    EXPECT_TRUE(MakePlan(model, cluster, options)->fits);
   }
 }
 
@@ -253,14 +256,12 @@ class ShardTest : public testing::Test {
   Limits limits_{.context = 100, .kv_pages = 7, .step_tokens = 32, .sampled_rows = 4, .slots = 5};
 };
 
-TEST_F(ShardTest, RegionsAreAlignedAndFillTheArenaWithoutOverlap) {
-  const ShardLayout layout = LayOutShard(model_, shard_, limits_);
-  EXPECT_EQ(layout.head->region.offset, layout.embedding->region.offset);
-  EXPECT_EQ(layout.layers[0].kv_pages.bytes, 7 * kPageTokens * 2 * 3 * 64 * 2);
-  std::vector<Region> regions = {layout.embedding->region,
+std::vector<Region> RegionsOf(const ShardLayout& layout) {
+  std::vector<Region> regions = layout.rope_frequencies;
+  regions.insert(regions.end(), {layout.embedding->region,
                                  layout.final_norm->region,
-                                 layout.rope_frequencies[0],
                                  layout.page_table,
+                                 layout.window_page_table,
                                  layout.tokens,
                                  layout.positions,
                                  layout.slots,
@@ -272,19 +273,55 @@ TEST_F(ShardTest, RegionsAreAlignedAndFillTheArenaWithoutOverlap) {
                                  layout.history,
                                  layout.logits,
                                  layout.residual,
+                                 layout.branch,
                                  layout.queries,
                                  layout.keys,
                                  layout.values,
                                  layout.attended,
                                  layout.gated,
                                  layout.peer_sums,
-                                 layout.workspace};
+                                 layout.workspace});
   for (const LayerLayout& layer : layout.layers) {
     regions.insert(regions.end(),
-                   {layer.attention_norm.region, layer.query.region, layer.key.region,
-                    layer.value.region, layer.output.region, layer.ffn_norm.region,
-                    layer.gate.region, layer.up.region, layer.down.region, layer.kv_pages});
+                   {layer.attention_norm.region, layer.ffn_norm.region, layer.kv_pages});
+    for (const MatrixSlice* slice : {&layer.query, &layer.key, &layer.value, &layer.output,
+                                     &layer.gate, &layer.up, &layer.down}) {
+      regions.insert(regions.end(), {slice->region, slice->column_order});
+    }
+    for (const auto& slice : {layer.router, layer.query_norm, layer.key_norm,
+                              layer.post_attention_norm, layer.post_ffn_norm}) {
+      if (slice) regions.push_back(slice->region);
+    }
   }
+  std::erase_if(regions, [](const Region& region) { return region.bytes == 0; });
+  return regions;
+}
+
+TEST_F(ShardTest, RegionsAreAlignedAndFillTheArenaWithoutOverlap) {
+  ModelShape shape = ShapeNamed("smollm2-135m");
+  shape.head_norms = shape.post_norms = true;
+  model_.layers[1] = LayerOf(shape, TensorType::kQ4_1);
+  model_.layers[1].window = limits_.window = 20;
+  model_.layers[1].output.weight.reordered = true;
+  shape.experts = 5;
+  shape.active_experts = 2;
+  model_.layers[2] = LayerOf(shape, TensorType::kQ4_0);
+  limits_.window_pages = 5;
+  ASSERT_OK(ValidateShard(model_, shard_, limits_));
+
+  const ShardLayout layout = LayOutShard(model_, shard_, limits_);
+  EXPECT_TRUE(layout.head_is_embedding());
+  EXPECT_EQ(layout.layers[0].kv_pages.bytes, 7 * kPageTokens * 2 * 3 * 64 * 2);
+  EXPECT_EQ(layout.layers[1].kv_pages.bytes, 5 * kPageTokens * 2 * 3 * 64 * 2);
+  EXPECT_EQ(layout.window_page_table.bytes, layout.page_table.bytes);
+  EXPECT_EQ(layout.layers[1].output.columns, (Range{0, 576}));
+  EXPECT_EQ(layout.layers[1].output.column_order.bytes, 576 * 4);
+  EXPECT_EQ(layout.branch.bytes, layout.residual.bytes);
+  EXPECT_EQ(layout.layers[2].router->region.bytes, 5 * 576 * 4);
+  EXPECT_EQ(layout.layers[2].down.region.bytes % (5 * kDeviceAlignment), 0);
+  EXPECT_EQ(layout.workspace_shape.expert_width, 512);
+
+  std::vector<Region> regions = RegionsOf(layout);
   std::ranges::sort(regions, {}, &Region::offset);
   int64_t end = 0;
   for (const Region& region : regions) {
@@ -314,6 +351,11 @@ TEST_F(ShardTest, AShardOutsideTheModelIsRefused) {
   EXPECT_THAT(after([](Shard& s) { s.slices[3].heads.end = 10; }), Refused("layer 3: heads"));
   EXPECT_THAT(after([](Shard& s) { s.slices[0].ffn.begin = 32; }), Refused("multiples of 256"));
   EXPECT_THAT(after([](Shard& s) { s.vocab = {}; }), Refused("vocabulary rows"));
+  model_.layers[0].window = 20;
+  EXPECT_THAT(after([](Shard&) {}), Refused("the window is 0 tokens, but the model's is 20"));
+  limits_.window = 20;
+  limits_.window_pages = 4;
+  EXPECT_THAT(after([](Shard&) {}), Refused("page count is 4, but must be from 5 to 7"));
   limits_.kv_pages = 6;
   EXPECT_THAT(after([](Shard&) {}), Refused("KV page count is 6"));
 }

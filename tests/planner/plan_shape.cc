@@ -12,10 +12,10 @@ namespace {
 
 absl::StatusOr<std::string> Report(const std::vector<std::string>& arguments) {
   if (arguments.size() < 3) return InvalidArgument("give a format, a shape and a quantisation");
-  const ModelSpec model = SpecOf(ShapeNamed(arguments[1]), arguments[2]);
+  ModelSpec model = SpecOf(ShapeNamed(arguments[1]), arguments[2]);
   Cluster cluster;
   PlanOptions options;
-  RETURN_IF_ERROR(ApplyFlags({arguments.begin() + 3, arguments.end()}, cluster, options));
+  RETURN_IF_ERROR(ApplyFlags({arguments.begin() + 3, arguments.end()}, model, cluster, options));
   ASSIGN_OR_RETURN(const Plan plan, MakePlan(model, cluster, options));
   if (arguments[0] == "text") return TextReport(plan, model, cluster, {});
   if (arguments[0] == "html") return HtmlReport(plan, model, cluster);

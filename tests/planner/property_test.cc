@@ -5,10 +5,12 @@
 
 #include "planner/budget.h"
 #include "planner/cluster_flags.h"
+#include "planner/constants.h"
 #include "planner/layout.h"
 #include "planner/links.h"
 #include "planner/plan.h"
 #include "planner/search.h"
+#include "planner/spill.h"
 #include "tests/planner/brute_force.h"
 #include "tests/planner/command.h"
 #include "tests/support/model_specs.h"
@@ -65,7 +67,7 @@ Problem RandomProblem(int seed, ProblemSize size) {
   const int devices = Draw(random, 1, size.devices);
   problem.cluster = RandomCluster(random, devices, problem.model.weight_bytes + 2 * kMiB);
   PlanOptions& options = problem.options;
-  options.accepts_gpu_flag = true;
+  EXPECT_OK(ApplyFlags({}, problem.model, problem.cluster, options));
   if (Draw(random, 0, 3) > 0) options.context = Draw(random, 1, 1 << Draw(random, 6, 15));
   if (Draw(random, 0, 2) == 0) options.concurrency = Draw(random, 2, 9);
   if (Draw(random, 0, 3) == 0) options.objective = Objective::kThroughput;
@@ -159,6 +161,10 @@ TEST(PlanProperty, NoDeviceIsOverfilled) {
   ForRandomProblems(200, kLarge, [](const Problem& problem, const Plan& plan) {
     EXPECT_GE(plan.limits.kv_pages * kPageTokens,
               plan.limits.context * problem.options.concurrency);
+    if (const int window = plan.limits.window; window > 0) {
+      EXPECT_GE(plan.limits.window_pages * kPageTokens,
+                std::min(window, plan.limits.context) * problem.options.concurrency);
+    }
     EXPECT_GE(plan.limits.slots, problem.options.concurrency);
     EXPECT_EQ(plan.problem.empty(), plan.fits);
     for (const Placement* placement : plan.Placements()) {
@@ -194,8 +200,11 @@ TEST(PlanProperty, MaxContextIsTheEdge) {
   ForRandomProblems(150, kLarge, [&](const Problem& problem, const Plan& plan) {
     Prices prices(problem.model);
     Search search(prices, problem.cluster, problem.options);
-    EXPECT_FALSE(search.Fits(plan.max_context + 1));
-    EXPECT_FALSE(search.Fits(plan.max_context + Draw(random, 2, 500)));
+    // When every layer is windowed, only the page tables grow.
+    if (plan.max_context < ContextLimit(problem.options.concurrency)) {
+      EXPECT_FALSE(search.Fits(plan.max_context + 1));
+      EXPECT_FALSE(search.Fits(plan.max_context + Draw(random, 2, 500)));
+    }
     if (plan.max_context == 0) return;
     EXPECT_TRUE(search.Fits(plan.max_context));
     EXPECT_TRUE(search.Fits(Draw(random, 1, plan.max_context)));
@@ -210,13 +219,13 @@ TEST(PlanProperty, EveryAdviceFitsWhenItsFlagsAreAppended) {
     EXPECT_EQ(plan.advice.empty(), plan.fits);
     for (const Advice& advice : plan.advice) {
       Problem advised = problem;
-      ASSERT_OK(ApplyFlags(advice.flags, advised.cluster, advised.options));
+      ASSERT_OK(ApplyFlags(advice.flags, advised.model, advised.cluster, advised.options));
       EXPECT_TRUE(PlanOf(advised).fits) << advice.text;
       flags_seen.insert(advice.flags[0]);
     }
   });
   EXPECT_THAT(flags_seen, testing::ElementsAre("--concurrency", "--context", "--gpu", "--kv-type",
-                                               "--reserve", "--stages"));
+                                               "--quantize", "--reserve", "--spill", "--stages"));
 }
 
 bool HasOneLayerShape(const ModelSpec& model) {
@@ -262,21 +271,51 @@ TEST(PlanProperty, OnSmallClustersTheSearchIsWithinTwoPercentOfBruteForce) {
   RecordProperty("worst_ratio", std::to_string(worst));
 }
 
+TEST(PlanProperty, OnlyWhatTheOthersCannotHoldSpillsAndOnlyWhenAsked) {
+  std::mt19937 random(1);
+  int spills = 0;
+  ForRandomProblems(200, {3, 5, 9}, [&](Problem problem, const Plan& before) {
+    Cluster& cluster = problem.cluster;
+    const int64_t ram = std::ssize(cluster.devices) * kGpuWorkerHostBytes + kCpuWorkerHostBytes +
+                        problem.model.weight_bytes * Draw(random, 1, 30) / 10;
+    AddSpillCpus(cluster, {{cluster.hosts[0].name, ram}});
+    const Plan unasked = PlanOf(problem);
+    EXPECT_EQ(unasked.max_context, before.max_context);
+    EXPECT_EQ(unasked.spilled_layers, 0);
+
+    problem.options.spill = true;
+    const Plan plan = PlanOf(problem);
+    EXPECT_EQ(plan.max_unspilled_context, before.max_context);
+    EXPECT_GE(plan.max_context, before.max_context);
+    if (!plan.fits) return;
+    EXPECT_EQ(plan.spilled_layers > 0, plan.limits.context > before.max_context);
+    if (plan.spilled_layers == 0) return;
+    ++spills;
+    EXPECT_LE(plan.host_memory_bytes[0], ram);
+    if (problem.options.objective != Objective::kLatency || !HasOneLayerShape(problem.model))
+      return;
+    EXPECT_LE(plan.predicted.request_seconds / BestSeconds(problem, plan).value(), 1.02);
+  });
+  EXPECT_GT(spills, 20);
+}
+
 TEST(PlanProperty, WithRealShapesAndCardsTheSearchIsWithinTwoPercentOfBruteForce) {
-  const char* shapes[] = {"llama-3.1-8b", "qwen2.5-7b", "qwen2.5-14b"};
+  const char* shapes[] = {"llama-3.1-8b", "qwen2.5-7b", "qwen2.5-14b", "qwen3-30b-a3b",
+                          "gemma-3-27b"};
   const char* cards[] = {"3090", "p40", "4060ti", "5090", "3060", "t4"};
   const char* links[] = {"nvlink", "pcie4x16", "pcie3x4", "pcie3x1"};
-  for (int seed = 0; seed < 4; ++seed) {
+  for (int seed = 0; seed < 5; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
-    ModelShape shape = ShapeNamed(shapes[seed % 3]);
+    ModelShape shape = ShapeNamed(shapes[seed]);
     shape.layers = 6;
+    if (shape.kv_heads > 8) shape.kv_heads = 4;  // Brute force would take a minute.
     Problem problem{.model = SpecOf(shape, "Q4_K_M")};
     for (int i = 0; i < 3; ++i) {
       const std::string card =
           fmt::format("{}:free={}MiB", cards[Draw(random, 0, 5)], Draw(random, 2200, 3600));
-      ASSERT_OK(
-          ApplyFlags({"--gpu", card, "--link", links[seed % 4]}, problem.cluster, problem.options));
+      ASSERT_OK(ApplyFlags({"--gpu", card, "--link", links[seed % 4]}, problem.model,
+                           problem.cluster, problem.options));
     }
     problem.options.context = std::max(1, PlanOf(problem).max_context * Draw(random, 1, 9) / 10);
     const Plan plan = PlanOf(problem);

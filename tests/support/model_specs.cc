@@ -11,6 +11,11 @@ using enum TensorType;
 
 constexpr ModelShape kShapes[] = {
     {"smollm2-135m", 30, 576, 1536, 9, 3, 64, 49152, 8192, false, true},
+    {"gemma-3-27b", 62, 5376, 21504, 32, 16, 128, 262144, 131072, false, true, 0, 0, 1024, 6, true,
+     true},
+    {"mistral-7b-v0.1", 32, 4096, 14336, 32, 8, 128, 32000, 32768, false, false, 0, 0, 4096},
+    {"mixtral-8x7b", 32, 4096, 14336, 32, 8, 128, 32000, 32768, false, false, 8, 2},
+    {"qwen3-30b-a3b", 48, 2048, 768, 32, 4, 128, 151936, 40960, false, false, 128, 8, 0, 0, true},
     {"llama-2-7b", 32, 4096, 11008, 32, 32, 128, 32000, 4096},
     {"llama-33b", 60, 6656, 17920, 52, 52, 128, 32000, 2048},
     {"llama-65b", 80, 8192, 22016, 64, 64, 128, 32000, 2048},
@@ -35,7 +40,7 @@ Mix MixNamed(std::string_view name) {
       {"F16", {kF16, kF16, kF16}},       {"BF16", {kBF16, kBF16, kBF16}},
       {"Q8_0", {kQ8_0, kQ8_0, kQ8_0}},   {"Q6_K", {kQ6_K, kQ6_K, kQ6_K}},
       {"Q5_K_M", {kQ5_K, kQ6_K, kQ6_K}}, {"Q4_K_M", {kQ4_K, kQ6_K, kQ6_K}},
-      {"Q4_0", {kQ4_0, kQ4_0, kQ6_K}}};
+      {"Q4_0", {kQ4_0, kQ4_0, kQ6_K}},   {"Q3_K_S", {kQ3_K, kQ3_K, kQ6_K}}};
   return mixes.at(name);
 }
 
@@ -49,7 +54,12 @@ Tensor MatrixOf(TensorType type, int rows, int columns) {
 Tensor VectorOf(int size) { return MatrixOf(kF32, 1, size); }
 
 void Retype(Projection& projection, TensorType type) {
-  projection.weight = MatrixOf(type, projection.weight.rows, projection.weight.columns);
+  Tensor& weight = projection.weight;
+  weight.type = MatrixOf(type, weight.rows, weight.columns).type;
+}
+
+int WindowOfLayer(const ModelShape& shape, int index) {
+  return shape.full_every > 0 && (index + 1) % shape.full_every == 0 ? 0 : shape.window;
 }
 
 ModelSpec WithoutLayers(const ModelShape& shape, TensorType embedding, TensorType head) {
@@ -59,7 +69,7 @@ ModelSpec WithoutLayers(const ModelShape& shape, TensorType embedding, TensorTyp
                   .vocab = shape.vocab,
                   .trained_context = shape.trained_context};
   model.ropes.emplace_back().rates.frequencies.resize(shape.head_dim / 2);
-  model.embedding = MatrixOf(embedding, shape.vocab, shape.hidden);
+  model.embedding = MatrixOf(shape.tied_head ? head : embedding, shape.vocab, shape.hidden);
   model.final_norm = VectorOf(shape.hidden);
   if (!shape.tied_head) model.head = MatrixOf(head, shape.vocab, shape.hidden);
   return model;
@@ -70,6 +80,19 @@ void DrawLayerShape(std::mt19937& random, int most_ffn_blocks, ModelShape& shape
   shape.heads = shape.kv_heads * Draw(random, 1, 7);
   const int blocks = Draw(random, 2, most_ffn_blocks);
   shape.ffn_width = Draw(random, 0, 2) > 0 ? 256 * blocks : 32 * blocks - 8 * Draw(random, 0, 1);
+}
+
+void DrawFeatures(std::mt19937& random, ModelShape& shape) {
+  if (Draw(random, 0, 2) == 0) {
+    shape.experts = Draw(random, 2, 9);
+    shape.active_experts = Draw(random, 1, shape.experts);
+  }
+  if (Draw(random, 0, 2) == 0) {
+    shape.window = Draw(random, 1, 1 << Draw(random, 3, 11));
+    shape.full_every = Draw(random, 0, 3);
+  }
+  shape.head_norms = Draw(random, 0, 3) == 0;
+  shape.post_norms = shape.experts == 0 && Draw(random, 0, 3) == 0;
 }
 
 }  // namespace
@@ -96,6 +119,12 @@ LayerSpec LayerOf(const ModelShape& shape, TensorType type) {
   layer.output = {MatrixOf(type, shape.hidden, shape.heads * shape.head_dim)};
   layer.gate = layer.up = from_hidden(shape.ffn_width, false);
   layer.down = {MatrixOf(type, shape.hidden, shape.ffn_width)};
+  if (shape.experts > 0) {
+    layer.gate.weight.stack = layer.up.weight.stack = layer.down.weight.stack = shape.experts;
+    layer.experts = {MatrixOf(kF32, shape.experts, shape.hidden), shape.active_experts};
+  }
+  if (shape.head_norms) layer.query_norm = layer.key_norm = VectorOf(shape.head_dim);
+  if (shape.post_norms) layer.post_attention_norm = layer.post_ffn_norm = VectorOf(shape.hidden);
   return layer;
 }
 
@@ -104,7 +133,7 @@ void Recount(ModelSpec& model) {
   const auto count = [&](const std::optional<Tensor>& tensor) {
     if (!tensor) return;
     model.weight_bytes += tensor->bytes();
-    model.parameters += int64_t{tensor->rows} * tensor->columns;
+    model.parameters += int64_t{tensor->rows} * tensor->columns * tensor->stack;
   };
   count(model.embedding);
   count(model.final_norm);
@@ -112,6 +141,11 @@ void Recount(ModelSpec& model) {
   for (const LayerSpec& layer : model.layers) {
     count(layer.attention_norm);
     count(layer.ffn_norm);
+    if (layer.experts) count(layer.experts->router);
+    for (const auto* norm :
+         {&layer.query_norm, &layer.key_norm, &layer.post_attention_norm, &layer.post_ffn_norm}) {
+      count(*norm);
+    }
     for (const Projection* projection : {&layer.query, &layer.key, &layer.value, &layer.output,
                                          &layer.gate, &layer.up, &layer.down}) {
       count(projection->weight);
@@ -127,8 +161,11 @@ ModelSpec SpecOf(const ModelShape& shape, std::string_view quantisation) {
   const int eighth = shape.layers / 8;
   for (int i = 0; i < shape.layers; ++i) {
     LayerSpec& layer = model.layers.emplace_back(LayerOf(shape, mix.usual));
+    layer.window = WindowOfLayer(shape, i);
     // The quantiser spends more on the few values of an 80-layer model.
-    if (mix.usual == kQ4_K && shape.layers == 80) Retype(layer.value, kQ5_K);
+    if ((mix.usual == kQ4_K || mix.usual == kQ3_K) && shape.layers == 80)
+      Retype(layer.value, kQ5_K);
+    if (mix.sensitive == mix.usual) continue;
     if (i < eighth || i >= 7 * shape.layers / 8 || (i - eighth) % 3 == 2) {
       Retype(layer.value, mix.sensitive);
       Retype(layer.down, mix.sensitive);
@@ -139,8 +176,9 @@ ModelSpec SpecOf(const ModelShape& shape, std::string_view quantisation) {
 }
 
 ModelSpec RandomSpec(std::mt19937& random, int most_layers, int most_ffn_blocks) {
+  const bool is_float = Draw(random, 0, 7) == 0;
   const auto any_type = [&] {
-    return kTensorTypes[Draw(random, 0, std::ssize(kTensorTypes) - 1)].type;
+    return is_float ? kF16 : kTensorTypes[Draw(random, 0, std::ssize(kTensorTypes) - 1)].type;
   };
   ModelShape shape{
       .name = "random",
@@ -151,6 +189,8 @@ ModelSpec RandomSpec(std::mt19937& random, int most_layers, int most_ffn_blocks)
       .trained_context = Draw(random, 100, 20000),
       .qkv_bias = Draw(random, 0, 1) == 1,
       .tied_head = Draw(random, 0, 1) == 1};
+  DrawFeatures(random, shape);
+  const bool is_reordered = shape.experts == 0 && Draw(random, 0, 5) == 0;
   const TensorType usual = any_type();
   ModelSpec model = WithoutLayers(shape, usual, any_type());
   model.quantisation = InfoOf(usual).name;
@@ -159,11 +199,14 @@ ModelSpec RandomSpec(std::mt19937& random, int most_layers, int most_ffn_blocks)
   for (int i = 0; i < shape.layers; ++i) {
     if (i == 0 || shapes_differ) DrawLayerShape(random, most_ffn_blocks, shape);
     LayerSpec& layer = model.layers.emplace_back(LayerOf(shape, usual));
+    layer.window = WindowOfLayer(shape, i);
+    layer.query.weight.reordered = layer.output.weight.reordered = is_reordered;
     Retype(layer.value, any_type());
-    if (shapes_differ || InfoOf(usual).block_values == 256) {
+    if (!is_float && (shapes_differ || InfoOf(usual).block_values == 256)) {
       Retype(layer.down, Draw(random, 0, 1) ? kQ6_K : kQ4_K);
     }
-    if (has_output_bias) layer.output.bias = layer.down.bias = VectorOf(shape.hidden);
+    if (has_output_bias) layer.output.bias = VectorOf(shape.hidden);
+    if (!layer.experts) layer.down.bias = layer.output.bias;
   }
   Recount(model);
   return model;

@@ -21,13 +21,19 @@ struct ModelShape {
   int trained_context;
   bool qkv_bias = false;
   bool tied_head = false;
+  int experts = 0;
+  int active_experts = 0;
+  int window = 0;
+  int full_every = 0;  // Every so many layers one has no window; 0: none.
+  bool head_norms = false;
+  bool post_norms = false;
 };
 
 // "llama-3.1-70b", "qwen2-72b" and the others of the table in model_specs.cc. Throws on any other.
 ModelShape ShapeNamed(std::string_view name);
 
-// With the tensor types that llama.cpp's quantiser picks for F16, BF16, Q8_0, Q6_K, Q5_K_M, Q4_K_M
-// or Q4_0.
+// With the tensor types that llama.cpp's quantiser picks for F16, BF16, Q8_0, Q6_K, Q5_K_M, Q4_K_M,
+// Q4_0 or Q3_K_S.
 ModelSpec SpecOf(const ModelShape& shape, std::string_view quantisation);
 
 // A layer of this shape with every matrix in one type, or a narrower block's where it must be.
@@ -36,7 +42,8 @@ LayerSpec LayerOf(const ModelShape& shape, TensorType type);
 // Brings weight_bytes and parameters up to date after layers were changed.
 void Recount(ModelSpec& model);
 
-// Awkward shapes and mixed types. One in three has layers of different shapes.
+// Awkward shapes and mixed types, some with experts, windows, extra norms or reordered columns. One
+// in three has layers of different shapes.
 ModelSpec RandomSpec(std::mt19937& random, int most_layers, int most_ffn_blocks);
 
 // From `low` to `high` inclusive, the same with every standard library.
