@@ -51,14 +51,25 @@ absl::StatusOr<HubName> ParseName(std::string_view argument) {
   return name;
 }
 
-absl::StatusOr<Source> MakeSource(const Repository& repository, const std::string& quant,
-                                  const std::string& commit, Listing listing, bool cached_only) {
+std::vector<std::string> PathsOf(const Listing& listing) {
   std::vector<std::string> paths;
   for (const auto& [path, file] : listing) paths.push_back(path);
-  Source source{.folder = HubFolder(repository, commit, std::move(listing), cached_only),
-                .weights = ChooseSafetensors("hf:" + repository.name, paths),
-                .canonical = fmt::format("hf:{}@{}", repository.name, commit),
-                .name = repository.name};
+  return paths;
+}
+
+Source SafetensorsSource(const Repository& repository, const std::string& commit, Listing listing,
+                         bool cached_only) {
+  auto weights = ChooseSafetensors("hf:" + repository.name, PathsOf(listing));
+  return {.folder = HubFolder(repository, commit, std::move(listing), cached_only),
+          .weights = std::move(weights),
+          .canonical = fmt::format("hf:{}@{}", repository.name, commit),
+          .name = repository.name};
+}
+
+absl::StatusOr<Source> MakeSource(const Repository& repository, const std::string& quant,
+                                  const std::string& commit, Listing listing, bool cached_only) {
+  const std::vector<std::string> paths = PathsOf(listing);
+  Source source = SafetensorsSource(repository, commit, std::move(listing), cached_only);
   if (quant.empty() && (source.weights.ok() || ModelsAmong(paths, ".gguf").empty())) return source;
   ASSIGN_OR_RETURN(source.weights, ChooseGguf(paths, quant));
   source.is_gguf = true;
@@ -77,11 +88,14 @@ bool HasEveryFile(const Source& source) {
       *paths, [&](const std::string& path) { return source.folder->Open(path).ok(); });
 }
 
+std::optional<std::string> CachedCommit(const Repository& repository) {
+  if (IsCommit(repository.revision)) return repository.revision;
+  return repository.cache.ReadRef(repository.revision);
+}
+
 // The model as it was last fetched, if all of it is here.
 std::optional<Source> FromCache(const Repository& repository, const std::string& quant) {
-  const std::optional<std::string> commit = IsCommit(repository.revision)
-                                                ? repository.revision
-                                                : repository.cache.ReadRef(repository.revision);
+  const std::optional<std::string> commit = CachedCommit(repository);
   if (!commit) return std::nullopt;
   absl::StatusOr<Source> source =
       MakeSource(repository, quant, *commit, repository.cache.ListCached(*commit),
@@ -104,12 +118,59 @@ absl::StatusOr<std::pair<std::string, Listing>> ListRevision(const Repository& r
   return std::pair(std::move(commit), *std::move(listing));
 }
 
+// Of the safetensors index, the weights are the files of that kind beside it.
+int64_t BytesOf(const Source& source, const Listing& listing) {
+  const std::vector<std::string> parts = PartPaths(*source.weights);
+  const bool is_index = source.weights->ends_with(".json");
+  int64_t bytes = 0;
+  for (const auto& [path, file] : listing) {
+    const bool is_part = is_index ? path.starts_with("model-") && path.ends_with(".safetensors")
+                                  : std::ranges::count(parts, path) > 0;
+    if (is_part) bytes += file.size;
+  }
+  return bytes;
+}
+
+std::vector<HubModel> ModelsOf(const Repository& repository, const std::string& commit,
+                               const Listing& listing, bool cached_only) {
+  std::vector<HubModel> models;
+  const auto add = [&](absl::StatusOr<Source> source) {
+    if (!source.ok() || !source->weights.ok() || (cached_only && !HasEveryFile(*source))) return;
+    const int64_t bytes = BytesOf(*source, listing);
+    models.push_back({*std::move(source), bytes});
+  };
+  add(SafetensorsSource(repository, commit, listing, cached_only));
+  for (const std::string& path : ModelsAmong(PathsOf(listing), ".gguf")) {
+    add(MakeSource(repository, path, commit, listing, cached_only));
+  }
+  std::ranges::stable_sort(models, {}, &HubModel::file_bytes);
+  return models;
+}
+
+std::vector<HubModel> CachedModels(const Repository& repository) {
+  const std::optional<std::string> commit = CachedCommit(repository);
+  if (!commit) return {};
+  return ModelsOf(repository, *commit, repository.cache.ListCached(*commit), /*cached_only=*/true);
+}
+
+// Says what else could be asked for, when a model is not in the cache and cannot be fetched.
+absl::Status WithCachedModels(const absl::Status& failure, const Repository& repository) {
+  std::vector<std::string> paths;
+  for (const HubModel& model : CachedModels(repository)) paths.push_back(*model.source.weights);
+  if (paths.empty()) return failure;
+  return {failure.code(), fmt::format("{}; the cache has {}", Message(failure), ListOf(paths))};
+}
+
+Repository RepositoryOf(const HubName& name, const HubEnvironment& environment) {
+  return {.name = name.repository,
+          .revision = name.revision,
+          .client = std::make_shared<HubClient>(environment, name.repository),
+          .cache = RepositoryCache(environment.cache, name.repository)};
+}
+
 absl::StatusOr<Source> Resolve(const HubName& name) {
   ASSIGN_OR_RETURN(const HubEnvironment environment, ReadHubEnvironment());
-  const Repository repository{.name = name.repository,
-                              .revision = name.revision,
-                              .client = std::make_shared<HubClient>(environment, name.repository),
-                              .cache = RepositoryCache(environment.cache, name.repository)};
+  const Repository repository = RepositoryOf(name, environment);
   std::optional<Source> cached = FromCache(repository, name.quant);
   // Without a saved listing, the snapshot's files are all that is known of a commit.
   const bool snapshot_suffices =
@@ -121,10 +182,31 @@ absl::StatusOr<Source> Resolve(const HubName& name) {
     return MakeSource(repository, name.quant, listed->first, std::move(listed->second),
                       /*cached_only=*/false);
   }
-  if (!cached) return listed.status();
+  if (!cached) return WithCachedModels(listed.status(), repository);
   LogWarning("using the cached copy of hf:{}, which may be out of date: {}", name.repository,
              Message(listed.status()));
   return *std::move(cached);
+}
+
+absl::StatusOr<std::vector<HubModel>> ResolveEvery(const HubName& name) {
+  ASSIGN_OR_RETURN(const HubEnvironment environment, ReadHubEnvironment());
+  const Repository repository = RepositoryOf(name, environment);
+  std::vector<HubModel> cached = CachedModels(repository);
+  if (environment.offline && !cached.empty()) {
+    LogWarning("HF_HUB_OFFLINE is set, so these are only the files that are cached");
+    return cached;
+  }
+  const auto listed =
+      ListRevision(repository, cached.empty() ? Patience::kRetry : Patience::kOneAttempt);
+  if (!listed.ok()) {
+    if (cached.empty()) return listed.status();
+    LogWarning("these are only the files that are cached: {}", Message(listed.status()));
+    return cached;
+  }
+  const auto& [commit, listing] = *listed;
+  std::vector<HubModel> models = ModelsOf(repository, commit, listing, /*cached_only=*/false);
+  if (models.empty()) return ChooseSafetensors("the repository", PathsOf(listing)).status();
+  return models;
 }
 
 }  // namespace
@@ -141,6 +223,13 @@ absl::StatusOr<Source> ResolveHubSource(std::string_view argument) {
     LogInfo("using {}; add :QUANT to the model's name to choose another file", *source->weights);
   }
   return source;
+}
+
+absl::StatusOr<std::vector<HubModel>> ResolveEveryHubSource(std::string_view argument) {
+  ASSIGN_OR_RETURN(const HubName name, ParseName(argument));
+  absl::StatusOr<std::vector<HubModel>> models = ResolveEvery(name);
+  RETURN_IF_ERROR(WithContext(models.status(), Excerpt(argument)));
+  return models;
 }
 
 }  // namespace plimsoll

@@ -179,6 +179,38 @@ def test_choosing_a_file(tool, hub, weights):
     tool.refuses("open", f"{MODEL}:Q4_K", "NOT_FOUND", "m-Q4_K_M.gguf, m-Q4_K_S.gguf")
 
 
+def test_parts_in_a_folder_are_found_in_any_letter_case(tool, hub, gguf_parts):
+    files = {name.upper(): data for name, data in files_of(gguf_parts, "UD-Q8_K_XL/").items()}
+    hub.publish(files)
+    assert tool("open", f"{MODEL}:ud-q8_k_xl")["files"] == 3
+    last = max(files)
+    hub.publish({name: data for name, data in files.items() if name != last})
+    tool.refuses("open", f"{MODEL}:ud-q8_k_xl", "NOT_FOUND", last)
+
+
+def test_offline_mode_lists_what_is_cached(tool, hub, weights):
+    hub.publish({"m-Q8_0.gguf": weights, "m-Q4_0.gguf": weights + bytes(32)})
+    tool("fetch", f"{MODEL}:Q8_0")
+    tool.environment["HF_HUB_OFFLINE"] = "1"
+    hub.requests.clear()
+    tool.refuses("open", f"{MODEL}:Q4_0", "NOT_FOUND", "the cache has m-Q8_0.gguf")
+    assert hub.requests == []
+
+
+def test_a_rate_limit_on_a_later_page_or_a_file_is_waited_out(tool, hub, weights, blob):
+    hub.page_size = 1
+    limited = {"cursor=", "/resolve/"}
+
+    def limit_once(request, reply):
+        met = {part for part in limited if part in request.path}
+        limited.difference_update(met)
+        return Reply(429, headers={"RateLimit": '"resolvers";r=0;t=0'}) if met else reply
+
+    hub.tamper = limit_once
+    tool("fetch", MODEL)
+    assert not limited and blob.read_bytes() == weights
+
+
 def test_an_unsupported_model_is_not_downloaded(tool, hub, cache, llama_folder):
     hub.publish(files_of(llama_folder.iterdir()) | {"config.json": b'{"model_type": "bert"}'})
     tool.refuses("fetch", MODEL, "UNIMPLEMENTED", "'bert'")
