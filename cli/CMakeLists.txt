@@ -4,7 +4,7 @@ pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
 pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 
 add_executable(plimsoll
-  access_flags.cc grpc_log.cc
+  access_flags.cc all_quants.cc grpc_log.cc
   build_info.cc completion.cc health_server.cc helm_values.cc reference.cc service_notifier.cc
   bench.cc bench_run.cc chat.cc chat_session.cc command.cc config_file.cc files.cc flags.cc
   line_reader.cc local_cluster.cc

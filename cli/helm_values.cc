@@ -116,7 +116,8 @@ std::string PoolValues(const Pool& pool, int index, const Flags& flags) {
   const std::string memory = fmt::format("{{memory: {}Mi}}", CeilDiv(bytes, kMiB));
   // A CPU worker takes the pod's limit for its size, and without one would take the node's.
   text += fmt::format("    resources: {{{}: {}}}\n", pool.cpus > 0 ? "limits" : "requests", memory);
-  return text + fmt::format("    flags: {}\n", FlagMap(flags, {"memory-limit", "threads"}));
+  return text +
+         fmt::format("    flags: {}\n", FlagMap(flags, {"memory-limit", "threads", "spill"}));
 }
 
 }  // namespace
@@ -134,7 +135,9 @@ absl::Status PrintHelmValues(const Plan& plan, const Model& model, const Cluster
   }
   text += ModelValues(model);
   // After a loss, any one worker may come to hold all of the model.
-  const int64_t cache_bytes = model.spec.weight_bytes + model.spec.weight_bytes / 8 + kGiB;
+  int64_t file_bytes = 0;
+  for (const auto& file : model.files) file_bytes += file->size();
+  const int64_t cache_bytes = file_bytes + file_bytes / 8 + kGiB;
   text += fmt::format("cache:\n  size: {}Gi\n", CeilDiv(cache_bytes, kGiB));
 
   std::vector<std::string> plan_flags;

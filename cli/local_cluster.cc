@@ -100,6 +100,7 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& f
                         .api_key = Secret(access.api_key)};
   ASSIGN_OR_RETURN(options.coordinator, ReadCoordinatorOptions(flags, std::ssize(devices)));
   ASSIGN_OR_RETURN(Model model, OpenModel(source));
+  RETURN_IF_ERROR(ApplyQuantizeFlag(flags, model.spec));
   RETURN_IF_ERROR(CheckKvType(model.spec, options.coordinator.plan.kv_type));
   ASSIGN_OR_RETURN(TextModel text, ReadTextModel(flags, model.source));
 

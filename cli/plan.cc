@@ -4,6 +4,7 @@
 
 #include "base/size.h"
 #include "cli/access_flags.h"
+#include "cli/all_quants.h"
 #include "cli/command.h"
 #include "cli/exit_status.h"
 #include "cli/files.h"
@@ -17,6 +18,7 @@
 #include "planner/cluster_file.h"
 #include "planner/cluster_flags.h"
 #include "planner/report.h"
+#include "planner/spill.h"
 
 namespace plimsoll {
 namespace {
@@ -52,7 +54,8 @@ absl::StatusOr<Cluster> DescribedCluster(const std::string& path) {
   return ParseClusterFile(yaml, path);
 }
 
-absl::StatusOr<Cluster> ReadCluster(const Flags& flags) {
+// Also tells `options` which CPUs --spill would add.
+absl::StatusOr<Cluster> ReadCluster(const Flags& flags, PlanOptions& options) {
   if (flags.Has("cluster") + flags.Has("coordinator") + flags.Has("devices") > 1) {
     return InvalidArgument(
         "--cluster, --coordinator and --devices each name the devices; give one");
@@ -62,12 +65,16 @@ absl::StatusOr<Cluster> ReadCluster(const Flags& flags) {
   RETURN_IF_ERROR(flags.Read("host-memory", ParseSize, host_bytes));
   RETURN_IF_ERROR(flags.Read("memory-limit", ParseSize, limit_bytes));
   std::vector<std::string> gpus = flags.List("gpu");
+  const bool is_described =
+      flags.Has("cluster") || (!flags.Has("coordinator") && !flags.Has("devices") && !gpus.empty());
+  options.describes_host_memory = is_described && !flags.Has("cluster");
   Cluster cluster;
   if (flags.Has("cluster")) {
     ASSIGN_OR_RETURN(cluster, DescribedCluster(*flags.Text("cluster")));
   } else if (flags.Has("coordinator")) {
     ASSIGN_OR_RETURN(cluster, RunningCluster(flags));
-  } else if (flags.Has("devices") || gpus.empty()) {
+    options.spare_cpus.clear();
+  } else if (!is_described) {
     ASSIGN_OR_RETURN(cluster, ThisHost(flags));
   } else {
     ASSIGN_OR_RETURN(cluster, ClusterFromFlags(std::exchange(gpus, {}), "", host_bytes));
@@ -76,8 +83,11 @@ absl::StatusOr<Cluster> ReadCluster(const Flags& flags) {
   if (flags.Has("link"))
     RETURN_IF_ERROR(WithContext(SetLink(cluster, *flags.Text("link")), "--link"));
   for (Device& device : cluster.devices) {
-    device.free_bytes = std::min(device.free_bytes, limit_bytes.value_or(device.free_bytes));
+    if (limit_bytes && !device.spill_only) {
+      device.free_bytes = std::min(device.free_bytes, *limit_bytes);
+    }
   }
+  if (is_described) DescribeSpareCpus(host_bytes, cluster, options);
   return cluster;
 }
 
@@ -86,13 +96,19 @@ absl::Status ShowPlan(const Flags& flags) {
   ASSIGN_OR_RETURN(const bool json, flags.Switch("json"));
   ASSIGN_OR_RETURN(const bool helm_values, flags.Switch("helm-values"));
   if (json && helm_values) return InvalidArgument("give --json or --helm-values, not both");
+  ASSIGN_OR_RETURN(const bool all_quants, flags.Switch("all-quants"));
+  if (all_quants && (helm_values || flags.Has("html"))) {
+    return InvalidArgument("--html and --helm-values are for one file; leave out --all-quants");
+  }
   ASSIGN_OR_RETURN(PlanOptions options, ReadPlanOptions(flags));
   // With none of these, a --gpu would replace this host's devices instead of adding to them.
   options.accepts_gpu_flag =
       !flags.Has("memory-limit") && (flags.Has("gpu") || flags.Has("cluster") ||
                                      flags.Has("coordinator") || flags.Has("devices"));
-  ASSIGN_OR_RETURN(const Cluster cluster, ReadCluster(flags));
-  ASSIGN_OR_RETURN(const Model model, OpenModel(source));
+  ASSIGN_OR_RETURN(const Cluster cluster, ReadCluster(flags, options));
+  if (all_quants) return PlanAllQuants(flags, cluster, options);
+  ASSIGN_OR_RETURN(Model model, OpenModel(source));
+  RETURN_IF_ERROR(ApplyQuantizeFlag(flags, model.spec));
   ASSIGN_OR_RETURN(const Plan plan, MakePlan(model.spec, cluster, options));
 
   if (const std::optional<std::string> path = flags.Text("html")) {
@@ -117,6 +133,7 @@ Command PlanCommand() {
                  FlagSpec::kRepeated},
                 {"link", "LINK", "Between a host's cards: nvlink, pcie4x16, pcie3x1, ..."},
                 {"cluster", "FILE", "A YAML file of hosts, cards and links"},
+                {"all-quants", "", "Plan every file of an hf: repository", FlagSpec::kSwitch},
                 {"json", "", "Print the Plan message", FlagSpec::kSwitch},
                 {"helm-values", "", "Print values for the Helm chart", FlagSpec::kSwitch},
                 {"html", "FILE", "Also write the plan as a web page"}},

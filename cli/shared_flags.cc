@@ -1,11 +1,17 @@
 #include "cli/shared_flags.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <climits>
 #include <limits>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "base/log_format.h"
 #include "base/size.h"
+#include "kernels/cpu/host_memory.h"
+#include "model/quantize.h"
 
 namespace plimsoll {
 namespace {
@@ -26,6 +32,19 @@ absl::StatusOr<int64_t> ParseLimit(const std::string& text) {
   ASSIGN_OR_RETURN(const int64_t bytes, ParseSize(text));
   if (bytes == 0) return InvalidArgument("must be more than 0");
   return bytes;
+}
+
+// The CPU that --spill would add on this host.
+absl::StatusOr<SpareCpu> ThisHostsCpu(const Flags& flags) {
+  int threads = 0;
+  ASSIGN_OR_RETURN(const MemoryInfo memory, cpu::ReadHostMemory());
+  int64_t bytes = memory.free_bytes;
+  RETURN_IF_ERROR(flags.Read("threads", WholeNumber{1, kMaxThreads}, threads));
+  RETURN_IF_ERROR(flags.Read("host-memory", ParseSize, bytes));
+  ASSIGN_OR_RETURN(const std::vector<DeviceSpec> cpus, ChooseDevices("cpu", threads, 0));
+  char host[HOST_NAME_MAX + 1] = "";
+  gethostname(host, HOST_NAME_MAX);
+  return SpareCpu{host, std::min(bytes, memory.free_bytes), cpus.front().threads};
 }
 
 }  // namespace
@@ -56,16 +75,23 @@ absl::StatusOr<std::string> ReadModelArgument(const Flags& flags) {
       "hf:HuggingFaceTB/SmolLM2-135M-Instruct");
 }
 
+std::vector<FlagSpec> SpillFlags() {
+  return {{"spill", "", "Let the CPU hold what the GPUs cannot", FlagSpec::kSwitch},
+          {"host-memory", "SIZE", "The RAM that Plimsoll may use on this host"}};
+}
+
 std::vector<FlagSpec> PlanFlags() {
-  return {
+  std::vector<FlagSpec> flags = {
       {"context", "N|auto", "Tokens in one sequence (auto: the most that fit)"},
       {"concurrency", "N", "Sequences guaranteed that context at once; shorter ones share it (1)"},
       {"kv-type", "TYPE", "The KV cache's type: f16, bf16, q8_0 or q4_0 (f16)"},
       {"objective", "GOAL", "Split for latency or for throughput (latency)"},
       {"stages", "W,W,...", "Force the stages' widths: 1,1 is a pipeline, 3 is tensor parallel"},
       {"reserve", "SIZE", "Memory to leave free on each device (more on a card with a display)"},
-      {"host-memory", "SIZE", "The RAM that Plimsoll may use on this host"},
+      {"quantize", "TYPE", "Quantise a 16-bit model while loading: q8_0, q4_0 or none (none)"},
   };
+  std::ranges::copy(SpillFlags(), std::back_inserter(flags));
+  return flags;
 }
 
 absl::StatusOr<PlanOptions> ReadPlanOptions(const Flags& flags) {
@@ -76,7 +102,20 @@ absl::StatusOr<PlanOptions> ReadPlanOptions(const Flags& flags) {
   RETURN_IF_ERROR(flags.Read("objective", ParseObjective, options.objective));
   RETURN_IF_ERROR(flags.Read("stages", ParseStages, options.stage_widths));
   RETURN_IF_ERROR(flags.Read("reserve", ParseSize, options.reserve_bytes));
+  ASSIGN_OR_RETURN(options.spill, flags.Switch("spill"));
+  // This only feeds advice, and a flag that it cannot read is refused where it is used.
+  const absl::StatusOr<SpareCpu> cpu = ThisHostsCpu(flags);
+  if (cpu.ok() && !absl::EqualsIgnoreCase(flags.Text("devices").value_or(""), "none")) {
+    options.spare_cpus = {*cpu};
+  }
   return options;
+}
+
+absl::Status ApplyQuantizeFlag(const Flags& flags, ModelSpec& model) {
+  ASSIGN_OR_RETURN(const auto type, flags.ReadOr("quantize", ParseQuantize, "none"));
+  if (!type) return absl::OkStatus();
+  ASSIGN_OR_RETURN(model, QuantizeOnLoad(std::move(model), *type));
+  return absl::OkStatus();
 }
 
 std::vector<FlagSpec> DeviceFlags() {
@@ -99,11 +138,24 @@ absl::StatusOr<std::vector<DeviceSpec>> ReadDevices(const Flags& flags) {
     return ChooseDevices(list, threads, limit_bytes);
   };
   ASSIGN_OR_RETURN(std::vector<DeviceSpec> devices, flags.ReadOr("devices", choose, "auto"));
-  const int64_t cpus = std::ranges::count(devices, DeviceKind::kCpu, &DeviceSpec::kind);
+  const auto count = [&](DeviceKind kind) {
+    return std::ranges::count(devices, kind, &DeviceSpec::kind);
+  };
+  ASSIGN_OR_RETURN(const bool spill, flags.Switch("spill"));
+  const bool spills = spill && count(DeviceKind::kCuda) > 0;
+  if (spills && count(DeviceKind::kCpu) == 0) {
+    ASSIGN_OR_RETURN(const std::vector<DeviceSpec> cpus, choose("cpu"));
+    devices.push_back(cpus.front());
+  }
   for (DeviceSpec& device : devices) {
-    if (!host_bytes || device.kind != DeviceKind::kCpu) continue;
-    const int64_t share = CeilDiv(*host_bytes, cpus);
-    device.memory_limit_bytes = limit_bytes > 0 ? std::min(limit_bytes, share) : share;
+    if (device.kind != DeviceKind::kCpu) continue;
+    device.spill_only = device.spill_only || spills;
+    // --memory-limit is what makes a model spill, so it does not cap the spill too.
+    int64_t& limit = device.memory_limit_bytes;
+    if (device.spill_only) limit = 0;
+    if (!host_bytes) continue;
+    const int64_t share = CeilDiv(*host_bytes, count(DeviceKind::kCpu));
+    limit = limit > 0 ? std::min(limit, share) : share;
   }
   return devices;
 }

@@ -22,7 +22,14 @@ absl::StatusOr<std::string> ReadModelArgument(const Flags& flags);
 std::vector<FlagSpec> PlanFlags();
 absl::StatusOr<PlanOptions> ReadPlanOptions(const Flags& flags);
 
+// Applies --quantize.
+absl::Status ApplyQuantizeFlag(const Flags& flags, ModelSpec& model);
+
+// --spill and --host-memory, which are among PlanFlags too.
+std::vector<FlagSpec> SpillFlags();
+
 std::vector<FlagSpec> DeviceFlags();
+// With --spill, a list that has a GPU gains this host's CPU.
 absl::StatusOr<std::vector<DeviceSpec>> ReadDevices(const Flags& flags);
 
 // How an answer is drawn.

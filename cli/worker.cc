@@ -30,7 +30,8 @@ Command WorkerCommand() {
                  .summary = "Lend this host's devices to a coordinator",
                  .flags = JoinFlags(),
                  .run = RunWorker}
-      .Add(DeviceFlags());
+      .Add(DeviceFlags())
+      .Add(SpillFlags());
 }
 
 }  // namespace plimsoll
