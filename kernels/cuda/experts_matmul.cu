@@ -65,8 +65,8 @@ void GroupedMmaKernel(const GroupedParameters p) {
 }
 
 // The same in F32, for any weights on any card. Four lanes share their rows' columns, eight at a
-// time, and the tokens come through the L1 cache.
-PLIMSOLL_KERNEL(kMatmulThreads, 3)
+// time, and the tokens come through the L1 cache. For sm_61 a third block would cost spills.
+PLIMSOLL_KERNEL(kMatmulThreads, PLIMSOLL_ARCHITECTURE == 61 ? 2 : 3)
 void GroupedFloatKernel(const GroupedParameters p) {
   AwaitPriorKernel();
   const ExpertTile tile = p.routing.tiles[blockIdx.x];

@@ -92,8 +92,9 @@ void MultiplyTogether(Device& device, const Workspace& workspace, Tier tier, con
                       std::span<const Matrix> matrices, std::span<Product> products) {
   if (tier == Tier::kMatvec) {
     Output outputs[kMaxMatrices];
-    for (size_t i = 0; i < matrices.size(); ++i)
+    for (size_t i = 0; i < matrices.size(); ++i) {
       outputs[i] = {products[i].data, products[i].stride};
+    }
     return LaunchMatvec(device, InOrder(device, workspace, input, matrices), matrices, outputs);
   }
   const int32_t* order = matrices[0].column_order;

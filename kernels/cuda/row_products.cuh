@@ -116,7 +116,7 @@ PLIMSOLL_DEVICE void DotQuantizedRows(const PackedMatrix& matrix, int2 rows, con
 #pragma unroll 1
   for (int start = 0; start < tokens.groups(); start += kInFlight * kWarpLanes) {
     const int first = start + Lane();
-    Group<Block> weights[kInFlight][2];
+    Group<Block> weights[kInFlight][2] = {};  // Left undefined, skipped ones cost registers.
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       if (Columns::kCostly && i == 2 && start + i * kWarpLanes >= tokens.groups()) break;

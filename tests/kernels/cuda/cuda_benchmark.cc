@@ -64,8 +64,8 @@ class Suite {
       AddAttention(type, 1, 2048, 2048);
     }
     // Gemma 3 12B's heads and window.
-    AddAttention(kF16, 1, 1, 16000, {16, 256, 2}, 1024);
-    AddAttention(kF16, 1, 2048, 4096, {16, 256, 2}, 1024);
+    AddAttention(kF16, 1, 1, 16000, reference::Heads{16, 256, 2}, 1024);
+    AddAttention(kF16, 1, 2048, 4096, reference::Heads{16, 256, 2}, 1024);
     AddSampler("greedy", {});
     AddSampler("top_k_and_p", {.temperature = 0.8f, .top_k = 40, .top_p = 0.95f});
   }
@@ -173,7 +173,7 @@ class Suite {
     }
   }
 
-  // Each operation of the graph has its own tokens, and so its own experts, from one layer's.
+  // Each operation of the graph has its own tokens, and so its own experts.
   void AddExperts(const std::string& name, MixtureShape shape, TensorType type,
                   const std::vector<int>& token_counts) {
     if (emulated_) shape = {256, 256, 4, 2};
@@ -198,7 +198,10 @@ class Suite {
   }
 
   void LoadExperts(const MixtureShape& shape, int most_tokens) {
-    mixtures_.assign(sizes_.operations_per_graph, PutRandomExperts(*rig_, shape));
+    constexpr int kLayers = 3;
+    for (int i = 0; i < sizes_.operations_per_graph; ++i) {
+      mixtures_.push_back(i < kLayers ? PutRandomExperts(*rig_, shape) : mixtures_[i % kLayers]);
+    }
     // So large that adding the results changes neither them nor their experts.
     constexpr float kTokenRms = 1e12f;
     constexpr int kTokensApart = 8;

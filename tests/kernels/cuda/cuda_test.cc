@@ -200,7 +200,7 @@ TEST_P(BackendSuite, ALayerAgreesWithTheCpuInEveryTier) {
 
 // Heads so wide that blocks share them, a window that starts inside a tile, and products with
 // column orders that are summed in parts.
-TEST_P(BackendSuite, ALayerWithEveryOptionAgreesWithTheCpu) {
+TEST_P(BackendSuite, AllOptionsTogetherAgreeWithTheCpu) {
   ASSERT_OK_AND_ASSIGN(auto cpu_backend, CreateCpuBackend({}));
   Rig cpu(std::move(cpu_backend));
   const LayerShape shape = {.hidden = 1024,
