@@ -15,7 +15,8 @@ find_package(absl REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-foreach(folder base model text kernels planner proto worker coordinator client cli deploy examples)
+foreach(folder base model text kernels planner proto doctor worker coordinator client cli
+               deploy examples)
   add_subdirectory(${folder})
 endforeach()
 

@@ -43,6 +43,8 @@ Command ChatCommand();
 Command StatusCommand();
 Command TokenizeCommand();
 Command BenchCommand();
+Command DoctorCommand();
+Command DoctorDeviceCommand();
 
 struct Invocation {
   const Command* command = nullptr;  // Null when the help or the version was asked for and printed.

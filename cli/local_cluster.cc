@@ -14,6 +14,8 @@
 #include "cli/shared_flags.h"
 #include "cli/signals.h"
 #include "planner/report.h"
+#include "worker/host_agent.h"
+#include "worker/host_facts.h"
 
 namespace plimsoll {
 namespace {
@@ -87,6 +89,8 @@ Access LocalCluster::PrivateAccess() {
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& flags,
                                                                   const Access& access) {
   ASSIGN_OR_RETURN(const std::string source, ReadModelArgument(flags));
+  const std::string device_list = flags.Text("devices").value_or("auto");
+  if (!access.is_private) RETURN_IF_ERROR(RequireWorkingCuda(device_list));
   ASSIGN_OR_RETURN(const std::vector<DeviceSpec> devices, ReadDevices(flags));
   if (devices.empty() && access.is_private) {
     return InvalidArgument("--devices none leaves nothing to run on; it is for 'plimsoll serve'");
@@ -108,8 +112,10 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& f
   std::unique_ptr<LocalCluster> cluster(new LocalCluster);
   ASSIGN_OR_RETURN(cluster->server_,
                    Server::Start(std::move(model), std::move(text), std::move(options)));
-  cluster->workers_ = StartLocalWorkers(
-      devices, ReadLocalJoinOptions(flags, cluster->server_->local_address(), local_token));
+  const JoinOptions join =
+      ReadLocalJoinOptions(flags, cluster->server_->local_address(), local_token);
+  cluster->workers_ = StartLocalWorkers(devices, join);
+  cluster->agent_ = StartHostAgent(device_list, devices, join, *cluster->workers_);
   return cluster;
 }
 

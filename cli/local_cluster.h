@@ -2,6 +2,7 @@
 #define PLIMSOLL_CLI_LOCAL_CLUSTER_H_
 
 #include <memory>
+#include <thread>
 
 #include "absl/status/statusor.h"
 #include "cli/access_flags.h"
@@ -38,6 +39,7 @@ class LocalCluster {
 
   std::unique_ptr<Server> server_;
   std::unique_ptr<Supervisor> workers_;
+  std::jthread agent_;
 };
 
 }  // namespace plimsoll

@@ -22,7 +22,9 @@ absl::Status RunWorkerDevice(const Flags& flags) {
   RETURN_IF_ERROR(flags.Read("threads", WholeNumber{1, kMaxThreads}, device.threads));
   RETURN_IF_ERROR(flags.Read("memory-limit", ParseSize, device.memory_limit_bytes));
   ASSIGN_OR_RETURN(const JoinOptions options, ReadJoinOptions(flags));
-  return WithContext(RunDeviceProcess(device, options), device.Id());
+  const absl::Status ending = RunDeviceProcess(device, options);
+  // A failure to open a card names the card already.
+  return Message(ending).starts_with(device.Id()) ? ending : WithContext(ending, device.Id());
 }
 
 }  // namespace

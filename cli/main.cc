@@ -14,9 +14,10 @@ namespace plimsoll {
 namespace {
 
 absl::Status Main(int argc, char** argv) {
-  std::vector<Command> commands = {PlanCommand(),     RunCommand(),   ServeCommand(),
-                                   WorkerCommand(),   ChatCommand(),  StatusCommand(),
-                                   TokenizeCommand(), BenchCommand(), WorkerDeviceCommand()};
+  std::vector<Command> commands = {PlanCommand(),         RunCommand(),         ServeCommand(),
+                                   WorkerCommand(),       ChatCommand(),        StatusCommand(),
+                                   TokenizeCommand(),     BenchCommand(),       DoctorCommand(),
+                                   DoctorDeviceCommand(), WorkerDeviceCommand()};
   CaptureGrpcLog();
   for (Command& command : commands) command.Add(GeneralFlags());
   commands.push_back(ReferenceCommand(commands));

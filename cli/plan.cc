@@ -6,6 +6,7 @@
 #include "cli/access_flags.h"
 #include "cli/all_quants.h"
 #include "cli/command.h"
+#include "cli/doctor_client.h"
 #include "cli/exit_status.h"
 #include "cli/files.h"
 #include "cli/helm_values.h"
@@ -46,7 +47,8 @@ absl::StatusOr<Cluster> RunningCluster(const Flags& flags) {
     devices.push_back(LiveDeviceOf(worker.host(), worker.device()));
   }
   if (devices.empty()) return Unavailable("no worker has joined {}", coordinator.address);
-  return ClusterOf(devices);
+  ASSIGN_OR_RETURN(const std::vector<MeasuredLink> links, FetchMeasuredLinks(coordinator));
+  return ClusterOf(devices, links);
 }
 
 absl::StatusOr<Cluster> DescribedCluster(const std::string& path) {

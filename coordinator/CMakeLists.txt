@@ -23,9 +23,11 @@ plimsoll_library(coordinator_core
 
 plimsoll_library(coordinator
   SOURCES cluster_service.cc delivery_service.cc server.cc worker_service.cc
+          doctor_service.cc examiner.cc
   PUBLIC coordinator_core message_json monitor
   PRIVATE coordinator_api delivery delivery_services gRPC::grpc++_reflection grpc_support
-          plimsoll_services worker_services)
+          plimsoll_services worker_services
+          doctor doctor_services)
 
 add_subdirectory(api)
 add_subdirectory(monitor)

@@ -7,6 +7,8 @@
 #include "coordinator/cluster_engine.h"
 #include "coordinator/cluster_service.h"
 #include "coordinator/delivery_service.h"
+#include "coordinator/doctor_service.h"
+#include "coordinator/examiner.h"
 #include "coordinator/monitor/observed_engine.h"
 #include "coordinator/monitor/routes.h"
 #include "coordinator/worker_service.h"
@@ -56,11 +58,13 @@ Server::Server(Model model, TextModel text, ServerOptions options)
       gate_{options_.join_token, options_.tls && !options_.tls->worker_ca.empty(),
             options_.local_token},
       coordinator_(model_, options_.coordinator, MonotonicNow),
-      engine_(Observed(NewClusterEngine(coordinator_, text_), metrics_)) {}
+      engine_(Observed(NewClusterEngine(coordinator_, text_), metrics_)),
+      examiner_(std::make_unique<Examiner>(coordinator_)) {}
 
 Server::~Server() {
   timekeeper_ = {};
   coordinator_.ShutDown();
+  examiner_->ShutDown();
   http_.reset();
   // Long enough for the streams to deliver their errors.
   if (grpc_) grpc_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
@@ -86,7 +90,8 @@ absl::Status Server::Listen() {
     builder.AddListeningPort(local_address_.ToString(), grpc::InsecureServerCredentials(),
                              &local_address_.port);
   }
-  services_.push_back(NewWorkerService(coordinator_, gate_));
+  services_.push_back(NewWorkerService(coordinator_, *examiner_, gate_));
+  services_.push_back(NewDoctorService(*examiner_, gate_, options_.api_key));
   services_.push_back(NewDeliveryService(model_, gate_));
   services_.push_back(NewClusterService(coordinator_, options_.api_key));
   services_.push_back(NewInferenceService(*engine_, options_.api_key));

@@ -22,6 +22,7 @@ class Service;
 
 namespace plimsoll {
 
+class Examiner;
 class HttpServer;
 
 struct ServerOptions {
@@ -63,6 +64,7 @@ class Server {
   Coordinator coordinator_;
   Metrics metrics_;
   std::unique_ptr<Engine> engine_;
+  std::unique_ptr<Examiner> examiner_;
   std::vector<std::unique_ptr<grpc::Service>> services_;
   std::unique_ptr<grpc::Server> grpc_;
   std::unique_ptr<HttpServer> http_;

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "coordinator/coordinator.h"
+#include "coordinator/examiner.h"
 #include "coordinator/grpc_support.h"
 #include "plimsoll/v1/worker.grpc.pb.h"
 
@@ -56,8 +57,8 @@ class StreamLink : public WorkerLink {
 
 class WorkerService : public v1::Coordination::Service {
  public:
-  WorkerService(Coordinator& coordinator, const WorkerGate& gate)
-      : coordinator_(coordinator), gate_(gate) {}
+  WorkerService(Coordinator& coordinator, Examiner& examiner, const WorkerGate& gate)
+      : coordinator_(coordinator), examiner_(examiner), gate_(gate) {}
 
   grpc::Status Join(grpc::ServerContext* context, Stream* stream) override {
     const absl::Status served = Serve(*context, *stream);
@@ -69,24 +70,37 @@ class WorkerService : public v1::Coordination::Service {
 
  private:
   absl::Status Serve(grpc::ServerContext& context, Stream& stream) {
-    RETURN_IF_ERROR(AuthenticateWorker(context, gate_));
+    const absl::Status admitted = AuthenticateWorker(context, gate_);
+    // The peer reads "ipv4:192.168.1.20:51234", with a new port each time.
+    const std::string peer = context.peer();
+    const size_t start = peer.find(':') + 1;
+    examiner_.NoteAdmission("a worker at " + peer.substr(start, peer.rfind(':') - start), admitted);
+    RETURN_IF_ERROR(admitted);
     v1::WorkerMessage message;
     if (!stream.Read(&message) || !message.has_hello()) return InvalidArgument("it sent no Hello");
     StreamLink link(context, stream);
-    ASSIGN_OR_RETURN(const WorkerId id, coordinator_.Join(message.hello(), &link));
+    const v1::Hello& hello = message.hello();
+    examiner_.AwaitLinks(hello.host());
+    const absl::StatusOr<WorkerId> joined = coordinator_.Join(hello, &link);
+    if (absl::IsUnavailable(joined.status())) return joined.status();
+    examiner_.NoteAdmission(fmt::format("{} on {}", hello.device().id(), hello.host()),
+                            joined.status());
+    ASSIGN_OR_RETURN(const WorkerId id, joined);
     while (stream.Read(&message)) coordinator_.Receive(id, message);
     coordinator_.Leave(id);
     return absl::OkStatus();
   }
 
   Coordinator& coordinator_;
+  Examiner& examiner_;
   const WorkerGate& gate_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewWorkerService(Coordinator& coordinator, const WorkerGate& gate) {
-  return std::make_unique<WorkerService>(coordinator, gate);
+std::unique_ptr<grpc::Service> NewWorkerService(Coordinator& coordinator, Examiner& examiner,
+                                                const WorkerGate& gate) {
+  return std::make_unique<WorkerService>(coordinator, examiner, gate);
 }
 
 }  // namespace plimsoll

@@ -12,9 +12,11 @@ class Service;
 namespace plimsoll {
 
 class Coordinator;
+class Examiner;
 
-// plimsoll.v1.Coordination. Both arguments must outlive it.
-std::unique_ptr<grpc::Service> NewWorkerService(Coordinator& coordinator, const WorkerGate& gate);
+// plimsoll.v1.Coordination. The arguments must outlive it.
+std::unique_ptr<grpc::Service> NewWorkerService(Coordinator& coordinator, Examiner& examiner,
+                                                const WorkerGate& gate);
 
 }  // namespace plimsoll
 

@@ -10,12 +10,25 @@
 
 namespace plimsoll {
 
+// 12 or 13, or 0 in a build without CUDA.
+int BuildCudaMajor();
+
+// All zero on a host with no driver or no card.
+struct CudaDriver {
+  int cards = 0;
+  int cuda_version = 0;  // The newest that it runs: 12040 for 12.4.
+};
+
+absl::StatusOr<CudaDriver> AskCudaDriver();
+// Why a build cannot use the driver's cards, and the cure.
+absl::Status CheckCudaDriver(const CudaDriver& driver, int build_cuda_major);
+
 // 0 on a host with no NVIDIA card. When there is a card but no way to use it (a build without CUDA,
 // a driver that is too old), an error that gives the cause and the cure. Creates no CUDA context.
 absl::StatusOr<int> CountCudaDevices();
 
-// Opens the card, checks that the build has code for it, and warms every kernel and cuBLAS, so that
-// Memory() reports what is really left.
+// Opens the card, launches a test kernel, and warms every kernel and cuBLAS, so that Memory()
+// reports what is really left.
 absl::StatusOr<std::unique_ptr<Backend>> CreateCudaBackend(int ordinal);
 
 }  // namespace plimsoll

@@ -34,6 +34,9 @@ plimsoll_protos(delivery_messages delivery_services delivery)
 
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 plimsoll_library(delivery SOURCES delivery.cc PUBLIC model PRIVATE delivery_messages PkgConfig::XXHASH)
+plimsoll_protos(doctor_messages doctor_services doctor)
+target_link_libraries(doctor_messages PUBLIC plimsoll_messages)
+
 plimsoll_library(shard_spec SOURCES shard_spec.cc PUBLIC planner worker_messages)
 plimsoll_library(message_json
   SOURCES message_json.cc

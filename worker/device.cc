@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <climits>
 #include <fstream>
 #include <set>
 
@@ -19,19 +18,16 @@
 #include "kernels/cuda_module.h"
 #include "planner/cluster.h"
 #include "planner/options.h"
+#include "plimsoll/v1/doctor.pb.h"
 #include "plimsoll/v1/worker.pb.h"
+#include "worker/child_process.h"
+#include "worker/host_facts.h"
 
 namespace plimsoll {
 namespace {
 
 std::string Normalised(std::string_view text) {
   return std::string(absl::StripAsciiWhitespace(absl::AsciiStrToLower(std::string(text))));
-}
-
-std::string FirstWordOf(const std::string& path) {
-  std::string word;
-  std::ifstream(path) >> word;
-  return word;
 }
 
 // Physical cores, since a second thread on one adds no memory bandwidth, within a container's
@@ -70,6 +66,20 @@ absl::Status CheckExists(const DeviceSpec& device) {
   if (device.ordinal < gpus) return absl::OkStatus();
   return NotFound("there is no {}: this host has {} NVIDIA GPUs; try --devices {}", device.Id(),
                   gpus, gpus > 0 ? "cuda:0" : "cpu");
+}
+
+// For the parent process, which reports on its devices without opening them.
+void NoteOpening(const DeviceSpec& device,
+                 const absl::StatusOr<std::unique_ptr<Backend>>& backend) {
+  v1::Hello hello;
+  const absl::Status status = backend.ok() ? Introduce(device, **backend, hello) : backend.status();
+  v1::DeviceNotes notes;
+  v1::DeviceFacts& facts = *notes.mutable_device();
+  *facts.mutable_report() = hello.device();
+  facts.set_error(Message(status));
+  facts.set_memory_id(hello.memory_id());
+  facts.set_nccl_version(hello.nccl_version());
+  LeaveNote(notes.SerializeAsString());
 }
 
 }  // namespace
@@ -119,23 +129,23 @@ absl::StatusOr<std::vector<DeviceSpec>> ChooseDevices(std::string_view list, int
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const DeviceSpec& device) {
-  if (device.kind == DeviceKind::kCuda) return CreateCudaBackend(device.ordinal);
-  return CreateCpuBackend({.threads = device.threads});
+  absl::StatusOr<std::unique_ptr<Backend>> backend;
+  if (device.kind == DeviceKind::kCuda) {
+    backend = CreateCudaBackend(device.ordinal);
+  } else {
+    backend = CreateCpuBackend({.threads = device.threads});
+  }
+  NoteOpening(device, backend);
+  return backend;
 }
 
 absl::Status Introduce(const DeviceSpec& device, Backend& backend, v1::Hello& hello) {
-  char host[HOST_NAME_MAX + 1] = "";
-  gethostname(host, HOST_NAME_MAX);
   const DeviceInfo& info = backend.info();
   hello.set_build(Version());
   hello.set_nccl_version(info.nccl_version);
-  hello.set_host(host);
+  hello.set_host(HostName());
   hello.set_pid(getpid());
-  // Containers share their node's boot id, but each has its own name and its own memory limit.
-  hello.set_memory_id(
-      info.kind == DeviceKind::kCuda
-          ? info.uuid
-          : fmt::format("{}/{}", FirstWordOf("/proc/sys/kernel/random/boot_id"), host));
+  hello.set_memory_id(info.kind == DeviceKind::kCuda ? info.uuid : HostIdentity());
   hello.set_memory_limit_bytes(device.memory_limit_bytes);
 
   ASSIGN_OR_RETURN(const MemoryInfo memory, backend.Memory());

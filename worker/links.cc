@@ -1,12 +1,19 @@
 #include "worker/links.h"
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 #include <vector>
 
+#include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "plimsoll/v1/worker.pb.h"
 #include "worker/gloo_communicator.h"
+#include "worker/host_facts.h"
+#include "worker/link_speed.h"
 #include "worker/nccl_environment.h"
+#include "worker/peer_to_peer.h"
+#include "worker/watchdog.h"
 
 namespace plimsoll {
 namespace {
@@ -64,17 +71,18 @@ class StagedEdge : public Communicator {
 // NCCL connects at first use, separately for each algorithm and for each direction between two
 // ranks, and it picks the algorithm by size.
 absl::Status WarmUp(Communicator& link, const v1::LinkSpec& spec, bool is_group,
-                    int64_t largest_bytes, Backend& backend) {
+                    int64_t largest_bytes, Backend& backend, TransferDeadline& deadline) {
   ASSIGN_OR_RETURN(const DeviceBuffer buffer, backend.Allocate(largest_bytes));
   std::vector<float> values;
   const auto check = [&](float sent, float expected, const auto& transfer) {
+    deadline.Renew();
     std::ranges::fill(values, sent);
     const int64_t bytes = std::span(values).size_bytes();
     backend.CopyIn(buffer.get(), values.data(), bytes);
     RETURN_IF_ERROR(transfer());
     RETURN_IF_ERROR(backend.CopyOut(values.data(), buffer.get(), bytes));
     if (std::ranges::count(values, expected) == std::ssize(values)) return absl::OkStatus();
-    return Internal("a test transfer of {} bytes arrived damaged; try NCCL_P2P_DISABLE=1", bytes);
+    return DamagedTransfer(bytes);
   };
   const auto pass = [&](int from, int to) {
     if (spec.rank() != from && spec.rank() != to) return absl::OkStatus();
@@ -98,6 +106,76 @@ absl::Status WarmUp(Communicator& link, const v1::LinkSpec& spec, bool is_group,
   return absl::OkStatus();
 }
 
+// What a rank tells the others before they test a link.
+struct Whereabouts {
+  std::string host;
+  std::string card;
+  bool uses_peer_to_peer = false;
+};
+
+// The ranks on other cards of this host, with which NCCL may use peer-to-peer.
+absl::StatusOr<std::map<int, Whereabouts>> FindNeighbours(const v1::LinkSpec& spec,
+                                                          const Whereabouts& own,
+                                                          Rendezvous& rendezvous) {
+  const auto key = [&](int rank) { return fmt::format("{} rank {}", spec.name(), rank); };
+  rendezvous.Publish(key(spec.rank()),
+                     fmt::format("{}\n{}\n{}", own.host, own.card, own.uses_peer_to_peer));
+  std::map<int, Whereabouts> neighbours;
+  for (int rank = 0; rank < spec.size(); ++rank) {
+    if (rank == spec.rank()) continue;
+    ASSIGN_OR_RETURN(const std::string told, rendezvous.Await(key(rank)));
+    const std::vector<std::string> lines = absl::StrSplit(told, '\n');
+    if (lines.size() != 3 || lines[0] != own.host || lines[1] == own.card) continue;
+    neighbours[rank] = {lines[0], lines[1], lines[2] == "true"};
+  }
+  return neighbours;
+}
+
+// For `plimsoll doctor`. An edge is not timed: a connection back would take memory for nothing.
+absl::Status TimeNeighbours(Communicator& link, int rank, bool is_group,
+                            const std::map<int, Whereabouts>& neighbours, int64_t largest_bytes,
+                            Backend& backend) {
+  if (rank != 0) {
+    return is_group && neighbours.contains(0) ? EchoForTiming(backend, link, 0, largest_bytes)
+                                              : absl::OkStatus();
+  }
+  for (const auto& [peer, neighbour] : neighbours) {
+    ASSIGN_OR_RETURN(const LinkSpeed speed, is_group ? TimeLink(backend, link, peer, largest_bytes)
+                                                     : absl::StatusOr<LinkSpeed>(LinkSpeed{}));
+    NoteCardLink(backend.info().uuid, neighbour.card, speed);
+  }
+  return absl::OkStatus();
+}
+
+// Ends the process if peer-to-peer may be why a transfer hangs or arrives damaged.
+absl::Status TestLink(Communicator& link, const v1::LinkSpec& spec, bool is_group,
+                      const std::map<int, Whereabouts>& neighbours, int64_t largest_bytes,
+                      Backend& backend, const std::stop_token& epoch_ended) {
+  const bool suspects_peer_to_peer = !neighbours.empty() && UsesPeerToPeer();
+  // A rank also waits while the others take their turns, perhaps over 100 Mb Ethernet.
+  constexpr double kSlowestBytesPerSecond = 10e6;
+  const int others = spec.size() - 1 - static_cast<int>(neighbours.size());
+  const absl::Duration limit =
+      kLongestTestTransfer +
+      absl::Seconds(
+          std::round(2.0 * others * static_cast<double>(largest_bytes) / kSlowestBytesPerSecond));
+  TransferDeadline deadline(limit, [&](const absl::Status& hung) {
+    if (epoch_ended.stop_requested()) return;  // A peer was lost, and the watchdog sees to it.
+    const std::string symptom = Message(AsLinkError(hung, spec.name()));
+    if (suspects_peer_to_peer) ExitWithoutPeerToPeer(symptom);
+    ExitForRestart(symptom + "; 'plimsoll doctor' tests each link");
+  });
+  absl::Status status = WarmUp(link, spec, is_group, largest_bytes, backend, deadline);
+  deadline.Renew();
+  if (status.ok()) {
+    status = TimeNeighbours(link, spec.rank(), is_group, neighbours, largest_bytes, backend);
+  }
+  if (absl::IsDataLoss(status) && suspects_peer_to_peer) {
+    ExitWithoutPeerToPeer(Message(AsLinkError(status, spec.name())));
+  }
+  return status;
+}
+
 absl::StatusOr<std::unique_ptr<Communicator>> Join(const v1::LinkSpec& spec, bool is_group,
                                                    const v1::Connect& request, Backend& backend,
                                                    Rendezvous& rendezvous) {
@@ -114,6 +192,14 @@ absl::StatusOr<std::unique_ptr<Communicator>> Join(const v1::LinkSpec& spec, boo
   }
   if (network == nullptr) return Internal("this device has no NCCL");
   SetNcclEnvironment(request.address(), request.shares_device());
+  const Whereabouts own{HostIdentity(), backend.info().uuid, UsesPeerToPeer()};
+  ASSIGN_OR_RETURN(const auto neighbours, FindNeighbours(spec, own, rendezvous));
+  for (const auto& [rank, neighbour] : neighbours) {
+    // It has another daemon, which has already met the fault.
+    if (own.uses_peer_to_peer && !neighbour.uses_peer_to_peer) {
+      ExitWithoutPeerToPeer("another worker of this host has turned peer-to-peer off");
+    }
+  }
   if (spec.rank() == 0) {
     ASSIGN_OR_RETURN(const std::string ticket, network->NewTicket());
     rendezvous.Publish(spec.name(), ticket);
@@ -121,7 +207,8 @@ absl::StatusOr<std::unique_ptr<Communicator>> Join(const v1::LinkSpec& spec, boo
   ASSIGN_OR_RETURN(const std::string ticket, rendezvous.Await(spec.name()));
   ASSIGN_OR_RETURN(std::unique_ptr<Communicator> link,
                    network->Join(ticket, spec.rank(), spec.size()));
-  RETURN_IF_ERROR(WarmUp(*link, spec, is_group, request.message_bytes(), backend));
+  RETURN_IF_ERROR(TestLink(*link, spec, is_group, neighbours, request.message_bytes(), backend,
+                           rendezvous.ended()));
   return link;
 }
 
@@ -133,7 +220,9 @@ absl::StatusOr<Links> ConnectLinks(const v1::Connect& request, Backend& backend,
   const auto connect = [&](const v1::LinkSpec& spec, std::unique_ptr<Communicator>& link) {
     if (spec.size() == 0) return absl::OkStatus();
     auto joined = Join(spec, /*is_group=*/&link == &links.group, request, backend, rendezvous);
-    if (absl::IsInternal(joined.status())) return AsLinkError(joined.status(), spec.name());
+    if (absl::IsInternal(joined.status()) || absl::IsDataLoss(joined.status())) {
+      return AsLinkError(joined.status(), spec.name());
+    }
     if (!joined.ok()) {
       return AsLinkError(
           Unavailable("{}. Workers must be able to reach each other on any TCP port; this one is "

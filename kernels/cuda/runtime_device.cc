@@ -41,20 +41,8 @@ DeviceInfo Describe(const cudaDeviceProp& card, int ordinal) {
           .nccl_version = NcclVersion()};
 }
 
-absl::Status NoCodeFor(const DeviceInfo& card) {
-  const bool needs_cuda_12 = card.compute_capability < 75 && CUDART_VERSION >= 13000;
-  return FailedPrecondition(
-      "{} is an sm_{} card, and this build has code for {} (CUDA {}.{}); {}", card.name,
-      card.compute_capability, PLIMSOLL_CUDA_BUILT_FOR, CUDART_VERSION / 1000,
-      CUDART_VERSION % 1000 / 10,
-      card.compute_capability < 60
-          ? "Plimsoll needs sm_60 or newer, so leave this card out with --devices"
-          : fmt::format("build again {}with -DPLIMSOLL_CUDA_ARCHITECTURES={}",
-                        needs_cuda_12 ? "under CUDA 12 " : "", card.compute_capability));
-}
-
 // Loads every kernel now, while memory is being measured and no collective is running.
-absl::StatusOr<DeviceLimits> LoadKernels(const cudaDeviceProp& card, const DeviceInfo& info) {
+absl::StatusOr<DeviceLimits> LoadKernels(const cudaDeviceProp& card) {
   DeviceLimits limits{.multiprocessors = card.multiProcessorCount,
                       .shared_bytes_per_block = static_cast<int>(
                           std::max(card.sharedMemPerBlock, card.sharedMemPerBlockOptin)),
@@ -62,12 +50,7 @@ absl::StatusOr<DeviceLimits> LoadKernels(const cudaDeviceProp& card, const Devic
   for (const Kernel& kernel : AllKernels()) {
     const std::string doing = fmt::format("loading the {} kernel", kernel.name);
     cudaFuncAttributes attributes{};
-    const cudaError_t error = cudaFuncGetAttributes(&attributes, kernel.entry);
-    if (error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction ||
-        error == cudaErrorUnsupportedPtxVersion) {
-      return NoCodeFor(info);
-    }
-    RETURN_IF_ERROR(CudaStatus(error, doing));
+    RETURN_IF_ERROR(CudaStatus(cudaFuncGetAttributes(&attributes, kernel.entry), doing));
     limits.architecture = attributes.ptxVersion;
     if (card.sharedMemPerBlockOptin <= card.sharedMemPerBlock) continue;
     limits.shared_bytes_per_block =
@@ -98,7 +81,7 @@ class RuntimeDevice final : public Device {
     device->info_ = Describe(card, ordinal);
     device->free_bytes_before_ = FreeBytesByDriver(device->info_.uuid);
     RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal), "creating a context"));
-    ASSIGN_OR_RETURN(device->limits_, LoadKernels(card, device->info_));
+    ASSIGN_OR_RETURN(device->limits_, LoadKernels(card));
     ASSIGN_OR_RETURN(device->stream_,
                      RuntimeStream::Create(ordinal, CanOverlapKernels(device->limits_)));
     for (StagingSlot& slot : device->staging_) {
@@ -208,6 +191,10 @@ class RuntimeDevice final : public Device {
 
 }  // namespace
 }  // namespace plimsoll::cuda
+
+void PlimsollDescribeCudaBuild(plimsoll::CudaBuild& build) {
+  build = {CUDART_VERSION, PLIMSOLL_CUDA_BUILT_FOR};
+}
 
 void PlimsollCreateCudaBackend(int ordinal,
                                absl::StatusOr<std::unique_ptr<plimsoll::Backend>>& backend) {

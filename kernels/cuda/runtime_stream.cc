@@ -8,8 +8,12 @@ namespace plimsoll::cuda {
 
 absl::Status CudaStatus(cudaError_t error, std::string_view doing) {
   if (error == cudaSuccess) return absl::OkStatus();
-  return {error == cudaErrorMemoryAllocation ? absl::StatusCode::kResourceExhausted
-                                             : absl::StatusCode::kUnavailable,
+  const bool has_no_code = error == cudaErrorNoKernelImageForDevice ||
+                           error == cudaErrorInvalidDeviceFunction ||
+                           error == cudaErrorUnsupportedPtxVersion;
+  return {has_no_code                          ? absl::StatusCode::kUnimplemented
+          : error == cudaErrorMemoryAllocation ? absl::StatusCode::kResourceExhausted
+                                               : absl::StatusCode::kUnavailable,
           fmt::format("CUDA failed while {}: {} ({})", doing, cudaGetErrorString(error),
                       cudaGetErrorName(error))};
 }

@@ -1,0 +1,20 @@
+// Both ends of the command line between `plimsoll doctor` and the processes in which it opens
+// devices: a card that hangs or faults must not take the report with it.
+#ifndef PLIMSOLL_CLI_DOCTOR_DEVICE_H_
+#define PLIMSOLL_CLI_DOCTOR_DEVICE_H_
+
+#include <vector>
+
+#include "worker/device.h"
+
+namespace plimsoll {
+namespace v1 {
+class HostFacts;
+}  // namespace v1
+
+// Adds the devices to `host`, in order, and the link between each pair of working cards.
+void ExamineDevices(const std::vector<DeviceSpec>& devices, v1::HostFacts& host);
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_CLI_DOCTOR_DEVICE_H_
