@@ -2,17 +2,42 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/size.h"
 #include "cli/access_flags.h"
 #include "cli/command.h"
 #include "cli/local_cluster.h"
+#include "cli/service_notifier.h"
 #include "cli/shared_flags.h"
 #include "cli/signals.h"
 
 namespace plimsoll {
 namespace {
 
-// Within the 30 seconds that Kubernetes allows by default.
-constexpr absl::Duration kDrainTimeout = absl::Seconds(25);
+// "loading the model: 40% of 12.1 GiB"
+std::string StatusLine(const v1::GetStatusResponse& status) {
+  if (status.state() == v1::STATE_STOPPING) return "finishing the requests in progress";
+  int64_t done_bytes = 0;
+  int64_t total_bytes = 0;
+  bool is_downloading = false;
+  for (const v1::Worker& worker : status.workers()) {
+    const bool is_ready = worker.state() == v1::WORKER_STATE_READY;
+    done_bytes += is_ready ? worker.progress_total_bytes() : worker.progress_bytes();
+    total_bytes += worker.progress_total_bytes();
+    is_downloading |= worker.state() == v1::WORKER_STATE_DOWNLOADING;
+  }
+  if (status.state() != v1::STATE_LOADING || total_bytes == 0) return status.detail();
+  return fmt::format("{}: {}% of {}", is_downloading ? "downloading the model" : status.detail(),
+                     100 * done_bytes / total_bytes, FormatSize(total_bytes));
+}
+
+// Alive while its clock ticks: every deadline and heartbeat hangs on that.
+ServiceState StateOf(const Coordinator& coordinator, int64_t& last_ticks) {
+  const v1::GetStatusResponse status = coordinator.Describe();
+  const int64_t ticks = coordinator.ticks();
+  return {.is_alive = std::exchange(last_ticks, ticks) != ticks,
+          .is_ready = status.state() == v1::STATE_SERVING,
+          .status = StatusLine(status)};
+}
 
 absl::Status Serve(const Flags& flags) {
   ASSIGN_OR_RETURN(const Access access, ReadAccess(flags));
@@ -22,6 +47,8 @@ absl::Status Serve(const Flags& flags) {
   LogInfo("gRPC listens on {}", server.grpc_address().ToString());
   if (server.http_address()) LogInfo("HTTP listens on {}", server.http_address()->ToString());
   LogInfo("{}", coordinator.Describe().detail());
+  int64_t last_ticks = 0;
+  const ServiceNotifier notifier([&] { return StateOf(coordinator, last_ticks); });
 
   const absl::Status started = cluster->AwaitServing();
   if (!started.ok()) return CaughtSignal() != 0 ? absl::OkStatus() : started;

@@ -1,25 +1,72 @@
+#include <algorithm>
+#include <csignal>
+
 #include "absl/time/clock.h"
+#include "base/clock.h"
+#include "base/log.h"
 #include "cli/access_flags.h"
 #include "cli/command.h"
+#include "cli/health_server.h"
 #include "cli/local_workers.h"
+#include "cli/service_notifier.h"
 #include "cli/shared_flags.h"
 #include "cli/signals.h"
+#include "worker/pulse.h"
 
 namespace plimsoll {
 namespace {
 
+absl::StatusOr<Address> ParseHealthAddress(const std::string& text) {
+  return ParseAddress(text, kDefaultHealthPort);
+}
+
+// Nothing here depends on another host, so that no two hosts can wait for each other.
+ServiceState StateOf(const HostHealth& health, int64_t expected_devices) {
+  if (!health.liveness.ok()) return {.status = Message(health.liveness)};
+  return {.is_alive = true,
+          .is_ready =
+              health.open_devices >= std::max<int64_t>(expected_devices, 1) && CaughtSignal() == 0,
+          .status = health.summary};
+}
+
+void Drain(PulseListener& pulses) {
+  LogInfo("handing this host's work over, for up to {}", absl::FormatDuration(kDrainTimeout));
+  const absl::Time deadline = MonotonicNow() + kDrainTimeout;
+  while (pulses.Health().liveness.ok() && pulses.AskToLeave() && MonotonicNow() < deadline) {
+    absl::SleepFor(kSignalPollPeriod);
+  }
+}
+
 absl::Status RunWorker(const Flags& flags) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<PulseListener> pulses, PulseListener::Create());
   ASSIGN_OR_RETURN(const JoinOptions options, ReadJoinOptions(flags));
+  std::optional<Address> health_address;
+  RETURN_IF_ERROR(flags.Read("health", ParseHealthAddress, health_address));
   ASSIGN_OR_RETURN(const std::vector<DeviceSpec> devices, ReadDevices(flags));
   if (devices.empty()) return InvalidArgument("a worker needs at least one of --devices");
 
   CatchStopSignals();
   const std::unique_ptr<Supervisor> supervisor = StartLocalWorkers(devices, options);
+  const auto observe = [&] {
+    return StateOf(pulses->Health(), std::ssize(devices) - std::ssize(supervisor->failures()));
+  };
+  std::unique_ptr<TcpServer> health_server;
+  if (health_address) {
+    auto started = StartHealthServer(*health_address, observe);
+    RETURN_IF_ERROR(WithContext(started.status(), "--health"));
+    health_server = *std::move(started);
+    health_address->port = health_server->port();
+    LogInfo("health checks listen on {}", health_address->ToString());
+  }
+  const ServiceNotifier notifier(observe);
+
   while (CaughtSignal() == 0) {
     const std::vector<absl::Status> failures = supervisor->failures();
     if (failures.size() == devices.size()) return failures.front();
+    pulses->Health();  // Keeps the socket from filling.
     absl::SleepFor(kSignalPollPeriod);
   }
+  if (CaughtSignal() == SIGTERM) Drain(*pulses);
   return absl::OkStatus();
 }
 
@@ -30,6 +77,7 @@ Command WorkerCommand() {
                  .summary = "Lend this host's devices to a coordinator",
                  .flags = JoinFlags(),
                  .run = RunWorker}
+      .Add({{"health", "ADDR", "For /healthz and /readyz; the port defaults to 7490 (off)"}})
       .Add(DeviceFlags())
       .Add(SpillFlags());
 }

@@ -24,7 +24,8 @@ namespace {
 
 constexpr char kSocketVariable[] = "PLIMSOLL_INTERNAL_PULSE_FD";
 constexpr absl::Duration kPulsePeriod = absl::Milliseconds(500);
-constexpr absl::Duration kQuietAfter = absl::Seconds(2);
+// Enough for the driver to compile every kernel for a card that is newer than the build.
+constexpr absl::Duration kLongestOpening = absl::Minutes(15);
 
 enum Phase { kOpening, kDialling, kJoined, kDownloading, kLoading, kReady, kFailed };
 constexpr const char* kPhaseNames[] = {
@@ -36,14 +37,11 @@ struct Beat {
   pid_t pid = 0;
   Phase phase = kOpening;
   int percent = 0;
-  bool has_stepped = false;  // Since the last beat.
   char device[32] = "";
 };
 
 std::atomic<Phase> current_phase = kOpening;
 std::atomic<int> current_percent = 0;
-std::atomic<bool> is_stepping = false;
-std::atomic<bool> has_stepped = false;
 
 std::string Describe(const Beat& beat) {
   const bool has_progress = beat.phase == kDownloading || beat.phase == kLoading;
@@ -62,7 +60,6 @@ Pulse::Pulse(const std::string& device) {
     do {
       beat.phase = current_phase;
       beat.percent = current_percent;
-      beat.has_stepped = has_stepped.exchange(false) || is_stepping;
       send(socket, &beat, sizeof(beat), MSG_DONTWAIT);
     } while (SleepUnlessStopped(stop, kPulsePeriod));
   });
@@ -87,15 +84,10 @@ void Pulse::NoteReply(const v1::WorkerMessage& message) {
   }
 }
 
-void Pulse::NoteStepping(bool stepping) {
-  is_stepping = stepping;
-  if (stepping) has_stepped = true;
-}
-
 struct PulseListener::Heard {
   Beat beat;
   absl::Time at;
-  absl::Time stepped_at = absl::InfinitePast();
+  absl::Time first_at = MonotonicNow();
 };
 
 absl::StatusOr<std::unique_ptr<PulseListener>> PulseListener::Create() {
@@ -123,7 +115,6 @@ HostHealth PulseListener::Health() {
     if (!heard) heard = std::make_unique<Heard>();
     heard->beat = beat;
     heard->at = now;
-    if (beat.has_stepped) heard->stepped_at = now;
   }
   // One that has ended stays until the supervisor collects it, so a stuck supervisor shows too.
   std::erase_if(processes_, [](const auto& process) { return kill(process.first, 0) != 0; });
@@ -134,13 +125,24 @@ HostHealth PulseListener::Health() {
     if (now - heard->at > kLongestSilence) {
       health.liveness = Unavailable("the process for {} has been silent for over {}",
                                     heard->beat.device, absl::FormatDuration(kLongestSilence));
+    } else if (heard->beat.phase == kOpening && now - heard->first_at > kLongestOpening) {
+      health.liveness = Unavailable("{} has not opened in {}", heard->beat.device,
+                                    absl::FormatDuration(kLongestOpening));
     }
     health.open_devices += heard->beat.phase != kOpening;
-    health.is_busy |= now - heard->stepped_at < kQuietAfter;
     descriptions.push_back(Describe(heard->beat));
   }
   health.summary = descriptions.empty() ? "starting" : absl::StrJoin(descriptions, "; ");
   return health;
+}
+
+bool PulseListener::AskToLeave() {
+  const std::lock_guard lock(mutex_);
+  bool has_asked = false;
+  for (const auto& [pid, heard] : processes_) {
+    if (heard->beat.phase >= kJoined) has_asked |= kill(pid, SIGUSR1) == 0;
+  }
+  return has_asked;
 }
 
 }  // namespace plimsoll

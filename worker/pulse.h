@@ -29,19 +29,17 @@ class Pulse {
   static void NoteJoined();
   // Follows a load by what the coordinator is told.
   static void NoteReply(const v1::WorkerMessage& message);
-  static void NoteStepping(bool stepping);
 
  private:
   std::jthread thread_;
 };
 
 struct HostHealth {
-  // Not OK when a process has stopped without ending, as one does that hangs in the driver. Work
-  // that is merely stuck is the Watchdog's to end, and the supervisor then starts it afresh.
+  // Not OK when a process has stopped without ending, or never opens its device, as happens when
+  // the driver hangs. Other work that is stuck is the Watchdog's to end.
   absl::Status liveness;
   int open_devices = 0;
-  bool is_busy = false;  // A step ran in the last two seconds.
-  std::string summary;   // "cuda:0 ready; cuda:1 loading 40%"
+  std::string summary;  // "cuda:0 ready; cuda:1 loading 40%"
 };
 
 // The daemon's end. Create it before the processes, which inherit the socket, and before any
@@ -53,6 +51,9 @@ class PulseListener {
 
   // Takes in what has arrived. Call it several times a second; any thread may.
   HostHealth Health();
+  // Has each process that a coordinator has accepted give up its part of the plan, and dial no
+  // more. May be repeated. False once there is none, as of the last call of Health.
+  bool AskToLeave();
 
  private:
   struct Heard;
