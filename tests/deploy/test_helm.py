@@ -1,0 +1,231 @@
+"""The chart, judged by Helm, by a real API server, and by running the pods that it describes."""
+
+import contextlib
+import copy
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+from support.cluster import Process, run, wait_for
+from support.kubernetes import CHART, Pod, api_server, run_helm
+from support.machines import Lan
+
+ROOT = Path(__file__).parents[2]
+
+ON_A_VOLUME = {
+    "source": "/mnt/models/smol",
+    "volume": {"persistentVolumeClaim": {"claimName": "models"}},
+}
+VALUES = {
+    "defaults": {},
+    "mixed-pools": {
+        "model": ON_A_VOLUME | {"mountOnWorkers": True},
+        "coordinator": {"flags": {"context": 1048576, "kv-type": "q8_0"}, "waitFor": "enough"},
+        "cache": {"size": "100Gi", "storageClass": "fast"},
+        "pools": [
+            {"name": "big", "nodes": 2, "gpus": 4, "runtimeClassName": "nvidia"},
+            {"name": "small", "gpus": 1, "cpus": 1, "nodeSelector": {"zone": "a"}},
+        ],
+    },
+    "everything": {
+        "image": {"tag": 20260101, "pullSecrets": [{"name": "registry"}]},
+        "model": {"hubTokenSecret": "hub"},
+        "tls": {"enabled": True, "mutual": True},
+        "env": [{"name": "PLIMSOLL_LOG_FORMAT", "value": "json"}],
+        "service": {"type": "LoadBalancer", "httpPort": 443, "annotations": {"a": "b"}},
+        "networkPolicy": {"clients": [{"namespaceSelector": {"matchLabels": {"team": "a"}}}]},
+        "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
+        "ingress": {"enabled": True, "host": "llm.example.com", "tlsSecret": "site"},
+    },
+    "existing-secrets-and-nothing-else": {
+        "auth": {"existingSecret": "mine"},
+        "tls": {"enabled": True, "existingSecret": "cert", "mutual": True, "workerSecret": "w"},
+        "cache": {"persistent": False},
+        "networkPolicy": {"enabled": False},
+        "disruptionBudget": {"enabled": False},
+    },
+}
+# The operator's own definition is not at hand, so this one checks a ServiceMonitor's metadata only.
+SERVICE_MONITORS = """
+metadata: {name: servicemonitors.monitoring.coreos.com}
+spec:
+  group: monitoring.coreos.com
+  scope: Namespaced
+  names: {kind: ServiceMonitor, plural: servicemonitors}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+"""
+
+
+@pytest.fixture(scope="module")
+def api(tmp_path_factory):
+    with api_server(tmp_path_factory.mktemp("kubernetes")) as server:
+        definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+        server.call(definitions, yaml.safe_load(SERVICE_MONITORS))
+        runtime = {"metadata": {"name": "nvidia"}, "handler": "nvidia"}
+        server.call("/apis/node.k8s.io/v1/runtimeclasses", runtime)
+        wait_for(lambda: server.request("/apis/monitoring.coreos.com/v1")[0] == 200)
+        yield server
+
+
+@pytest.fixture
+def namespace(api):
+    """It admits only pods that meet the strictest Pod Security Standard."""
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    made = api.call("/api/v1/namespaces", {"metadata": {"generateName": "test-", "labels": labels}})
+    return made["metadata"]["name"]
+
+
+def values_file(folder, values):
+    path = folder / "values.yaml"
+    path.write_text(values if isinstance(values, str) else json.dumps(values))
+    return path
+
+
+def deploy(api, namespace, values, release="llm"):
+    """Installs or upgrades, and returns by name the pods that the controllers would make."""
+    path = values_file(api.folder, values)
+    api.helm("upgrade", "--install", release, CHART, "-n", namespace, "-f", path)
+    pods = {"test": yaml.safe_load(api.helm("get", "hooks", release, "-n", namespace))}
+    (coordinator,) = api.items(namespace, "apis/apps/v1", "deployments").values()
+    pods["coordinator"] = coordinator["spec"]["template"]
+    for name, pool in api.items(namespace, "apis/apps/v1", "statefulsets").items():
+        assert len(name) <= 52, "its pods' revision label would be too long"
+        for index in range(pool["spec"]["replicas"]):
+            pod = pods[f"{name}-{index}"] = copy.deepcopy(pool["spec"]["template"])
+            for claim in pool["spec"].get("volumeClaimTemplates", []):
+                source = {"persistentVolumeClaim": {"claimName": f"cache-{name}-{index}"}}
+                pod["spec"]["volumes"].append({"name": claim["metadata"]["name"]} | source)
+    for name, pod in pods.items():
+        body = {"metadata": pod["metadata"] | {"name": name}, "spec": pod["spec"]}
+        api.call(f"/api/v1/namespaces/{namespace}/pods?dryRun=All&fieldValidation=Strict", body)
+    return pods
+
+
+def container(pod):
+    return pod["spec"]["containers"][0]
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_lint_is_clean(name, tmp_path):
+    result = run_helm(
+        tmp_path, "lint", "--strict", CHART, "-f", values_file(tmp_path, VALUES[name])
+    )
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"modle": {}}, "modle"),
+        ({"pools": [{"name": "a", "gpu": 2}]}, "gpu"),
+        ({"pools": [{"name": "a"}]}, "needs gpus or cpus"),
+        ({"pools": [{"name": "a", "gpus": 1}] * 2}, "two pools are named a"),
+        ({"coordinator": {"flags": {"listen": "1234"}}}, "listen"),
+        ({"coordinator": {"waitFor": 3}}, "only 2 devices"),
+        ({"model": {"source": "/mnt/models/a.gguf"}}, "model.volume"),
+        ({"tls": {"mutual": True}}, "tls.enabled"),
+        ({"ingress": {"enabled": True}}, "ingress.host"),
+    ],
+)
+def test_mistakes_in_the_values_are_named(values, complaint, tmp_path):
+    result = run_helm(tmp_path, "template", CHART, "-f", values_file(tmp_path, values))
+    assert result.returncode != 0 and complaint in result.stderr
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_api_server_accepts(api, namespace, name):
+    pods = deploy(api, namespace, VALUES[name], release=f"2.a-long-name-for-{name}")
+    assert len(pods) == 2 + (3 if name == "mixed-pools" else 2)
+
+
+def test_upgrade_keeps_secrets_and_claims(api, namespace):
+    def kept():
+        secrets = api.items(namespace, "api/v1", "secrets")
+        return {name: each["data"] for name, each in secrets.items() if name.startswith("llm-")}
+
+    deploy(api, namespace, VALUES["everything"])
+    before = kept()
+    change = {"coordinator": {"flags": {"context": 1048576}}, "cache": {"size": "30Gi"}}
+    pods = deploy(api, namespace, VALUES["everything"] | change)
+    assert "--context=1048576" in container(pods["coordinator"])["args"]
+    assert len(before) == 3 and kept() == before
+
+
+@pytest.mark.parametrize("tls", [False, True], ids=["plain", "mutual-tls"])
+def test_pods_form_a_cluster_that_answers(api, namespace, plimsoll, smollm, tmp_path, tls):
+    values = {
+        "model": ON_A_VOLUME,
+        "coordinator": {"flags": {"stages": [1, 1], "context": 256}},
+        "tls": {"enabled": tls, "mutual": tls},
+    }
+    specs = deploy(api, namespace, values)
+    secrets = api.items(namespace, "api/v1", "secrets")
+    claims = {"models": tmp_path / "models"}
+    shutil.copytree(smollm, claims["models"] / "smol", copy_function=shutil.copyfile)
+
+    with Lan(plimsoll, tmp_path) as lan, contextlib.ExitStack() as running:
+        pods = {}
+        for index, (name, pod) in enumerate(specs.items()):
+            machine = lan.add(name, f"10.244.0.{index + 1}")
+            pods[name] = Pod(pod["spec"], machine, tmp_path / name, secrets, claims)
+            for service in api.items(namespace, "api/v1", "services").values():
+                if service["spec"]["selector"].items() <= pod["metadata"]["labels"].items():
+                    lan.resolve(f"{service['metadata']['name']}.{namespace}.svc", machine.address)
+
+        def start(name, *probes):
+            process = running.enter_context(Process(*pods[name].command))
+            for probe in ("startupProbe", "livenessProbe", *probes):
+                wait_for(lambda p=probe: process.popen.poll() is not None or pods[name].passes(p))
+            assert process.popen.poll() is None, process.log
+
+        # Nobody waits for a peer, but for the coordinator's readiness.
+        start("llm-plimsoll-cpu-0", "readinessProbe")
+        start("coordinator")
+        assert not pods["coordinator"].passes("readinessProbe")
+        joining = api.items(namespace, "api/v1", "services")["llm-plimsoll-join"]
+        assert joining["spec"]["publishNotReadyAddresses"]
+        start("llm-plimsoll-cpu-1", "readinessProbe")
+        wait_for(lambda: pods["coordinator"].passes("readinessProbe"))
+        tested = run(*pods["test"].command)
+    assert tested.returncode == 0, tested.stdout + tested.stderr
+    assert json.loads(tested.stdout)["choices"][0]["text"] == " time"
+
+
+def test_planned_values_deploy_the_planned_hosts(api, namespace, plimsoll, smollm, tmp_path):
+    cluster = tmp_path / "cluster.yaml"
+    cluster.write_text("hosts: [{name: a, count: 2, gpus: [2x3090]}, {name: b, gpus: [t4, p40]}]")
+    flags = ["--cluster", cluster, "--stages", "1,1,1,1,1,1", "--kv-type", "q8_0"]
+    planned = run(plimsoll, "plan", smollm, *flags, "--memory-limit", "8 GiB", "--helm-values")
+    assert planned.returncode == 0, planned.stderr
+
+    pods = deploy(api, namespace, planned.stdout)
+    served = container(pods.pop("coordinator"))["args"]
+    assert served[0] == f"/mnt/models/{smollm.name}"
+    assert {"--wait-for=6", "--stages=1,1,1,1,1,1", "--kv-type=q8_0"} <= set(served)
+    del pods["test"]
+    alike = {"nvidia.com/gpu.product": "NVIDIA-GeForce-RTX-3090", "nvidia.com/gpu.count": "2"}
+    mixed = {"plimsoll/pool": "gpu2"}
+    assert [pod["spec"]["nodeSelector"] for pod in pods.values()] == [alike, alike, mixed]
+    for worker in map(container, pods.values()):
+        assert worker["resources"]["limits"] == {"nvidia.com/gpu": "2"}
+        assert {"--devices=cuda:0,cuda:1", "--memory-limit=8 GiB"} <= set(worker["args"])
+
+
+def test_plan_that_does_not_fit_has_no_values(plimsoll, smollm):
+    result = run(plimsoll, "plan", smollm, "--gpu", "3060:free=200MiB", "--helm-values")
+    assert (result.returncode, result.stdout) == (3, "")
+    assert "not fit" in result.stderr
+
+
+def test_chart_and_image_have_the_programs_version(plimsoll):
+    version = re.match(r"plimsoll ([\d.]+)", run(plimsoll, "--version").stdout)[1]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
+    compose = yaml.safe_load((ROOT / "deploy/container/compose.yaml").read_text())
+    assert compose["services"]["worker"]["image"] == f"plimsoll:{version}"

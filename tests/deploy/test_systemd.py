@@ -1,0 +1,161 @@
+"""The units, judged by systemd-analyze, and the daemons, heard on a real notification socket."""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import socket
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+from support.clients import http_request, streamed_choices
+from support.cluster import PATIENCE_S, Process, Server, run, wait_for
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+UNITS = [DEPLOY / f"systemd/plimsoll-{role}.service" for role in ("coordinator", "worker")]
+each_unit = pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit.stem)
+
+
+def analyze(*arguments):
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("systemd-analyze is not on PATH")
+    return run("systemd-analyze", *arguments)
+
+
+@each_unit
+def test_unit_verifies(plimsoll, unit, tmp_path):
+    copy = tmp_path / unit.name
+    copy.write_text(unit.read_text().replace("=plimsoll ", f"={plimsoll.resolve()} "))
+    result = analyze("verify", "--man=no", "--recursive-errors=no", copy)
+    assert result.returncode == 0 and unit.name not in result.stderr, result.stderr
+
+
+@each_unit
+def test_unit_is_confined(unit):
+    result = analyze("security", "--offline=true", unit)
+    assert float(re.search(r"exposure level for \S+ ([\d.]+)", result.stdout)[1]) <= 4.0
+
+
+@each_unit
+def test_failures_double_the_pause_until_a_clean_stop(unit, tmp_path):
+    """Runs the unit's two scripts as systemd would, with a `sleep` that only reports."""
+    text = unit.read_text().replace("\\\n", " ").replace("$$", "$")
+    before, after = (re.search(f"{key}=sh -c '(.*)'", text)[1] for key in ("StartPre", "StopPost"))
+
+    def pause_after(result):
+        env = {"RUNTIME_DIRECTORY": str(tmp_path), "SERVICE_RESULT": result}
+        assert run("sh", "-c", after, env=env).returncode == 0
+        return int(run("sh", "-c", f"sleep() {{ echo $1; }}; {before}", env=env).stdout)
+
+    assert [pause_after("exit-code") for _ in range(7)] == [1, 3, 7, 15, 31, 60, 60]
+    for failure in tmp_path.iterdir():
+        os.utime(failure, (0, 0))
+    assert [pause_after("watchdog"), pause_after("success")] == [1, 0]
+
+
+@pytest.mark.parametrize(("role", "command"), [("coordinator", "serve"), ("worker", "worker")])
+def test_sample_configuration_has_only_its_commands_flags(plimsoll, role, command):
+    keys = re.findall(r"^#?([a-z-]+):", (DEPLOY / f"config/{role}.yaml").read_text(), re.MULTILINE)
+    flags = re.findall(r"--([a-z-]+)", run(plimsoll, command, "--help").stdout)
+    assert keys and set(keys) <= {"model", *flags}
+
+
+class Manager:
+    """systemd's end of the protocol."""
+
+    def __init__(self, path):
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._socket.bind(str(path))
+        self._socket.settimeout(PATIENCE_S)
+        self.env = {"NOTIFY_SOCKET": str(path), "WATCHDOG_USEC": "60000000"}
+
+    def close(self):
+        self._socket.close()
+
+    def until(self, pattern):
+        """The messages up to the first that matches, and with it."""
+        heard = [self._socket.recv(4096).decode()]
+        while not re.match(pattern, heard[-1]):
+            assert len(heard) < 4 * PATIENCE_S, heard[-10:]
+            heard.append(self._socket.recv(4096).decode())
+        return heard
+
+
+@pytest.fixture
+def manager(tmp_path_factory):
+    with contextlib.closing(Manager(tmp_path_factory.mktemp("notify") / "socket")) as manager:
+        yield manager
+
+
+def worker_of(plimsoll, server, tmp_path, *flags, env=None):
+    own = ["--devices", "cpu", "--threads", 1, "--cache-dir", tmp_path]
+    return Process(plimsoll, "worker", "--join", server.grpc, *own, *flags, env=env)
+
+
+def start_answer(server):
+    body = {"prompt": "1, 2, 3,", "max_tokens": 24, "temperature": 0, "stream": True}
+    choices = streamed_choices(http_request(server, "/v1/completions", body))
+    next(choices)
+    return choices
+
+
+def test_coordinator_reports_its_life(plimsoll, smollm, manager, tmp_path):
+    flags = ["--devices", "none", "--context", 256]
+    with Server(plimsoll, smollm, *flags, env=manager.env) as server:
+        heard = manager.until("STATUS=waiting for workers")
+        heard += manager.until(r"EXTEND_TIMEOUT_USEC=\d+$")
+        assert "READY=1" not in heard
+        with worker_of(plimsoll, server, tmp_path):
+            heard = manager.until("READY=1")
+            assert heard[-2] == "STATUS=serving with a context of 256 tokens"
+            for _ in range(2):
+                manager.until("WATCHDOG=1")
+            choices = start_answer(server)
+            server.popen.terminate()
+            manager.until("STOPPING=1")
+            assert list(choices)[-1]["finish_reason"] == "length"
+            assert server.popen.wait() == 0
+
+
+def test_worker_reports_its_life_and_drains(plimsoll, smollm, manager, tmp_path):
+    with (
+        Server(plimsoll, smollm, "--devices", "none", "--context", 256) as server,
+        worker_of(plimsoll, server, tmp_path, env=manager.env) as worker,
+    ):
+        heard = manager.until("STATUS=cpu ready") + manager.until("WATCHDOG=1")
+        assert heard.count("READY=1") == 1
+        choices = start_answer(server.await_ready())
+        worker.popen.terminate()
+        manager.until("STOPPING=1")
+        # It is the only worker, so this ends only if it stays.
+        assert list(choices)[-1]["finish_reason"] == "length"
+        assert worker.popen.wait() == 0
+
+
+def test_frozen_device_process_starves_the_watchdog_and_fails_the_probe(plimsoll, manager):
+    with socket.socket() as nobody:
+        nobody.bind(("127.0.0.1", 0))
+        flags = ["--join", nobody.getsockname()[1], "--devices", "cpu", "--health", 0]
+        with Process(plimsoll, "worker", *flags, env=manager.env) as worker:
+            address = worker.await_log(r"health checks listen on (\S+)\n")[1]
+
+            def probe(path):
+                opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+                try:
+                    return opener.open(f"http://{address}{path}").status
+                except urllib.error.HTTPError as error:
+                    return error.status
+
+            manager.until("READY=1")  # With no coordinator.
+            assert [probe("/healthz"), probe("/readyz"), probe("/")] == [200, 200, 404]
+            (child,) = worker.children()
+            os.kill(child, signal.SIGSTOP)
+            manager.until("STATUS=the process for cpu has been silent")
+            assert [probe("/healthz"), probe("/readyz")] == [503, 503]
+            os.kill(child, signal.SIGCONT)
+            assert "WATCHDOG=1" not in manager.until("STATUS=cpu waiting")
+            manager.until("WATCHDOG=1")
+            wait_for(lambda: probe("/healthz") == 200)
