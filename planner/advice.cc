@@ -160,7 +160,9 @@ class Adviser {
     }
     Cluster grown = cluster_;
     if (!plan_.options.spill) AddSpillCpus(grown, options.spare_cpus);
-    if (Fits(grown, options)) return AddSpill(grown, options, std::move(flags), "");
+    if (std::ranges::any_of(grown.devices, &Device::spill_only) && Fits(grown, options)) {
+      return AddSpill(grown, options, std::move(flags), "");
+    }
     if (!options.describes_host_memory || options.spare_cpus.empty()) return HintAtSpill(grown);
 
     const auto too_little = [&](int64_t gib) {

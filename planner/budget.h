@@ -14,9 +14,9 @@
 namespace plimsoll {
 
 // The limits that a plan may have at this context, roomiest first. A model fits if it fits with the
-// last. Only a model so small that full-size steps would outweigh it has more than one. They do not
-// depend on the devices' memory, and none shrinks when the context grows, so that there is one edge
-// between what fits and what does not.
+// last. There are several only for a model so small that full-size steps would outweigh it, and for
+// throughput with windowed layers. They do not depend on the devices' memory, and the last does not
+// shrink when the context grows, so that there is one edge between what fits and what does not.
 std::vector<Limits> LimitChoices(const ModelSpec& model, const Cluster& cluster,
                                  const PlanOptions& options, int context);
 

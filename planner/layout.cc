@@ -228,10 +228,8 @@ int64_t OuterWeightBytes(const ModelSpec& model, const Role& role, int vocab_row
 }
 
 int64_t PageTableBytes(const Limits& limits) {
-  Carver carver(DeviceKind::kCpu);
-  ShardLayout unused;
-  CarvePageTables(limits, carver, unused);
-  return carver.used_bytes();
+  const int64_t one = int64_t{sizeof(int32_t)} * limits.slots * limits.pages_per_slot();
+  return (limits.window > 0 ? 2 : 1) * RoundUp(one, kDeviceAlignment);
 }
 
 int64_t ScratchBytes(const ModelSpec& model, const Role& role, const ActivationWidths& widths,

@@ -73,8 +73,9 @@ class KvCurve {
   KvCurve(const Plan& plan, const ModelSpec& model) {
     const Limits& limits = plan.limits;
     const double tokens_per_page = 1.0 * kPageTokens / plan.options.concurrency;
-    knee_tokens_ =
-        tokens_per_page * WindowPages(limits.window, plan.options.concurrency, limits.step_tokens);
+    const int64_t least_pages =
+        WindowPages(limits.window, plan.options.concurrency, limits.step_tokens);
+    knee_tokens_ = tokens_per_page * std::max<int64_t>(least_pages, limits.window_pages);
     for (const Placement* placement : plan.Placements()) {
       const ShardLayout layout = LayOutShard(model, placement->shard, limits);
       int64_t windowed = 0;

@@ -38,6 +38,14 @@ std::string DescribeHostMemory(const Plan& plan, const Cluster& cluster) {
                      only_gpus ? ", whatever the model's size" : "");
 }
 
+std::string DescribeWindow(const Limits& limits, const ModelSpec& model) {
+  return fmt::format(
+      "{} of {} keep only the last {} of a sequence; all sequences share room for {} there, which "
+      "--concurrency raises",
+      WindowedLayers(model), Counted(std::ssize(model.layers), "layer"),
+      Counted(limits.window, "token"), WithCommas(int64_t{limits.window_pages} * kPageTokens));
+}
+
 std::string DescribeSpill(const Plan& plan, const ModelSpec& model, const Cluster& cluster) {
   int64_t weight_bytes = 0;
   for (const Placement* placement : plan.Placements()) {
@@ -139,12 +147,7 @@ std::vector<Fact> KeyFacts(const Plan& plan, const ModelSpec& model, const Clust
                                plan.max_context == 0 ? "no context fits"
                                                      : "memory allows a context of " +
                                                            WithCommas(plan.max_context))}};
-  if (plan.limits.window > 0) {
-    facts.push_back(
-        {"Window", fmt::format("{} of {} keep only the last {} of a sequence",
-                               WindowedLayers(model), Counted(std::ssize(model.layers), "layer"),
-                               Counted(plan.limits.window, "token"))});
-  }
+  if (plan.limits.window > 0) facts.push_back({"Window", DescribeWindow(plan.limits, model)});
   if (plan.spilled_layers > 0) facts.push_back({"Spill", DescribeSpill(plan, model, cluster)});
   if (plan.fits) {
     const Prediction& predicted = plan.predicted;

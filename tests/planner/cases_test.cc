@@ -212,6 +212,12 @@ TEST(Gemma27BOnFour2080Tis, KeepsOnlyTheWindowInMostLayers) {
   // 8 KiB a token and layer. A windowed layer holds its window, a page more, and a step.
   EXPECT_NEAR(planned.KvMiB(), (10 * 128000 + 52 * (1024 + 16 + 512)) * 8 / 1024.0, 17);
   EXPECT_THAT(planned.Text(), HasSubstr("52 of 62 layers keep only the last 1,024 tokens"));
+  EXPECT_THAT(planned.Text(), HasSubstr("1,552"));
+  EXPECT_EQ(PlanFor(model, flags + " --objective throughput").plan.limits.window_pages,
+            8 * 65 + 32);
+  const std::string edge =
+      fmt::format(" --objective throughput --context {}", planned.plan.max_context);
+  EXPECT_EQ(PlanFor(model, flags + edge).plan.limits.window_pages, 65 + 32);
   for (LayerSpec& layer : model.layers) layer.window = 0;
   EXPECT_FALSE(PlanFor(model, flags).plan.fits);
 }
