@@ -12,6 +12,7 @@
 #include "cli/exit_status.h"
 #include "cli/files.h"
 #include "cli/shared_flags.h"
+#include "planner/constants.h"
 #include "planner/report.h"
 #include "yaml-cpp/emitter.h"
 
@@ -112,7 +113,11 @@ std::string PoolValues(const Pool& pool, int index, const Flags& flags) {
           index);
     }
   }
-  const int64_t bytes = pool.memory_bytes + kPodMarginBytes + (has_cards ? kSharedMemoryBytes : 0);
+  // A CPU beside cards finds their workers' RAM taken already, and the plan charges it for that
+  // too.
+  const int64_t twice = pool.cpus > 0 ? std::ssize(pool.cards) * kGpuWorkerHostBytes : 0;
+  const int64_t bytes =
+      pool.memory_bytes + twice + kPodMarginBytes + (has_cards ? kSharedMemoryBytes : 0);
   const std::string memory = fmt::format("{{memory: {}Mi}}", CeilDiv(bytes, kMiB));
   // A CPU worker takes the pod's limit for its size, and without one would take the node's.
   text += fmt::format("    resources: {{{}: {}}}\n", pool.cpus > 0 ? "limits" : "requests", memory);
