@@ -94,6 +94,9 @@ void AddExperts(Settings& settings, Outline& outline) {
 std::vector<bool> ListedWindows(Settings& settings, int layers) {
   const std::vector<std::string> types = settings.Texts("layer_types");
   std::vector<bool> marked(layers);
+  // A model that was made deeper by merging may keep its old list, which is harmless without
+  // windows.
+  if (std::ranges::count(types, "full_attention") == std::ssize(types)) return marked;
   if (std::ssize(types) < layers) {
     settings.Fail(InvalidArgument("layer_types has {} values for {} layers", types.size(), layers));
     return marked;

@@ -20,10 +20,14 @@ using Block = std::array<float, kBlock>;
 
 template <float (*kWiden)(uint16_t)>
 void WidenHalves(std::span<const std::byte> stored, std::span<float> values) {
-  for (size_t i = 0; i < values.size(); ++i) {
-    uint16_t half = 0;
-    std::memcpy(&half, &stored[2 * i], sizeof(half));
-    values[i] = kWiden(half);
+  for (size_t first = 0; first < values.size(); first += kBlock) {
+    // Loops of a fixed length over local arrays are compiled to vector code, here and below.
+    std::array<uint16_t, kBlock> halves{};
+    Block block;
+    const size_t count = std::min<size_t>(kBlock, values.size() - first);
+    std::memcpy(halves.data(), &stored[2 * first], 2 * count);
+    for (int i = 0; i < kBlock; ++i) block[i] = kWiden(halves[i]);
+    std::memcpy(&values[first], block.data(), sizeof(float) * count);
   }
 }
 
@@ -43,11 +47,13 @@ float WriteScale(float scale, std::byte* block) {
 
 void WriteQ8Block(const Block& values, float magnitude, std::byte* block) {
   const float inverse = WriteScale(magnitude / 127, block);
+  std::array<int8_t, kBlock> codes;
   for (int i = 0; i < kBlock; ++i) {
     // Halves round away from zero. std::round would be a call for each value.
     const float steps = values[i] * inverse;
-    block[2 + i] = static_cast<std::byte>(static_cast<int>(2 * steps) - static_cast<int>(steps));
+    codes[i] = static_cast<int8_t>(static_cast<int>(2 * steps) - static_cast<int>(steps));
   }
+  std::memcpy(block + 2, codes.data(), sizeof(codes));
 }
 
 void WriteQ4Block(const Block& values, float magnitude, std::byte* block) {
@@ -57,9 +63,9 @@ void WriteQ4Block(const Block& values, float magnitude, std::byte* block) {
   const auto code = [&](int i) {
     return std::min(15, static_cast<int>(values[i] * inverse + 8.5f));
   };
-  for (int i = 0; i < kBlock / 2; ++i) {
-    block[2 + i] = static_cast<std::byte>(code(i) | code(i + kBlock / 2) << 4);
-  }
+  std::array<uint8_t, kBlock / 2> codes;
+  for (int i = 0; i < kBlock / 2; ++i) codes[i] = code(i) | code(i + kBlock / 2) << 4;
+  std::memcpy(block + 2, codes.data(), sizeof(codes));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "model/gptq_reader.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <numeric>
 
@@ -15,6 +16,10 @@ constexpr int kBlock = 32;
 constexpr int kCodesPerWord = 8;
 constexpr int64_t kWordBytes = 4;
 constexpr int kSymmetricZero = 8;
+constexpr size_t kTileRows = 64;
+
+// One column's codes in neighbouring rows. Loops of a fixed length are compiled to vector code.
+using Tile = std::array<uint8_t, kTileRows>;
 
 // The part of a matrix that a piece draws on, in the file's own order.
 struct Area {
@@ -43,6 +48,23 @@ Extent Rectangle(FilePlace table, int64_t entry_bytes, int width, Range lines, R
           .bytes = entries.size() * entry_bytes,
           .count = lines.size(),
           .stride = width * entry_bytes};
+}
+
+Tile CodesAt(const std::array<uint32_t, kTileRows>& words, int code) {
+  Tile codes;
+  for (size_t i = 0; i < kTileRows; ++i) codes[i] = (words[i] >> (4 * code)) & 15;
+  return codes;
+}
+
+// A block's byte i holds its columns i and i + 16.
+std::array<Tile, kBlock / 2> PairColumns(const Tile* columns) {
+  std::array<Tile, kBlock / 2> pairs;
+  for (int i = 0; i < kBlock / 2; ++i) {
+    const Tile low = columns[i];
+    const Tile high = columns[i + kBlock / 2];
+    for (size_t row = 0; row < kTileRows; ++row) pairs[i][row] = low[row] | high[row] << 4;
+  }
+  return pairs;
 }
 
 class PieceReader {
@@ -100,19 +122,20 @@ class PieceReader {
     for (int i = 0; i < piece_.columns.size(); ++i) {
       place_of_column[order[piece_.columns.begin + i]] = i;
     }
-    const size_t rows = rows_.size();
-    unpacked_.resize(piece_.columns.size() * rows);
+    const size_t tiles = (rows_.size() + kTileRows - 1) / kTileRows;
+    const size_t columns = piece_.columns.size();
+    unpacked_.resize(tiles * columns);
     std::vector<uint32_t> line;
-    std::vector<uint32_t> words(rows);
     for (int word = area_.words.begin; word < area_.words.end; ++word) {
       RETURN_IF_ERROR(ReadRun(model, codes_, word - area_.words.begin, line));
-      for (size_t row = 0; row < rows; ++row) words[row] = line[rows_[row]];
-      for (int code = 0; code < kCodesPerWord; ++code) {
-        const int place = place_of_column[word * kCodesPerWord + code];
-        if (place < 0) continue;
-        std::ranges::transform(words, &unpacked_[place * rows], [code](uint32_t packed) {
-          return static_cast<uint8_t>((packed >> (4 * code)) & 15);
-        });
+      for (size_t tile = 0; tile < tiles; ++tile) {
+        std::array<uint32_t, kTileRows> words{};
+        const size_t count = std::min(kTileRows, rows_.size() - tile * kTileRows);
+        for (size_t i = 0; i < count; ++i) words[i] = line[rows_[tile * kTileRows + i]];
+        for (int code = 0; code < kCodesPerWord; ++code) {
+          const int place = place_of_column[word * kCodesPerWord + code];
+          if (place >= 0) unpacked_[tile * columns + place] = CodesAt(words, code);
+        }
       }
     }
     return absl::OkStatus();
@@ -148,16 +171,14 @@ class PieceReader {
     const TensorType type = piece_.tensor->type;
     const size_t head_bytes = InfoOf(type).block_bytes - kBlock / 2;
     const int64_t row_bytes = RowBytes(type, piece_.columns.size());
-    const size_t rows = rows_.size();
     std::byte* const start = out.data() + RowBytes(type, first);
-    const uint8_t* const low = &unpacked_[first * rows];
-    const uint8_t* const high = low + kBlock / 2 * rows;
-    for (size_t row = 0; row < rows; ++row) {
-      std::byte* block = start + row * row_bytes;
-      std::memcpy(block, &heads_[row], sizeof(BlockHead));  // The codes replace Q4_0's offset.
-      for (int i = 0; i < kBlock / 2; ++i) {
-        block[head_bytes + i] =
-            static_cast<std::byte>(low[i * rows + row] | high[i * rows + row] << 4);
+    for (size_t top = 0; top < rows_.size(); top += kTileRows) {
+      const auto pairs = PairColumns(&unpacked_[top / kTileRows * piece_.columns.size() + first]);
+      for (size_t row = top; row < std::min(top + kTileRows, rows_.size()); ++row) {
+        std::byte* block = start + row * row_bytes;
+        std::memcpy(block, &heads_[row], sizeof(BlockHead));  // The codes replace Q4_0's offset.
+#pragma GCC unroll 16
+        for (int i = 0; i < kBlock / 2; ++i) block[head_bytes + i] = std::byte{pairs[i][row - top]};
       }
     }
   }
@@ -170,9 +191,9 @@ class PieceReader {
   const TensorPiece& piece_;
   const Area area_;
   const Extent codes_, zeros_, scales_;
-  std::vector<int32_t> rows_;      // For each of the piece's rows, its place in the area's.
-  std::vector<uint8_t> unpacked_;  // [the piece's columns, its rows]
-  std::vector<BlockHead> heads_;   // [the piece's rows], for one group.
+  std::vector<int32_t> rows_;     // For each of the piece's rows, its place in the area's.
+  std::vector<Tile> unpacked_;    // [the piece's rows / kTileRows, its columns]
+  std::vector<BlockHead> heads_;  // [the piece's rows], for one group.
 };
 
 }  // namespace

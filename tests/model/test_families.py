@@ -165,7 +165,7 @@ def test_vision_tensors_are_ignored_under_both_namings(tool, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "phrase"),
     [
-        ({"layer_types": ["full_attention"]}, "1 values for 2 layers"),
+        ({"layer_types": ["sliding_attention"]}, "1 values for 2 layers"),
         ({"partial_rotary_factor": 0.01}, "no whole number of pairs"),
         ({"rope_scaling": {"type": "su", "long_factor": [1, 2]}}, "2 values for 4 pairs"),
         (

@@ -124,6 +124,7 @@ def test_text_assets_need_no_weights(tool, folder):
 
 def test_harmless_oddities_are_accepted(tool, folder):
     edit_config(folder, sliding_window=64, use_sliding_window=False, max_position_embeddings=512.0)
+    edit_config(folder, layer_types=["full_attention"])
     edit_tensors(folder, {"model.layers.0.self_attn.rotary_emb.inv_freq": torch.zeros(16)})
     assert tool("open", folder)["context"] == 512
     edit_config(folder, tie_word_embeddings=True)
