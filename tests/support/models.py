@@ -100,6 +100,19 @@ def reference_logits(folder: Path, tokens: Sequence[int]) -> NDArray[np.float32]
         return np.asarray(model(torch.tensor([tokens])).logits[0])
 
 
+def routing_margins(folder: Path, tokens: Sequence[int]) -> NDArray[np.float32]:
+    """For each token, the least lead of a chosen expert's score over another's, in any layer."""
+    config = transformers.AutoConfig.from_pretrained(folder)
+    active = getattr(config, "num_experts_per_tok", 0)
+    if active == getattr(config, "num_experts", 0):
+        return np.full(len(tokens), np.inf, np.float32)
+    model = _model_class(config).from_pretrained(folder, dtype=torch.float32)
+    with torch.no_grad():
+        scores = model(torch.tensor([tokens]), output_router_logits=True).router_logits
+    ranked = torch.stack(scores).sort(descending=True).values
+    return np.asarray((ranked[..., active - 1] - ranked[..., active]).min(dim=0).values)
+
+
 def _model_class(config: Any) -> Any:
     if hasattr(config, "vision_config"):
         return transformers.AutoModelForImageTextToText

@@ -1,11 +1,12 @@
 // Runs a coordinator and its workers as threads of one process, and reports what a real cluster
 // keeps to itself: whole rows of logits, and every allocation and read.
 //
-//   split_probe MODEL DEVICES STAGES KV_TYPE CONTEXT LOGITS_FILE NEW_TOKENS PROMPT_TOKEN...
+//   split_probe MODEL DEVICES STAGES KV_TYPE QUANTIZE CONTEXT LOGITS_FILE NEW_TOKENS
+//   PROMPT_TOKEN...
 //
 // DEVICES lists `cpu`, `cuda` and `emulated` (the CUDA kernels on the host model). LOGITS_FILE gets
 // a row of floats for every token after the first; with `-` it is left out and steps are replayed
-// from graphs. Stdout is JSON.
+// from graphs. QUANTIZE is a type or `-`. Stdout is JSON.
 #include <cstdio>
 #include <deque>
 #include <fstream>
@@ -18,6 +19,7 @@
 #include "base/status.h"
 #include "coordinator/coordinator.h"
 #include "kernels/forwarding_backend.h"
+#include "model/quantize.h"
 #include "tests/kernels/cuda/emulated_backend.h"
 #include "worker/device.h"
 #include "worker/gloo_communicator.h"
@@ -177,16 +179,20 @@ absl::StatusOr<std::vector<int32_t>> Generate(Coordinator& coordinator, Job job)
 }
 
 absl::Status Probe(const std::vector<std::string>& args) {
-  ASSIGN_OR_RETURN(const Model model, OpenModel(args[0]));
+  ASSIGN_OR_RETURN(Model model, OpenModel(args[0]));
+  if (args[4] != "-") {
+    ASSIGN_OR_RETURN(const TensorType type, ParseQuantizeType(args[4]));
+    ASSIGN_OR_RETURN(model.spec, QuantizeOnLoad(model.spec, type));
+  }
   const std::vector<std::string> devices = absl::StrSplit(args[1], ',');
   CoordinatorOptions options{.wait_for = static_cast<int>(devices.size())};
   ASSIGN_OR_RETURN(options.plan.stage_widths, ParseStages(args[2]));
   ASSIGN_OR_RETURN(options.plan.kv_type, ParseKvType(args[3]));
-  ASSIGN_OR_RETURN(options.plan.context, ParseContext(args[4]));
+  ASSIGN_OR_RETURN(options.plan.context, ParseContext(args[5]));
   std::ofstream logits;
-  if (args[5] != "-") logits.open(args[5], std::ios::binary);
-  Job job{.max_tokens = std::stoi(args[6]), .score_prompt = logits.is_open()};
-  for (size_t i = 7; i < args.size(); ++i) job.prompt.push_back(std::stoi(args[i]));
+  if (args[6] != "-") logits.open(args[6], std::ios::binary);
+  Job job{.max_tokens = std::stoi(args[7]), .score_prompt = logits.is_open()};
+  for (size_t i = 8; i < args.size(); ++i) job.prompt.push_back(std::stoi(args[i]));
 
   Rendezvous host_links(
       [&](const std::string& key, const std::string& value) { host_links.Deliver(key, value); });
@@ -228,7 +234,7 @@ absl::Status Probe(const std::vector<std::string>& args) {
 }  // namespace plimsoll
 
 int main(int argc, char** argv) {
-  if (argc < 9) return 2;
+  if (argc < 10) return 2;
   plimsoll::SetLogLevel(plimsoll::LogLevel::kWarning);
   const absl::Status status = plimsoll::Probe({argv + 1, argv + argc});
   if (!status.ok()) fmt::print(stderr, "{}\n", status.ToString());

@@ -1,20 +1,26 @@
 """Whole rows of logits, under every split, against `transformers` and against each other."""
 
+import functools
 import json
 import shutil
-from dataclasses import dataclass
+import string
+from dataclasses import dataclass, replace
 
 import gguf
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 from support.cluster import run
+from support.gptq import Packing, dequantised, to_gptq
 from support.models import (
     LINEAR_SCALING,
     LLAMA3_SCALING,
+    YARN_SCALING,
     Shape,
+    longrope_scaling,
     make_model,
     reference_logits,
+    routing_margins,
     to_gguf,
 )
 
@@ -22,12 +28,52 @@ SPLITS = ["1", "1,1", "2", "3", "2,1", "1,3"]
 # Two KV heads, an odd vocabulary, and a feed-forward width of 7 x 32.
 AWKWARD = Shape(layers=3, hidden=160, heads=10, kv_heads=2, ffn=224, vocab=515)
 
+# A probe's 162 tokens pass every window here, and the original context of every RoPE scaling.
+PHI3 = Shape(family="phi3", layers=2, hidden=192, window=37)
+PHI4_MINI = replace(
+    PHI3,
+    window=None,
+    tied=True,
+    rope_scaling=longrope_scaling(12) | {"partial_rotary_factor": 0.75},
+)
+GEMMA3 = Shape(
+    family="gemma3_text", layers=7, window=24, tied=True, rope_base=1e6, rope_scaling=LINEAR_SCALING
+)
+FAMILIES = {
+    "mistral": Shape(family="mistral", layers=2, window=40),
+    "qwen3": Shape(family="qwen3", layers=2, rope_base=1e6, tied=True),
+    "qwen3-yarn": Shape(family="qwen3", layers=2, rope_scaling=YARN_SCALING),
+    "phi3": PHI3,
+    "phi4-mini": PHI4_MINI,
+    "gemma3": GEMMA3,
+    "mixtral": Shape(family="mixtral", layers=2, ffn=96),
+    "qwen3-moe": Shape(family="qwen3_moe", layers=2, ffn=96, experts=12, active_experts=3),
+}
+# What only a config.json can say.
+FOLDER_OPTIONS = {
+    "gemma3-multimodal": replace(
+        GEMMA3, layers=3, multimodal=True, options={"query_pre_attn_scalar": 20}
+    ),
+    "mistral-multimodal": replace(FAMILIES["mistral"], multimodal=True),
+    "ministral": replace(
+        FAMILIES["mistral"],
+        family="ministral",
+        options={"layer_types": ["full_attention", "sliding_attention"]},
+    ),
+    "qwen2-window": Shape(family="qwen2", layers=2, window=33, options={"max_window_layers": 1}),
+    "qwen3-moe-dense-layer": replace(
+        FAMILIES["qwen3-moe"], options={"mlp_only_layers": [1], "norm_topk_prob": False}
+    ),
+}
+
 # Errors are the root mean square over all logits, as a share of the logits' own deviation.
 # With float weights, the 16-bit KV cache is the only coarse rounding on a CPU; a GPU also
 # multiplies long prompts in 16 bits.
 FLOAT_TOLERANCE = {"cpu": 2e-3, "cuda:0": 5e-3, "emulated": 5e-3}
 # Quantised weights take 8-bit activations, and any other rounding can move one of those a step.
 QUANTISED_TOLERANCE = 4e-2
+# Rounding may choose either of two experts whose scores are this close, so that row is left out.
+ROUTING_TIE = 5e-3
 
 
 @dataclass
@@ -43,16 +89,37 @@ def error(actual, expected):
 
 @pytest.fixture
 def probe(tools_dir, tmp_path):
-    def run_probe(model, stages, devices="cpu", *, kv_type="f16", prompt=150, new=12, logits=True):
+    def run_probe(
+        model,
+        stages,
+        devices="cpu",
+        *,
+        kv_type="f16",
+        quantize="-",
+        prompt=150,
+        new=12,
+        logits=True,
+    ):
         if "," not in devices:
             devices = ",".join([devices] * sum(map(int, stages.split(","))))
-        tokens = np.random.default_rng(1).integers(0, 256, prompt).tolist()
+        if isinstance(prompt, int):
+            prompt = np.random.default_rng(1).integers(0, 256, prompt).tolist()
         path = tmp_path / "logits" if logits else "-"
-        arguments = [model, devices, stages, kv_type, prompt + new, path, new, *tokens]
+        arguments = [
+            model,
+            devices,
+            stages,
+            kv_type,
+            quantize,
+            len(prompt) + new,
+            path,
+            new,
+            *prompt,
+        ]
         result = run(tools_dir / "split_probe", *arguments)
         assert result.returncode == 0, result.stderr
         report = json.loads(result.stdout)
-        tokens += report["tokens"]
+        tokens = prompt + report["tokens"]
         rows = np.fromfile(path, np.float32).reshape(len(tokens) - 1, -1) if logits else None
         return Probed(tokens, rows, report["workers"])
 
@@ -64,12 +131,20 @@ def splits_on(device):
     return SPLITS if device == "cpu" else ["1"]
 
 
+@functools.cache
+def cached_reference(folder, tokens):
+    return reference_logits(folder, tokens), routing_margins(folder, tokens)
+
+
 def assert_matches(probed, folder, tolerance):
-    expected = reference_logits(folder, probed.tokens)[:-1]
-    measured = error(probed.logits, expected)
+    logits, margins = cached_reference(folder, tuple(probed.tokens[:-1]))
+    is_decided = margins > ROUTING_TIE
+    assert is_decided.mean() > 0.8
+    actual, expected = probed.logits[is_decided], logits[is_decided]
+    measured = error(actual, expected)
     print(f"error {measured:.2e}")
     assert measured < tolerance
-    assert np.abs(probed.logits - expected).max() < 20 * tolerance * expected.std()
+    assert np.abs(actual - expected).max() < 20 * tolerance * expected.std()
 
 
 @pytest.fixture(scope="module")
@@ -85,14 +160,58 @@ def awkward(tmp_path_factory):
         (Shape(rope_scaling=LLAMA3_SCALING, rope_base=5e5, tied=True), "bfloat16"),
         (Shape(family="qwen2", heads=7, kv_heads=1, head_dim=24, rope_base=1e6), "bfloat16"),
         (Shape(family="qwen2", tied=True), "float32"),
+        *[(shape, "bfloat16") for shape in FAMILIES.values()],
     ],
-    ids=["llama", "llama-linear-biases", "llama3-tied", "qwen2", "qwen2-tied"],
+    ids=["llama", "llama-linear-biases", "llama3-tied", "qwen2", "qwen2-tied", *FAMILIES],
 )
 def test_families_match_transformers_from_both_formats(probe, device, tmp_path, shape, dtype):
     folder = make_model(tmp_path / "hf", shape, dtype=dtype, max_shard_size="300KB")
     for model in (folder, to_gguf(folder, tmp_path / "model.gguf", parts=3)):
-        for stages in ["1", "2,2"] if device == "cpu" else ["1"]:
+        for stages in ["1", "2,2" if model == folder else "3,1"] if device == "cpu" else ["1"]:
             assert_matches(probe(model, stages, device), folder, FLOAT_TOLERANCE[device])
+
+
+@pytest.mark.parametrize("name", FOLDER_OPTIONS)
+def test_options_of_a_folder_match_transformers(probe, device, tmp_path, name):
+    folder = make_model(tmp_path / "hf", FOLDER_OPTIONS[name])
+    assert_matches(probe(folder, splits_on(device)[-1], device), folder, FLOAT_TOLERANCE[device])
+
+
+def test_longrope_takes_its_short_factors_for_a_short_context(probe, device, tmp_path):
+    folder = make_model(tmp_path / "hf", PHI4_MINI)
+    for model in (folder, to_gguf(folder, tmp_path / "model.gguf")):
+        assert_matches(probe(model, "1", device, prompt=52), folder, FLOAT_TOLERANCE[device])
+
+
+def test_a_window_holds_while_its_pages_are_used_again(probe, device, tmp_path):
+    shape = replace(GEMMA3, layers=2, context=2048, options={"sliding_window_pattern": 2})
+    folder = make_model(tmp_path / "hf", shape)
+    probed = probe(folder, splits_on(device)[-1], device, prompt=1400, new=50)
+    assert_matches(probed, folder, FLOAT_TOLERANCE[device])
+
+
+# A GGUF of Gemma 3 does not state its query scale, and that of the model with 62 layers differs.
+GEMMA3_27B = replace(
+    GEMMA3, layers=62, hidden=64, heads=4, ffn=64, options={"query_pre_attn_scalar": 16}
+)
+
+
+@pytest.mark.parametrize("name", [*FAMILIES, "gemma3-27b"])
+def test_llama_cpp_reads_the_same_model_from_a_gguf(probe, llama_cpp, tmp_path, name):
+    """So the conventions that the converter and the reader share are those of real files."""
+    shape = FAMILIES.get(name, GEMMA3_27B)
+    if shape.family != "gemma3_text":
+        shape = replace(shape, window=None)  # llama.cpp ignores theirs.
+    path = to_gguf(make_model(tmp_path / "hf", shape), tmp_path / "model.gguf")
+    prompt = "".join(np.random.default_rng(1).choice(list(string.ascii_uppercase), 100))
+    options = ["-m", path, "-p", prompt, "-c", 256, "-t", 1, "--no-warmup", "--flash-attn", "off"]
+    ran = run(llama_cpp / "llama-debug", *options, "--save-logits", "--logits-output-dir", tmp_path)
+    assert ran.returncode == 0, ran.stderr
+    tokens = np.fromfile(tmp_path / "llamacpp-model-tokens.bin", np.int32).tolist()
+    expected = np.fromfile(tmp_path / "llamacpp-model.bin", np.float32)
+    measured = error(probe(path, "1", prompt=tokens, new=1).logits[-1], expected)
+    print(f"error {measured:.2e}")
+    assert len(tokens) == 100 and measured < FLOAT_TOLERANCE["cpu"]
 
 
 def test_a_real_model_matches_transformers(probe, device, smollm):
@@ -134,16 +253,70 @@ def test_quantised_weights_match_transformers(probe, device, tmp_path, tensor_ty
         assert_matches(probe(path, stages, device), reference, QUANTISED_TOLERANCE)
 
 
-@pytest.mark.parametrize("mix", ["Q4_K_M", "Q5_K_M"])
-def test_k_quants_match_transformers(probe, device, llama_cpp, tmp_path, mix):
+MIXES = {
+    "Q4_K_M": "Q4_K",
+    "Q5_K_M": "Q5_K",
+    "Q2_K": "Q2_K",
+    "Q3_K_M": "Q3_K",
+    "IQ4_NL": "IQ4_NL",
+    "IQ4_XS": "IQ4_XS",
+}
+
+
+@pytest.mark.parametrize("mix", MIXES)
+def test_llama_cpp_mixes_match_transformers(probe, device, llama_cpp, tmp_path, mix):
     shape = Shape(family="qwen2", layers=2, hidden=256, heads=8, head_dim=64, ffn=1280)
     folder = make_model(tmp_path / "hf", shape)
     path = tmp_path / "mix.gguf"
     made = run(llama_cpp / "llama-quantize", to_gguf(folder, tmp_path / "f32.gguf"), path, mix)
     assert made.returncode == 0, made.stderr
+    assert MIXES[mix] in {tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
     reference = dequantised_copy(folder, path, tmp_path / "reference")
     for stages in splits_on(device):
         assert_matches(probe(path, stages, device), reference, QUANTISED_TOLERANCE)
+
+
+@pytest.mark.parametrize("name", ["q8_0", "q4_0"])
+def test_quantising_on_load_matches_transformers(probe, device, tmp_path, name):
+    folder = make_model(tmp_path / "hf", Shape(family="qwen2", layers=2), dtype="float16")
+    reference = shutil.copytree(folder, tmp_path / "reference")
+    weights = load_file(folder / "model.safetensors")
+    for key, values in weights.items():
+        kind = gguf.GGMLQuantizationType["Q8_0" if "lm_head" in key else name.upper()]
+        if values.ndim == 2:
+            weights[key] = gguf.quants.dequantize(gguf.quants.quantize(values, kind), kind)
+    save_file(weights, reference / "model.safetensors", metadata={"format": "pt"})
+    for stages in ["1", "3,1"] if device == "cpu" else ["1"]:
+        probed = probe(folder, stages, device, quantize=name)
+        assert_matches(probed, reference, QUANTISED_TOLERANCE)
+        assert all(w["held"] == w["planned"] for w in probed.workers)
+
+
+# The feed-forward's last group is short, and its cuts fall inside groups.
+GPTQ_SHAPE = Shape(layers=2, hidden=256, heads=8, ffn=416)
+GPTQ = {
+    "128": (GPTQ_SHAPE, Packing(group_size=128)),
+    "no-groups": (GPTQ_SHAPE, Packing(group_size=-1, desc_act=True, sym=False)),
+    "64-v2": (GPTQ_SHAPE, Packing(group_size=64, sym=False, checkpoint_format="gptq_v2")),
+    "32-act-order": (replace(GPTQ_SHAPE, family="qwen2"), Packing(desc_act=True)),
+    "128-act-order": (GPTQ_SHAPE, Packing(128, desc_act=True, sym=False, old_style=True)),
+    "fused-act-order": (PHI3, Packing(group_size=64, desc_act=True)),
+    # With every expert chosen, rounding cannot change the choice.
+    "experts": (replace(FAMILIES["qwen3-moe"], experts=3), Packing()),
+}
+
+
+def gptq_and_reference(folder, shape, packing):
+    plain = make_model(folder / "hf", shape)
+    packed = to_gptq(plain, folder / "gptq", packing)
+    return packed, dequantised(plain, packed, folder / "reference", packing)
+
+
+@pytest.mark.parametrize("name", GPTQ)
+def test_gptq_matches_its_dequantised_weights(probe, device, tmp_path, name):
+    packed, reference = gptq_and_reference(tmp_path, *GPTQ[name])
+    for stages in ["1", "3,2"] if device == "cpu" else ["1"]:
+        assert_matches(probe(packed, stages, device, prompt=60), reference, QUANTISED_TOLERANCE)
 
 
 @pytest.mark.parametrize(("kv_type", "tolerance"), [("bf16", 2e-2), ("q8_0", 4e-2), ("q4_0", 0.4)])
@@ -171,3 +344,33 @@ def test_cuda_kernels_run_the_model_on_the_host(probe, tmp_path, stages, devices
     if stages == "1":
         replayed = probe(folder, stages, devices, prompt=19, new=3, logits=False)
         assert replayed.tokens == probed.tokens
+
+
+def shrunk(shape):
+    """Small enough for the host model, with a window that 22 tokens pass."""
+    layers = {"sliding_window_pattern": 2} if shape.family == "gemma3_text" else {}
+    return replace(
+        shape,
+        layers=2,
+        hidden=64,
+        heads=2,
+        ffn=64,
+        vocab=259,
+        window=shape.window and 7,
+        options=layers,
+    )
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_cuda_kernels_run_each_family_on_the_host(probe, tmp_path, name):
+    folder = make_model(tmp_path / "hf", shrunk(FAMILIES[name]))
+    stages = "2" if name in ("gemma3", "qwen3-moe") else "1"
+    probed = probe(folder, stages, "emulated", prompt=19, new=3)
+    assert_matches(probed, folder, FLOAT_TOLERANCE["emulated"])
+    assert all(w["held"] == w["planned"] and not w["late_allocations"] for w in probed.workers)
+
+
+def test_cuda_kernels_run_gptq_in_act_order_on_the_host(probe, tmp_path):
+    packing = Packing(desc_act=True, sym=False)
+    packed, reference = gptq_and_reference(tmp_path, shrunk(Shape()), packing)
+    assert_matches(probe(packed, "2", "emulated", prompt=19, new=3), reference, QUANTISED_TOLERANCE)
