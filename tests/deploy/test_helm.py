@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 from support.cluster import Process, run, wait_for
-from support.kubernetes import CHART, Pod, api_server, run_helm
+from support.kubernetes import CHART, Pod, api_server, need, run_helm
 from support.machines import Lan
 
 ROOT = Path(__file__).parents[2]
@@ -195,7 +196,7 @@ def test_pods_form_a_cluster_that_answers(api, namespace, plimsoll, smollm, tmp_
         wait_for(lambda: pods["coordinator"].passes("readinessProbe"))
         tested = run(*pods["test"].command)
     assert tested.returncode == 0, tested.stdout + tested.stderr
-    assert json.loads(tested.stdout)["choices"][0]["text"] == " time"
+    assert json.loads(tested.stdout)["choices"][0]["text"] == " four"
 
 
 def test_planned_values_deploy_the_planned_hosts(api, namespace, plimsoll, smollm, tmp_path):
@@ -216,6 +217,26 @@ def test_planned_values_deploy_the_planned_hosts(api, namespace, plimsoll, smoll
     for worker in map(container, pods.values()):
         assert worker["resources"]["limits"] == {"nvidia.com/gpu": "2"}
         assert {"--devices=cuda:0,cuda:1", "--memory-limit=8 GiB"} <= set(worker["args"])
+
+
+def test_guide_installs_and_upgrades(api, plimsoll, smollm, tmp_path):
+    """Runs those of its commands that need no kubelet, as they are written."""
+    need("kubectl")
+    runnable = r"^(?:helm install|helm upgrade|kubectl get|plimsoll plan) .*"
+    commands = re.findall(runnable, (ROOT / "docs/kubernetes.md").read_text(), re.MULTILINE)
+    (tmp_path / "deploy").symlink_to(ROOT / "deploy")
+    script = [
+        f'{name}() {{ command {name} --kubeconfig {api.folder}/kubeconfig "$@"; }}'
+        for name in ("helm", "kubectl")
+    ]
+    env = [f"PATH={plimsoll.resolve().parent}:{os.environ['PATH']}", f"HOME={tmp_path}"]
+    env += [f"HF_HUB_CACHE={smollm.parents[2]}", "HF_HUB_OFFLINE=1"]
+    result = run(
+        "env", "-i", "-C", tmp_path, *env, "bash", "-e", stdin="\n".join(script + commands)
+    )
+    assert result.returncode == 0, result.stderr
+    assert len((tmp_path / "api-key").read_text()) == 48
+    assert list(api.items("default", "apis/apps/v1", "statefulsets")) == ["plimsoll-gpu1"]
 
 
 def test_plan_that_does_not_fit_has_no_values(plimsoll, smollm):

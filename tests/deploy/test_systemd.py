@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from support.clients import http_request, streamed_choices
 from support.cluster import PATIENCE_S, Process, Server, run, wait_for
+from support.machines import Lan
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 UNITS = [DEPLOY / f"systemd/plimsoll-{role}.service" for role in ("coordinator", "worker")]
@@ -61,6 +62,29 @@ def test_sample_configuration_has_only_its_commands_flags(plimsoll, role, comman
     keys = re.findall(r"^#?([a-z-]+):", (DEPLOY / f"config/{role}.yaml").read_text(), re.MULTILINE)
     flags = re.findall(r"--([a-z-]+)", run(plimsoll, command, "--help").stdout)
     assert keys and set(keys) <= {"model", *flags}
+
+
+def test_units_on_two_hosts_form_a_cluster(plimsoll, smollm, tmp_path):
+    """Runs each unit's command and environment on the sample file, with the guide's additions."""
+    guide = (DEPLOY.parent / "docs/systemd.md").read_text()
+    hub = {"HF_HUB_CACHE": str(smollm.parents[2]), "HF_HUB_OFFLINE": "1"}
+    with Lan(plimsoll, tmp_path) as lan, contextlib.ExitStack() as running:
+        daemons = []
+        for index, unit in enumerate(UNITS):
+            role = unit.stem.removeprefix("plimsoll-")
+            folder = shutil.copytree(DEPLOY / "config", tmp_path / role)
+            addition = re.search(rf"(.*)sudo (tee -a /etc/plimsoll/{role}.yaml)", guide)
+            run("bash", "-c", addition.expand(r"\1\2").replace("/etc/plimsoll", str(folder)))
+            text = re.sub("%d|%C|/etc/plimsoll", str(folder), unit.read_text())
+            for name in re.findall(r"^LoadCredential=([\w-]+)", text, re.MULTILINE):
+                (folder / name).write_text("\n" if name == "hf-token" else f"the-{name}")
+            variables = " ".join(re.findall(r"^Environment=(.*)", text, re.MULTILINE)).split()
+            command = re.search(r"^ExecStart=(.*)", text, re.MULTILINE)[1].split()
+            prefix = lan.add(role, f"192.168.1.{20 + index}").prefix()
+            env = hub | {"PLIMSOLL_API_KEY": "", "PLIMSOLL_JOIN_TOKEN": ""}
+            daemon = Process(*prefix, "env", *variables, *command, env=env)
+            daemons.append(running.enter_context(daemon))
+        daemons[0].await_log(r"(?s)joined from 192\.168\.1\.21.*serving with a context")
 
 
 class Manager:

@@ -32,7 +32,8 @@ def run_helm(folder: Path, *arguments: Argument) -> subprocess.CompletedProcess[
     kubeconfig = folder / "kubeconfig"
     kubeconfig.touch(0o600)
     own = ["env", "-i", f"HOME={folder}", str(shutil.which("helm")), "--kubeconfig", kubeconfig]
-    return run(*own, *arguments)
+    result: subprocess.CompletedProcess[str] = run(*own, *arguments)
+    return result
 
 
 def free_ports(count: int) -> list[int]:

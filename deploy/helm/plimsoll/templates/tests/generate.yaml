@@ -23,7 +23,7 @@ spec:
             --cacert /run/plimsoll/ca/ca.crt \
             {{- end }}
             --connect-to "::$SERVICE" "$URL/v1/completions" \
-            --data '{"prompt": "Once upon a", "max_tokens": 1, "temperature": 0}')
+            --data '{"prompt": "One, two, three,", "max_tokens": 1, "temperature": 0}')
           echo "$answer"
           echo "$answer" | grep -q '"completion_tokens": *1'
       env:
