@@ -6,6 +6,8 @@ ARG BACKEND=cuda
 ARG CUDA_VERSION=12.9.1
 
 FROM nvidia/cuda:${CUDA_VERSION}-devel-ubuntu22.04 AS toolkit
+RUN install -D -t /opt/nccl/include /usr/include/nccl.h \
+    && install -D -t /opt/nccl/lib /usr/lib/*-linux-gnu/libnccl.so.2
 
 # The build is on Debian 12, whose libraries Plimsoll is written against.
 FROM debian:12 AS tools-cpu
@@ -13,8 +15,7 @@ ENV PACKAGE_OPTIONS=-DPLIMSOLL_CUDA=OFF
 
 FROM debian:12 AS tools-cuda
 COPY --from=toolkit /usr/local/cuda/ /usr/local/cuda/
-COPY --from=toolkit /usr/include/nccl.h /opt/nccl/include/
-COPY --from=toolkit /usr/lib/*-linux-gnu/libnccl.so.2 /opt/nccl/lib/
+COPY --from=toolkit /opt/nccl/ /opt/nccl/
 ENV PACKAGE_OPTIONS="-DPLIMSOLL_CUDA=ON -DPLIMSOLL_BUNDLE_CUDA=ON -DCUDAToolkit_ROOT=/usr/local/cuda -DNCCL_ROOT=/opt/nccl"
 
 FROM tools-${BACKEND} AS build
