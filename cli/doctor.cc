@@ -96,10 +96,11 @@ absl::StatusOr<v1::Diagnosis> DiagnoseThisHost(const Flags& flags) {
   // Choosing the devices would log what the report is about to say.
   if (!flags.Has("log-level")) SetLogLevel(LogLevel::kError);
   absl::StatusOr<std::vector<DeviceSpec>> devices = ReadDevices(flags);
-  if (absl::IsFailedPrecondition(devices.status()) && !host.driver_error().empty()) {
+  if (absl::IsInvalidArgument(devices.status())) return devices.status();
+  if (!devices.ok()) {
+    if (host.driver_error().empty()) host.add_devices()->set_error(Message(devices.status()));
     devices.emplace();
   }
-  RETURN_IF_ERROR(devices.status());
   ExamineDevices(*devices, host);
   v1::Diagnosis diagnosis = DiagnoseHost(host);
   ASSIGN_OR_RETURN(*diagnosis.mutable_cluster_file(), ClusterFileOf(host, *devices));

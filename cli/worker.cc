@@ -11,6 +11,8 @@
 #include "cli/service_notifier.h"
 #include "cli/shared_flags.h"
 #include "cli/signals.h"
+#include "worker/host_agent.h"
+#include "worker/host_facts.h"
 #include "worker/pulse.h"
 
 namespace plimsoll {
@@ -42,11 +44,14 @@ absl::Status RunWorker(const Flags& flags) {
   ASSIGN_OR_RETURN(const JoinOptions options, ReadJoinOptions(flags));
   std::optional<Address> health_address;
   RETURN_IF_ERROR(flags.Read("health", ParseHealthAddress, health_address));
+  const std::string device_list = flags.Text("devices").value_or("auto");
+  RETURN_IF_ERROR(RequireWorkingCuda(device_list));
   ASSIGN_OR_RETURN(const std::vector<DeviceSpec> devices, ReadDevices(flags));
   if (devices.empty()) return InvalidArgument("a worker needs at least one of --devices");
 
   CatchStopSignals();
   const std::unique_ptr<Supervisor> supervisor = StartLocalWorkers(devices, options);
+  const std::jthread agent = StartHostAgent(device_list, devices, options, *supervisor);
   const auto observe = [&] {
     return StateOf(pulses->Health(), std::ssize(devices) - std::ssize(supervisor->failures()));
   };

@@ -14,11 +14,11 @@
 namespace plimsoll {
 namespace {
 
-// Longer than a daemon's own limits on a link's test, which it may still be waiting out.
+// Longer than a daemon's own limits on a link's test.
 constexpr absl::Duration kLongestAnswer = absl::Seconds(20);
 constexpr absl::Duration kLongestReport = absl::Seconds(10);
 constexpr absl::Duration kTimeForLinks = absl::Seconds(90);
-// Two tests on 1 Gb Ethernet take about this long.
+// Enough for two tests on 1 Gb Ethernet.
 constexpr absl::Duration kLongestJoinWait = absl::Seconds(2);
 constexpr int kLinksOfANewcomer = 2;
 constexpr size_t kMostRefusals = 32;
@@ -29,11 +29,12 @@ struct Examiner::Host {
   const v1::HostFacts facts;  // As it first reported them.
   HostLine* line = nullptr;   // Null once it has left.
   std::optional<v1::HostAnswer> answer;
-  bool is_new = true;
+  bool is_new = false;
 };
 
-Examiner::Examiner(Coordinator& coordinator)
+Examiner::Examiner(Coordinator& coordinator, bool times_newcomers)
     : coordinator_(coordinator),
+      times_newcomers_(times_newcomers),
       timer_([this](const std::stop_token& stop) { TimeNewcomers(stop); }) {}
 
 Examiner::~Examiner() { ShutDown(); }
@@ -41,7 +42,8 @@ Examiner::~Examiner() { ShutDown(); }
 void Examiner::Attend(HostLine& line) {
   v1::HostAnswer answer;
   if (!line.Read(answer) || !answer.has_facts()) return;
-  const auto host = std::make_shared<Host>(Host{answer.facts(), &line});
+  const auto host = std::make_shared<Host>(
+      Host{.facts = answer.facts(), .line = &line, .is_new = times_newcomers_});
   Lock lock(mutex_);
   if (shut_down_) return;
   hosts_.push_back(host);
@@ -66,7 +68,7 @@ void Examiner::ShutDown() {
 }
 
 void Examiner::AwaitLinks(const std::string& host) {
-  const bool is_put_off = IsServingRequests();
+  const bool is_put_off = !times_newcomers_ || IsServingRequests();
   Lock lock(mutex_);
   device_hosts_.insert(host);
   if (device_hosts_.size() == 1 || is_put_off) return;
@@ -100,7 +102,7 @@ std::optional<v1::HostAnswer> Examiner::AwaitAnswer(Host& host, absl::Time deadl
                          [&] { return host.answer || host.line == nullptr; })) {
     host.line->Close();  // Or a late answer would be taken for the next order's.
   }
-  return host.answer;
+  return std::exchange(host.answer, std::nullopt);
 }
 
 v1::LinkTest Examiner::TestLink(Host& from, Host& to) {
@@ -127,6 +129,8 @@ v1::LinkTest Examiner::TestLink(Host& from, Host& to) {
     peer.set_port(answer.port());
     *order.mutable_dial() = peer;
     answer = ask(from, order);
+    // If nobody came, it is still listening, and would be late for its next order.
+    AwaitAnswer(to, MonotonicNow() + kLongestAnswer);
   }
   v1::LinkTest link = answer.test();
   link.set_from_host(from.facts.name());

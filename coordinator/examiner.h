@@ -34,8 +34,8 @@ class HostLine {
 
 class Examiner {
  public:
-  // `coordinator` must outlive it.
-  explicit Examiner(Coordinator& coordinator);
+  // `coordinator` must outlive it. Unless it `times_newcomers`, only Examine tests links.
+  Examiner(Coordinator& coordinator, bool times_newcomers);
   ~Examiner();
 
   // Returns when the line ends.
@@ -68,6 +68,7 @@ class Examiner {
   void TimeNewcomer(Host& newcomer, const Hosts& hosts);
 
   Coordinator& coordinator_;
+  const bool times_newcomers_;
   std::timed_mutex turn_;  // Held while giving orders: a daemon does one thing at a time.
 
   mutable std::mutex mutex_;

@@ -59,7 +59,9 @@ Server::Server(Model model, TextModel text, ServerOptions options)
             options_.local_token},
       coordinator_(model_, options_.coordinator, MonotonicNow),
       engine_(Observed(NewClusterEngine(coordinator_, text_), metrics_)),
-      examiner_(std::make_unique<Examiner>(coordinator_)) {}
+      // The links' speed chooses the split, unless that is forced.
+      examiner_(std::make_unique<Examiner>(coordinator_,
+                                           options_.coordinator.plan.stage_widths.empty())) {}
 
 Server::~Server() {
   timekeeper_ = {};

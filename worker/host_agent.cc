@@ -41,21 +41,18 @@ v1::HostAnswer AnswerWith(const absl::StatusOr<LinkSpeed>& result) {
   return answer;
 }
 
-// Once the port is announced, failures are for the other end to report.
-absl::Status ListenAndEcho(const v1::HostOrder::Peer& own, Stream& stream,
-                           const std::stop_token& stop) {
-  v1::HostAnswer answer;
-  const auto link = AcceptTcpLink(
-      own.address(), own.key(),
-      [&](int port) {
-        answer.set_port(port);
-        stream.Write(answer);
-      },
-      stop);
-  if (!answer.has_port()) stream.Write(AnswerWith(link.status()));
-  RETURN_IF_ERROR(link.status());
+// Only the other end has figures.
+absl::StatusOr<LinkSpeed> ListenAndEcho(const v1::HostOrder::Peer& own, Stream& stream,
+                                        const std::stop_token& stop) {
+  const auto announce = [&stream](int port) {
+    v1::HostAnswer answer;
+    answer.set_port(port);
+    stream.Write(answer);
+  };
+  ASSIGN_OR_RETURN(const auto link, AcceptTcpLink(own.address(), own.key(), announce, stop));
   ASSIGN_OR_RETURN(const auto memory, CreateCpuBackend({}));
-  return EchoForTiming(*memory, **link, /*peer=*/0, kTestBytes);
+  RETURN_IF_ERROR(EchoForTiming(*memory, *link, /*peer=*/0, kTestBytes));
+  return LinkSpeed{};
 }
 
 struct HostAgent {
@@ -101,7 +98,7 @@ struct HostAgent {
     v1::HostOrder order;  // An empty one asks for the facts, with which a stream starts.
     do {
       if (order.has_listen()) {
-        ListenAndEcho(order.listen(), *stream, stop).IgnoreError();
+        stream->Write(AnswerWith(ListenAndEcho(order.listen(), *stream, stop)));
       } else if (order.has_dial()) {
         stream->Write(AnswerWith(DialAndTime(order.dial(), stop)));
       } else {

@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kSmallestBytes = 64;
 constexpr int64_t kFirstBulkBytes = int64_t{64} << 10;
 constexpr int64_t kLatencyTrips = 4;
-constexpr int kTries = 5;  // The best counts, since noise only slows a transfer.
+constexpr int kTries = 3;  // The best counts, since noise only slows a transfer.
 constexpr absl::Duration kTimeForEachFigure = absl::Milliseconds(400);
 
 // Announces `trips` messages, each of which is to be sent back. No trips ends the test.

@@ -150,7 +150,7 @@ absl::Status TimeNeighbours(Communicator& link, int rank, bool is_group,
 // Ends the process if peer-to-peer may be why a transfer hangs or arrives damaged.
 absl::Status TestLink(Communicator& link, const v1::LinkSpec& spec, bool is_group,
                       const std::map<int, Whereabouts>& neighbours, int64_t largest_bytes,
-                      Backend& backend, const std::stop_token& epoch_ended) {
+                      Backend& backend) {
   const bool suspects_peer_to_peer = !neighbours.empty() && UsesPeerToPeer();
   // A rank also waits while the others take their turns, perhaps over 100 Mb Ethernet.
   constexpr double kSlowestBytesPerSecond = 10e6;
@@ -159,8 +159,8 @@ absl::Status TestLink(Communicator& link, const v1::LinkSpec& spec, bool is_grou
       kLongestTestTransfer +
       absl::Seconds(
           std::round(2.0 * others * static_cast<double>(largest_bytes) / kSlowestBytesPerSecond));
+  // A lost peer ends the epoch, and then the watchdog ends this process well before the limit.
   TransferDeadline deadline(limit, [&](const absl::Status& hung) {
-    if (epoch_ended.stop_requested()) return;  // A peer was lost, and the watchdog sees to it.
     const std::string symptom = Message(AsLinkError(hung, spec.name()));
     if (suspects_peer_to_peer) ExitWithoutPeerToPeer(symptom);
     ExitForRestart(symptom + "; 'plimsoll doctor' tests each link");
@@ -207,8 +207,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> Join(const v1::LinkSpec& spec, boo
   ASSIGN_OR_RETURN(const std::string ticket, rendezvous.Await(spec.name()));
   ASSIGN_OR_RETURN(std::unique_ptr<Communicator> link,
                    network->Join(ticket, spec.rank(), spec.size()));
-  RETURN_IF_ERROR(TestLink(*link, spec, is_group, neighbours, request.message_bytes(), backend,
-                           rendezvous.ended()));
+  RETURN_IF_ERROR(TestLink(*link, spec, is_group, neighbours, request.message_bytes(), backend));
   return link;
 }
 

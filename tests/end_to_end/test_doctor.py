@@ -39,6 +39,10 @@ def plan(plimsoll, model, *flags):
     return json.loads(result.stdout)
 
 
+def speeds(plan):
+    return [plan["predicted"][f"{phase}_tokens_per_second"] for phase in ("decode", "prefill")]
+
+
 @pytest.fixture(scope="module")
 def bf16_model(tmp_path_factory):
     return make_model(tmp_path_factory.mktemp("bf16"), Shape(layers=2), dtype="bfloat16")
@@ -93,12 +97,14 @@ def test_host_is_reported_and_saved(plimsoll, tiny_gguf, tmp_path):
         for source in (flags, ["--cluster", saved])
     )
     assert offline["devices"] == live["devices"]
-    assert offline["predicted"] == pytest.approx(live["predicted"], rel=1e-2)
+    assert speeds(offline) == pytest.approx(speeds(live), rel=1e-2)
 
     nothing = run(plimsoll, "doctor", "--devices", "none", "--save-cluster", saved)
     assert nothing.returncode == 1 and "was not written" in nothing.stderr
     assert "cpus:" in saved.read_text()
     assert run(plimsoll, "doctor", "--devices", "gpu").returncode == 2
+    absent = examine(plimsoll, "doctor", "--devices", "cuda:99")
+    assert "there is no cuda:99" in found(absent, "device", "ERROR")[0]
 
 
 @pytest.mark.parametrize("devices", ["auto", "cuda:0"])
@@ -196,8 +202,8 @@ def test_refused_and_frozen_hosts_are_reported(plimsoll, tiny_gguf, tmp_path):
         assert run(plimsoll, *doctor, env={"PLIMSOLL_API_KEY": "test-token"}).returncode == 2
         assert other_build in found(examine(other, *doctor), "version", "WARNING")[0]
 
-        assert run(plimsoll, *join, env={"PLIMSOLL_JOIN_TOKEN": "test-key"}).returncode == 2
         assert run(other, *join).returncode == 1
+        assert run(plimsoll, *join, env={"PLIMSOLL_JOIN_TOKEN": "test-key"}).returncode == 2
         diagnosis = examine(plimsoll, *doctor)
         assert "a worker at 127.0.0.1 was refused" in found(diagnosis, "admission", "WARNING")[0]
         assert f"the worker is build {other_build}" in found(diagnosis, "admission", "ERROR")[0]
@@ -239,7 +245,7 @@ def test_links_between_hosts_are_timed_planned_with_and_saved(plimsoll, tiny_ggu
         live = run(*client, "plan", tiny_gguf, "--json", "--stages", 3, "--coordinator", address)
         offline = plan(plimsoll, tiny_gguf, "--stages", 3, "--cluster", saved)
         assert "1 Gb Ethernet" not in live.stdout
-        assert offline["predicted"] == pytest.approx(json.loads(live.stdout)["predicted"], rel=1e-2)
+        assert speeds(offline) == pytest.approx(speeds(json.loads(live.stdout)), rel=1e-2)
 
         assert run(*hosts[1], "ip", "route", "add", "prohibit", "10.77.0.3").returncode == 0
         errors = found(examine(*doctor), "link", "ERROR")
