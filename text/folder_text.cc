@@ -5,6 +5,7 @@
 
 #include "absl/strings/numbers.h"
 #include "base/status.h"
+#include "model/damage.h"
 #include "nlohmann/json.hpp"
 #include "text/bpe.h"
 #include "text/pre_tokenizer.h"
@@ -17,6 +18,7 @@ using Json = nlohmann::json;
 using Steps = std::vector<TextStep>;
 
 constexpr int64_t kMaxTokens = 1 << 22;
+constexpr size_t kMaxBytesBeforeJson = 15;  // A byte order mark and some white space.
 
 // Null if `object` lacks the key, or is no object.
 const Json& Field(const Json& object, const char* key) {
@@ -43,6 +45,8 @@ absl::Status ReadJson(const TextAssets& assets, std::string_view name, const Rea
   try {
     return WithContext(read(Json::parse(file->second)), name);
   } catch (const Json::exception& error) {
+    if (file->second.find('{') > kMaxBytesBeforeJson)
+      return WrongKindOfFile(name, file->second, "JSON");
     return InvalidArgument("{} is malformed: {}", name, error.what());
   }
 }

@@ -370,3 +370,18 @@ def test_unsupported_part_is_refused_by_name(ask, tmp_path, part, value, name):
     tokenizer = Tokenizer(models.BPE({"a": 0}, []))
     setattr(tokenizer, part, value)
     assert name in encode(ask, save_folder(tokenizer, tmp_path), ["a"])[0]["error"]
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "phrase"),
+    [
+        ("tokenizer.json", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("tokenizer.json", "", "is empty"),
+        ("tokenizer_config.json", "<!DOCTYPE html><style>p {}</style>", "a web page"),
+    ],
+)
+def test_a_file_that_did_not_download_names_the_cause(ask, tmp_path, name, contents, phrase):
+    save_folder(Tokenizer(models.BPE({"a": 0}, [])), tmp_path)
+    (tmp_path / name).write_text(contents)
+    error = encode(ask, tmp_path, ["a"])[0]["error"]
+    assert name in error and phrase in error
