@@ -45,25 +45,25 @@ struct Family {
   std::string_view config_defaults = "{}";
 };
 
+// Each format has two names for this family.
+constexpr Family MistralCalled(std::string_view model_type, std::string_view architecture) {
+  return {.name = "mistral",
+          .model_type = model_type,
+          .architecture = architecture,
+          .gguf_rope_pairs = RopePairs::kAdjacent,
+          .windows = WindowRule::kAll,
+          .config_defaults = R"({"max_position_embeddings": 131072, "num_key_value_heads": 8,
+                                 "sliding_window": 4096})"};
+}
+
 inline constexpr Family kFamilies[] = {
     {.name = "llama",
      .model_type = "llama",
      .architecture = "llama",
      .gguf_rope_pairs = RopePairs::kAdjacent},
-    {.name = "mistral",
-     .model_type = "mistral",
-     .architecture = "llama",
-     .gguf_rope_pairs = RopePairs::kAdjacent,
-     .windows = WindowRule::kAll,
-     .config_defaults = R"({"max_position_embeddings": 131072, "num_key_value_heads": 8,
-                            "sliding_window": 4096})"},
-    {.name = "mistral",
-     .model_type = "ministral",
-     .architecture = "llama",
-     .gguf_rope_pairs = RopePairs::kAdjacent,
-     .windows = WindowRule::kAll,
-     .config_defaults = R"({"max_position_embeddings": 131072, "num_key_value_heads": 8,
-                            "sliding_window": 4096})"},
+    MistralCalled("mistral", "llama"),
+    MistralCalled("ministral", "llama"),
+    MistralCalled("mistral", "mistral3"),
     {.name = "mixtral",
      .model_type = "mixtral",
      .architecture = "llama",

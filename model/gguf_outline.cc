@@ -38,6 +38,10 @@ absl::StatusOr<const Family*> FindFamily(const Metadata& metadata) {
 
 void RefuseOptions(Settings& settings, const ModelSpec& spec) {
   RefuseSoftCapping(settings);
+  if (const double scale = settings.Number("attention.temperature_scale", 0); scale != 0) {
+    settings.Fail(
+        Unsupported("attention.temperature_scale of {} is not supported; only 0 is", scale));
+  }
   if (!settings.Flag("attention.causal", true)) {
     settings.Fail(
         Unsupported("this is an embedding model (attention.causal is false); only models "

@@ -13,12 +13,13 @@ namespace plimsoll {
 namespace {
 
 constexpr int kBlock = 32;
+constexpr int kBlockCodeBytes = 16;
 constexpr int kCodesPerWord = 8;
 constexpr int64_t kWordBytes = 4;
 constexpr int kSymmetricZero = 8;
 constexpr size_t kTileRows = 64;
 
-// One column's codes in neighbouring rows. Loops of a fixed length are compiled to vector code.
+// One byte of a block, in neighbouring rows. Loops of a fixed length are compiled to vector code.
 using Tile = std::array<uint8_t, kTileRows>;
 
 // The part of a matrix that a piece draws on, in the file's own order.
@@ -50,21 +51,10 @@ Extent Rectangle(FilePlace table, int64_t entry_bytes, int width, Range lines, R
           .stride = width * entry_bytes};
 }
 
-Tile CodesAt(const std::array<uint32_t, kTileRows>& words, int code) {
-  Tile codes;
-  for (size_t i = 0; i < kTileRows; ++i) codes[i] = (words[i] >> (4 * code)) & 15;
-  return codes;
-}
-
-// A block's byte i holds its columns i and i + 16.
-std::array<Tile, kBlock / 2> PairColumns(const Tile* columns) {
-  std::array<Tile, kBlock / 2> pairs;
-  for (int i = 0; i < kBlock / 2; ++i) {
-    const Tile low = columns[i];
-    const Tile high = columns[i + kBlock / 2];
-    for (size_t row = 0; row < kTileRows; ++row) pairs[i][row] = low[row] | high[row] << 4;
-  }
-  return pairs;
+// Puts one of each word's codes into the low or the high half of `bytes`.
+Tile WithCodes(Tile bytes, int shift, const std::array<uint32_t, kTileRows>& words, int code) {
+  for (size_t i = 0; i < kTileRows; ++i) bytes[i] |= ((words[i] >> (4 * code)) & 15) << shift;
+  return bytes;
 }
 
 class PieceReader {
@@ -123,8 +113,8 @@ class PieceReader {
       place_of_column[order[piece_.columns.begin + i]] = i;
     }
     const size_t tiles = (rows_.size() + kTileRows - 1) / kTileRows;
-    const size_t columns = piece_.columns.size();
-    unpacked_.resize(tiles * columns);
+    const size_t code_bytes = piece_.columns.size() / 2;
+    tiles_.resize(tiles * code_bytes);
     std::vector<uint32_t> line;
     for (int word = area_.words.begin; word < area_.words.end; ++word) {
       RETURN_IF_ERROR(ReadRun(model, codes_, word - area_.words.begin, line));
@@ -134,7 +124,11 @@ class PieceReader {
         for (size_t i = 0; i < count; ++i) words[i] = line[rows_[tile * kTileRows + i]];
         for (int code = 0; code < kCodesPerWord; ++code) {
           const int place = place_of_column[word * kCodesPerWord + code];
-          if (place >= 0) unpacked_[tile * columns + place] = CodesAt(words, code);
+          if (place < 0) continue;
+          // A block's byte i holds its columns i and i + 16.
+          Tile& bytes = tiles_[tile * code_bytes + place / kBlock * kBlockCodeBytes +
+                               place % kBlockCodeBytes];
+          bytes = WithCodes(bytes, place % kBlock < kBlockCodeBytes ? 0 : 4, words, code);
         }
       }
     }
@@ -169,16 +163,17 @@ class PieceReader {
   // In every row, the block that starts at the piece's column `first`.
   void WriteBlocks(int first, std::span<std::byte> out) const {
     const TensorType type = piece_.tensor->type;
-    const size_t head_bytes = InfoOf(type).block_bytes - kBlock / 2;
+    const size_t head_bytes = InfoOf(type).block_bytes - kBlockCodeBytes;
     const int64_t row_bytes = RowBytes(type, piece_.columns.size());
     std::byte* const start = out.data() + RowBytes(type, first);
     for (size_t top = 0; top < rows_.size(); top += kTileRows) {
-      const auto pairs = PairColumns(&unpacked_[top / kTileRows * piece_.columns.size() + first]);
+      const Tile* codes = &tiles_[(top / kTileRows * piece_.columns.size() + first) / 2];
       for (size_t row = top; row < std::min(top + kTileRows, rows_.size()); ++row) {
         std::byte* block = start + row * row_bytes;
         std::memcpy(block, &heads_[row], sizeof(BlockHead));  // The codes replace Q4_0's offset.
 #pragma GCC unroll 16
-        for (int i = 0; i < kBlock / 2; ++i) block[head_bytes + i] = std::byte{pairs[i][row - top]};
+        for (int i = 0; i < kBlockCodeBytes; ++i)
+          block[head_bytes + i] = std::byte{codes[i][row - top]};
       }
     }
   }
@@ -192,7 +187,7 @@ class PieceReader {
   const Area area_;
   const Extent codes_, zeros_, scales_;
   std::vector<int32_t> rows_;     // For each of the piece's rows, its place in the area's.
-  std::vector<Tile> unpacked_;    // [the piece's rows / kTileRows, its columns]
+  std::vector<Tile> tiles_;       // [the piece's rows / kTileRows, its columns / 2]
   std::vector<BlockHead> heads_;  // [the piece's rows], for one group.
 };
 

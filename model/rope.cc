@@ -182,7 +182,11 @@ Yarn YarnFromGguf(Settings& rope, double factor, int original_context) {
   Yarn yarn{.factor = factor, .original_context = original_context};
   yarn.fast_turns = rope.Positive("scaling.yarn_beta_fast", yarn.fast_turns);
   yarn.slow_turns = rope.Positive("scaling.yarn_beta_slow", yarn.slow_turns);
-  yarn.magnitude = rope.Positive("scaling.yarn_attn_factor", YarnMagnitude(factor));
+  yarn.whole_pairs = rope.Flag("scaling.yarn_truncate", true);
+  // The converter fills this key from attention_factor, which is the magnitude and so above 1, or
+  // from attn_factor, which `transformers` ignores.
+  const double stated = rope.Number("scaling.yarn_attn_factor", 0);
+  yarn.magnitude = stated > 1 ? stated : YarnMagnitude(factor);
   return yarn;
 }
 

@@ -18,6 +18,12 @@ TensorOrigin OriginOf(const Tensor& tensor) {
   return origin;
 }
 
+bool HasScatteredRows(const Tensor& tensor) {
+  const StoredMatrix matrix = StoredMatrixOf(tensor, 0);
+  const auto* gptq = std::get_if<GptqMatrix>(&matrix);
+  return gptq != nullptr && gptq->row_groups;
+}
+
 Tensor RowsOf(const Tensor& tensor, Range rows) {
   Tensor part = tensor;
   part.rows = rows.size();

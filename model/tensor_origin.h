@@ -59,6 +59,9 @@ StoredMatrix StoredMatrixOf(const Tensor& tensor, int expert);
 // The tensor's origin, or one that means the same as having none.
 TensorOrigin OriginOf(const Tensor& tensor);
 
+// Whether reading any of its rows takes a pass over all of them.
+bool HasScatteredRows(const Tensor& tensor);
+
 // Those rows of each of its matrices, as a tensor.
 Tensor RowsOf(const Tensor& tensor, Range rows);
 

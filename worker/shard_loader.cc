@@ -6,12 +6,17 @@
 
 #include "base/status.h"
 #include "kernels/dequantize.h"
+#include "model/tensor_origin.h"
 
 namespace plimsoll {
 namespace {
 
 // Small enough to be still in the processor's cache when the back end packs it.
 constexpr int64_t kStagingBytes = 4 * kMiB;
+// Where each batch costs a pass over the whole matrix. The reader holds as much again, and both
+// must fit in the host memory that the plan allows a worker.
+constexpr int64_t kScatteredStagingBytes = 16 * kMiB;
+static_assert(kScatteredStagingBytes <= Backend::kMaxUploadBytes);
 
 std::vector<const MatrixSlice*> MatricesOf(const ShardLayout& layout) {
   std::vector<const MatrixSlice*> matrices;
@@ -111,8 +116,10 @@ class Loader {
 
   absl::Status LoadMatrix(const MatrixSlice& slice, int expert) {
     const int64_t row_bytes = RowBytes(slice.tensor->type, slice.columns.size());
+    const int64_t batch_bytes =
+        HasScatteredRows(*slice.tensor) ? kScatteredStagingBytes : kStagingBytes;
     const int batch_rows = static_cast<int>(
-        std::max<int64_t>(1, kStagingBytes / row_bytes / Backend::kUploadRowMultiple) *
+        std::max<int64_t>(1, batch_bytes / row_bytes / Backend::kUploadRowMultiple) *
         Backend::kUploadRowMultiple);
     for (int row = slice.rows.begin; row < slice.rows.end; row += batch_rows) {
       const Range rows{row, std::min(row + batch_rows, slice.rows.end)};

@@ -131,6 +131,26 @@ def test_a_window_and_the_layers_that_keep_to_it(tool, tmp_path):
     assert windows(9, [False, True, True]) == [0, 9, 9]
 
 
+@pytest.mark.parametrize(
+    ("option", "key", "value"),
+    [
+        ("attention_factor", "yarn_attn_factor", 1.5),
+        ("attn_factor", "yarn_attn_factor", 0.8782),
+        ("truncate", "yarn_truncate", False),
+        ("beta_fast", "yarn_beta_fast", 2.0),
+    ],
+)
+def test_yarn_options_mean_what_they_meant_in_config_json(tool, tmp_path, option, key, value):
+    keys = {"type": "yarn", "factor": 8.0, "original_context_length": 64, key: value}
+    path = write(tmp_path / "m.gguf", {f"llama.rope.scaling.{k}": v for k, v in keys.items()})
+    rope = models.YARN_SCALING | {"rope_theta": 1e4, option: value}
+    config = transformers.LlamaConfig(head_dim=16, rope_parameters=rope)
+    frequencies, magnitude = transformers.modeling_rope_utils.ROPE_INIT_FUNCTIONS["yarn"](config)
+    layer = tool("open", path)["attention"][0]
+    np.testing.assert_allclose(layer["frequencies"], frequencies, rtol=1e-6)
+    assert layer["magnitude"] == pytest.approx(magnitude)
+
+
 def test_alignment_and_version_2(tool, tmp_path):
     path = write(tmp_path / "m.gguf", {"general.alignment": (4096, Type.UINT32)})
     data = bytearray(path.read_bytes())
@@ -218,6 +238,7 @@ def test_what_is_not_a_file(tool, tmp_path):
             {},
             "expert_shared_count",
         ),
+        ({"llama.attention.temperature_scale": 0.1}, {}, "temperature_scale"),
         ({"llama.final_logit_softcapping": 30.0}, {}, "final_logit_softcapping"),
         ({"llama.attention.causal": False}, {}, "embedding model"),
         ({"llama.rope.scaling.type": "dynamic"}, {}, "'dynamic' is not supported; the supported"),

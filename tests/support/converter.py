@@ -35,11 +35,13 @@ def to_gguf(
     a router. K-quants come from running llama-quantize on the result. Without `stacked`, each
     expert is a tensor, as in the first GGUFs of Mixtral.
     """
-    config = transformers.AutoConfig.from_pretrained(folder).get_text_config()
+    whole = transformers.AutoConfig.from_pretrained(folder)
+    config = whole.get_text_config()
+    architecture = "mistral3" if whole.model_type == "mistral3" else _architecture(config)
     matrix_type = gguf.GGMLQuantizationType[tensor_type]
     tensors = dict(_rope_tensors(config)) | dict(_weights(folder, config, stacked))
     per_part = -(-len(tensors) // parts) if parts > 1 else 0
-    writer = gguf.GGUFWriter(path, _architecture(config), split_max_tensors=per_part)
+    writer = gguf.GGUFWriter(path, architecture, split_max_tensors=per_part)
     writer.add_name(path.stem)
     prefix = "ALL" if tensor_type == "F32" else "MOSTLY"
     writer.add_file_type(gguf.LlamaFileType[f"{prefix}_{tensor_type}"])

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
 Arrays = dict[str, NDArray[Any]]
-SHIFTS = np.arange(0, 32, 4, dtype=np.uint32)
+SHIFTS: NDArray[np.uint32] = np.arange(0, 32, 4, dtype=np.uint32)
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,9 @@ def dequantised(folder: Path, packed: Path, target: Path, packing: Packing) -> P
 
 def _pack(weight: NDArray[Any], packing: Packing, generator: np.random.Generator) -> Arrays:
     columns = weight.shape[1]
-    groups = np.arange(columns) // (columns if packing.group_size == -1 else packing.group_size)
+    groups: NDArray[Any] = np.arange(columns) // (
+        columns if packing.group_size == -1 else packing.group_size
+    )
     if packing.desc_act:
         groups = generator.permutation(groups)
     members = [weight[:, groups == group] for group in range(groups.max() + 1)]

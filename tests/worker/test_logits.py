@@ -194,12 +194,16 @@ def test_a_window_holds_while_its_pages_are_used_again(probe, device, tmp_path):
 GEMMA3_27B = replace(
     GEMMA3, layers=62, hidden=64, heads=4, ffn=64, options={"query_pre_attn_scalar": 16}
 )
+GGUF_SHAPES = FAMILIES | {
+    "gemma3-27b": GEMMA3_27B,
+    "mistral3": FOLDER_OPTIONS["mistral-multimodal"],
+}
 
 
-@pytest.mark.parametrize("name", [*FAMILIES, "gemma3-27b"])
+@pytest.mark.parametrize("name", GGUF_SHAPES)
 def test_llama_cpp_reads_the_same_model_from_a_gguf(probe, llama_cpp, tmp_path, name):
     """So the conventions that the converter and the reader share are those of real files."""
-    shape = FAMILIES.get(name, GEMMA3_27B)
+    shape = GGUF_SHAPES[name]
     if shape.family != "gemma3_text":
         shape = replace(shape, window=None)  # llama.cpp ignores theirs.
     path = to_gguf(make_model(tmp_path / "hf", shape), tmp_path / "model.gguf")
