@@ -130,9 +130,11 @@ absl::StatusOr<std::optional<TlsOptions>> ReadClientTls(const Flags& flags) {
                        .server_name = flags.Text("tls-server-name").value_or(""),
                        .cert_file = PathOf(flags, "tls-cert"),
                        .key_file = PathOf(flags, "tls-key")};
-  if (!tls.ca_file.empty()) RETURN_IF_ERROR(ReadCertificates(tls.ca_file).status());
-  if (is_switched_on || identity || flags.Has("tls-ca") || flags.Has("tls-server-name")) return tls;
-  return std::nullopt;
+  if (!is_switched_on && !identity && !flags.Has("tls-ca") && !flags.Has("tls-server-name")) {
+    return std::nullopt;
+  }
+  RETURN_IF_ERROR(ReadCertificates(CaFileOf(tls)).status());
+  return tls;
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <openssl/ssl.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <fstream>
 #include <system_error>
 #include <vector>
@@ -118,6 +119,12 @@ absl::StatusOr<TlsIdentity> ReadTlsIdentity(const std::string& cert_file,
   return identity;
 }
 
+std::string CaFileOf(const TlsOptions& tls) {
+  if (!tls.ca_file.empty()) return tls.ca_file;
+  const char* chosen = std::getenv(X509_get_default_cert_file_env());
+  return chosen != nullptr && *chosen != '\0' ? chosen : X509_get_default_cert_file();
+}
+
 absl::Status UseTlsIdentity(const TlsIdentity& identity, SSL_CTX* context) {
   const std::vector<Certificate> chain = ParseCertificates(identity.chain);
   bool used = !chain.empty() && SSL_CTX_use_certificate(context, chain.front().get()) == 1 &&
@@ -142,11 +149,9 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> NewChannel(const std::string& add
     return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
 
   grpc::SslCredentialsOptions credentials;
-  if (!tls->ca_file.empty()) {
-    const absl::StatusOr<std::string> roots = ReadCertificates(tls->ca_file);
-    if (!roots.ok()) return roots.status();
-    credentials.pem_root_certs = *roots;
-  }
+  const absl::StatusOr<std::string> roots = ReadCertificates(CaFileOf(*tls));
+  if (!roots.ok()) return roots.status();
+  credentials.pem_root_certs = *roots;
   if (!tls->cert_file.empty()) {
     const absl::StatusOr<TlsIdentity> identity = ReadTlsIdentity(tls->cert_file, tls->key_file);
     if (!identity.ok()) return identity.status();

@@ -30,6 +30,8 @@ absl::StatusOr<TlsIdentity> ReadTlsIdentity(const std::string& cert_file,
                                             const std::string& key_file);
 // Returns them in PEM form.
 absl::StatusOr<std::string> ReadCertificates(const std::string& path);
+// The file of the CAs to trust. The system's is OpenSSL's, which SSL_CERT_FILE overrides.
+std::string CaFileOf(const TlsOptions& tls);
 // Makes the context's connections show `identity`.
 absl::Status UseTlsIdentity(const TlsIdentity& identity, ssl_ctx_st* context);
 

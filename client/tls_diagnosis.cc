@@ -25,22 +25,19 @@ absl::Status Cause(const Parts&... parts) {
 // One TLS connection that checks the certificate and goes on whatever it finds. It sends no data.
 class TrialConnection {
  public:
-  TrialConnection(const std::string& address, const TlsOptions& tls) {
+  TrialConnection(const std::string& address, const std::optional<TlsOptions>& tls) {
     SSL_CTX* context = context_.get();
-    if (tls.ca_file.empty()) {
-      SSL_CTX_set_default_verify_paths(context);
-    } else {
-      SSL_CTX_load_verify_file(context, tls.ca_file.c_str());
-    }
-    if (const auto identity = ReadTlsIdentity(tls.cert_file, tls.key_file); identity.ok()) {
-      UseTlsIdentity(*identity, context).IgnoreError();
+    if (tls) {
+      SSL_CTX_load_verify_file(context, CaFileOf(*tls).c_str());
+      const absl::StatusOr<TlsIdentity> identity = ReadTlsIdentity(tls->cert_file, tls->key_file);
+      if (identity.ok()) UseTlsIdentity(*identity, context).IgnoreError();
+      name_ = tls->server_name;
     }
     SSL_CTX_set_alpn_protos(context, kHttp2, sizeof(kHttp2));
     stream_.reset(BIO_new_ssl_connect(context));
     BIO_set_conn_hostname(stream_.get(), address.c_str());
     BIO_set_nbio(stream_.get(), 1);
     BIO_get_ssl(stream_.get(), &session_);
-    name_ = tls.server_name;
     if (name_.empty()) {
       name_ = std::string(absl::NullSafeStringView(BIO_get_conn_hostname(stream_.get())));
     }
@@ -101,7 +98,7 @@ absl::Status ExplainVerdict(long verdict, const std::string& name, const TlsOpti
 }
 
 absl::Status Try(const std::string& address, const std::optional<TlsOptions>& tls) {
-  TrialConnection connection(address, tls.value_or(TlsOptions{}));
+  TrialConnection connection(address, tls);
   if (!connection.ShakeHands()) {
     if (!tls || ERR_GET_REASON(ERR_peek_error()) != SSL_R_WRONG_VERSION_NUMBER) {
       return absl::OkStatus();

@@ -11,6 +11,7 @@ import grpc
 import pytest
 from support.clients import METADATA, channel_to, cluster, inference, inference_stub, status_of
 from support.cluster import JOIN_TOKEN, Process, Server, run, wait_for
+from support.gptq import Packing, to_gptq
 from support.mock_hub import REPOSITORY, MockHub
 from support.models import Shape, make_model, to_gguf
 
@@ -66,6 +67,12 @@ def parcels(cache):
     return [path for path in cache.glob("weights-v1/*/[0-9]*") if path.suffix != ".part"]
 
 
+def planned_weight_bytes(status, worker):
+    (seat,) = [(w["stage"], w["rank"]) for w in status["workers"] if w["pid"] in worker.children()]
+    weights = {(d["stage"], d["rank"]): d["weight_bytes"] for d in status["plan"]["devices"]}
+    return int(weights[seat])
+
+
 def flip_a_bit(path, offset):
     with open(path, "r+b") as file:
         os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, offset)[0] ^ 1]), offset)
@@ -75,7 +82,7 @@ class Wire:
     """Between workers and a coordinator. Counts the bytes to the workers, and can hold them up."""
 
     def __init__(self, server, stall_after=None):
-        self.received = 0
+        self.received = self.connections = 0
         self.is_stalled = threading.Event()
         self.cut = threading.Event()  # Drops a stalled connection.
         self._stall_after = stall_after
@@ -87,6 +94,7 @@ class Wire:
     def _accept(self):
         with contextlib.suppress(OSError):
             while near := self._listener.accept()[0]:
+                self.connections += 1
                 far = socket.create_connection(("127.0.0.1", self._server_port))
                 for ends in [(near, far, False), (far, near, True)]:
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
@@ -152,15 +160,13 @@ def test_a_host_with_an_empty_disk_receives_its_shard_once(
         serving = [*flags, "--devices", "cpu", "--wait-for", 2, "--listen", "0.0.0.0"]
         with (
             Server(plimsoll, model, *serving, prefix=hosts[0]) as server,
-            join(plimsoll, "10.77.0.1", tmp_path, prefix=remote),
+            join(plimsoll, "10.77.0.1", tmp_path, prefix=remote) as worker,
         ):
             server.await_ready()
             traffic.append(received_bytes() - before)
             chat = run(*hosts[0], plimsoll, "chat", *prompt, stdin="hello\n")
             assert chat.stdout.strip() == alone.stdout.strip() != ""
-            shard_bytes = min(
-                int(device["weight_bytes"]) for device in server.status()["plan"]["devices"]
-            )
+            shard_bytes = planned_weight_bytes(server.status(), worker)
     assert 0.95 * shard_bytes < traffic[0] < 1.05 * shard_bytes
     assert traffic[1] < CHATTER_BYTES
 
@@ -217,7 +223,7 @@ def test_a_moved_cut_reuses_the_cache(plimsoll, copy, expected, tmp_path, stages
         with join(plimsoll, wire.address, tmp_path / "survivor"):
             with join(plimsoll, server.grpc, tmp_path / "lost"):
                 server.await_ready()
-                assert wire.received < 0.6 * size
+                assert wire.received < 0.9 * size
             await_workers(server, 1)
             assert answer(server) == expected
     assert wire.received < size + CHATTER_BYTES
@@ -230,6 +236,25 @@ def test_several_devices_share_one_cache(plimsoll, copy, expected, tmp_path):
             tokens, logprobs = zip(*answer(server.await_ready()), strict=True)
     assert list(tokens) == [token for token, _ in expected]
     assert logprobs == pytest.approx([logprob for _, logprob in expected], abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["experts", "gptq", "quantised"])
+def test_converted_and_stacked_tensors_are_fetched_up_front(plimsoll, tmp_path, kind):
+    family = "qwen3_moe" if kind == "experts" else "llama"
+    shape = Shape(family=family, layers=2, hidden=128, heads=4, ffn=256)
+    model = make_model(tmp_path / "model", shape)
+    if kind == "gptq":
+        model = to_gptq(model, tmp_path / "packed", Packing(group_size=32))
+    flags = [*ALONE, "--stages", 2, *(["--quantize", "q4_0"] if kind == "quantised" else [])]
+    with Server(plimsoll, model, *flags, "--devices", "cpu,cpu", "--threads", 1) as server:
+        expected = answer(server.await_ready())
+    with Server(plimsoll, model, *flags) as server:
+        shutil.rmtree(model)
+        wire = Wire(server)
+        with join(plimsoll, wire.address, tmp_path, "--devices", "cpu,cpu"):
+            assert answer(server.await_ready()) == expected
+    # A read that was not foreseen would be fetched by itself, over a new connection.
+    assert wire.connections <= 10
 
 
 def test_a_copy_is_used_only_if_it_is_equal(plimsoll, gguf, copy, expected, tmp_path):

@@ -153,7 +153,7 @@ def test_commands_reach_a_coordinator_over_tls(plimsoll, tiny_gguf, server, pki)
         result = run(plimsoll, *command, *flags, stdin="hello\n")
         assert result.returncode == 0 and result.stdout, result.stderr
     assert run(plimsoll, "status", *flags, "--tls-server-name", "plimsoll.test").returncode == 0
-    system_cas = {"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": str(pki.ca.cert)}
+    system_cas = {"SSL_CERT_FILE": str(pki.ca.cert)}
     assert run(plimsoll, "status", *flags[:2], "--tls", env=system_cas).returncode == 0
 
 

@@ -37,7 +37,10 @@ class Usurper(grpc.GenericRpcHandler):
     def _watch(self, requests):
         for data in requests:
             message = protos.WorkerMessage.FromString(data)
-            if self.has_taken_over.is_set():
+            if message.HasField("rendezvous"):
+                echo = {"epoch": message.epoch, "rendezvous": message.rendezvous}
+                self._orders.put(protos.CoordinatorMessage(**echo))
+            elif self.has_taken_over.is_set():
                 self._replies.put(message)
             else:
                 yield data

@@ -89,6 +89,10 @@ std::vector<Extent> ParcelSet::Complete(const Extent& wanted) {
   for (const Extent& part : ParcelsOf(wanted)) {
     if (parcels_.contains(part)) continue;
     const std::vector<Extent> held = Near(part);
+    if (held.empty()) {
+      Add(added.emplace_back(part));
+      continue;
+    }
     // Whole rows have no stride of their own, but a cut of the same matrix tells it.
     const auto cut = std::ranges::find_if(held, [](const Extent& any) { return any.count > 1; });
     const int64_t stride = part.count == 1 && cut != held.end() ? cut->stride : part.stride;
