@@ -304,6 +304,39 @@ def test_disk_space_is_checked_first(plimsoll, copy, tmp_path):
         assert wire.received < CHATTER_BYTES
 
 
+def test_devices_do_not_count_on_the_same_free_space(plimsoll, copy, tmp_path):
+    cache = tmp_path / "cache"
+    cache.mkdir()
+    with Server(plimsoll, copy, *ALONE, "--wait-for", 2, "--stages", "1,1") as server:
+        copy.unlink()
+        wire = Wire(server, stall_after=MIB)  # So the first has written little.
+        prefix = on_small_disk(cache, "12m")
+        with join(plimsoll, wire.address, cache, "--devices", "cpu,cpu", prefix=prefix) as worker:
+            worker.await_log("of disk space")
+            assert "No space left" not in worker.log
+        wire.cut.set()
+
+
+def test_a_small_disk_trades_its_old_shard_for_a_new_one(plimsoll, gguf, expected, tmp_path):
+    def serve(first_cache, prefix=()):
+        """Stages follow the order of joining. Returns the first worker's log."""
+        copy = shutil.copy(gguf, tmp_path / "model.gguf")
+        with Server(plimsoll, copy, *ALONE, "--wait-for", 2, "--stages", "1,1") as server:
+            copy.unlink()
+            with join(plimsoll, server.grpc, first_cache, prefix=prefix) as first:
+                wait_for(lambda: status_of(server).workers)
+                with join(plimsoll, server.grpc, tmp_path / "second"):
+                    assert answer(server.await_ready()) == expected
+                return first.log
+
+    small = tmp_path / "small"
+    small.mkdir()
+    holding_the_other_stage = ["sh", "-c", 'cp -r "$0/../second/." "$0" && exec "$@"', small]
+    prefix = [*on_small_disk(small, "12m"), *holding_the_other_stage]
+    serve(tmp_path / "first")
+    assert "parts of other shards" in serve(small, prefix)
+
+
 def test_idle_models_give_way_oldest_first(plimsoll, copy, expected, tmp_path):
     cache = tmp_path / "cache"
     cache.mkdir()

@@ -42,6 +42,7 @@ TEST(ParcelSetTest, AddsExactlyTheMissingBytesAndFindsEach) {
       for (const int64_t offset : BytesOf(wanted)) {
         if (held.insert(offset).second) missing.insert(offset);
       }
+      ASSERT_EQ(set.Overlaps(ParcelsOf(wanted).front()), std::ssize(missing) < SizeOf(wanted));
       std::multiset<int64_t> added;
       for (const Extent& parcel : set.Complete(wanted)) {
         ASSERT_TRUE(IsParcel(parcel));

@@ -9,6 +9,8 @@
 #include <random>
 #include <utility>
 
+#include "absl/time/clock.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/size.h"
 #include "model/folder.h"
@@ -21,6 +23,8 @@ using FileClock = fs::file_time_type::clock;
 
 constexpr char kFormat[] = "weights-v1";
 constexpr char kPartial[] = ".part";
+constexpr char kClaim[] = ".claim";
+constexpr absl::Duration kLongestTurn = absl::Seconds(30);
 constexpr std::chrono::days kLongestDisuse{30};
 constexpr std::chrono::hours kLongestWrite{1};
 
@@ -43,14 +47,20 @@ std::vector<fs::path> EntriesOf(const fs::path& folder) {
   return entries;
 }
 
+int64_t SizeOrZero(const fs::path& file) {
+  std::error_code error;
+  const uintmax_t size = fs::file_size(file, error);
+  return error ? 0 : static_cast<int64_t>(size);
+}
+
 int64_t BytesIn(const fs::path& folder) {
   int64_t total = 0;
-  for (const fs::path& file : EntriesOf(folder)) {
-    std::error_code error;
-    const uintmax_t size = fs::file_size(file, error);
-    if (!error) total += static_cast<int64_t>(size);
-  }
+  for (const fs::path& file : EntriesOf(folder)) total += SizeOrZero(file);
   return total;
+}
+
+std::string UniqueName(const char* extension) {
+  return fmt::format("new{:08x}{}", std::random_device()(), extension);
 }
 
 struct IdleModel {
@@ -81,6 +91,11 @@ void Evict(const IdleModel& model, std::string_view reason) {
 }
 
 }  // namespace
+
+bool DiskReservation::Release(int64_t bytes) {
+  bytes_ = std::max<int64_t>(bytes_ - bytes, 0);
+  return ftruncate(file_.get(), bytes_) == 0;
+}
 
 CacheFolder::CacheFolder(fs::path path, Descriptor lock)
     : path_(std::move(path)), lock_(std::move(lock)) {}
@@ -113,7 +128,54 @@ std::vector<std::string> CacheFolder::List() const {
   return names;
 }
 
-absl::Status CacheFolder::MakeRoom(int64_t bytes) const {
+absl::StatusOr<Descriptor> CacheFolder::TakeTurn() const {
+  std::error_code error;
+  fs::create_directories(path_, error);
+  ASSIGN_OR_RETURN(Descriptor root, Descriptor::Open(path_.parent_path(), O_RDONLY | O_DIRECTORY));
+  // Going on without it, past a frozen process, risks only a later and less clear error.
+  const absl::Time deadline = MonotonicNow() + kLongestTurn;
+  while (flock(root.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
+         MonotonicNow() < deadline) {
+    absl::SleepFor(absl::Milliseconds(10));
+  }
+  return root;
+}
+
+absl::StatusOr<Descriptor> CacheFolder::Claim(std::string_view lines) const {
+  for (const fs::path& file : EntriesOf(path_)) {
+    if (file.extension() != kClaim) continue;
+    const absl::StatusOr<Descriptor> other = Descriptor::Open(file, O_RDWR);
+    if (other.ok() && flock(other->get(), LOCK_EX | LOCK_NB) == 0) unlink(file.c_str());
+  }
+  const std::string name = UniqueName(kClaim);
+  RETURN_IF_ERROR(Write(name, lines));
+  ASSIGN_OR_RETURN(Descriptor claim, Descriptor::Open(path_ / name, O_RDONLY));
+  flock(claim.get(), LOCK_SH | LOCK_NB);
+  return claim;
+}
+
+// This turn's Claim has removed the others.
+std::string CacheFolder::LiveClaims() const {
+  std::string lines;
+  for (const fs::path& path : EntriesOf(path_)) {
+    if (path.extension() != kClaim) continue;
+    if (const auto file = OpenLocalFile(path); file.ok()) lines += ReadWhole(**file).value_or("");
+  }
+  return lines;
+}
+
+absl::StatusOr<DiskReservation> CacheFolder::Reserve(int64_t bytes, const SpareFiles& spare) const {
+  RETURN_IF_ERROR(MakeRoom(bytes, spare));
+  const fs::path path = path_ / UniqueName(kPartial);
+  absl::StatusOr<Descriptor> file = Descriptor::Open(path, O_WRONLY | O_CREAT | O_EXCL);
+  if (!file.ok()) return WithCure(file.status());
+  unlink(path.c_str());
+  // Where the file system cannot, the check above has to do.
+  const bool is_reserved = fallocate(file->get(), /*mode=*/0, /*offset=*/0, bytes) == 0;
+  return DiskReservation(*std::move(file), is_reserved ? bytes : 0);
+}
+
+absl::Status CacheFolder::MakeRoom(int64_t bytes, const SpareFiles& spare) const {
   std::error_code error;
   const auto free_bytes = static_cast<int64_t>(fs::space(path_, error).available);
   if (error || free_bytes >= bytes) return absl::OkStatus();
@@ -122,18 +184,25 @@ absl::Status CacheFolder::MakeRoom(int64_t bytes) const {
   int64_t lacking_bytes = bytes - free_bytes;
   auto kept = idle.begin();
   while (kept != idle.end() && lacking_bytes > 0) lacking_bytes -= BytesIn(kept++->second.folder);
+  const std::vector<std::string> names = lacking_bytes > 0 ? spare() : std::vector<std::string>();
+  size_t removed = 0;
+  while (removed < names.size() && lacking_bytes > 0)
+    lacking_bytes -= SizeOrZero(path_ / names[removed++]);
   if (lacking_bytes > 0) {
     return WithCure(FailedPrecondition("its shard needs {} of disk space, but {} has {} free",
                                        FormatSize(bytes), path_.native(), FormatSize(free_bytes)));
   }
   std::for_each(idle.begin(), kept, [](const auto& entry) { Evict(entry.second, "to make room"); });
+  if (removed > 0)
+    LogInfo("removing {} parts of other shards from the cache, to make room", removed);
+  for (size_t i = 0; i < removed; ++i) fs::remove(path_ / names[i], error);
   return absl::OkStatus();
 }
 
 absl::Status CacheFolder::Write(const std::string& name, std::string_view bytes) const {
   std::error_code error;
   fs::create_directories(path_, error);
-  const fs::path partial = path_ / fmt::format("{}.{:x}{}", name, std::random_device()(), kPartial);
+  const fs::path partial = path_ / UniqueName(kPartial);
   const absl::StatusOr<Descriptor> file = Descriptor::Open(partial, O_WRONLY | O_CREAT | O_EXCL);
   if (!file.ok()) return WithCure(file.status());
   ssize_t count = 0;

@@ -84,6 +84,12 @@ std::vector<Extent> ParcelSet::Near(const Extent& extent) const {
   return near;
 }
 
+bool ParcelSet::Overlaps(const Extent& parcel) const {
+  int64_t uncovered = 0;
+  for (const Stretch& gap : GapsIn(parcel, Near(parcel))) uncovered += gap.end - gap.begin;
+  return uncovered < SizeOf(parcel);
+}
+
 std::vector<Extent> ParcelSet::Complete(const Extent& wanted) {
   std::vector<Extent> added;
   for (const Extent& part : ParcelsOf(wanted)) {

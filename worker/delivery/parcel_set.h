@@ -33,6 +33,8 @@ class ParcelSet {
   std::optional<Place> Find(int file, int64_t offset) const;
   // Those whose spans overlap that of `extent`.
   std::vector<Extent> Near(const Extent& extent) const;
+  // Whether it covers any byte of `parcel`.
+  bool Overlaps(const Extent& parcel) const;
   // Adds and returns parcels that cover exactly what the set lacked of `wanted`.
   std::vector<Extent> Complete(const Extent& wanted);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cinttypes>
 #include <cstdio>
+#include <sstream>
 #include <utility>
 
 #include "base/log.h"
@@ -30,6 +31,37 @@ absl::Status Report(const SupplyProgress& progress, bool downloading, int64_t do
   return Cancelled("the load was cancelled");
 }
 
+std::string Spell(const Extent& parcel) {
+  return fmt::format("{}-{}-{}-{}-{}", parcel.file, parcel.offset, parcel.bytes, parcel.count,
+                     parcel.stride);
+}
+
+std::string LinesFor(std::span<const Extent> extents) {
+  std::string lines;
+  for (const Extent& extent : extents) {
+    for (const Extent& parcel : ParcelsOf(extent)) lines += Spell(parcel) + "\n";
+  }
+  return lines;
+}
+
+struct ParsedName {
+  Extent parcel;
+  uint64_t checksum = 0;
+  uint64_t stamp = 0;
+};
+
+// As far as it can: a claim's line ends after the extent, and a stray file's name gives no parcel.
+ParsedName ParseName(const std::string& name) {
+  ParsedName parsed;
+  Extent& parcel = parsed.parcel;
+  // NOLINTNEXTLINE(cert-err34-c): the widths rule out overflow.
+  std::sscanf(name.c_str(),
+              "%9d-%18" SCNd64 "-%9" SCNd64 "-%9" SCNd64 "-%9" SCNd64 "-%16" SCNx64 "-%16" SCNx64,
+              &parcel.file, &parcel.offset, &parcel.bytes, &parcel.count, &parcel.stride,
+              &parsed.checksum, &parsed.stamp);
+  return parsed;
+}
+
 bool HasChecksum(const File& file, uint64_t checksum) {
   const absl::StatusOr<std::string> bytes = ReadWhole(file);
   return bytes.ok() && ChecksumOf(*bytes) == checksum;
@@ -40,14 +72,8 @@ bool HasChecksum(const File& file, uint64_t checksum) {
 WeightCache::WeightCache(CacheFolder folder, Courier courier)
     : folder_(std::move(folder)), courier_(std::move(courier)) {
   for (const std::string& name : folder_.List()) {
-    Extent parcel;
-    Entry entry;
-    // The name is compared with what was read from it, which finds any failure.
-    // NOLINTNEXTLINE(cert-err34-c)
-    std::sscanf(name.c_str(),
-                "%9d-%18" SCNd64 "-%9" SCNd64 "-%9" SCNd64 "-%9" SCNd64 "-%16" SCNx64 "-%16" SCNx64,
-                &parcel.file, &parcel.offset, &parcel.bytes, &parcel.count, &parcel.stride,
-                &entry.checksum, &entry.stamp);
+    const auto [parcel, checksum, stamp] = ParseName(name);
+    const Entry entry{checksum, stamp};
     if (!IsParcel(parcel) || name != NameOf(parcel, entry)) continue;
     if (entry.stamp == courier_.offer().stamp || !entries_.contains(parcel))
       entries_[parcel] = entry;
@@ -58,13 +84,15 @@ WeightCache::WeightCache(CacheFolder folder, Courier courier)
 }
 
 std::string WeightCache::NameOf(const Extent& parcel, const Entry& entry) {
-  return fmt::format("{}-{}-{}-{}-{}-{:016x}-{:016x}", parcel.file, parcel.offset, parcel.bytes,
-                     parcel.count, parcel.stride, entry.checksum, entry.stamp);
+  return fmt::format("{}-{:016x}-{:016x}", Spell(parcel), entry.checksum, entry.stamp);
 }
 
 absl::Status WeightCache::Fetch(std::span<const Extent> wanted, const SupplyProgress& progress) {
   const std::lock_guard lock(mutex_);
   RETURN_IF_ERROR(SettleDoubts(wanted, progress));
+  std::optional<Descriptor> turn;
+  if (auto taken = folder_.TakeTurn(); taken.ok()) turn.emplace(*std::move(taken));
+  Claim(wanted);
   ParcelSet planned = held_;
   std::vector<Extent> missing;
   for (const Extent& extent : wanted) {
@@ -72,18 +100,49 @@ absl::Status WeightCache::Fetch(std::span<const Extent> wanted, const SupplyProg
   }
   const int64_t total_bytes = TotalBytes(wanted);
   const int64_t missing_bytes = TotalBytes(missing);
-  RETURN_IF_ERROR(folder_.MakeRoom(missing_bytes + std::ssize(missing) * kDiskBlockBytes));
   if (progress) {
     LogInfo("its shard is {}, of which {} is to be fetched into {}", FormatSize(total_bytes),
             FormatSize(missing_bytes), folder_.path().native());
   }
+  if (missing.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(DiskReservation room,
+                   folder_.Reserve(missing_bytes + std::ssize(missing) * kDiskBlockBytes,
+                                   [&] { return UnclaimedParcels(wanted); }));
+  turn.reset();
   int64_t done_bytes = total_bytes - missing_bytes;
   return courier_.Read(missing, Courier::Want::kBytes,
                        [&](const Extent& parcel, uint64_t checksum, std::string_view bytes) {
+                         room.Release(SizeOf(parcel) + kDiskBlockBytes);
                          RETURN_IF_ERROR(Store(parcel, checksum, bytes));
                          done_bytes += SizeOf(parcel);
                          return Report(progress, /*downloading=*/true, done_bytes, total_bytes);
                        });
+}
+
+// From now on no other process evicts what is wanted, so what is left of it can be counted on.
+void WeightCache::Claim(std::span<const Extent> wanted) {
+  if (auto claim = folder_.Claim(LinesFor(wanted)); claim.ok())
+    claims_.push_back(*std::move(claim));
+  const std::vector<std::string> listed = folder_.List();
+  const std::set<std::string_view> names(listed.begin(), listed.end());
+  for (const auto& [parcel, entry] : entries_) {
+    if (!names.contains(NameOf(parcel, entry))) held_.Remove(parcel);
+  }
+}
+
+// With `wanted` again, since a full disk may not have taken the claim to it.
+std::vector<std::string> WeightCache::UnclaimedParcels(std::span<const Extent> wanted) const {
+  ParcelSet claimed;
+  std::istringstream lines(LinesFor(wanted) + folder_.LiveClaims());
+  for (std::string line; std::getline(lines, line);) {
+    if (const Extent parcel = ParseName(line).parcel; IsParcel(parcel)) claimed.Add(parcel);
+  }
+  std::vector<std::string> names = folder_.List();
+  std::erase_if(names, [&claimed](const std::string& name) {
+    const Extent parcel = ParseName(name).parcel;
+    return !IsParcel(parcel) || claimed.Overlaps(parcel);
+  });
+  return names;
 }
 
 // The coordinator's files were copied or touched, or they are another model's with the same id.

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "worker/delivery/cache_folder.h"
@@ -21,7 +22,7 @@ class WeightCache {
  public:
   WeightCache(CacheFolder folder, Courier courier);
 
-  // Fetches what it lacks of `wanted`, after checking that there is room. `progress` may be empty.
+  // Fetches what it lacks of `wanted`, once it has reserved the room. `progress` may be empty.
   absl::Status Fetch(std::span<const Extent> wanted, const SupplyProgress& progress);
   // Checks each parcel at its first use, and fetches whatever is absent or damaged.
   absl::Status Read(int file, int64_t offset, std::span<std::byte> out);
@@ -35,6 +36,8 @@ class WeightCache {
 
   static std::string NameOf(const Extent& parcel, const Entry& entry);
   absl::Status SettleDoubts(std::span<const Extent> wanted, const SupplyProgress& progress);
+  void Claim(std::span<const Extent> wanted);
+  std::vector<std::string> UnclaimedParcels(std::span<const Extent> wanted) const;
   absl::Status Store(const Extent& parcel, uint64_t checksum, std::string_view bytes);
   absl::StatusOr<std::shared_ptr<const File>> OpenIntact(const Extent& parcel);
 
@@ -44,6 +47,7 @@ class WeightCache {
   std::map<Extent, Entry, ExtentOrder> entries_;
   ParcelSet held_;
   ParcelSet doubted_;  // Those with another stamp than the offer's.
+  std::vector<Descriptor> claims_;
   std::map<Extent, std::shared_ptr<const File>, ExtentOrder> open_;
 };
 
