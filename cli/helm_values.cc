@@ -91,7 +91,7 @@ std::string ModelValues(const Model& model) {
   const std::filesystem::path name = std::filesystem::path(model.source).filename();
   return fmt::format(
       "model:\n  source: {}\n  # Name the claim that holds it.\n"
-      "  volume: {{persistentVolumeClaim: {{claimName: models}}}}\n",
+      "  volume: {{persistentVolumeClaim: {{claimName: models, readOnly: true}}}}\n",
       Quoted("/mnt/models" / name));
 }
 
@@ -121,8 +121,9 @@ std::string PoolValues(const Pool& pool, int index, const Flags& flags) {
   const std::string memory = fmt::format("{{memory: {}Mi}}", CeilDiv(bytes, kMiB));
   // A CPU worker takes the pod's limit for its size, and without one would take the node's.
   text += fmt::format("    resources: {{{}: {}}}\n", pool.cpus > 0 ? "limits" : "requests", memory);
-  return text +
-         fmt::format("    flags: {}\n", FlagMap(flags, {"memory-limit", "threads", "spill"}));
+  std::vector<std::string> names = {"memory-limit", "threads"};
+  if (pool.cpus > 0) names.emplace_back("spill");  // Elsewhere it would add a CPU without a limit.
+  return text + fmt::format("    flags: {}\n", FlagMap(flags, names));
 }
 
 }  // namespace

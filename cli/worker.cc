@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <csignal>
 
 #include "absl/time/clock.h"
@@ -22,13 +21,18 @@ absl::StatusOr<Address> ParseHealthAddress(const std::string& text) {
   return ParseAddress(text, kDefaultHealthPort);
 }
 
-// Nothing here depends on another host, so that no two hosts can wait for each other.
-ServiceState StateOf(const HostHealth& health, int64_t expected_devices) {
+// No host is unwell for want of another, so no two can wait for each other.
+ServiceState StateOf(const HostHealth& health, size_t devices,
+                     const std::vector<absl::Status>& given_up) {
   if (!health.liveness.ok()) return {.status = Message(health.liveness)};
-  return {.is_alive = true,
-          .is_ready =
-              health.open_devices >= std::max<int64_t>(expected_devices, 1) && CaughtSignal() == 0,
-          .status = health.summary};
+  const std::string lost = given_up.empty() ? "" : "; " + Message(given_up.front());
+  // Only a restart brings a device back, and a coordinator may be waiting for it. That is not worth
+  // taking the others out of a plan for.
+  const bool is_alive = given_up.empty() || health.working_devices > 0;
+  const bool all_are_open = health.open_devices + given_up.size() >= devices;
+  return {.is_alive = is_alive,
+          .is_ready = is_alive && all_are_open && CaughtSignal() == 0,
+          .status = health.summary + lost};
 }
 
 void Drain(PulseListener& pulses) {
@@ -53,7 +57,7 @@ absl::Status RunWorker(const Flags& flags) {
   const std::unique_ptr<Supervisor> supervisor = StartLocalWorkers(devices, options);
   const std::jthread agent = StartHostAgent(device_list, devices, options, *supervisor);
   const auto observe = [&] {
-    return StateOf(pulses->Health(), std::ssize(devices) - std::ssize(supervisor->failures()));
+    return StateOf(pulses->Health(), devices.size(), supervisor->failures());
   };
   std::unique_ptr<TcpServer> health_server;
   if (health_address) {

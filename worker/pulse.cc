@@ -130,6 +130,7 @@ HostHealth PulseListener::Health() {
                                     absl::FormatDuration(kLongestOpening));
     }
     health.open_devices += heard->beat.phase != kOpening;
+    health.working_devices += heard->beat.phase >= kDownloading && heard->beat.phase <= kReady;
     descriptions.push_back(Describe(heard->beat));
   }
   health.summary = descriptions.empty() ? "starting" : absl::StrJoin(descriptions, "; ");

@@ -39,7 +39,8 @@ struct HostHealth {
   // the driver hangs. Other work that is stuck is the Watchdog's to end.
   absl::Status liveness;
   int open_devices = 0;
-  std::string summary;  // "cuda:0 ready; cuda:1 loading 40%"
+  int working_devices = 0;  // They hold a shard, or are loading one.
+  std::string summary;      // "cuda:0 ready; cuda:1 loading 40%"
 };
 
 // The daemon's end. Create it before the processes, which inherit the socket, and before any

@@ -1,5 +1,6 @@
 """The chart, judged by Helm, by a real API server, and by running the pods that it describes."""
 
+import base64
 import contextlib
 import copy
 import json
@@ -146,17 +147,45 @@ def test_api_server_accepts(api, namespace, name):
     assert len(pods) == 2 + (3 if name == "mixed-pools" else 2)
 
 
-def test_upgrade_keeps_secrets_and_claims(api, namespace):
+def test_upgrade_keeps_secrets_until_the_server_is_renamed(api, namespace):
     def kept():
         secrets = api.items(namespace, "api/v1", "secrets")
         return {name: each["data"] for name, each in secrets.items() if name.startswith("llm-")}
 
     deploy(api, namespace, VALUES["everything"])
     before = kept()
-    change = {"coordinator": {"flags": {"context": 1048576}}, "cache": {"size": "30Gi"}}
+    change = {"coordinator": {"flags": {"context": 1048576}}, "cache": {"size": "1.5Gi"}}
     pods = deploy(api, namespace, VALUES["everything"] | change)
     assert "--context=1048576" in container(pods["coordinator"])["args"]
     assert len(before) == 3 and kept() == before
+
+    renamed = {"tls": {"enabled": True, "mutual": True, "serverName": "llm.example.com"}}
+    after = deploy(api, namespace, VALUES["everything"] | renamed)
+    certificate = base64.b64decode(kept()["llm-plimsoll-tls"]["tls.crt"]).decode()
+    assert "DNS:llm.example.com" in run("openssl", "x509", "-text", stdin=certificate).stdout
+    assert after["coordinator"]["metadata"] != pods["coordinator"]["metadata"]
+    assert kept()["llm-plimsoll-auth"] == before["llm-plimsoll-auth"]
+
+
+def test_larger_cache_is_made_or_refused(api, namespace):
+    deploy(api, namespace, {"cache": {"size": "1.5Gi"}})
+    larger = {"cache": {"size": "2G"}}
+    path = values_file(api.folder, larger)
+    refused = run_helm(api.folder, "upgrade", "llm", CHART, "-n", namespace, "-f", path)
+    assert "have 1536Mi and cannot grow to 2G" in refused.stderr
+
+    pods = deploy(api, namespace, larger | {"pools": [{"name": "other", "cpus": 1}]})
+    volumes = {volume["name"]: volume for volume in pods["coordinator"]["spec"]["volumes"]}
+    name = volumes["cache"]["persistentVolumeClaim"]["claimName"]
+    claim = api.items(namespace, "api/v1", "persistentvolumeclaims")[name]
+    assert claim["spec"]["resources"]["requests"] == {"storage": "2G"}
+
+
+def test_spill_cpus_are_not_waited_for_and_models_are_read_only(api, namespace):
+    pools = [{"name": "a", "nodes": 2, "gpus": 1, "cpus": 1, "flags": {"spill": True}}]
+    pod = deploy(api, namespace, {"model": ON_A_VOLUME, "pools": pools})["coordinator"]
+    assert "--wait-for=2" in container(pod)["args"]
+    assert pod["spec"]["volumes"][-1]["persistentVolumeClaim"]["readOnly"]
 
 
 @pytest.mark.parametrize("tls", [False, True], ids=["plain", "mutual-tls"])

@@ -159,20 +159,25 @@ def test_worker_reports_its_life_and_drains(plimsoll, smollm, manager, tmp_path)
         assert worker.popen.wait() == 0
 
 
+def prober(worker):
+    address = worker.await_log(r"health checks listen on (\S+)\n")[1]
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def probe(path):
+        try:
+            return opener.open(f"http://{address}{path}").status
+        except urllib.error.HTTPError as error:
+            return error.status
+
+    return probe
+
+
 def test_frozen_device_process_starves_the_watchdog_and_fails_the_probe(plimsoll, manager):
     with socket.socket() as nobody:
         nobody.bind(("127.0.0.1", 0))
         flags = ["--join", nobody.getsockname()[1], "--devices", "cpu", "--health", 0]
         with Process(plimsoll, "worker", *flags, env=manager.env) as worker:
-            address = worker.await_log(r"health checks listen on (\S+)\n")[1]
-
-            def probe(path):
-                opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-                try:
-                    return opener.open(f"http://{address}{path}").status
-                except urllib.error.HTTPError as error:
-                    return error.status
-
+            probe = prober(worker)
             manager.until("READY=1")  # With no coordinator.
             assert [probe("/healthz"), probe("/readyz"), probe("/")] == [200, 200, 404]
             (child,) = worker.children()
@@ -183,3 +188,22 @@ def test_frozen_device_process_starves_the_watchdog_and_fails_the_probe(plimsoll
             assert "WATCHDOG=1" not in manager.until("STATUS=cpu waiting")
             manager.until("WATCHDOG=1")
             wait_for(lambda: probe("/healthz") == 200)
+
+
+def test_idle_worker_that_gives_a_device_up_asks_for_a_restart(plimsoll, manager):
+    with socket.socket() as nobody:
+        nobody.bind(("127.0.0.1", 0))
+        flags = ["--join", nobody.getsockname()[1], "--devices", "cpu,cpu", "--health", 0]
+        with Process(plimsoll, "worker", *flags, env=manager.env) as worker:
+            manager.until("READY=1")
+            spared = worker.children()[0]
+
+            def crash_the_other():
+                for child in set(worker.children()) - {spared}:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(child, signal.SIGKILL)
+                return "giving it up" in worker.log
+
+            wait_for(crash_the_other)
+            manager.until("STATUS=.*times in a row")
+            assert prober(worker)("/healthz") == 503

@@ -22,7 +22,7 @@ model:
 # A volume for each pod. The coordinator's holds a model from the hub, and a worker's its share.
 cache:
   persistent: true  # false: an emptyDir, filled again by every new pod.
-  size: 20Gi  # Of new claims. To grow one that exists, edit the claim.
+  size: 20Gi  # A change empties the coordinator's. A pool's grow only under a new name.
   storageClass: ""  # The cluster's default.
 
 auth:
@@ -35,7 +35,8 @@ tls:
   enabled: false
   # A Secret with tls.crt, tls.key and ca.crt. If none is named, a CA and certificates are generated.
   existingSecret: ""
-  # The name in that certificate which workers check; by default NAME.NAMESPACE.svc.
+  # The name in that certificate which workers check; by default NAME.NAMESPACE.svc. A change
+  # replaces generated certificates and their CA.
   serverName: ""
   # Whether workers must present a certificate too. With existingSecret, name theirs in workerSecret.
   mutual: false

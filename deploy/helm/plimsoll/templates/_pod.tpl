@@ -65,15 +65,27 @@ readinessProbe:
   failureThreshold: 12
 {{- end -}}
 
-{{/* Takes (list ROOT LIVE_CLAIM). A claim that exists keeps its size: Kubernetes refuses most changes. */}}
+{{/* Takes (list ROOT SIZE). */}}
 {{- define "plimsoll.cacheClaim" -}}
-{{- $cache := (first .).Values.cache -}}
 accessModes: [ReadWriteOnce]
 resources:
-  requests: {storage: {{ dig "spec" "resources" "requests" "storage" $cache.size (last .) | quote }}}
-{{- with $cache.storageClass }}
+  requests: {storage: {{ last . | quote }}}
+{{- with (first .).Values.cache.storageClass }}
 storageClassName: {{ quote . }}
 {{- end }}
+{{- end -}}
+
+{{/* Few volumes can grow, so another size makes another claim. */}}
+{{- define "plimsoll.cacheSuffix" -}}
+-cache-{{ .Values.cache.size | lower | replace "." "-" }}
+{{- end -}}
+
+{{/* A claim that is not read-only would have its files given to the pod's group. */}}
+{{- define "plimsoll.modelVolume" -}}
+{{- $volume := deepCopy .Values.model.volume -}}
+{{- with $volume.persistentVolumeClaim }}{{ $_ := set . "readOnly" true }}{{ end -}}
+- name: models
+  {{- toYaml $volume | nindent 2 }}
 {{- end -}}
 
 {{/* The one key of the TLS secret that those who call the coordinator need, as a volume. */}}

@@ -6,7 +6,9 @@
 {{- end }}
 {{- $devices := 0 }}
 {{- range .Values.pools }}
-{{- $devices = add $devices (mul (include "plimsoll.nodes" .) (add (int .gpus) (int .cpus))) }}
+{{- /* --wait-for does not count the CPU that cards spill to. */}}
+{{- $spills := and (gt (int .gpus) 0) (has (dig "flags" "spill" false . | toString | lower) (list "true" "on" "yes" "1")) }}
+{{- $devices = add $devices (mul (include "plimsoll.nodes" .) (add (int .gpus) (ternary 0 (int .cpus) $spills))) }}
 {{- end }}
 {{- /* `enough` becomes 0, and no flag. */}}
 {{- $waitFor := ternary $devices $role.waitFor (eq (toString $role.waitFor) "all") | int }}
@@ -30,7 +32,10 @@ spec:
       labels:
         {{- include "plimsoll.coordinatorSelector" . | nindent 8 }}
         {{- with $role.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
-      annotations: {{ $role.podAnnotations | default dict | toJson }}
+      annotations:
+        # Another name means another certificate, which is read only at the start.
+        plimsoll/server-name: {{ include "plimsoll.serverName" . | quote }}
+        {{- with $role.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       {{- include "plimsoll.pod" (list . $role) | nindent 6 }}
       {{- with $role.affinity }}
@@ -87,7 +92,7 @@ spec:
           secret: {secretName: {{ include "plimsoll.authSecret" . }}}
         - name: cache
           {{- if .Values.cache.persistent }}
-          persistentVolumeClaim: {claimName: {{ include "plimsoll.name" . }}-cache}
+          persistentVolumeClaim: {claimName: {{ include "plimsoll.name" . }}{{ include "plimsoll.cacheSuffix" . }}}
           {{- else }}
           emptyDir: {}
           {{- end }}
@@ -101,17 +106,15 @@ spec:
             secretName: {{ include "plimsoll.workerTlsSecret" . }}
             items: [{key: ca.crt, path: ca.crt}]
         {{- end }}
-        {{- with .Values.model.volume }}
-        - name: models
-          {{- toYaml . | nindent 10 }}
+        {{- if .Values.model.volume }}
+        {{- include "plimsoll.modelVolume" . | nindent 8 }}
         {{- end }}
 {{- if .Values.cache.persistent }}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
-  {{- include "plimsoll.metadata" (list . "-cache") | nindent 2 }}
+  {{- include "plimsoll.metadata" (list . (include "plimsoll.cacheSuffix" .)) | nindent 2 }}
 spec:
-  {{- $live := lookup "v1" "PersistentVolumeClaim" .Release.Namespace (printf "%s-cache" (include "plimsoll.name" .)) }}
-  {{- include "plimsoll.cacheClaim" (list . $live) | nindent 2 }}
+  {{- include "plimsoll.cacheClaim" (list . .Values.cache.size) | nindent 2 }}
 {{- end }}

@@ -5,7 +5,9 @@ apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
   {{- include "plimsoll.metadata" (list $ "") | nindent 2 }}
-  annotations: {{ .annotations | default dict | toJson }}
+  {{- /* That controller does not read the Service's appProtocol. */}}
+  {{- $backend := dict "nginx.ingress.kubernetes.io/backend-protocol" (include "plimsoll.scheme" $ | upper) }}
+  annotations: {{ merge dict (.annotations | default dict) $backend | toJson }}
 spec:
   {{- with .className }}
   ingressClassName: {{ quote . }}

@@ -19,14 +19,18 @@ data:
 {{- range $suffix, $wanted := dict "-tls" true "-worker-tls" (and .Values.tls.mutual (not .Values.tls.workerSecret)) }}
 {{- if $wanted }}
 {{- $live := lookup "v1" "Secret" $.Release.Namespace (print $name $suffix) }}
+{{- $serverName := include "plimsoll.serverName" $ }}
+{{- $isCurrent := eq (dig "metadata" "annotations" "plimsoll/server-name" "" $live) $serverName }}
 ---
 apiVersion: v1
 kind: Secret
 type: kubernetes.io/tls
 metadata:
   {{- include "plimsoll.metadata" (list $ $suffix) | nindent 2 }}
+  annotations:
+    plimsoll/server-name: {{ quote $serverName }}
 data:
-  {{- if $live }}
+  {{- if $isCurrent }}
   {{- toYaml $live.data | nindent 2 }}
   {{- else }}
   {{- $ca := genCA (print $name $suffix "-ca") 3650 }}

@@ -10,7 +10,7 @@ spec:
     {{- include "plimsoll.coordinatorSelector" . | nindent 4 }}
   ports:
     - {name: grpc, port: {{ .Values.service.grpcPort }}, targetPort: grpc}
-    - {name: http, port: {{ .Values.service.httpPort }}, targetPort: http}
+    - {name: http, port: {{ .Values.service.httpPort }}, targetPort: http, appProtocol: {{ include "plimsoll.scheme" . }}}
 ---
 # The coordinator is not ready until workers have joined it, so they need a way in that ignores that.
 apiVersion: v1

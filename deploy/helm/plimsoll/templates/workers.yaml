@@ -99,16 +99,20 @@ spec:
         - name: tls
           secret: {secretName: {{ include "plimsoll.workerTlsSecret" $ }}}
         {{- end }}
-        {{- with $models }}
-        - name: models
-          {{- toYaml . | nindent 10 }}
+        {{- if $models }}
+        {{- include "plimsoll.modelVolume" $ | nindent 8 }}
         {{- end }}
   {{- if $.Values.cache.persistent }}
+  {{- /* A claim template cannot be changed, so a pool keeps the size that it has if that is enough. */}}
   {{- $live := lookup "apps/v1" "StatefulSet" $.Release.Namespace (printf "%s-%s" $name .name) }}
   {{- $claim := dig "spec" "volumeClaimTemplates" (list dict) $live | first }}
+  {{- $size := dig "spec" "resources" "requests" "storage" $.Values.cache.size $claim }}
+  {{- if lt (include "plimsoll.bytes" $size | int64) (include "plimsoll.bytes" $.Values.cache.size | int64) }}
+  {{- fail (printf "the caches of the pool %s have %s and cannot grow to %s; give the pool another name, and then delete its old claims" .name $size $.Values.cache.size) }}
+  {{- end }}
   volumeClaimTemplates:
     - metadata: {name: cache}
       spec:
-        {{- include "plimsoll.cacheClaim" (list $ $claim) | nindent 8 }}
+        {{- include "plimsoll.cacheClaim" (list $ $size) | nindent 8 }}
   {{- end }}
 {{- end }}
