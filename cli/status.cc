@@ -34,27 +34,36 @@ std::string StateOf(const v1::Worker& worker) {
   return worker.error().empty() ? state : fmt::format("{}: {}", state, worker.error());
 }
 
-Row RowOf(const v1::Worker& worker, const v1::Plan& plan) {
-  Row row = {worker.host(),
-             worker.device().id(),
-             worker.device().name(),
-             "-",
-             "-",
-             "-",
-             FormatSize(worker.device().free_bytes()),
-             StateOf(worker)};
-  if (worker.has_stage() && worker.stage() < plan.stages_size()) {
-    const v1::Plan::Stage& stage = plan.stages(worker.stage());
-    row[3] = fmt::format("{} ({} of {})", worker.stage(), worker.rank() + 1, stage.devices_size());
-    row[4] = fmt::format("{}-{}", stage.layers().first(),
-                         stage.layers().first() + stage.layers().count() - 1);
-    row[5] = FormatSize(worker.planned_bytes());
-  }
-  for (std::string& cell : row) cell = Printable(cell);
-  return row;
+// Null if the plan does not use the worker.
+const v1::Plan::Stage* StageOf(const v1::Worker& worker, const v1::Plan& plan) {
+  return worker.has_stage() && worker.stage() < plan.stages_size() ? &plan.stages(worker.stage())
+                                                                   : nullptr;
 }
 
-std::string Table(const std::vector<Row>& rows) {
+std::string LayersOf(const v1::Plan::Stage* stage) {
+  if (stage == nullptr) return "-";
+  const v1::Plan::Span& layers = stage->layers();
+  return fmt::format("{}-{}", layers.first(), layers.first() + layers.count() - 1);
+}
+
+Row RowOf(const v1::Worker& worker, const v1::Plan& plan) {
+  const v1::Plan::Stage* stage = StageOf(worker, plan);
+  return {
+      worker.host(),
+      worker.device().id(),
+      worker.device().name(),
+      stage ? fmt::format("{} ({} of {})", worker.stage(), worker.rank() + 1, stage->devices_size())
+            : "-",
+      LayersOf(stage),
+      stage ? FormatSize(worker.planned_bytes()) : "-",
+      FormatSize(worker.device().free_bytes()),
+      StateOf(worker)};
+}
+
+std::string Table(std::vector<Row> rows) {
+  for (Row& row : rows) {
+    for (std::string& cell : row) cell = Printable(cell);
+  }
   std::string table;
   for (const Row& row : rows) {
     for (size_t column = 0; column + 1 < row.size(); ++column) {
@@ -99,7 +108,9 @@ std::string MemoryBar(const v1::Worker& worker) {
   constexpr int kWidth = 10;
   const int64_t available = std::max<int64_t>(worker.device().free_bytes(), 1);
   const int64_t filled = (kWidth * worker.planned_bytes() + available - 1) / available;
-  return fmt::format("[{:.<{}}]", std::string(std::clamp<int64_t>(filled, 0, kWidth), '#'), kWidth);
+  return fmt::format("[{:.<{}}] {} of {}", std::string(std::clamp<int64_t>(filled, 0, kWidth), '#'),
+                     kWidth, FormatSize(worker.planned_bytes()),
+                     FormatSize(worker.device().free_bytes()));
 }
 
 std::string StepTime(const v1::Worker& worker, const v1::GetStatusResponse& before) {
@@ -115,11 +126,12 @@ std::string StepTime(const v1::Worker& worker, const v1::GetStatusResponse& befo
 // The report, with memory bars, events, and the speeds since `before`.
 std::string WatchReport(const Sighting& now, const Sighting& before) {
   const v1::GetStatusResponse& status = now.status;
-  std::vector<Row> rows = WorkerRows(status);
-  rows[0].insert(rows[0].end() - 1, {"MEMORY", "STEP"});
-  for (int i = 0; i < status.workers_size(); ++i) {
-    const v1::Worker& worker = status.workers(i);
-    rows[i + 1].insert(rows[i + 1].end() - 1, {MemoryBar(worker), StepTime(worker, before.status)});
+  // The name comes last, since a narrow terminal cuts the end off.
+  std::vector<Row> rows = {{"HOST", "DEVICE", "LAYERS", "STATE", "STEP", "MEMORY", "NAME"}};
+  for (const v1::Worker& worker : status.workers()) {
+    rows.push_back({worker.host(), worker.device().id(), LayersOf(StageOf(worker, status.plan())),
+                    StateOf(worker), StepTime(worker, before.status), MemoryBar(worker),
+                    worker.device().name()});
   }
   std::string report = Headline(status) + "\n" + Table(rows) + ActivityLine(status.activity());
 

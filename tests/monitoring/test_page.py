@@ -10,7 +10,7 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
-from support.clients import activity, await_idle, status_of
+from support.clients import await_idle, status_of
 from support.cluster import API_KEY, wait_for
 from support.reciter import SPEECHES
 
@@ -109,17 +109,15 @@ def test_the_split_and_the_memory_are_the_plan(page, rig):
 def test_a_long_answer_shows_speed_and_can_be_stopped(page, rig):
     page.ask("*", raw=True)
     page.await_text("#answer", "and on and on")
-    wait_for(lambda: page["#speed"].text not in ("–", "0"))
+    # The number lasts for a second, but the curve keeps its peak.
+    wait_for(lambda: page.each("#speed-line", "node.getBBox().height > 0")[0])
     page.await_text(".doing", "ms a step")
     page.await_text("#outcome", "1,024 tokens, which is the limit")
 
-    for worker in rig.workers:
-        worker.signal_group(signal.SIGSTOP)
-    page.ask("*", raw=True)
-    wait_for(lambda: activity(rig).running_sequences)
-    page["#stop"].click()
-    for worker in rig.workers:
-        worker.signal_group(signal.SIGCONT)
+    # In one script, so that the answer cannot end first.
+    page.driver.execute_script(
+        "for (const id of ['send', 'stop']) document.getElementById(id).click()"
+    )
     page.await_text("#outcome", "Stopped.")
     await_idle(rig)
 

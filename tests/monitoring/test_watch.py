@@ -48,10 +48,12 @@ def test_a_host_name_cannot_drive_the_terminal(rig):
 def test_it_follows_speed_losses_and_the_coordinator(rig):
     endless = {"prompt": "*", "stream": True}
     with Process(*watch(rig)) as process:
-        assert re.search(r"\[#+\.+\] +- +ready", process.await_log(r"(?s).*tokens/s")[0])
+        assert re.search(
+            r"ready +- +\[#+\.+\] [\d.]+ MiB of 128", process.await_log(r"(?s).*tokens/s")[0]
+        )
         with http_request(rig, "/v1/completions", endless):
             process.await_log(r"\n(?!0\.0 )[\d.]+ tokens/s")
-            process.await_log(r"\d ms +ready")
+            process.await_log(r"ready +[\d.]+ ms")
         for worker in rig.workers:
             worker.signal_group(signal.SIGKILL)
         process.await_log(r"\d\d:\d\d ! ")

@@ -100,7 +100,7 @@ function drawActivity({ activity, recoveries, epoch }) {
   show("kv-pages", `${number(used)} of ${counted(pages, "page")}`);
   const compact = { notation: "compact", maximumSignificantDigits: 3 };
   show("generated", activity.generated_tokens.toLocaleString("en", compact));
-  show("preemptions", counted(activity.preemptions, "preemption"));
+  show("preemptions", activity.preemptions ? counted(activity.preemptions, "preemption") : "");
   show("recoveries", number(recoveries));
   show("epoch", `epoch ${epoch}`);
 }
@@ -138,9 +138,10 @@ function memoryBar(worker, share) {
     part.title = `${label}: ${size(share[field])}`;
     return part;
   });
+  const runtime = share?.runtime_bytes ? `, and ${size(share.runtime_bytes)} for the runtime` : "";
   const caption = share
     ? `${size(share.total_bytes)} planned of ${size(available)}; ` +
-      `${size(worker.allocated_bytes)} allocated`
+      `${size(worker.allocated_bytes)} allocated${runtime}`
     : `${size(available)} available`;
   return element("div", "memory", element("div", "bar", ...parts), element("p", "soft", caption));
 }
