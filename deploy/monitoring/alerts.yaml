@@ -9,6 +9,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer, or refuses Prometheus's API key"
 
+      - alert: PlimsollAbsent
+        # A pod that is gone is no target, so it has no `up` to be 0.
+        expr: absent(up{job=~".*plimsoll.*"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Prometheus finds no coordinator to scrape
+
       - alert: PlimsollWaitingForWorkers
         expr: plimsoll_state{state="waiting"} == 1
         for: 5m

@@ -15,6 +15,18 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: up{instance="a", job="plimsoll"}
+        values: 1x5 stale _ 1x5 stale
+    alert_rule_test:
+      - {alertname: PlimsollAbsent, eval_time: 15m}
+      - alertname: PlimsollAbsent
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "Prometheus finds no coordinator to scrape"}
+
+  - interval: 1m
+    input_series:
       - series: plimsoll_state{instance="a", state="waiting"}
         values: 1x3 0x6 1x20
     alert_rule_test:
