@@ -1,0 +1,30 @@
+# tests/fuzz/run.py builds these with clang and libFuzzer. Any other build only compiles them.
+#
+# plimsoll_fuzzer(NAME LIBRARIES ... [USES sources...]): USES picks the few sources that a fuzzer
+# needs out of a large library.
+function(plimsoll_fuzzer name)
+  cmake_parse_arguments(ARG "" "" "LIBRARIES;USES" ${ARGN})
+  if(PLIMSOLL_SANITIZE MATCHES fuzzer)
+    list(TRANSFORM ARG_USES PREPEND ${PROJECT_SOURCE_DIR}/)
+    add_executable(${name}_fuzzer ${name}_fuzzer.cc ${ARG_USES})
+    target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name}_fuzzer OBJECT ${name}_fuzzer.cc)
+    target_compile_options(${name}_fuzzer PRIVATE -O0)
+  endif()
+  target_link_libraries(${name}_fuzzer PRIVATE ${ARG_LIBRARIES} base)
+endfunction()
+
+find_package(OpenSSL REQUIRED)
+
+plimsoll_fuzzer(gguf LIBRARIES model text)
+plimsoll_fuzzer(safetensors LIBRARIES model)
+plimsoll_fuzzer(tokenizer LIBRARIES text)
+plimsoll_fuzzer(jinja LIBRARIES text)
+plimsoll_fuzzer(cluster_file LIBRARIES model yaml-cpp
+  USES planner/catalogue.cc planner/cluster_builder.cc planner/cluster_file.cc planner/links.cc
+       planner/options.cc planner/spelling.cc planner/wording.cc)
+plimsoll_fuzzer(request LIBRARIES coordinator_request OpenSSL::SSL plimsoll_tls text
+  USES coordinator/api/http_exchange.cc coordinator/api/json_input.cc
+       coordinator/api/openai_conversation.cc coordinator/api/openai_request.cc
+       coordinator/api/relay.cc coordinator/api/tcp_server.cc coordinator/api/tls_session.cc)

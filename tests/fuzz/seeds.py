@@ -1,0 +1,176 @@
+"""Valid inputs for each fuzzer to start from. Each fuzzer's source gives its input's layout."""
+
+import itertools
+import json
+import os
+import struct
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gguf
+import tokenizers
+from tokenizers import normalizers, pre_tokenizers, processors, trainers
+
+ROOT = Path(__file__).resolve().parents[2]
+TEXT = "<s>It's 1234 °C in Tromsø,\r\n  the 🦙 said </s> then the other"
+
+
+def joined(*parts: Any) -> bytes:
+    """Texts as they are and anything else as JSON, with zero bytes between."""
+    return "\0".join(part if isinstance(part, str) else json.dumps(part) for part in parts).encode()
+
+
+def templates() -> Iterator[bytes]:
+    texts = (ROOT / "tests/text/snippets.jinja").read_text().split("\n----\n")
+    if outside := os.environ.get("PLIMSOLL_TEST_DATA"):
+        texts += [path.read_text() for path in Path(outside).glob("chat-templates/*.jinja")]
+    arguments = {
+        "text": "héllo wörld 🦙",
+        "data": {"n": 3, "f": 2.0, "s": 'é"\n', "list": [True, None, []], "huge": 2**64 - 1},
+        "people": [{"name": "Cy", "age": 30, "pet": {"kind": "cat"}}, {"name": "al", "age": 20}],
+    }
+    return (joined(text, arguments, "And now?") for text in texts)
+
+
+def cluster_files() -> Iterator[bytes]:
+    return (path.read_bytes() for path in ROOT.glob("examples/clusters/*.yaml"))
+
+
+def tokenizer_folders() -> Iterator[bytes]:
+    words = pre_tokenizers.Split(tokenizers.Regex(r" ?\p{L}+|\p{N}{1,3}|\s+(?!\S)"), "isolated")
+    mark = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    spelled = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    pieces = [pre_tokenizers.Digits(True), pre_tokenizers.Punctuation("contiguous"), spelled]
+    styles = [
+        (None, pre_tokenizers.ByteLevel()),
+        (normalizers.NFC(), pre_tokenizers.Sequence([words, spelled])),
+        (None, pre_tokenizers.Sequence(pieces)),
+        (mark, None),
+        (None, pre_tokenizers.Metaspace(prepend_scheme="first")),
+    ]
+    settings = {
+        "bos_token": "<s>",
+        "eos_token": {"content": "</s>"},
+        "add_bos_token": True,
+        "added_tokens_decoder": {"1": {"content": "</s>", "special": True, "lstrip": True}},
+        "chat_template": [{"name": "default", "template": "{{ messages }}"}],
+    }
+    for normalizer, pre_tokenizer in styles:
+        model = tokenizers.models.BPE(unk_token="<unk>", byte_fallback=pre_tokenizer is None)
+        tokenizer = tokenizers.Tokenizer(model)
+        tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizer
+        special = ["<s>", "</s>", "<unk>", "<0x0A>"]
+        trainer = trainers.BpeTrainer(vocab_size=50, special_tokens=special, show_progress=False)
+        tokenizer.train_from_iterator([TEXT], trainer)
+        tokenizer.post_processor = processors.TemplateProcessing(
+            single="<s> $A", special_tokens=[("<s>", 0)]
+        )
+        yield joined(TEXT, tokenizer.to_str())
+        yield joined(TEXT, tokenizer.to_str(), settings, {"eos_token_id": [1], "top_p": 0.9})
+
+
+def requests() -> Iterator[bytes]:
+    call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": '{"x": 1}'}}
+    bodies: list[dict[str, Any]] = [
+        {"prompt": "Hi", "max_tokens": 5, "echo": True, "logprobs": 2, "stop": ["a"], "seed": -1},
+        {"prompt": [[1, 2], [3]], "n": 2, "logit_bias": {"7": -1.5}, "top_p": 0.5, "top_k": 4},
+        {
+            "messages": [{"role": "user", "content": [{"type": "text", "text": TEXT}]}],
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "chat_template_kwargs": {"enable_thinking": False},
+            "response_format": {"type": "text"},
+        },
+        {
+            "messages": [
+                {"role": "assistant", "content": None, "tool_calls": [call]},
+                {"role": "tool", "tool_call_id": "a", "content": "2"},
+            ],
+            "tools": [{"type": "function", "function": {"name": "f", "parameters": {}}}],
+            "tool_choice": "auto",
+            "reasoning_effort": "none",
+        },
+    ]
+    head = b"POST /v1/completions?a=b HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\n"
+    for body in map(joined, bodies):
+        yield body
+        yield head + b"Content-Length: %d\r\n\r\n%bHEAD / HTTP/1.0\r\n\r\n" % (len(body), body)
+        yield head + b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+
+
+def model_folders() -> Iterator[Path]:
+    """A tiny model of each family and each kind of RoPE scaling."""
+    from support import models  # Here, because PyTorch takes seconds to load.
+
+    tiny = models.Shape(layers=1, hidden=64, heads=2, kv_heads=1, ffn=64, vocab=262, experts=3)
+    variations: list[dict[str, Any]] = [
+        {"rope_scaling": models.LLAMA3_SCALING, "tied": True, "layers": 2},
+        {"family": "mistral", "window": 32, "rope_scaling": models.LINEAR_SCALING},
+        {"family": "qwen2", "rope_scaling": models.YARN_SCALING},
+        {"family": "qwen3"},
+        {"family": "phi3", "rope_scaling": models.longrope_scaling(16)},
+        {"family": "gemma3_text", "window": 32, "tied": True},
+        {"family": "mixtral"},
+        {"family": "qwen3_moe"},
+    ]
+    for variation in variations:
+        with tempfile.TemporaryDirectory() as folder:
+            yield models.make_model(Path(folder, "hf"), replace(tiny, **variation), dtype="float16")
+
+
+def shrunk(weights: bytes, header_bytes: int) -> bytes:
+    """For ExpandWeights. As GPTQ's group indices, the pattern alternates between two groups."""
+    count = -(-(len(weights) - header_bytes) // 8)
+    return struct.pack("<Hii", count, 0, 1) + weights[:header_bytes]
+
+
+def gguf_files() -> Iterator[bytes]:
+    from support.models import to_gguf
+
+    for folder, tensor_type in zip(model_folders(), itertools.cycle(["F16", "Q8_0", "Q4_0"])):
+        has_experts = "expert" in (folder / "config.json").read_text()
+        for stacked in [True, False] if has_experts else [True]:
+            path = to_gguf(folder, folder / "model.gguf", tensor_type, stacked=stacked)
+            yield shrunk(path.read_bytes(), gguf.GGUFReader(path).data_offset)
+
+    # A SentencePiece vocabulary with no weights.
+    with tempfile.NamedTemporaryFile() as file:
+        writer = gguf.GGUFWriter(file.name, "llama")
+        writer.add_tokenizer_model("llama")
+        writer.add_token_list(["<unk>", "<s>", "<0x0A>", "▁", "a", "b", "ab", "▁ab"])
+        writer.add_token_types([2, 3, 6, 1, 1, 1, 1, 1])
+        writer.add_token_scores([0.0, 0.0, 0.0, -1.0, -2.0, -3.0, -4.0, -5.0])
+        writer.add_bos_token_id(1)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.close()
+        vocabulary = file.read()
+    yield shrunk(vocabulary, len(vocabulary))
+
+
+def safetensors_seed(folder: Path, *, indexed: bool = False) -> bytes:
+    weights = (folder / "model.safetensors").read_bytes()
+    header_bytes = 8 + int.from_bytes(weights[:8], "little")
+    names = json.loads(weights[8:header_bytes]).keys() - {"__metadata__"}
+    index = {"weight_map": dict.fromkeys(sorted(names), "model.safetensors")} if indexed else ""
+    config, packing = (
+        json.loads(path.read_text()) if path.exists() else ""
+        for path in (folder / "config.json", folder / "quantize_config.json")
+    )
+    return joined(config, index, packing, "") + shrunk(weights, header_bytes)
+
+
+def safetensors_folders() -> Iterator[bytes]:
+    from support.gptq import Packing, to_gptq
+
+    packings = [
+        Packing(desc_act=True),
+        Packing(old_style=True),
+        Packing(64, False, False, "gptq_v2"),
+    ]
+    for folder, packing in zip(model_folders(), itertools.cycle(packings)):
+        yield safetensors_seed(folder, indexed=packing.old_style)
+        yield safetensors_seed(to_gptq(folder, folder.with_name("gptq"), packing))
