@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <numeric>
 #include <random>
 
@@ -27,8 +28,12 @@ std::string RandomSecret() {
   return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
 }
 
-absl::StatusOr<CoordinatorOptions> ReadCoordinatorOptions(const Flags& flags, int local_devices) {
+absl::StatusOr<CoordinatorOptions> ReadCoordinatorOptions(const Flags& flags,
+                                                          const std::vector<DeviceSpec>& devices) {
   CoordinatorOptions options;
+  options.wait_for_spill =
+      static_cast<int>(std::ranges::count_if(devices, &DeviceSpec::spill_only));
+  const int local_devices = static_cast<int>(devices.size()) - options.wait_for_spill;
   ASSIGN_OR_RETURN(options.plan, ReadPlanOptions(flags));
   const std::vector<int>& widths = options.plan.stage_widths;
   const int forced_devices = std::reduce(widths.begin(), widths.end());
@@ -36,7 +41,8 @@ absl::StatusOr<CoordinatorOptions> ReadCoordinatorOptions(const Flags& flags, in
   RETURN_IF_ERROR(flags.Read("wait-for", WholeNumber{1, kMaxDevices}, options.wait_for));
   options.wait_for = std::max(options.wait_for, local_devices);
   options.roster_is_complete = local_devices > 0 || flags.Has("wait-for");
-  if (forced_devices > options.wait_for) {
+  // Any worker may bring a CPU for spill.
+  if (forced_devices > (options.plan.spill ? 2 : 1) * options.wait_for + options.wait_for_spill) {
     return InvalidArgument(
         "--stages {} takes {} devices and there will be {}; list more with --devices{}",
         StagesName(widths), forced_devices, options.wait_for,
@@ -102,7 +108,7 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& f
                         .join_token = Secret(access.join_token),
                         .local_token = Secret(local_token),
                         .api_key = Secret(access.api_key)};
-  ASSIGN_OR_RETURN(options.coordinator, ReadCoordinatorOptions(flags, std::ssize(devices)));
+  ASSIGN_OR_RETURN(options.coordinator, ReadCoordinatorOptions(flags, devices));
   ASSIGN_OR_RETURN(Model model, OpenModel(source));
   RETURN_IF_ERROR(ApplyQuantizeFlag(flags, model.spec));
   RETURN_IF_ERROR(CheckKvType(model.spec, options.coordinator.plan.kv_type));

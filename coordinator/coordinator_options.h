@@ -8,7 +8,8 @@ namespace plimsoll {
 
 struct CoordinatorOptions {
   PlanOptions plan;
-  int wait_for = 1;  // Devices that must have joined before the first plan.
+  int wait_for = 1;        // Devices that must have joined before the first plan.
+  int wait_for_spill = 0;  // CPUs for spill only, which a complete roster counts apart.
   // Those are all the devices there will be, so a first plan that does not fit, or a worker that
   // cannot load it, is the end. Otherwise the coordinator waits for more.
   bool roster_is_complete = true;

@@ -62,6 +62,10 @@ void Deployment::Leave(WorkerId id, std::string_view reason, absl::Time now) {
     lost_devices_.insert(roster_.at(id).Place());
     if (has_served()) probation_.NoteLoss(id, now);
   }
+  // NCCL hangs on a broken link, and the workers at its ends can only exit.
+  if (was_seated && now - roster_.at(id).last_heard <= kLongestWorkerSilence) {
+    BlameForLink(id, "workers keep ending while they connect to it");
+  }
   Dismiss(id);
   if (was_seated && phase_ != Phase::kServing) {
     // It counts as a failed attempt, or a worker that dies of its shard would be retried for ever.
@@ -110,11 +114,10 @@ void Deployment::Tick(absl::Time now, const Demand& demand) {
   now_ = now;
   KeepInTouch();
   if (phase_ == Phase::kServing) CheckSteps(demand);
-  if (probation_.Release(now, is_short_of_workers_ || demand.has_outgrown) &&
-      phase_ == Phase::kWaiting) {
+  if (probation_.Release(now, is_short_of_workers_) && phase_ == Phase::kWaiting) {
     retry_at_ = now;
   }
-  if (phase_ >= Phase::kConnecting) ConsiderNewcomers();
+  if (phase_ >= Phase::kConnecting) ConsiderNewcomers(demand);
   const bool wants_another_plan = WantsAnotherPlan(demand);
   is_winding_down_ = wants_another_plan && phase_ == Phase::kServing && demand.has_steps_in_flight;
   if (now >= retry_at_ || (wants_another_plan && !is_winding_down_)) Survey();
@@ -154,7 +157,10 @@ std::optional<Assignment::Seat> Deployment::SeatOf(WorkerId id) const {
 
 void Deployment::OnHeartbeat(WorkerId id, const v1::Heartbeat& vitals) {
   const v1::Heartbeat before = std::exchange(roster_.at(id).vitals, vitals);
-  if (vitals.progress() != before.progress() && SeatOf(id)) stalls_.NoteProgress(now_);
+  if (vitals.progress() != before.progress()) {
+    roster_.at(id).last_progress = now_;
+    if (SeatOf(id)) stalls_.NoteProgress(now_);
+  }
   if (vitals.leaving() && !before.leaving() && phase_ == Phase::kServing && SeatOf(id)) {
     Note(LogLevel::kInfo, fmt::format("{} asks to leave", roster_.at(id).Name()));
     ConsiderLeavers();
@@ -165,23 +171,34 @@ void Deployment::OnFailed(WorkerId id, const v1::Failed& failed) {
   const auto code = static_cast<absl::StatusCode>(failed.code());
   const absl::Status failure(code == absl::StatusCode::kOk ? absl::StatusCode::kUnknown : code,
                              failed.message());
-  std::optional<WorkerId> culprit;
-  if (IsOwnFault(failure)) {
-    culprit = id;
-  } else if (phase_ == Phase::kConnecting && has_served()) {
-    std::vector<WorkerId> unconnected;
-    for (const Assignment::Seat& seat : assignment_->seats) {
-      if (awaited_.contains(seat.worker)) unconnected.push_back(seat.worker);
-    }
-    culprit = probation_.BlameForLink(unconnected, id);
+  const bool is_needed = SeatOf(id) || (phase_ != Phase::kWaiting && awaited_.contains(id));
+  if (IsOwnFault(failure) && !roster_.at(id).is_set_aside()) {
+    SetAside(id, failed.message());
+  } else if (is_needed) {
+    BlameForLink(id, failed.message());
   }
-  if (culprit) probation_.SetAside(*culprit, failed.message(), now_);
-  Abandon(WithContext(failure, roster_.at(id).Name()), now_);
-  if (culprit && fatal_.ok()) {
-    const Member& member = roster_.at(*culprit);
-    Note(LogLevel::kWarning, fmt::format("{} is set aside for up to {}", member.Name(),
-                                         absl::FormatDuration(member.set_aside_until - now_)));
+  if (is_needed) Abandon(WithContext(failure, roster_.at(id).Name()), now_);
+}
+
+void Deployment::SetAside(WorkerId id, std::string_view reason) {
+  probation_.SetAside(id, reason, now_);
+  std::erase(surveyed_, id);
+  if (!has_served() && options_.roster_is_complete) return;  // The failure is fatal.
+  const Member& member = roster_.at(id);
+  Note(LogLevel::kWarning,
+       fmt::format("{} is set aside for up to {}: {}", member.Name(),
+                   absl::FormatDuration(member.set_aside_until - now_), reason));
+}
+
+void Deployment::BlameForLink(WorkerId reporter, std::string_view reason) {
+  if (phase_ != Phase::kConnecting || (!has_served() && options_.roster_is_complete)) return;
+  std::vector<WorkerId> unconnected;
+  for (const Assignment::Seat& seat : assignment_->seats) {
+    if (awaited_.contains(seat.worker)) unconnected.push_back(seat.worker);
   }
+  probation_.NoteLinkFailure(unconnected);
+  if (const auto culprit = probation_.BlameForLink(unconnected, reporter))
+    SetAside(*culprit, reason);
 }
 
 void Deployment::KeepInTouch() {
@@ -193,13 +210,19 @@ void Deployment::KeepInTouch() {
   if (heartbeat_is_due) last_heartbeat_ = now_;
   for (const WorkerId id : roster_.All()) {
     Member& member = roster_.at(id);
-    if (was_asleep) member.last_heard = std::min(member.last_heard + asleep, now_);
+    if (was_asleep) {
+      member.last_heard = std::min(member.last_heard + asleep, now_);
+      member.last_progress = now_;
+    }
     if (heartbeat_is_due) Send(id, NewHeartbeat());
     const absl::Duration limit = member.status.state() == v1::WORKER_STATE_DOWNLOADING
                                      ? kLongestSilence
                                      : kLongestWorkerSilence;
     if (now_ - member.last_heard > limit) {
       Leave(id, fmt::format("silent for {}", absl::FormatDuration(limit)), now_);
+    } else if (phase_ == Phase::kSurveying && awaited_.contains(id) &&
+               now_ - member.last_progress > kLongestSilence) {
+      Leave(id, "it hangs, and its own watchdog has not ended it", now_);
     }
   }
   DismissLeavers();
@@ -210,15 +233,23 @@ void Deployment::KeepInTouch() {
 void Deployment::CheckSteps(const Demand& demand) {
   if (!demand.has_steps_in_flight) stalls_.NoteProgress(now_);
   if (!stalls_.IsStalled(now_)) return;
-  for (const Assignment::Seat& seat : assignment_->seats) ++roster_.at(seat.worker).link_failures;
+  std::vector<WorkerId> seated;
+  for (const Assignment::Seat& seat : assignment_->seats) seated.push_back(seat.worker);
+  probation_.NoteLinkFailure(seated);
   Abandon(absl::AbortedError(fmt::format(
               "no worker has got on with the step for {}: one hangs, or two have lost their link",
               absl::FormatDuration(stalls_.limit()))),
           now_);
 }
 
-void Deployment::ConsiderNewcomers() {
-  const std::vector<WorkerId> usable = roster_.Usable();
+void Deployment::ConsiderNewcomers(const Demand& demand) {
+  std::vector<WorkerId> usable = roster_.Usable();
+  // One that may fail again must not interrupt a load, or requests that do not need it.
+  if (phase_ != Phase::kServing || (demand.context > 0 && !demand.has_outgrown)) {
+    std::erase_if(usable, [this](WorkerId id) {
+      return !considered_.contains(id) && !SeatOf(id) && probation_.IsDoubtful(id);
+    });
+  }
   const size_t known = considered_.size();
   considered_.insert(usable.begin(), usable.end());
   if (considered_.size() == known) return;

@@ -72,9 +72,11 @@ class Deployment {
   // deployment.cc
   void OnHeartbeat(WorkerId id, const v1::Heartbeat& vitals);
   void OnFailed(WorkerId id, const v1::Failed& failed);
+  void SetAside(WorkerId id, std::string_view reason);
+  void BlameForLink(WorkerId reporter, std::string_view reason);
   void KeepInTouch();
   void CheckSteps(const Demand& demand);
-  void ConsiderNewcomers();
+  void ConsiderNewcomers(const Demand& demand);
   void ConsiderLeavers();
   bool WantsAnotherPlan(const Demand& demand) const;
   void Dismiss(WorkerId id);

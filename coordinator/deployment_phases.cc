@@ -40,6 +40,7 @@ void Deployment::EndEpoch(Phase next, std::string detail) {
   for (const WorkerId id : roster_.All()) {
     Member& member = roster_.at(id);
     member.report.reset();
+    member.last_progress = now_;
     if (!member.is_set_aside()) member.MakeIdle();
     Send(id, survey);
   }
@@ -49,11 +50,19 @@ void Deployment::Survey() {
   if (!fatal_.ok()) return;
   surveyed_ = roster_.Usable();
   considered_ = {surveyed_.begin(), surveyed_.end()};
-  const size_t needed = has_served() ? 1 : options_.wait_for;
-  if (surveyed_.size() < needed) {
+  int64_t ready = std::ssize(surveyed_);
+  const int needed = has_served() ? 1 : options_.wait_for + options_.wait_for_spill;
+  if (!has_served() && options_.roster_is_complete) {
+    const int64_t for_spill = std::ranges::count_if(surveyed_, [this](WorkerId id) {
+      return roster_.at(id).hello.device().id() == kSpillCpuId;
+    });
+    ready = std::min<int64_t>(ready - for_spill, options_.wait_for) +
+            std::min<int64_t>(for_spill, options_.wait_for_spill);
+  }
+  if (ready < needed) {
     is_short_of_workers_ = true;
-    std::string detail = fmt::format("waiting for workers: {} of {} devices are ready{}",
-                                     surveyed_.size(), needed, WhatIsMissing());
+    std::string detail = fmt::format("waiting for workers: {} of {} devices are ready{}", ready,
+                                     needed, WhatIsMissing());
     if (phase_ == Phase::kWaiting) {
       detail_ = std::move(detail);
       retry_at_ = absl::InfiniteFuture();
@@ -189,10 +198,8 @@ void Deployment::StartServing() {
   lost_devices_.clear();
   Note(LogLevel::kInfo, detail_);
   for (const Assignment::Seat& seat : assignment_->seats) {
-    Member& member = roster_.at(seat.worker);
-    member.has_served = true;
-    member.link_failures = 0;
-    if (member.vitals.leaving()) ConsiderLeavers();
+    probation_.NoteServing(seat.worker);
+    if (roster_.at(seat.worker).vitals.leaving()) ConsiderLeavers();
   }
 }
 

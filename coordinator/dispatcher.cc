@@ -57,6 +57,7 @@ std::shared_ptr<Mailbox> Dispatcher::Submit(Job job) {
 void Dispatcher::Stop(const Mailbox& mailbox, int choice) {
   const SequenceId id = mailbox.first_sequence + choice;
   scheduler_.Remove(id);
+  std::erase(outgrown_, id);
   mailboxes_.erase(id);
 }
 
@@ -125,6 +126,7 @@ absl::Status Dispatcher::FinishStep(const v1::StepDone& done) {
         mailbox.drawn.emplace_back(ToDrawn(done.draws(outcome.row), outcome, mailbox));
     if (++mailbox.suspicion.tokens >= kTokensToAcquit) mailbox.suspicion = {};
     if (!drawn.in_prompt) ++generated_tokens_;
+    if (outcome.outgrown) outgrown_.push_back(outcome.id);
     if (drawn.end != Drawn::kNone) Stop(mailbox, drawn.choice);
     if (mailbox.drawn.size() >= kMailboxTokens) SetPaused(mailbox, true);
   }

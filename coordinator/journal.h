@@ -23,6 +23,8 @@ class Journal {
 
   void Add(absl::Time time, int64_t epoch, LogLevel level, std::string_view text) {
     WriteLog(level, text);
+    // A retry that fails as the last one did would push out what led to it.
+    if (!entries_.empty() && entries_.back().text == text) return;
     if (entries_.size() == kMostEntries) entries_.pop_front();
     entries_.push_back({time, epoch, level, Printable(text)});
   }

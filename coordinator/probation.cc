@@ -1,6 +1,7 @@
 #include "coordinator/probation.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/log.h"
 
@@ -29,29 +30,40 @@ void Probation::SetAside(WorkerId id, std::string_view reason, absl::Time now) {
 
 void Probation::NoteLoss(WorkerId id, absl::Time now) {
   Record& record = AddFailure(id, now);
-  record.until = now + Pause(record.failures - kLossesWithoutPause);
+  record.until = std::max(record.until, now + Pause(record.failures - kLossesWithoutPause));
 }
 
 void Probation::Admit(WorkerId id, absl::Time now) {
-  const auto found = records_.find(KeyOf(id));
-  if (found == records_.end() || found->second.until <= now) return;
-  const Record& record = found->second;
+  Forget(now);
+  const Record record = RecordOf(id);
+  if (record.until <= now) return;
   Suspend(id, fmt::format("it has failed or been lost {} times lately", record.failures), now,
           record.until);
 }
 
+bool Probation::IsDoubtful(WorkerId id) const { return RecordOf(id).was_set_aside; }
+
+void Probation::NoteServing(WorkerId id) {
+  Record& record = records_[KeyOf(id)];
+  record.has_served = true;
+  record.link_failures = 0;
+}
+
+void Probation::NoteLinkFailure(const std::vector<WorkerId>& suspects) {
+  std::set<Key> keys;  // A host's CPU devices have one record.
+  for (const WorkerId id : suspects) keys.insert(KeyOf(id));
+  for (const Key& key : keys) ++records_[key].link_failures;
+}
+
 std::optional<WorkerId> Probation::BlameForLink(const std::vector<WorkerId>& suspects,
-                                                WorkerId reporter) {
+                                                WorkerId reporter) const {
   if (suspects.empty()) return std::nullopt;
-  for (const WorkerId id : suspects) ++roster_.at(id).link_failures;
   // Among equals the blame goes round, so that a wrong guess is not made for ever.
   const WorkerId likeliest = std::ranges::max(suspects, {}, [&](WorkerId id) {
-    const Member& member = roster_.at(id);
-    const auto record = records_.find(KeyOf(id));
-    return std::tuple(member.link_failures, !member.has_served,
-                      record == records_.end() ? 0 : -record->second.failures, id == reporter);
+    const Record record = RecordOf(id);
+    return std::tuple(record.link_failures, !record.has_served, -record.failures, id == reporter);
   });
-  if (roster_.at(likeliest).link_failures < 2) return std::nullopt;
+  if (RecordOf(likeliest).link_failures < 2) return std::nullopt;
   return likeliest;
 }
 
@@ -74,15 +86,34 @@ Probation::Key Probation::KeyOf(WorkerId id) const {
   return {hello.host(), hello.address(), hello.supervisor_pid(), hello.device().id()};
 }
 
+Probation::Record Probation::RecordOf(WorkerId id) const {
+  const auto found = records_.find(KeyOf(id));
+  return found == records_.end() ? Record{} : found->second;
+}
+
+void Probation::Forget(absl::Time now) {
+  const auto is_old = [now](const Record& record) { return now - record.until > kForgottenAfter; };
+  std::set<Key> present;
+  for (const WorkerId id : roster_.All()) present.insert(KeyOf(id));
+  std::erase_if(records_, [&](const auto& entry) {
+    return is_old(entry.second) && !present.contains(entry.first);
+  });
+  for (auto& [key, record] : records_) {
+    if (!is_old(record)) continue;
+    record.failures = 0;
+    record.was_set_aside = false;
+  }
+}
+
 Probation::Record& Probation::AddFailure(WorkerId id, absl::Time now) {
-  std::erase_if(records_,
-                [now](const auto& entry) { return now - entry.second.until > kForgottenAfter; });
+  Forget(now);
   Record& record = records_[KeyOf(id)];
   ++record.failures;
   return record;
 }
 
 void Probation::Suspend(WorkerId id, std::string_view reason, absl::Time now, absl::Time until) {
+  records_[KeyOf(id)].was_set_aside = true;
   Member& member = roster_.at(id);
   member.status.Clear();
   member.status.set_state(v1::WORKER_STATE_SET_ASIDE);

@@ -28,9 +28,16 @@ class Probation {
   // Sets a newcomer aside if it has been lost too often.
   void Admit(WorkerId id, absl::Time now);
 
+  // Whether it has been set aside lately, so that a plan with it may well fail.
+  bool IsDoubtful(WorkerId id) const;
+
+  void NoteServing(WorkerId id);
+  void NoteLinkFailure(const std::vector<WorkerId>& suspects);
   // Nobody can tell which end of a link is at fault. Of the workers that may be, this returns the
-  // likeliest, once it has been among them twice: a single failure may be a peer's death.
-  std::optional<WorkerId> BlameForLink(const std::vector<WorkerId>& suspects, WorkerId reporter);
+  // likeliest, once it has been among them twice since it served: a single failure may be a peer's
+  // death.
+  std::optional<WorkerId> BlameForLink(const std::vector<WorkerId>& suspects,
+                                       WorkerId reporter) const;
 
   // Takes back those whose pause is over, and says whether there were any. Pauses are cut short
   // while requests wait for want of workers.
@@ -39,11 +46,16 @@ class Probation {
  private:
   struct Record {
     int failures = 0;
+    int link_failures = 0;  // That it may have caused since it last served.
+    bool has_served = false;
+    bool was_set_aside = false;
     absl::Time until = absl::InfinitePast();
   };
   using Key = std::tuple<std::string, std::string, int, std::string>;
 
   Key KeyOf(WorkerId id) const;
+  Record RecordOf(WorkerId id) const;
+  void Forget(absl::Time now);
   Record& AddFailure(WorkerId id, absl::Time now);
   void Suspend(WorkerId id, std::string_view reason, absl::Time now, absl::Time until);
 

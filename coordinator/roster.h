@@ -33,13 +33,12 @@ struct Member {
   v1::Hello hello;             // With the memory that the last survey found free or reclaimable.
   absl::Time last_heard;
   v1::Heartbeat vitals;
+  absl::Time last_progress;          // Or the start of the epoch, if that is later.
   std::optional<v1::Report> report;  // Of this epoch.
   std::optional<int64_t> link_bytes;
   v1::Worker status;  // Its state, error, progress and allocation.
   absl::Time set_aside_at;
   absl::Time set_aside_until;
-  int link_failures = 0;  // That it may have caused since it last served.
-  bool has_served = false;
   std::optional<v1::Probed> probed;
 
   // "cuda:1 on alpha"

@@ -42,7 +42,7 @@ void Scheduler::Add(SequenceId id, std::vector<int32_t> prompt, int max_tokens, 
   Sequence& sequence = waiting_[id];
   sequence.wanted_end =
       Size(prompt) + std::min(max_tokens, std::numeric_limits<int>::max() - Size(prompt));
-  sequence.end = std::min(sequence.wanted_end, limits_.context);
+  sequence.end = sequence.promised_end = std::min(sequence.wanted_end, limits_.context);
   sequence.next_draw = sequence.next_outcome = score_prompt ? 1 : Size(prompt);
   sequence.tokens = std::move(prompt);
 }
@@ -99,13 +99,6 @@ std::optional<int> Scheduler::expected_draws() const {
   return draws;
 }
 
-std::vector<SequenceId> Scheduler::InOldestStep() const {
-  std::vector<SequenceId> ids;
-  if (in_flight_.empty()) return ids;
-  for (const Flight& flight : in_flight_.front()) ids.push_back(flight.id);
-  return ids;
-}
-
 std::vector<Outcome> Scheduler::Complete(std::span<const int32_t> drawn) {
   std::vector<Outcome> outcomes;
   int row = 0;
@@ -116,11 +109,18 @@ std::vector<Outcome> Scheduler::Complete(std::span<const int32_t> drawn) {
       if (sequence.removed) continue;
       const bool in_prompt = sequence.next_outcome < Size(sequence.tokens);
       if (!in_prompt) sequence.tokens.push_back(drawn[row]);
-      sequence.removed = ++sequence.next_outcome == sequence.end;
-      outcomes.push_back({flight.id, row, in_prompt, sequence.removed, sequence.cached_tokens});
+      const bool is_at_end = ++sequence.next_outcome == sequence.end;
+      sequence.outgrown = is_at_end && sequence.end < sequence.promised_end;
+      sequence.removed = is_at_end && !sequence.outgrown;
+      outcomes.push_back(
+          {flight.id, row, in_prompt, sequence.removed, sequence.cached_tokens, sequence.outgrown});
     }
     PublishFullPages(sequence);
-    if (sequence.removed) Remove(flight.id);
+    if (sequence.removed) {
+      Remove(flight.id);
+    } else if (sequence.outgrown) {
+      Preempt(running_.find(flight.id));  // That was its last step in flight.
+    }
   }
   in_flight_.pop_front();
   return outcomes;

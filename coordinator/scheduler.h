@@ -47,6 +47,7 @@ struct Outcome {
   bool in_prompt = false;
   bool last = false;      // The sequence has reached its length, and is gone.
   int cached_tokens = 0;  // Of its prompt, when it was first admitted.
+  bool outgrown = false;  // It has filled a context that has shrunk, and waits for a larger one.
 };
 
 class Scheduler {
@@ -72,7 +73,6 @@ class Scheduler {
   std::vector<ScheduledRun> Schedule();
   // How many tokens the oldest step in flight draws, if there is one.
   std::optional<int> expected_draws() const;
-  std::vector<SequenceId> InOldestStep() const;
   // Finishes that step.
   std::vector<Outcome> Complete(std::span<const int32_t> drawn);
 
@@ -105,6 +105,7 @@ class Scheduler {
     std::vector<int32_t> tokens;
     int wanted_end = 0;
     int end = 0;             // The length at which it finishes: the above, within the context.
+    int promised_end = 0;    // What that was when it was added.
     int next_draw = 0;       // The position of the first draw that is not scheduled.
     int next_outcome = 0;    // The position of the first draw that has not come back.
     int cached_tokens = -1;  // Until it is first admitted.

@@ -1,5 +1,6 @@
 #include "worker/epoch_worker.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/clock.h"
@@ -177,6 +178,12 @@ absl::Status EpochWorker::AwaitStage(const v1::ShardSpec& shard) {
 absl::Status EpochWorker::Step(const v1::Step& step) {
   if (!runner_) return Internal("a Step before the Load");
   Watch("running a step", step_timeout_);
+  int64_t attended_positions = 0;
+  for (const v1::Step::Run& run : step.runs()) {
+    const int position = std::clamp(run.first_position(), 0, runner_->context().limits.context);
+    attended_positions += int64_t{position} * run.tokens_size();
+  }
+  device_.meter.SetAttendedPositions(attended_positions);
   const absl::Time start = MonotonicNow();
   v1::WorkerMessage message;
   RETURN_IF_ERROR(

@@ -39,6 +39,9 @@ class ProgressMeter : public ForwardingBackend {
     if (is_cpu_) epoch_ended_ = std::move(epoch_ended);
   }
 
+  // Before a step: the sum, over its tokens, of the positions that each attends to.
+  void SetAttendedPositions(int64_t positions) { attended_positions_ = positions; }
+
   absl::Status Synchronize() override { return NoteWait(inner().Synchronize()); }
   absl::Status CopyOut(void* host, const void* device, int64_t bytes) override {
     return NoteWait(inner().CopyOut(host, device, bytes));
@@ -48,7 +51,8 @@ class ProgressMeter : public ForwardingBackend {
     // Nothing may wait while a graph is recorded.
     if (!is_cpu_ && !is_replaying_) {
       if (queued_work_ >= kWorkBetweenWaits) Synchronize().IgnoreError();  // A failure sticks.
-      queued_work_ += int64_t{args.batch.num_tokens} * args.query.columns * args.query.columns;
+      queued_work_ += int64_t{args.batch.num_tokens} * args.query.columns * args.query.columns +
+                      attended_positions_ * args.query.rows / kAttendedPerWeight;
     }
     UnlessEnded(&Backend::Qkv, args);
   }
@@ -70,6 +74,9 @@ class ProgressMeter : public ForwardingBackend {
   // slowest.
   static constexpr int64_t kWorkBetweenWaits = int64_t{1} << 37;
 
+  // Attention does a sixth of the arithmetic for each unit, but less efficiently.
+  static constexpr int kAttendedPerWeight = 2;
+
   absl::Status NoteWait(absl::Status status) {
     queued_work_ = 0;
     ++waits_;
@@ -85,6 +92,7 @@ class ProgressMeter : public ForwardingBackend {
   clockid_t thread_clock_{};
   std::atomic<int64_t> waits_ = 0;
   int64_t queued_work_ = 0;
+  int64_t attended_positions_ = 0;
   bool is_replaying_ = false;
   std::stop_token epoch_ended_;
 };

@@ -119,6 +119,7 @@ class Session {
   void Queue(Task task) {
     const std::lock_guard lock(mutex_);
     tasks_.push_back(std::move(task));
+    device_.watchdog.SetHasBacklog(true);
     queued_.notify_one();
   }
 
@@ -128,6 +129,7 @@ class Session {
     queued_.wait(lock, [this] { return !tasks_.empty(); });
     Task task = std::move(tasks_.front());
     tasks_.pop_front();
+    device_.watchdog.SetHasBacklog(!tasks_.empty());
     return task;
   }
 

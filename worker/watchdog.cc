@@ -25,7 +25,7 @@ void Watchdog::Watch(const char* task, absl::Duration limit, std::stop_token epo
   epoch_ended_ = std::move(epoch_ended);
 }
 
-void Watchdog::Rest() { Watch(nullptr, absl::ZeroDuration(), {}); }
+void Watchdog::Rest() { Watch(nullptr, absl::InfiniteDuration(), {}); }
 
 void Watchdog::Run(const std::stop_token& stop) {
   constexpr absl::Duration kPeriod = absl::Milliseconds(250);
@@ -33,11 +33,11 @@ void Watchdog::Run(const std::stop_token& stop) {
   while (SleepUnlessStopped(stop, kPeriod)) {
     const std::lock_guard lock(mutex_);
     const int64_t before = std::exchange(progress, progress_());
-    const bool holds_up_recovery = epoch_ended_.stop_requested() && progress == before;
-    patience_left_ = holds_up_recovery ? patience_left_ - kPeriod : kPatience;
+    const bool is_awaited = task_ != nullptr ? epoch_ended_.stop_requested() : has_backlog_.load();
+    patience_left_ = is_awaited && progress == before ? patience_left_ - kPeriod : kPatience;
     time_left_ -= kPeriod;
-    if (task_ == nullptr || std::min(time_left_, patience_left_) >= absl::ZeroDuration()) continue;
-    ExitForRestart(fmt::format("stuck while {}", task_));
+    if (std::min(time_left_, patience_left_) >= absl::ZeroDuration()) continue;
+    ExitForRestart(fmt::format("stuck while {}", task_ != nullptr ? task_ : "between two tasks"));
   }
 }
 

@@ -1,6 +1,7 @@
 #ifndef PLIMSOLL_WORKER_WATCHDOG_H_
 #define PLIMSOLL_WORKER_WATCHDOG_H_
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <mutex>
@@ -29,17 +30,20 @@ class Watchdog {
   // `task` is a string literal.
   void Watch(const char* task, absl::Duration limit, std::stop_token epoch_ended);
   void Rest();
+  // While tasks are queued, a rest is allowed only kPatience.
+  void SetHasBacklog(bool has_backlog) { has_backlog_ = has_backlog; }
 
  private:
   void Run(const std::stop_token& stop);
 
   const std::function<int64_t()> progress_;
+  std::atomic<bool> has_backlog_ = false;
   std::mutex mutex_;
   std::stop_token epoch_ended_;
   const char* task_ = nullptr;
   // Counted down by the thread, so that time for which the process is stopped does not count.
-  absl::Duration time_left_;
-  absl::Duration patience_left_;
+  absl::Duration time_left_ = absl::InfiniteDuration();
+  absl::Duration patience_left_ = kPatience;
   std::jthread thread_;
 };
 

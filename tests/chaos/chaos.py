@@ -11,6 +11,7 @@ import contextlib
 import os
 import random
 import re
+import signal
 import statistics
 import sys
 import tempfile
@@ -136,7 +137,7 @@ class Chaos:
         return found.end()
 
     def _inject(self, moment: str, victims: list[Host], seated: list[Host], load: Load) -> str:
-        kinds = [k for k in self.options.kinds if k != "cut" or moment == "serving"]
+        kinds = [k for k in self.options.kinds if k not in ("cut", "hang") or moment == "serving"]
         kind = self.chance.choices(kinds, [WEIGHTS[k] for k in kinds])[0]
         host = victims.pop()
         self.injected[kind, moment] += 1
@@ -230,6 +231,7 @@ def main() -> None:
     if not os.environ.get("CHAOS_HAS_NAMESPACE"):
         command = ["unshare", "--map-root-user", "--net", *sys.orig_argv]
         os.execvpe(command[0], command, os.environ | {"CHAOS_HAS_NAMESPACE": "1"})
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         if not options.model:
             from support.models import Shape, make_model, to_gguf

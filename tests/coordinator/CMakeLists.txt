@@ -1,6 +1,8 @@
 plimsoll_library(fake_workers SOURCES fake_workers.cc PUBLIC coordinator_core PRIVATE version)
 
-plimsoll_test(coordinator_test SOURCES coordinator_test.cc scheduler_test.cc LIBRARIES fake_workers)
+plimsoll_test(coordinator_test
+  SOURCES coordinator_test.cc recovery_test.cc scheduler_test.cc
+  LIBRARIES fake_workers)
 
 plimsoll_test_tool(recovery_simulation
   SOURCES simulation/main.cc simulation/worker.cc

@@ -97,7 +97,10 @@ bool FakeWorker::Work() {
   std::unique_lock lock(mutex_);
   if (frozen || closed || inbox_.empty()) return false;
   const std::shared_ptr<const v1::CoordinatorMessage> message = inbox_.front();
-  if (is_slow && message->has_step()) return false;
+  if (is_slow && (message->has_step() || message->has_load())) {
+    if (std::ranges::none_of(inbox_, [](const auto& later) { return later->has_survey(); }))
+      return false;
+  }
   inbox_.pop_front();
   lock.unlock();
 
@@ -109,7 +112,8 @@ bool FakeWorker::Work() {
     reply.mutable_report()->set_free_bytes(hello.device().free_bytes() - shard_bytes);
     reply.mutable_report()->set_shard_key(shard_key_);
     reply.mutable_report()->set_shard_bytes(shard_bytes);
-  } else if (message->has_connect()) {
+    if (!survey_error.ok()) SetFailure(survey_error, reply);
+  } else if (message->has_connect() && !hangs_in_connect) {
     connect = message->connect();
     if (connect->shard_key() != shard_key_) shard_key_.clear();
     reply.mutable_connected()->set_link_bytes(link_bytes);

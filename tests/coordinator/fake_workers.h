@@ -40,6 +40,7 @@ class FakeWorker : public WorkerLink {
   std::atomic<bool> closed = false;
   bool frozen = false;
   int64_t link_bytes = 0;
+  absl::Status survey_error;
   absl::Status connect_error;
   absl::Status load_error;
   std::optional<int32_t> deadly_token;  // A step that holds it fails.
@@ -48,7 +49,8 @@ class FakeWorker : public WorkerLink {
   std::optional<v1::Load> load;
   int shards_read = 0;
   bool leaving = false;
-  bool is_slow = false;  // It gets on with a step, and never finishes one.
+  bool hangs_in_connect = false;
+  bool is_slow = false;  // It gets on with a step or a load, and does not finish it.
   bool hangs = false;    // It does neither.
 
  private:

@@ -219,6 +219,7 @@ TEST(SchedulerTest, WhatOutgrowsASmallerContextWaitsForALargerOne) {
   bench.Restart(kRoomy, 1);
   bench.RunToRest();
   EXPECT_EQ(bench.answers[0], PageOracle::Continue(Prompt(40), 100));
+  EXPECT_EQ(bench.answers[1], PageOracle::Continue(Prompt(39), 100));
 }
 
 Limits Windowed(int window, int sequences) {

@@ -87,9 +87,13 @@ def test_a_lent_cpu_holds_only_the_rest_and_only_when_asked(plimsoll, floats):
     with Server(plimsoll, floats, *split_flags("1")) as server:
         expected = answer(server)
     # The two are equally fast, so left to itself the planner would use only the larger.
-    flags += ["--spill", "--wait-for", 2, "--stages", "1,1"]
+    flags = ["--context", 256, "--spill", "--stages", "1,1"]
     with (
-        Server(plimsoll, floats, "--devices", "cpu", *flags) as server,
+        Server(plimsoll, floats, "--devices", "none", *flags) as server,
+        Process(
+            *(plimsoll, "worker", "--join", server.grpc, "--devices", "cpu"),
+            *("--threads", 1, "--memory-limit", "5M"),
+        ),
         Process(
             *(plimsoll, "worker", "--join", server.grpc, "--devices", "cpu:spill"),
             *("--threads", 1, "--spill", "--host-memory", "200M"),

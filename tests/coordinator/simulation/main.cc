@@ -73,15 +73,15 @@ class Schedule {
   Schedule(const Model& model, uint64_t seed, Tally& tally)
       : model_(model), world_(seed), tally_(tally) {
     const int count = static_cast<int>(world_.Between(2, 4));
-    needed_workers_ = world_.OneIn(2) ? 1 : 2;
-    const int64_t bytes = needed_workers_ == 1 ? kRoomyBytes : kTightBytes;
-    const bool shares = world_.OneIn(3);  // The first two workers are on one device.
+    const int needed_workers = world_.OneIn(2) ? 1 : 2;
+    const int64_t bytes = needed_workers == 1 ? kRoomyBytes : kTightBytes;
+    shares_device_ = world_.OneIn(3);
     for (int i = 0; i < count; ++i) {
-      const bool is_sharer = shares && i < 2;
+      const bool is_sharer = shares_device_ && i < 2;
       world_.workers.push_back(
           &workers_.emplace_back(world_, i, is_sharer ? 0 : i, is_sharer ? 2 * bytes : bytes));
     }
-    spare_workers_ = count - needed_workers_;
+    spare_workers_ = count - needed_workers;
     const std::vector<int> splits[] = {{}, {1, 1}, {2}, {2, 1}, {1, 1, 1}};
     StartCoordinator(splits[world_.Between(0, count > 2 ? 4 : 2)], count);
     is_harmless_ = world_.OneIn(6);
@@ -165,8 +165,11 @@ class Schedule {
     const int index = static_cast<int>(world_.Between(0, std::ssize(workers_) - 1));
     Worker& worker = workers_[index];
     const Ms now = world_.now;
-    // A fault may last for ever while the rest hold the model, even with half a shared device.
-    const bool lasts = fault >= kKill && spare_workers_ > 0 && world_.OneIn(3);
+    // A fault may last for ever while the rest hold the model.
+    const bool pins_shared_memory =
+        shares_device_ && index < 2 && (fault == kFreeze || fault == kPartition);
+    const bool lasts =
+        fault >= kKill && !pins_shared_memory && spare_workers_ > 0 && world_.OneIn(3);
     spare_workers_ -= lasts;
     const Ms until = lasts ? kForever : now + world_.Between(100, 15'000);
     LogInfo("{} ms: {} of worker {} until {}", now, kFaultNames[fault], index, until);
@@ -288,8 +291,8 @@ class Schedule {
   Tally& tally_;
   std::vector<Client> clients_;
   std::multiset<Ms> fault_times_;
-  int needed_workers_ = 0;
   int spare_workers_ = 0;
+  bool shares_device_ = false;  // The first two workers do.
   bool is_harmless_ = false;
   bool has_deadly_request_ = false;
   int harmful_faults_ = 0;

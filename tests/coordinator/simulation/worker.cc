@@ -44,7 +44,11 @@ std::string KeyOf(const v1::LinkSpec& link, int rank) {
 struct Worker::Stream : WorkerLink {
   explicit Stream(World& world) : world(world) {}
 
-  void Send(Message message) override { down.Push(world, std::move(message)); }
+  void Send(Message message) override {
+    ++world.messages_sent;
+    epoch = message->epoch().number();
+    down.Push(world, std::move(message));
+  }
   void Close() override {
     is_held = false;
     down.Push(world, nullptr);
@@ -52,6 +56,7 @@ struct Worker::Stream : WorkerLink {
 
   World& world;
   WorkerId id = 0;
+  int64_t epoch = 0;                          // The coordinator's.
   bool is_held = true;                        // By the coordinator.
   Wire<Message> down;                         // Null: the end.
   Wire<std::optional<v1::WorkerMessage>> up;  // Absent: the end.
@@ -126,7 +131,12 @@ void Worker::Carry(Stream& stream) {
   while (stream.is_held && world_.now >= partitioned_until && stream.up.HasArrival(world_.now)) {
     stream.worker_silent_ms = 0;
     if (const std::optional<v1::WorkerMessage> message = stream.up.Pop()) {
+      const bool is_stale = message->has_epoch() && message->epoch().number() != stream.epoch;
+      const int64_t sent_before = world_.messages_sent;
       world_.coordinator->Receive(stream.id, *message);
+      if (is_stale && world_.messages_sent != sent_before) {
+        world_.verdict.Update(Internal("it acted on a message of an old epoch"));
+      }
     } else {
       world_.coordinator->Leave(stream.id);
     }

@@ -1,0 +1,259 @@
+// One scene for each rule of recovery. simulation/ tries them in combination.
+#include "tests/coordinator/fake_clients.h"
+
+namespace plimsoll {
+namespace {
+
+using ::absl::StatusCode;
+using ::testing::HasSubstr;
+
+TEST(RecoveryTest, KilledWorkerCostsNoToken) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  Reader reader(cluster, 100);
+  cluster.Work(/*rounds=*/40);
+  ASSERT_OK(reader.Read());
+  ASSERT_THAT(reader.tokens.size(), testing::AllOf(testing::Gt(0), testing::Lt(100)));
+  cluster.workers[0].Kill();
+  cluster.Work();
+  ASSERT_OK(reader.Read());
+  EXPECT_EQ(reader.tokens, PageOracle::Continue(kPrompt, 100));
+
+  cluster.Join();
+  cluster.Pass(absl::Seconds(1));
+  EXPECT_EQ(cluster.coordinator.Describe().plan().stages_size(), 2) << "the forced split returns";
+}
+
+TEST(RecoveryTest, RequestThatOutgrowsTheSurvivorWaitsForTheLostWorker) {
+  constexpr int64_t kTightBytes = 9 * kMiB;
+  FakeCluster cluster({.wait_for = 2});
+  Start(cluster, 2, kTightBytes);
+  const std::vector<int32_t> prompt(cluster.coordinator.context() - 10, 7);
+  Reader reader(cluster, 10, prompt);
+  cluster.workers[0].Kill();
+  cluster.Pass(absl::Seconds(30));
+  ASSERT_LT(cluster.coordinator.context(), prompt.size());
+  EXPECT_THAT(cluster.coordinator.Submit({prompt}),
+              FailsWith(StatusCode::kUnavailable, "lost worker"));
+  cluster.Join(kTightBytes);
+  cluster.Pass(absl::Seconds(1));
+  ASSERT_OK(reader.Read());
+  EXPECT_EQ(reader.tokens, PageOracle::Continue(prompt, 10));
+
+  Reader too_late(cluster, 10, prompt);
+  cluster.workers[1].Kill();
+  cluster.Pass(absl::Minutes(6));
+  EXPECT_THAT(too_late.Read(), FailsWith(StatusCode::kUnavailable, "lost worker"));
+}
+
+TEST(RecoveryTest, NewcomerThatCannotBeReachedDoesNotEndTheService) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  cluster.workers[0].Kill();
+  cluster.Work();
+  cluster.Join().connect_error = absl::AbortedError("no route");
+  cluster.Pass(absl::Seconds(5));
+  EXPECT_OK(cluster.coordinator.Readiness());
+  EXPECT_EQ(cluster.coordinator.Describe().workers(1).error(), "no route");
+}
+
+TEST(RecoveryTest, SpareWorkersComeAndGoWithoutAReload) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  const int64_t epoch = cluster.coordinator.Describe().epoch();
+  for (int i = 0; i < 2; ++i) {
+    FakeWorker& spare = cluster.Join();
+    cluster.Pass(absl::Seconds(1));
+    spare.Kill();
+  }
+  EXPECT_EQ(cluster.coordinator.Describe().epoch(), epoch);
+}
+
+TEST(RecoveryTest, SilentWorkerIsDropped) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  for (FakeWorker& worker : cluster.workers)
+    worker.frozen = worker.load->shard().layers().begin() > 0;
+  Reader reader(cluster, 20);
+  cluster.Pass(absl::Seconds(3));
+  EXPECT_EQ(cluster.coordinator.Describe().workers_size(), 2);
+  cluster.Pass(absl::Seconds(2));
+  ASSERT_OK(reader.Read());
+  EXPECT_EQ(reader.tokens, PageOracle::Continue(kPrompt, 20));
+}
+
+TEST(RecoveryTest, RequestsWaitForTheTimeoutAndServiceResumes) {
+  FakeCluster cluster({.recovery_timeout = absl::Seconds(20)});
+  Start(cluster, 1);
+  cluster.workers[0].Kill();
+  Reader reader(cluster, 20);
+  cluster.Pass(absl::Seconds(19));
+  EXPECT_OK(reader.Read());
+  cluster.Pass(absl::Seconds(2));
+  EXPECT_THAT(reader.Read(), FailsWith(StatusCode::kUnavailable, "not recovered within 20s"));
+  EXPECT_THAT(cluster.coordinator.Describe().detail(), HasSubstr("cpu on host0 was lost"));
+  Start(cluster, 1);
+}
+
+TEST(RecoveryTest, RequestThatKeepsFailingTheWorkersEndsAlone) {
+  FakeCluster cluster({});
+  Start(cluster, 1);
+  cluster.workers[0].deadly_token = 77;
+  cluster.workers[0].frozen = true;
+  Reader first(cluster, 3);
+  Reader second(cluster, 3);
+  Reader deadly(cluster, 3, {77});
+  Reader last(cluster, 3);
+  cluster.workers[0].frozen = false;
+  cluster.Pass(absl::Seconds(5));
+  EXPECT_THAT(deadly.Read(), FailsWith(StatusCode::kUnavailable, "times in a row"));
+  for (Reader* innocent : {&first, &second, &last}) {
+    EXPECT_OK(innocent->Read());
+    EXPECT_EQ(innocent->tokens, PageOracle::Continue(kPrompt, 3));
+  }
+}
+
+TEST(RecoveryTest, SpareTakesTheLostShardAndTheRestAreKept) {
+  for (const int lost : {0, 1}) {
+    // The memory sets the context, so a fresh plan with the spare's would have other limits.
+    FakeCluster cluster({.wait_for = 2});
+    Start(cluster, 2, 9 * kMiB);
+    const int context = cluster.coordinator.context();
+    cluster.workers[lost].Kill();
+    cluster.Join(9 * kMiB + 200 * kKiB);
+    cluster.Work();
+    EXPECT_EQ(cluster.coordinator.context(), context);
+    EXPECT_EQ(cluster.workers[1 - lost].shards_read, 1);
+    EXPECT_EQ(cluster.coordinator.Describe().recoveries(), 1);
+  }
+}
+
+TEST(RecoveryTest, SlowStepIsWaitedForAndStuckOneIsNot) {
+  FakeCluster cluster({});
+  Start(cluster, 1);
+  FakeWorker& worker = cluster.workers[0];
+  worker.is_slow = true;
+  Reader reader(cluster, 20);
+  cluster.Pass(absl::Minutes(5));
+  const int64_t epoch = cluster.coordinator.Describe().epoch();
+  EXPECT_EQ(cluster.coordinator.Describe().recoveries(), 0);
+  worker.is_slow = false;
+  worker.hangs = true;
+  cluster.Pass(absl::Milliseconds(5250));
+  EXPECT_GT(cluster.coordinator.Describe().epoch(), epoch);
+  worker.hangs = false;
+  cluster.Pass(absl::Seconds(1));
+  ASSERT_OK(reader.Read());
+  EXPECT_EQ(reader.tokens, PageOracle::Continue(kPrompt, 20));
+}
+
+TEST(RecoveryTest, WorkerThatKeepsCrashingIsSetAsideForLongerEachTime) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  std::vector<int> pauses;
+  for (int crash = 0; crash < 5; ++crash) {
+    cluster.workers.back().Kill();
+    FakeWorker& again = cluster.NewWorker();
+    again.hello = cluster.workers[1].hello;
+    ASSERT_OK(again.Join());
+    int& seconds = pauses.emplace_back();
+    for (; !again.load; ++seconds) cluster.Pass(absl::Seconds(1));
+  }
+  EXPECT_THAT(pauses, testing::ElementsAre(1, 1, 5, 10, 20));
+}
+
+TEST(RecoveryTest, LeavingWorkerGoesAtOnceUnlessRequestsNeedIt) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  Reader reader(cluster, 600);  // It pauses, unread.
+  cluster.workers[0].leaving = true;
+  cluster.Pass(absl::Seconds(1));
+  EXPECT_TRUE(cluster.workers[0].closed);
+  cluster.workers[1].leaving = true;
+  for (int i = 0; i < 3; ++i) {
+    cluster.Pass(absl::Seconds(1));
+    EXPECT_EQ(cluster.workers[1].closed, i == 2);
+    ASSERT_OK(reader.Read());
+  }
+  EXPECT_EQ(reader.tokens, PageOracle::Continue(kPrompt, 600));
+  EXPECT_EQ(cluster.coordinator.Describe().recoveries(), 0);
+}
+
+TEST(RecoveryTest, BetterPlanWaitsUntilNoRequestRuns) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  cluster.workers[0].Kill();
+  Reader reader(cluster, 300);
+  cluster.Work();
+  const FakeWorker& newcomer = cluster.Join();
+  cluster.Pass(absl::Seconds(30));
+  EXPECT_FALSE(newcomer.load);
+  ASSERT_OK(reader.Read());
+  cluster.Pass(absl::Seconds(1));
+  EXPECT_TRUE(newcomer.load);
+}
+
+TEST(RecoveryTest, AnswerIsNotCutShortByAShrunkenContext) {
+  FakeCluster cluster({.wait_for = 2});
+  Start(cluster, 2, 9 * kMiB);
+  const int length = cluster.coordinator.context() - std::ssize(kPrompt);
+  Reader reader(cluster, length);
+  cluster.workers[0].Kill();
+  absl::Status status;
+  for (int minute = 0; minute < 20 && status.ok(); ++minute) {
+    cluster.Pass(absl::Minutes(1));
+    status = reader.Read();
+  }
+  EXPECT_EQ(reader.tokens.size() + kPrompt.size(), cluster.coordinator.context());
+  EXPECT_THAT(status, FailsWith(StatusCode::kUnavailable, "lost worker"));
+}
+
+TEST(RecoveryTest, WorkerThatHasFailedDoesNotInterruptTheOthersLoad) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  cluster.workers[0].is_slow = true;
+  cluster.workers[1].Kill();
+  cluster.Join().load_error = NotFound("no such file");
+  cluster.Pass(absl::Seconds(1));
+  const v1::GetStatusResponse status = cluster.coordinator.Describe();
+  ASSERT_EQ(status.state(), v1::STATE_LOADING);
+  cluster.Pass(absl::Minutes(3));
+  EXPECT_EQ(cluster.coordinator.Describe().epoch(), status.epoch());
+}
+
+TEST(RecoveryTest, NewcomerOnWhoseLinkBothEndsExitIsSetAside) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  cluster.workers[1].Kill();
+  FakeWorker* ends[] = {&cluster.workers[0], &cluster.Join()};
+  for (int round = 0; round < 2; ++round) {
+    for (FakeWorker* end : ends) end->hangs_in_connect = true;
+    cluster.Work();
+    for (FakeWorker* end : ends) end->Kill();
+    for (FakeWorker*& end : ends) {
+      FakeWorker& again = cluster.NewWorker();
+      again.hello = end->hello;
+      ASSERT_OK(again.Join());
+      end = &again;
+    }
+  }
+  cluster.Work();
+  EXPECT_OK(cluster.coordinator.Readiness());
+  EXPECT_EQ(cluster.coordinator.Describe().workers(1).state(), v1::WORKER_STATE_SET_ASIDE);
+}
+
+TEST(RecoveryTest, WorkerThatFailsEverySurveyDisturbsOnlyOne) {
+  FakeCluster cluster({});
+  Start(cluster, 1);
+  cluster.Join().survey_error = Internal("no memory figures");
+  cluster.workers[0].Kill();
+  cluster.Join();
+  cluster.Pass(absl::Seconds(1));
+  const int64_t epoch = cluster.coordinator.Describe().epoch();
+  cluster.Pass(absl::Seconds(3));
+  EXPECT_OK(cluster.coordinator.Readiness());
+  EXPECT_EQ(cluster.coordinator.Describe().epoch(), epoch);
+}
+
+}  // namespace
+}  // namespace plimsoll
