@@ -92,7 +92,14 @@ absl::StatusOr<std::string> ClusterFileOf(const v1::HostFacts& host,
 }
 
 absl::StatusOr<v1::Diagnosis> DiagnoseThisHost(const Flags& flags) {
-  v1::HostFacts host = GatherHostFacts(flags.Text("devices").value_or("auto"));
+  const std::string device_list = flags.Text("devices").value_or("auto");
+  const absl::Status driver = WantsGpus(device_list) ? CheckDriverAnswers() : absl::OkStatus();
+  v1::HostFacts host = GatherHostFacts(driver.ok() ? device_list : "none");
+  if (!driver.ok()) {
+    host.set_wants_gpus(true);
+    host.set_driver_error(Message(driver));
+    return DiagnoseHost(host);
+  }
   // Choosing the devices would log what the report is about to say.
   if (!flags.Has("log-level")) SetLogLevel(LogLevel::kError);
   absl::StatusOr<std::vector<DeviceSpec>> devices = ReadDevices(flags);

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "cli/command.h"
 #include "cli/signals.h"
+#include "kernels/cuda_module.h"
 #include "plimsoll/v1/doctor.pb.h"
 #include "worker/child_process.h"
 #include "worker/host_facts.h"
@@ -20,6 +21,8 @@
 namespace plimsoll {
 namespace {
 
+// With many cards and no persistence daemon, it takes seconds for each.
+constexpr absl::Duration kLongestDriverStart = absl::Minutes(1);
 // The driver may have to compile the kernels for a card that is newer than the build.
 constexpr absl::Duration kLongestOpening = absl::Minutes(5);
 constexpr int64_t kTestBytes = 32 * kMiB;
@@ -59,8 +62,12 @@ void TestPairs(Backend& backend, const std::vector<std::string>& cards) {
   }
 }
 
-// It reports by its notes alone.
+// It reports by its notes alone. With no device, it only shows that asking the driver ends.
 absl::Status RunDoctorDevice(const Flags& flags) {
+  if (!flags.Has("device")) {
+    AskCudaDriver().IgnoreError();
+    return absl::OkStatus();
+  }
   ASSIGN_OR_RETURN(DeviceSpec device, flags.ReadOr("device", ParseDevice, ""));
   RETURN_IF_ERROR(flags.Read("threads", WholeNumber{1, kMaxThreads}, device.threads));
   const absl::StatusOr<std::unique_ptr<Backend>> backend = OpenDevice(device);
@@ -149,6 +156,18 @@ Command DoctorDeviceCommand() {
   return {.name = "doctor-device",
           .flags = {{"device"}, {"threads"}, {"card", "", "", FlagSpec::kRepeated}},
           .run = RunDoctorDevice};
+}
+
+absl::Status CheckDriverAnswers() {
+  ChildProcess child({program_invocation_name, "doctor-device"}, {});
+  const bool has_ended =
+      AwaitUntil(MonotonicNow() + kLongestDriverStart, [&] { return child.Poll().has_value(); });
+  if (child.Poll() == 0) return absl::OkStatus();
+  return Unavailable(
+      "the NVIDIA driver does not answer: a process that asked it {}; look for Xid lines in dmesg "
+      "and reboot, or pass --devices cpu",
+      has_ended ? DescribeExit(*child.Poll())
+                : "hung for " + absl::FormatDuration(kLongestDriverStart));
 }
 
 void ExamineDevices(const std::vector<DeviceSpec>& devices, v1::HostFacts& host) {

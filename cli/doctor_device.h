@@ -5,12 +5,16 @@
 
 #include <vector>
 
+#include "absl/status/status.h"
 #include "worker/device.h"
 
 namespace plimsoll {
 namespace v1 {
 class HostFacts;
 }  // namespace v1
+
+// An error if the NVIDIA driver hangs or crashes its caller, so that this process must not call it.
+absl::Status CheckDriverAnswers();
 
 // Adds the devices to `host`, in order, and the link between each pair of working cards.
 void ExamineDevices(const std::vector<DeviceSpec>& devices, v1::HostFacts& host);

@@ -68,7 +68,7 @@ void Examiner::ShutDown() {
 }
 
 void Examiner::AwaitLinks(const std::string& host) {
-  const bool is_put_off = !times_newcomers_ || IsServingRequests();
+  const bool is_put_off = !times_newcomers_ || IsBusy();
   Lock lock(mutex_);
   device_hosts_.insert(host);
   if (device_hosts_.size() == 1 || is_put_off) return;
@@ -118,6 +118,7 @@ v1::LinkTest Examiner::TestLink(Host& from, Host& to) {
     silence.mutable_test()->set_error(host.facts.name() + " did not answer");
     return AwaitAnswer(host, MonotonicNow() + kLongestAnswer).value_or(silence);
   };
+  const bool was_busy = IsBusy();
   std::random_device random;
   v1::HostOrder::Peer peer;
   peer.set_address(address(to, from));
@@ -137,7 +138,8 @@ v1::LinkTest Examiner::TestLink(Host& from, Host& to) {
   link.set_to_host(to.facts.name());
   link.set_from_end(address(from, to));
   link.set_to_end(peer.address());
-  Record(link);
+  link.set_was_busy(was_busy || IsBusy());
+  if (!link.was_busy()) Record(link);
   return link;
 }
 
@@ -214,8 +216,9 @@ absl::StatusOr<v1::Diagnosis> Examiner::Examine() {
   return diagnosis;
 }
 
-bool Examiner::IsServingRequests() const {
-  return !coordinator_.idle() && coordinator_.Readiness().ok();
+bool Examiner::IsBusy() const {
+  const v1::State state = coordinator_.Describe().state();
+  return state == v1::STATE_LOADING || (state == v1::STATE_SERVING && !coordinator_.idle());
 }
 
 void Examiner::TimeNewcomers(const std::stop_token& stop) {
@@ -226,8 +229,8 @@ void Examiner::TimeNewcomers(const std::stop_token& stop) {
     newcomer->is_new = false;
     const Hosts earlier(hosts_.begin(), std::ranges::find(hosts_, newcomer));
     lock.unlock();
-    // A test would slow the requests, and they would spoil its figures.
-    while (IsServingRequests()) {
+    // A test would slow the requests or the load, and they would spoil its figures.
+    while (IsBusy()) {
       if (!SleepUnlessStopped(stop, absl::Milliseconds(250))) return;
     }
     TimeNewcomer(*newcomer, earlier);
@@ -247,13 +250,18 @@ void Examiner::TimeNewcomer(Host& newcomer, const Hosts& hosts) {
     if (host->line == nullptr || host->facts.devices_size() == 0) continue;
     if (!timed.insert(host->facts.name()).second) continue;
     lock.unlock();
-    const v1::Finding finding = LinkFinding(TestLink(*host, newcomer));
+    const v1::LinkTest link = TestLink(*host, newcomer);
+    lock.lock();
+    if (link.was_busy() && link.error().empty()) {
+      newcomer.is_new = true;
+      return;
+    }
+    const v1::Finding finding = LinkFinding(link);
     if (finding.cure().empty()) {
       LogInfo("link from {}", finding.summary());
     } else {
       LogWarning("link from {}; {}", finding.summary(), finding.cure());
     }
-    lock.lock();
   }
   if (timed.size() > 1) timed_hosts_.merge(timed);
   changed_.notify_all();

@@ -63,7 +63,7 @@ class Examiner {
   v1::LinkTest TestLink(Host& from, Host& to);
   void TestEveryLink(const Hosts& hosts, ClusterFacts& cluster);
   void Record(const v1::LinkTest& link);
-  bool IsServingRequests() const;
+  bool IsBusy() const;
   void TimeNewcomers(const std::stop_token& stop);
   void TimeNewcomer(Host& newcomer, const Hosts& hosts);
 

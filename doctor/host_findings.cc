@@ -163,6 +163,11 @@ v1::Finding LinkFinding(const v1::LinkTest& link) {
   }
   const std::string summary =
       fmt::format("{}: {}, {:.3f} ms one way", ends, Rate(link), link.latency_seconds() * 1e3);
+  if (link.was_busy()) {
+    return NewFinding("link", v1::SEVERITY_NOTE,
+                      summary + ", while the cluster was busy, so plans do not use these figures",
+                      "ask again when nothing is loading and no request is running");
+  }
   if (link.bytes_per_second() >= kSlowBytesPerSecond &&
       link.latency_seconds() <= kSlowLatencySeconds) {
     return NewFinding("link", v1::SEVERITY_OK, summary);

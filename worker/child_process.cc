@@ -13,6 +13,8 @@
 #include <cstring>
 
 #include "absl/strings/numbers.h"
+#include "absl/time/clock.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "worker/watchdog.h"
 
@@ -20,6 +22,8 @@ namespace plimsoll {
 namespace {
 
 constexpr char kNotesVariable[] = "PLIMSOLL_NOTES_DESCRIPTOR";
+// A process that is stuck in a driver outlives even SIGKILL.
+constexpr absl::Duration kLongestDeath = absl::Seconds(5);
 
 std::vector<char*> Pointers(std::vector<std::string>& strings) {
   std::vector<char*> pointers;
@@ -56,7 +60,8 @@ ChildProcess::ChildProcess(std::vector<std::string> arguments, std::vector<std::
 
 ChildProcess::~ChildProcess() {
   Kill();
-  if (!wait_status_) waitpid(pid_, nullptr, 0);
+  const absl::Time deadline = MonotonicNow() + kLongestDeath;
+  while (!Poll() && MonotonicNow() < deadline) absl::SleepFor(absl::Milliseconds(2));
   close(notes_);
 }
 

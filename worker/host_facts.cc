@@ -19,11 +19,6 @@
 namespace plimsoll {
 namespace {
 
-bool WantsGpus(std::string_view device_list) {
-  const std::string list = absl::AsciiStrToLower(std::string(device_list));
-  return absl::StrContains(list, "auto") || absl::StrContains(list, "cuda");
-}
-
 void AddDriver(v1::HostFacts& host) {
   if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) host.set_visible_devices(visible);
   const absl::StatusOr<CudaDriver> driver = AskCudaDriver();
@@ -86,6 +81,11 @@ PciBus ScanPciBus(const std::string& folder) {
     bus.iommu_translates |= FirstWordOf(device / "iommu_group/type").starts_with("DMA");
   }
   return bus;
+}
+
+bool WantsGpus(std::string_view device_list) {
+  const std::string list = absl::AsciiStrToLower(std::string(device_list));
+  return absl::StrContains(list, "auto") || absl::StrContains(list, "cuda");
 }
 
 absl::Status RequireWorkingCuda(std::string_view device_list) {

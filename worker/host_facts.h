@@ -26,9 +26,11 @@ struct PciBus {
 
 PciBus ScanPciBus(const std::string& folder = "/sys/bus/pci/devices");
 
-// `device_list` is the value of --devices, in these two.
+// `device_list` is the value of --devices, in these three.
 
-// An error if the list leaves the choice open or names a GPU, and CUDA is built in and does not
+// Whether the list names a GPU or leaves the choice open.
+bool WantsGpus(std::string_view device_list);
+// An error if it does, and CUDA is built in and does not
 // start: a daemon that went on with the CPU would be found out only by its speed.
 absl::Status RequireWorkingCuda(std::string_view device_list);
 // All but the addresses, devices and links.

@@ -75,6 +75,7 @@ TEST(HostFindings, EachFaultHasItsFindingAndNothingElseDoes) {
       {"peer_to_peer_failed: true iommu_translates: true", "an IOMMU is on => boot with iommu=pt"},
       {"links { bytes_per_second: 117e6 latency_seconds: 2e-4 }", "^$"},
       {"links { bytes_per_second: 11.75e6 }", "^SEVERITY_WARNING link: .* 94 Mbit/s.*cable"},
+      {"links { bytes_per_second: 11.75e6 was_busy: true }", "^$"},
       {"links { error: 'timed out' }", "^SEVERITY_ERROR link: .*timed out => .*--advertise"},
   };
   for (const auto& [facts, expected] : cases) {

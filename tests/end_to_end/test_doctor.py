@@ -114,6 +114,13 @@ def test_old_driver_or_build_without_cuda_is_named(plimsoll, driver, has_cuda, d
     assert ("runs CUDA 11.4 at most" if has_cuda else "this build has no CUDA support") in error
 
 
+def test_driver_that_kills_its_caller_still_gets_a_report(plimsoll, driver):
+    env = driver(start_result=-signal.SIGKILL)
+    [error] = found(examine(plimsoll, "doctor", env=env), "driver", "ERROR")
+    assert "does not answer: a process that asked it was ended by SIGKILL" in error
+    assert examine(plimsoll, "doctor", "--devices", "cpu", env=env)["healthy"]
+
+
 def test_worker_whose_cuda_does_not_start_says_why_and_exits(faulty, cards, driver, tiny_gguf):
     with Server(faulty, tiny_gguf, "--devices", "none") as server:
         for env, cause in [

@@ -1,5 +1,6 @@
 #include "tests/kernels/cuda/fake_driver.h"
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <sstream>
@@ -20,7 +21,10 @@ void plimsoll::SetFakeDriver(const FakeDriver& driver) { fake = driver; }
 
 extern "C" {
 
-int cuInit(unsigned /*flags*/) { return fake.start_result; }
+int cuInit(unsigned /*flags*/) {
+  if (fake.start_result < 0) std::raise(-fake.start_result);
+  return fake.start_result;
+}
 
 int cuDeviceGetCount(int* count) {
   *count = fake.cards;

@@ -6,7 +6,7 @@
 namespace plimsoll {
 
 struct FakeDriver {
-  int start_result = 0;
+  int start_result = 0;  // A negative one is a signal to raise.
   int cards = 0;
   int cuda_version = 0;
   int compute_capability = 0;
