@@ -43,6 +43,17 @@ struct Beat {
 std::atomic<Phase> current_phase = kOpening;
 std::atomic<int> current_percent = 0;
 
+int own_socket = -1;  // This and the next are set before any other thread starts.
+Beat own_beat;
+
+void SendBeat() {
+  static std::mutex in_order;
+  const std::lock_guard lock(in_order);
+  own_beat.phase = current_phase;
+  own_beat.percent = current_percent;
+  if (own_socket >= 0) send(own_socket, &own_beat, sizeof(own_beat), MSG_DONTWAIT);
+}
+
 std::string Describe(const Beat& beat) {
   const bool has_progress = beat.phase == kDownloading || beat.phase == kLoading;
   return fmt::format("{} {}{}", beat.device, kPhaseNames[beat.phase],
@@ -52,22 +63,26 @@ std::string Describe(const Beat& beat) {
 }  // namespace
 
 Pulse::Pulse(const std::string& device) {
-  int socket = -1;
-  if (!absl::SimpleAtoi(absl::NullSafeStringView(std::getenv(kSocketVariable)), &socket)) return;
-  thread_ = std::jthread([socket, device](const std::stop_token& stop) {
-    Beat beat{.pid = getpid()};
-    device.copy(beat.device, sizeof(beat.device) - 1);
+  if (!absl::SimpleAtoi(absl::NullSafeStringView(std::getenv(kSocketVariable)), &own_socket)) {
+    own_socket = -1;
+    return;
+  }
+  own_beat.pid = getpid();
+  device.copy(own_beat.device, sizeof(own_beat.device) - 1);
+  thread_ = std::jthread([](const std::stop_token& stop) {
     do {
-      beat.phase = current_phase;
-      beat.percent = current_percent;
-      send(socket, &beat, sizeof(beat), MSG_DONTWAIT);
+      SendBeat();
     } while (SleepUnlessStopped(stop, kPulsePeriod));
   });
 }
 
 void Pulse::NoteDialling() { current_phase = kDialling; }
 
-void Pulse::NoteJoined() { current_phase = kJoined; }
+// At once, or a daemon that was stopped just then would not know that it has work to hand over.
+void Pulse::NoteJoined() {
+  current_phase = kJoined;
+  SendBeat();
+}
 
 void Pulse::NoteReply(const v1::WorkerMessage& message) {
   if (message.has_progress()) {

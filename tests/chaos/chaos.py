@@ -138,7 +138,7 @@ class Chaos:
 
     def _inject(self, moment: str, victims: list[Host], seated: list[Host], load: Load) -> str:
         kinds = [k for k in self.options.kinds if k not in ("cut", "hang") or moment == "serving"]
-        kind = self.chance.choices(kinds, [WEIGHTS[k] for k in kinds])[0]
+        kind: str = self.chance.choices(kinds, [WEIGHTS[k] for k in kinds])[0]
         host = victims.pop()
         self.injected[kind, moment] += 1
         print(
@@ -215,7 +215,9 @@ def report(chaos: Chaos) -> str:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plimsoll", type=Path, default=Path("build/plimsoll"))
-    parser.add_argument("--model", type=Path, help="a small one; by default, one is generated")
+    parser.add_argument(
+        "--model", type=Path, help="a small one with float weights; by default, one is generated"
+    )
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--workers", type=int, default=4)

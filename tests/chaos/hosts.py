@@ -81,7 +81,8 @@ class Host:
         return found - {self._holder.pid}
 
     def device_process(self) -> int:
-        return wait_for(lambda: [pid for pid in self.daemon.children() if is_alive(pid)])[0]
+        pids: list[int] = wait_for(lambda: list(filter(is_alive, self.daemon.children())))
+        return pids[0]
 
     def stop(self) -> None:
         if self._daemon:

@@ -12,7 +12,8 @@ from support.clients import METADATA, inference, inference_stub
 from support.cluster import PATIENCE_S, Server
 
 CLIENTS = 4
-# Another split rounds differently, so a prompt is used only if no choice is nearly a tie.
+# Another split rounds differently, so a prompt is used only if no choice is nearly a tie. This
+# suffices for float weights; quantised ones round their inputs to 8 bits, which magnifies it.
 LEAST_MARGIN_NATS = 0.005
 
 Prompt = tuple[int, ...]

@@ -128,6 +128,18 @@ TEST(RecoveryTest, SpareTakesTheLostShardAndTheRestAreKept) {
   }
 }
 
+TEST(RecoveryTest, ShardLoadedBetweenTwoReportsOfOneDeviceIsNotCountedTwice) {
+  Roster roster;
+  for (const int64_t shard_bytes : {int64_t{0}, 3 * kMiB}) {
+    const WorkerId id = roster.Add(FakeHello("shared", 0), nullptr, absl::UnixEpoch()).value();
+    v1::Report& report = roster.at(id).report.emplace();
+    report.set_free_bytes(8 * kMiB - shard_bytes);
+    report.set_shard_bytes(shard_bytes);
+  }
+  roster.PoolReports();
+  EXPECT_EQ(roster.BudgetBytes(0), 4 * kMiB);
+}
+
 TEST(RecoveryTest, SlowStepIsWaitedForAndStuckOneIsNot) {
   FakeCluster cluster({});
   Start(cluster, 1);

@@ -1,7 +1,6 @@
 """Losing workers, with real processes."""
 
 import contextlib
-import os
 import shutil
 import signal
 import sys
@@ -114,10 +113,10 @@ def test_logits_that_are_not_finite_fail_that_request_alone(plimsoll, tiny_gguf,
         assert status_of(server).recoveries == 0
 
 
-def test_short_chaos(plimsoll, tiny_gguf):
+def test_short_chaos(plimsoll, tiny):
     if run("unshare", "--map-root-user", "--net", "true").returncode != 0:
         pytest.skip("this user may not make network namespaces")
-    flags = ["--plimsoll", plimsoll, "--model", tiny_gguf, "--seed", 3, "--faults", 8]
-    result = run(sys.executable, "-m", "chaos.chaos", *flags, env={"PYTHONPATH": os.fspath(TESTS)})
+    flags = ["--plimsoll", plimsoll, "--model", tiny, "--seed", 3, "--faults", 8]
+    result = run(sys.executable, "-m", "chaos.chaos", *flags, env={"PYTHONPATH": str(TESTS)})
     assert result.returncode == 0, result.stderr
     assert "none lost or changed" in result.stdout
