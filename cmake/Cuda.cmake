@@ -54,7 +54,8 @@ elseif(choice STREQUAL host)
   string(REPLACE "." "" listing "${listing}")
   string(REGEX MATCHALL "[0-9]+" wanted "${listing}")
   if(failed OR NOT wanted)
-    set(wanted 90)  # The oldest that compiles every instruction that the kernels use.
+    # The oldest card that CUDA 13 knows, and the oldest with every instruction that the kernels use.
+    set(wanted 75 90)
   endif()
 else()
   string(REPLACE "." "" choice "${choice}")
