@@ -41,6 +41,7 @@ absl::StatusOr<CoordinatorOptions> ReadCoordinatorOptions(const Flags& flags,
   RETURN_IF_ERROR(flags.Read("wait-for", WholeNumber{1, kMaxDevices}, options.wait_for));
   options.wait_for = std::max(options.wait_for, local_devices);
   options.roster_is_complete = local_devices > 0 || flags.Has("wait-for");
+  options.spill_may_follow = options.plan.spill && options.wait_for > local_devices;
   // Any worker may bring a CPU for spill.
   if (forced_devices > (options.plan.spill ? 2 : 1) * options.wait_for + options.wait_for_spill) {
     return InvalidArgument(

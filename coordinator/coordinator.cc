@@ -67,6 +67,7 @@ void Coordinator::Tick() {
   }
   Demand demand = dispatcher_.demand();
   demand.is_draining = draining_;
+  demand.has_outgrown |= std::exchange(has_refused_for_context_, false);
   deployment_.Tick(clock_(), demand);
   if (!draining_) {
     const absl::Status admitted = TakesRequestsLocked();
@@ -90,8 +91,11 @@ absl::StatusOr<std::shared_ptr<Mailbox>> Coordinator::Submit(Job job) {
   RETURN_IF_ERROR(TakesRequestsLocked());
   const int64_t length = std::ssize(job.prompt) + std::min(job.max_tokens, 1);
   if (length > context_) {
-    if (length <= deployment_.longest_context()) return ContextHasShrunk(context_);
-    return ContextOverflow(job.prompt_field, std::ssize(job.prompt), context_);
+    if (length > deployment_.longest_context()) {
+      return ContextOverflow(job.prompt_field, std::ssize(job.prompt), context_);
+    }
+    has_refused_for_context_ = true;
+    return ContextHasShrunk(context_);
   }
   if (dispatcher_.queued() >= options_.max_queue) {
     return ResourceExhausted(

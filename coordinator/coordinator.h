@@ -84,6 +84,7 @@ class Coordinator {
   absl::Time last_served_;      // When it was last seen serving.
   absl::Time last_served_all_;  // The same, with room for every request.
   int64_t ticks_ = 0;
+  bool has_refused_for_context_ = false;  // Since the last tick, for want of a lost worker.
   bool draining_ = false;
   bool shut_down_ = false;
 };

@@ -13,6 +13,8 @@ struct CoordinatorOptions {
   // Those are all the devices there will be, so a first plan that does not fit, or a worker that
   // cannot load it, is the end. Otherwise the coordinator waits for more.
   bool roster_is_complete = true;
+  // Other hosts may yet lend CPUs for spill, so a first plan that does not fit is not the end.
+  bool spill_may_follow = false;
   int max_queue = 1024;  // Sequences that may wait.
   absl::Duration recovery_timeout = absl::Minutes(5);
 };

@@ -139,7 +139,9 @@ void Deployment::StartProbe(const v1::Probe& probe) {
 
 void Deployment::Abandon(const absl::Status& failure, absl::Time now) {
   now_ = now;
-  if (!has_served() && options_.roster_is_complete &&
+  const bool awaits_spill = options_.spill_may_follow && phase_ == Phase::kSurveying &&
+                            absl::IsResourceExhausted(failure);
+  if (!has_served() && options_.roster_is_complete && !awaits_spill &&
       (IsOwnFault(failure) || failures_in_a_row_ + 1 >= kMaxFirstAttempts)) {
     fatal_.Update(failure);
   } else {

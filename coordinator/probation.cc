@@ -56,18 +56,21 @@ void Probation::NoteLinkFailure(const std::vector<WorkerId>& suspects) {
 }
 
 std::optional<WorkerId> Probation::BlameForLink(const std::vector<WorkerId>& suspects,
-                                                WorkerId reporter) const {
+                                                WorkerId reporter) {
   if (suspects.empty()) return std::nullopt;
   // Among equals the blame goes round, so that a wrong guess is not made for ever.
   const WorkerId likeliest = std::ranges::max(suspects, {}, [&](WorkerId id) {
     const Record record = RecordOf(id);
-    return std::tuple(record.link_failures, !record.has_served, -record.failures, id == reporter);
+    return std::tuple(record.link_failures, !record.has_served, -record.times_blamed,
+                      id == reporter);
   });
   if (RecordOf(likeliest).link_failures < 2) return std::nullopt;
+  ++records_[KeyOf(likeliest)].times_blamed;
   return likeliest;
 }
 
 bool Probation::Release(absl::Time now, bool is_short_of_workers) {
+  Forget(now);
   bool has_released = false;
   for (const WorkerId id : roster_.All()) {
     Member& member = roster_.at(id);

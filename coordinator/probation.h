@@ -36,8 +36,7 @@ class Probation {
   // Nobody can tell which end of a link is at fault. Of the workers that may be, this returns the
   // likeliest, once it has been among them twice since it served: a single failure may be a peer's
   // death.
-  std::optional<WorkerId> BlameForLink(const std::vector<WorkerId>& suspects,
-                                       WorkerId reporter) const;
+  std::optional<WorkerId> BlameForLink(const std::vector<WorkerId>& suspects, WorkerId reporter);
 
   // Takes back those whose pause is over, and says whether there were any. Pauses are cut short
   // while requests wait for want of workers.
@@ -47,6 +46,7 @@ class Probation {
   struct Record {
     int failures = 0;
     int link_failures = 0;  // That it may have caused since it last served.
+    int times_blamed = 0;
     bool has_served = false;
     bool was_set_aside = false;
     absl::Time until = absl::InfinitePast();

@@ -121,6 +121,18 @@ TEST(DeploymentTest, CpuForSpillDoesNotCountTowardsTheFirstPlan) {
   EXPECT_THAT(cluster.coordinator.Readiness(), FailsWith(StatusCode::kUnavailable, "1 of 2"));
 }
 
+TEST(DeploymentTest, FirstPlanThatDoesNotFitWaitsForAnotherHostsSpill) {
+  FakeCluster cluster({.plan = {.spill = true}, .spill_may_follow = true});
+  cluster.Join(kMiB);
+  cluster.Pass(absl::Seconds(1));
+  EXPECT_OK(cluster.coordinator.fatal());
+  FakeWorker& spill = cluster.NewWorker();
+  spill.hello.mutable_device()->set_id(kSpillCpuId);
+  ASSERT_OK(spill.Join());
+  cluster.Work();
+  EXPECT_OK(cluster.coordinator.Readiness());
+}
+
 TEST(DispatcherTest, SlowReaderHoldsBackOnlyItself) {
   FakeCluster cluster({});
   Start(cluster, 1);

@@ -254,6 +254,44 @@ TEST(RecoveryTest, NewcomerOnWhoseLinkBothEndsExitIsSetAside) {
   EXPECT_EQ(cluster.coordinator.Describe().workers(1).state(), v1::WORKER_STATE_SET_ASIDE);
 }
 
+TEST(RecoveryTest, WorkerThatDiesWhileConnectingIsBlamedAndNotItsPeer) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  cluster.workers[0].hangs_in_connect = true;
+  FakeWorker* crasher = &cluster.workers[1];
+  for (int round = 0; round < 3; ++round) {
+    crasher->Kill();
+    FakeWorker& again = cluster.NewWorker();
+    again.hello = std::exchange(crasher, &again)->hello;
+    again.hangs_in_connect = true;
+    ASSERT_OK(again.Join());
+    cluster.Work();
+    EXPECT_NE(cluster.coordinator.Describe().workers(0).state(), v1::WORKER_STATE_SET_ASIDE);
+  }
+  EXPECT_EQ(cluster.coordinator.Describe().workers(1).state(), v1::WORKER_STATE_SET_ASIDE);
+}
+
+TEST(RecoveryTest, WorkerThatHasFailedIsTakenBackForARefusedRequest) {
+  constexpr int64_t kTightBytes = 9 * kMiB;
+  FakeCluster cluster({.wait_for = 2});
+  Start(cluster, 2, kTightBytes);
+  const int context = cluster.coordinator.context();
+  cluster.workers[1].Kill();
+  FakeWorker& flaky = cluster.Join(kTightBytes);
+  flaky.load_error = NotFound("no such file");
+  cluster.Pass(absl::Seconds(1));
+  flaky.load_error = absl::OkStatus();
+  cluster.workers[0].is_slow = true;
+  Reader running(cluster, 10);
+  cluster.Pass(absl::Seconds(20));
+  cluster.workers[0].is_slow = false;
+  ASSERT_LT(cluster.coordinator.context(), context);
+  EXPECT_THAT(cluster.coordinator.Submit({std::vector<int32_t>(context - 1, 7)}),
+              FailsWith(StatusCode::kUnavailable, "lost worker"));
+  cluster.Pass(absl::Seconds(1));
+  EXPECT_EQ(cluster.coordinator.context(), context);
+}
+
 TEST(RecoveryTest, WorkerThatFailsEverySurveyDisturbsOnlyOne) {
   FakeCluster cluster({});
   Start(cluster, 1);

@@ -55,6 +55,9 @@ def test_greedy_text_is_unchanged(plimsoll, tiny_gguf, stack, join, expected, nu
     victim, survivor = join(server), join(server)
     tokens = stream(server.await_ready())
     received = [next(tokens) for _ in range(5)]
+    if number == signal.SIGKILL:
+        victim.signal_group(signal.SIGSTOP)  # So that the count cannot run on.
+        assert status_of(server).activity.generated_tokens < TOKENS
     victim.signal_group(number)
     assert received + list(tokens) == expected
     server.await_log(says)
@@ -117,6 +120,8 @@ def test_short_chaos(plimsoll, tiny):
     if run("unshare", "--map-root-user", "--net", "true").returncode != 0:
         pytest.skip("this user may not make network namespaces")
     flags = ["--plimsoll", plimsoll, "--model", tiny, "--seed", 3, "--faults", 8]
-    result = run(sys.executable, "-m", "chaos.chaos", *flags, env={"PYTHONPATH": str(TESTS)})
+    # SIGTERM, which lets it end its workers, comes before run() loses patience.
+    command = ["timeout", 280, sys.executable, "-m", "chaos.chaos", *flags]
+    result = run(*command, env={"PYTHONPATH": str(TESTS)})
     assert result.returncode == 0, result.stderr
     assert "none lost or changed" in result.stdout
