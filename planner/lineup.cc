@@ -74,7 +74,8 @@ std::vector<Order> SortedOrders(const Cluster& cluster, const PlanOptions& optio
   // A first stage spares the GPUs the embedding, which is hardly read, and leaves them the head.
   if (options.spill) {
     Order& order = orders.emplace_back(orders.front());
-    std::ranges::stable_partition(order, [&](int i) { return cluster.devices[i].spill_only; });
+    std::stable_partition(order.begin(), order.end(),
+                          [&](int i) { return cluster.devices[i].spill_only; });
   }
   orders.erase(std::unique(orders.begin(), orders.end()), orders.end());
   return orders;
