@@ -4,7 +4,6 @@
 #include <ifaddrs.h>
 #include <netdb.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -13,6 +12,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "base/descriptor.h"
+#include "base/folded.h"
 #include "base/status.h"
 
 namespace plimsoll {
@@ -34,7 +35,7 @@ std::string Address::ToString() const {
 }
 
 absl::StatusOr<Address> ParseAddress(std::string_view text, int default_port) {
-  std::string host(absl::StripAsciiWhitespace(absl::AsciiStrToLower(std::string(text))));
+  std::string host = Folded(text);
   std::string port = std::to_string(default_port);
   const size_t colon = host.rfind(':');
   if (host.find_first_not_of("0123456789") == std::string::npos) {
@@ -54,23 +55,25 @@ absl::StatusOr<Address> ParseAddress(std::string_view text, int default_port) {
   return address;
 }
 
-absl::StatusOr<Route> RouteTo(const Address& address) {
-  const addrinfo hints{.ai_socktype = SOCK_DGRAM};
+absl::StatusOr<AddressList> Resolve(const Address& address, const addrinfo& hints) {
   addrinfo* found = nullptr;
   const std::string host = address.host == "localhost" ? "127.0.0.1" : address.host;
   if (const int error =
           getaddrinfo(host.c_str(), std::to_string(address.port).c_str(), &hints, &found)) {
     return Unavailable("cannot resolve {}: {}", address.host, gai_strerror(error));
   }
-  const absl::Cleanup free_found = [found] { freeaddrinfo(found); };
-  for (const addrinfo* remote = found; remote != nullptr; remote = remote->ai_next) {
-    const int probe = socket(remote->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    const absl::Cleanup close_probe = [probe] { close(probe); };
+  return AddressList(found, freeaddrinfo);
+}
+
+absl::StatusOr<Route> RouteTo(const Address& address) {
+  ASSIGN_OR_RETURN(const AddressList found, Resolve(address, {.ai_socktype = SOCK_DGRAM}));
+  for (const addrinfo* remote = found.get(); remote != nullptr; remote = remote->ai_next) {
+    const Descriptor probe(socket(remote->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     sockaddr_storage storage;
     auto* local = reinterpret_cast<sockaddr*>(&storage);
     socklen_t length = sizeof(storage);
-    if (connect(probe, remote->ai_addr, remote->ai_addrlen) == 0 &&
-        getsockname(probe, local, &length) == 0) {
+    if (connect(probe.get(), remote->ai_addr, remote->ai_addrlen) == 0 &&
+        getsockname(probe.get(), local, &length) == 0) {
       return Route{NumericHost(local, length), NumericHost(remote->ai_addr, remote->ai_addrlen)};
     }
   }

@@ -1,11 +1,14 @@
 #ifndef PLIMSOLL_BASE_ADDRESS_H_
 #define PLIMSOLL_BASE_ADDRESS_H_
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+
+struct addrinfo;
 
 namespace plimsoll {
 
@@ -21,6 +24,11 @@ struct Address {
 
 // Reads HOST:PORT, [IPV6]:PORT, HOST, or PORT and :PORT, which mean 127.0.0.1.
 absl::StatusOr<Address> ParseAddress(std::string_view text, int default_port);
+
+// The head of getaddrinfo's list.
+using AddressList = std::shared_ptr<const addrinfo>;
+// Takes localhost to be 127.0.0.1.
+absl::StatusOr<AddressList> Resolve(const Address& address, const addrinfo& hints);
 
 // The two ends of a connection from here to an address, as numbers.
 struct Route {

@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "base/folded.h"
 #include "base/status.h"
 
 namespace plimsoll {
@@ -19,7 +20,7 @@ constexpr double kLargestBytes = 0x1p50;
 }  // namespace
 
 absl::StatusOr<int64_t> ParseSize(std::string_view text) {
-  const std::string typed(absl::StripAsciiWhitespace(absl::AsciiStrToLower(std::string(text))));
+  const std::string typed = Folded(text);
   const size_t number_end = std::min(typed.find_first_not_of("0123456789."), typed.size());
   const std::string unit(absl::StripAsciiWhitespace(typed.substr(number_end)));
   double number = 0;

@@ -9,6 +9,7 @@
 
 #include "absl/strings/ascii.h"
 #include "base/clock.h"
+#include "base/folded.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "cli/line_reader.h"
@@ -121,7 +122,7 @@ class ChatSession {
                                Printable(model.name())));
     }
     while (const std::optional<std::string> line = reader.Read()) {
-      const std::string word = absl::AsciiStrToLower(absl::StripAsciiWhitespace(*line));
+      const std::string word = Folded(*line);
       if (word == "/exit" || word == "/quit" || word == "/bye") break;
       if (word.empty() || ObeyCommand(word)) continue;
       const absl::Status answered = Ask(*line, interrupts);

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "cli/command.h"
 #include "cli/signals.h"
+#include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda_module.h"
 #include "plimsoll/v1/doctor.pb.h"
 #include "worker/child_process.h"

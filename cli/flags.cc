@@ -1,14 +1,14 @@
 #include "cli/flags.h"
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "base/folded.h"
 
 namespace plimsoll {
 namespace {
 
 absl::StatusOr<bool> ParseSwitch(const std::string& text) {
-  const std::string word(absl::StripAsciiWhitespace(absl::AsciiStrToLower(text)));
+  const std::string word = Folded(text);
   bool value = word == "on";
   if (value || word == "off" || absl::SimpleAtob(word, &value)) return value;
   return InvalidArgument("'{}' is neither true nor false", text);
@@ -57,8 +57,7 @@ absl::StatusOr<uint64_t> ParseSeed(const std::string& text) {
 }
 
 absl::StatusOr<absl::Duration> ParseTimeout(const std::string& text) {
-  const std::string compact =
-      absl::StrReplaceAll(absl::StripAsciiWhitespace(absl::AsciiStrToLower(text)), {{" ", ""}});
+  const std::string compact = absl::StrReplaceAll(Folded(text), {{" ", ""}});
   absl::Duration duration;
   if ((absl::ParseDuration(compact, &duration) || absl::ParseDuration(compact + "s", &duration)) &&
       duration >= absl::ZeroDuration()) {

@@ -11,6 +11,7 @@
 #include "cli/access_flags.h"
 #include "cli/command.h"
 #include "cli/shared_flags.h"
+#include "kernels/cpu/cpu_backend.h"
 
 namespace plimsoll {
 namespace {

@@ -3,15 +3,16 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <climits>
 #include <limits>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "base/log_format.h"
 #include "base/size.h"
+#include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/host_memory.h"
 #include "model/quantize.h"
+#include "worker/host_facts.h"
 
 namespace plimsoll {
 namespace {
@@ -42,9 +43,7 @@ absl::StatusOr<SpareCpu> ThisHostsCpu(const Flags& flags) {
   RETURN_IF_ERROR(flags.Read("threads", WholeNumber{1, kMaxThreads}, threads));
   RETURN_IF_ERROR(flags.Read("host-memory", ParseSize, bytes));
   ASSIGN_OR_RETURN(const std::vector<DeviceSpec> cpus, ChooseDevices("cpu", threads, 0));
-  char host[HOST_NAME_MAX + 1] = "";
-  gethostname(host, HOST_NAME_MAX);
-  return SpareCpu{host, std::min(bytes, memory.free_bytes), cpus.front().threads};
+  return SpareCpu{HostName(), std::min(bytes, memory.free_bytes), cpus.front().threads};
 }
 
 }  // namespace

@@ -104,9 +104,7 @@ v1::Load Assignment::LoadFor(const Seat& seat, const Model& model) const {
   load.set_step_timeout_seconds(absl::ToDoubleSeconds(StepTimeout(plan)));
   load.set_arena_bytes(PlacementOf(seat).arena_bytes());
   for (const Placement& peer : plan.stages[seat.stage].ranks) {
-    v1::ShardSpec::Range& share = *load.add_stage_vocab();
-    share.set_begin(peer.shard.vocab.begin);
-    share.set_end(peer.shard.vocab.end);
+    ToProto(peer.shard.vocab, load.add_stage_vocab());
   }
   return load;
 }

@@ -18,7 +18,7 @@
 #include <cstdint>
 
 #include "base/arithmetic.h"
-#include "kernels/half.h"
+#include "base/half.h"
 #include "model/tensor_type.h"
 
 namespace plimsoll {

@@ -7,8 +7,8 @@
 #include <cstring>
 #include <limits>
 
+#include "base/half.h"
 #include "base/status.h"
-#include "kernels/half.h"
 
 namespace plimsoll {
 namespace {

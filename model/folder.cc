@@ -13,9 +13,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "base/descriptor.h"
 #include "base/size.h"
 #include "base/status.h"
-#include "model/descriptor.h"
 
 namespace plimsoll {
 namespace {

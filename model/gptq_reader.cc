@@ -5,8 +5,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/half.h"
 #include "base/status.h"
-#include "kernels/half.h"
 #include "model/conversion.h"
 
 namespace plimsoll {

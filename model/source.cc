@@ -8,9 +8,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "base/descriptor.h"
 #include "base/status.h"
 #include "model/damage.h"
-#include "model/descriptor.h"
 #include "model/header.h"
 
 namespace plimsoll {

@@ -2,21 +2,15 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "base/folded.h"
 #include "base/status.h"
 #include "model/quantize.h"
 
 namespace plimsoll {
-namespace {
-
-std::string Folded(std::string_view text) {
-  return std::string(absl::StripAsciiWhitespace(absl::AsciiStrToLower(std::string(text))));
-}
-
-}  // namespace
+namespace {}  // namespace
 
 absl::StatusOr<std::optional<int>> ParseContext(std::string_view text) {
   std::string digits = Folded(text);

@@ -3,7 +3,6 @@
 #include "plimsoll/v1/worker.pb.h"
 
 namespace plimsoll {
-namespace {
 
 void ToProto(Range range, v1::ShardSpec::Range* out) {
   out->set_begin(range.begin);
@@ -11,8 +10,6 @@ void ToProto(Range range, v1::ShardSpec::Range* out) {
 }
 
 Range FromProto(const v1::ShardSpec::Range& range) { return {range.begin(), range.end()}; }
-
-}  // namespace
 
 void ToProto(const Shard& shard, v1::ShardSpec* out) {
   out->set_is_cuda(shard.kind == DeviceKind::kCuda);

@@ -7,10 +7,10 @@
 #include <fstream>
 #include <set>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "base/arithmetic.h"
+#include "base/folded.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "base/version.h"
@@ -25,10 +25,6 @@
 
 namespace plimsoll {
 namespace {
-
-std::string Normalised(std::string_view text) {
-  return std::string(absl::StripAsciiWhitespace(absl::AsciiStrToLower(std::string(text))));
-}
 
 // Physical cores, since a second thread on one adds no memory bandwidth, within a container's
 // quota.
@@ -90,7 +86,7 @@ std::string DeviceSpec::Id() const {
 }
 
 absl::StatusOr<DeviceSpec> ParseDevice(std::string_view id) {
-  const std::string name = Normalised(id);
+  const std::string name = Folded(id);
   if (name == "cpu") return DeviceSpec{DeviceKind::kCpu};
   if (name == kSpillCpuId) return DeviceSpec{.spill_only = true};
   int ordinal = 0;
@@ -103,7 +99,7 @@ absl::StatusOr<DeviceSpec> ParseDevice(std::string_view id) {
 
 absl::StatusOr<std::vector<DeviceSpec>> ChooseDevices(std::string_view list, int threads,
                                                       int64_t memory_limit_bytes) {
-  const std::string names = Normalised(list);
+  const std::string names = Folded(list);
   std::vector<DeviceSpec> devices;
   if (names == "auto") {
     devices = EveryGpuOrElseTheCpu();

@@ -16,8 +16,6 @@ namespace v1 {
 class Hello;
 }  // namespace v1
 
-inline constexpr int kMaxThreads = 1024;
-
 struct DeviceSpec {
   DeviceKind kind = DeviceKind::kCpu;
   int ordinal = 0;                 // Of a GPU.

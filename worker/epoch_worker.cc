@@ -152,8 +152,7 @@ absl::Status EpochWorker::ReadShard(const v1::Load& request) {
 
 absl::Status EpochWorker::StartRunner(const v1::Load& request) {
   std::vector<Range> stage_vocab;
-  for (const auto& share : request.stage_vocab())
-    stage_vocab.push_back({share.begin(), share.end()});
+  for (const auto& share : request.stage_vocab()) stage_vocab.push_back(FromProto(share));
   ASSIGN_OR_RETURN(runner_, ShardRunner::Create(*device_.shard->context, stage_vocab, links_));
   return absl::OkStatus();
 }

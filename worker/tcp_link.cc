@@ -5,13 +5,13 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
 #include <utility>
 
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "base/status.h"
 
 namespace plimsoll {
@@ -25,17 +25,14 @@ class TcpSocket final : public Communicator {
   TcpSocket(int descriptor, std::stop_token stop)
       : descriptor_(descriptor), stop_(std::move(stop)) {
     const int on = 1;
-    setsockopt(descriptor_, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+    setsockopt(descriptor_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
   }
-  TcpSocket(const TcpSocket&) = delete;
-  TcpSocket& operator=(const TcpSocket&) = delete;
-  ~TcpSocket() override { close(descriptor_); }
 
-  int descriptor() const { return descriptor_; }
+  int descriptor() const { return descriptor_.get(); }
 
   // Whether the socket became ready in time.
   bool Await(int16_t events, absl::Time deadline) const {
-    pollfd entry{.fd = descriptor_, .events = events};
+    pollfd entry{.fd = descriptor_.get(), .events = events};
     while (!stop_.stop_requested() && MonotonicNow() < deadline) {
       if (poll(&entry, 1, kStopPollMilliseconds) > 0) return true;
     }
@@ -51,8 +48,8 @@ class TcpSocket final : public Communicator {
             bytes);
       }
       char* rest = static_cast<char*>(data) + done;
-      const ssize_t moved = is_send ? send(descriptor_, rest, bytes - done, MSG_NOSIGNAL)
-                                    : recv(descriptor_, rest, bytes - done, 0);
+      const ssize_t moved = is_send ? send(descriptor_.get(), rest, bytes - done, MSG_NOSIGNAL)
+                                    : recv(descriptor_.get(), rest, bytes - done, 0);
       if (moved == 0) return Unavailable("the other end closed the connection");
       if (moved < 0 && errno != EAGAIN && errno != EINTR) {
         return Unavailable("the connection broke: {}", std::strerror(errno));
@@ -72,20 +69,14 @@ class TcpSocket final : public Communicator {
   }
 
  private:
-  const int descriptor_;
+  const Descriptor descriptor_;
   const std::stop_token stop_;
   const absl::Time end_of_life_ = MonotonicNow() + kTcpLinkLife;
 };
 
-using AddressList = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
-
 absl::StatusOr<AddressList> ParseNumeric(const Address& address) {
-  const addrinfo hints{.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found)) {
-    return InvalidArgument("'{}' is not a numeric address", address.ToString());
-  }
-  return AddressList(found, freeaddrinfo);
+  auto found = Resolve(address, {.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM});
+  return found.ok() ? found : InvalidArgument("'{}' is not a numeric address", address.ToString());
 }
 
 }  // namespace

@@ -12,8 +12,8 @@
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
+#include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/status.h"
@@ -42,16 +42,11 @@ std::string LastError() { return std::system_category().message(errno); }
 
 absl::Status PeerGone() { return Cancelled("the client closed the connection"); }
 
-absl::StatusOr<OwnedFd> Listen(const Address& address) {
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  const std::string host = address.host == "localhost" ? "127.0.0.1" : address.host;
-  if (const int error =
-          getaddrinfo(host.c_str(), std::to_string(address.port).c_str(), &hints, &found)) {
-    return InvalidArgument("cannot resolve {}: {}", address.host, gai_strerror(error));
-  }
-  const absl::Cleanup free_found = [found] { freeaddrinfo(found); };
-  OwnedFd listener(socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+absl::StatusOr<Descriptor> Listen(const Address& address) {
+  const absl::StatusOr<AddressList> resolved = Resolve(address, {.ai_socktype = SOCK_STREAM});
+  if (!resolved.ok()) return InvalidArgument("{}", Message(resolved.status()));
+  const AddressList& found = *resolved;
+  Descriptor listener(socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (listener.get() < 0) return Unavailable("cannot open a socket: {}", LastError());
   for (const SocketOption& option : kSocketOptions) {
     setsockopt(listener.get(), option.level, option.name, &option.value, sizeof(option.value));
@@ -72,11 +67,7 @@ void RaiseOpenFileLimit() {
 
 }  // namespace
 
-OwnedFd::~OwnedFd() {
-  if (fd_ >= 0) close(fd_);
-}
-
-Socket::Socket(OwnedFd connection, int stop_event, ssl_ctx_st* tls)
+Socket::Socket(Descriptor connection, int stop_event, ssl_ctx_st* tls)
     : connection_(std::move(connection)),
       stop_event_(stop_event),
       tls_(tls == nullptr ? nullptr : std::make_unique<TlsSession>(tls)) {}
@@ -169,14 +160,14 @@ absl::StatusOr<std::unique_ptr<TcpServer>> TcpServer::Start(const Address& addre
     ASSIGN_OR_RETURN(context, NewTlsServerContext(*tls));
   }
   RaiseOpenFileLimit();
-  ASSIGN_OR_RETURN(OwnedFd listener, Listen(address));
-  OwnedFd stop_event(eventfd(0, EFD_CLOEXEC));
+  ASSIGN_OR_RETURN(Descriptor listener, Listen(address));
+  Descriptor stop_event(eventfd(0, EFD_CLOEXEC));
   if (stop_event.get() < 0) return Unavailable("cannot create an event: {}", LastError());
   return std::unique_ptr<TcpServer>(new TcpServer(std::move(listener), std::move(stop_event),
                                                   std::move(context), std::move(handler)));
 }
 
-TcpServer::TcpServer(OwnedFd listener, OwnedFd stop_event, std::shared_ptr<ssl_ctx_st> tls,
+TcpServer::TcpServer(Descriptor listener, Descriptor stop_event, std::shared_ptr<ssl_ctx_st> tls,
                      Handler handler)
     : listener_(std::move(listener)),
       stop_event_(std::move(stop_event)),
@@ -218,7 +209,7 @@ absl::Status TcpServer::AcceptOne() {
   if (connections_.size() >= kMaxConnections) {
     return ResourceExhausted("{} are open", connections_.size());
   }
-  OwnedFd accepted(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  Descriptor accepted(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (accepted.get() < 0) {
     return errno == EAGAIN || errno == ECONNABORTED ? absl::OkStatus()
                                                     : Unavailable("{}", LastError());

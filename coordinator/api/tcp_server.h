@@ -9,11 +9,11 @@
 #include <string>
 #include <string_view>
 #include <thread>
-#include <utility>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/address.h"
+#include "base/descriptor.h"
 
 struct ssl_ctx_st;
 
@@ -24,25 +24,12 @@ struct TlsIdentity;
 
 inline constexpr int kMaxConnections = 10'000;
 
-// Owns a file descriptor.
-class OwnedFd {
- public:
-  explicit OwnedFd(int fd) : fd_(fd) {}
-  OwnedFd(OwnedFd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  ~OwnedFd();
-
-  int get() const { return fd_; }
-
- private:
-  int fd_;
-};
-
 // One connection. Deadlines are by MonotonicNow. Calls fail with Cancelled once the peer has gone,
 // DeadlineExceeded, or Unavailable where they would wait while the server is stopping.
 class Socket {
  public:
   // `stop_event` becomes readable when the server stops. `tls` is null for plain text.
-  Socket(OwnedFd connection, int stop_event, ssl_ctx_st* tls);
+  Socket(Descriptor connection, int stop_event, ssl_ctx_st* tls);
   ~Socket();
 
   // Appends at least one byte. InvalidArgument if TLS is due and the peer began in plain text; it
@@ -61,7 +48,7 @@ class Socket {
   absl::Status Receive(std::string& buffer, absl::Time deadline);
   absl::Status Send(std::string_view data, absl::Duration patience);
 
-  OwnedFd connection_;
+  Descriptor connection_;
   int stop_event_;
   std::unique_ptr<TlsSession> tls_;
 };
@@ -86,12 +73,13 @@ class TcpServer {
     std::jthread thread;
   };
 
-  TcpServer(OwnedFd listener, OwnedFd stop_event, std::shared_ptr<ssl_ctx_st> tls, Handler handler);
+  TcpServer(Descriptor listener, Descriptor stop_event, std::shared_ptr<ssl_ctx_st> tls,
+            Handler handler);
   void AcceptUntilStopped();
   absl::Status AcceptOne();
 
-  const OwnedFd listener_;
-  const OwnedFd stop_event_;
+  const Descriptor listener_;
+  const Descriptor stop_event_;
   const std::shared_ptr<ssl_ctx_st> tls_;
   const Handler handler_;
   std::list<Connection> connections_;  // The acceptor's, while it runs.

@@ -17,8 +17,6 @@ namespace plimsoll {
 namespace cpu {
 namespace {
 
-constexpr int kMaxThreads = 1024;
-
 struct InstructionSet {
   std::string_view option;
   const KernelTable* kernels;
@@ -157,8 +155,8 @@ std::unique_ptr<Backend> CreateBackendOver(const KernelTable& kernels, int threa
 }  // namespace cpu
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const CpuOptions& options) {
-  if (options.threads < 1 || options.threads > cpu::kMaxThreads) {
-    return InvalidArgument("a CPU device takes 1 to {} threads, not {}", cpu::kMaxThreads,
+  if (options.threads < 1 || options.threads > kMaxThreads) {
+    return InvalidArgument("a CPU device takes 1 to {} threads, not {}", kMaxThreads,
                            options.threads);
   }
   std::string choices;

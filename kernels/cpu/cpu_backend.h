@@ -9,6 +9,8 @@
 
 namespace plimsoll {
 
+inline constexpr int kMaxThreads = 1024;
+
 struct CpuOptions {
   int threads = 1;
   std::string instruction_set;  // "portable", "avx2" or "avx512"; empty takes the best.

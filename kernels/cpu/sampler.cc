@@ -9,7 +9,7 @@
 #include <numbers>
 #include <span>
 
-#include "kernels/half.h"
+#include "base/half.h"
 #include "kernels/sampling.h"
 
 namespace plimsoll::cpu {

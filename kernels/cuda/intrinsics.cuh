@@ -11,8 +11,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/half.h"
 #include "kernels/blocks.h"
-#include "kernels/half.h"
 
 #define PLIMSOLL_DEVICE __device__ __forceinline__
 #define PLIMSOLL_KERNEL(threads, min_blocks) __global__ __launch_bounds__(threads, min_blocks)

@@ -6,8 +6,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "base/descriptor.h"
 #include "base/status.h"
-#include "model/descriptor.h"
 #include "model/folder.h"
 
 namespace plimsoll {

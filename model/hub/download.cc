@@ -8,10 +8,10 @@
 #include <functional>
 #include <thread>
 
+#include "base/descriptor.h"
 #include "base/log.h"
 #include "base/size.h"
 #include "base/status.h"
-#include "model/descriptor.h"
 #include "model/digest.h"
 #include "model/folder.h"
 

@@ -20,9 +20,9 @@ void ParseBody(std::string_view body) {
 void ParseConnection(std::string pending) {
   int ends[2];
   Require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0, "sockets can be had");
-  const OwnedFd client(ends[1]);
+  const Descriptor client(ends[1]);
   shutdown(client.get(), SHUT_WR);  // Nothing follows `pending`.
-  Socket socket(OwnedFd{ends[0]}, /*stop_event=*/-1, /*tls=*/nullptr);
+  Socket socket(Descriptor{ends[0]}, /*stop_event=*/-1, /*tls=*/nullptr);
   // Few enough that the answers fit the socket's buffer, which nobody reads.
   for (int i = 0; i < 8; ++i) {
     HttpExchange exchange(socket, pending);

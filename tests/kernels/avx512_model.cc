@@ -9,7 +9,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "kernels/half.h"
+#include "base/half.h"
 
 namespace {
 

@@ -7,10 +7,10 @@
 #include <filesystem>
 #include <fstream>
 
+#include "base/half.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/host_memory.h"
 #include "kernels/cpu/thread_pool.h"
-#include "kernels/half.h"
 #include "tests/kernels/avx512_model.h"
 #include "tests/kernels/backend_suite.h"
 #include "tests/support/status_matchers.h"

@@ -4,11 +4,11 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "base/half.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "kernels/dequantize.h"
 #include "kernels/footprint.h"
-#include "kernels/half.h"
 
 namespace plimsoll {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "model/descriptor.h"
+#include "base/descriptor.h"
 
 namespace plimsoll {
 

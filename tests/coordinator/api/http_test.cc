@@ -58,7 +58,7 @@ class Peer {
   }
 
  private:
-  OwnedFd socket_{socket(AF_INET, SOCK_STREAM, 0)};
+  Descriptor socket_{socket(AF_INET, SOCK_STREAM, 0)};
 };
 
 class HttpTest : public testing::Test {

@@ -1,6 +1,6 @@
 #include "tests/kernels/cuda/intrinsics_model.h"
 
-#include "kernels/half.h"
+#include "base/half.h"
 
 namespace plimsoll::cuda {
 namespace model {

@@ -1,5 +1,5 @@
-#ifndef PLIMSOLL_MODEL_DESCRIPTOR_H_
-#define PLIMSOLL_MODEL_DESCRIPTOR_H_
+#ifndef PLIMSOLL_BASE_DESCRIPTOR_H_
+#define PLIMSOLL_BASE_DESCRIPTOR_H_
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -34,15 +34,18 @@ inline absl::Status FileError(std::string_view action, const std::filesystem::pa
   }
 }
 
-// Owns a file descriptor, which child processes do not inherit.
+// Owns a file descriptor.
 class Descriptor {
  public:
+  // Child processes do not inherit it.
   static absl::StatusOr<Descriptor> Open(const std::filesystem::path& path, int flags) {
     const int number = open(path.c_str(), flags | O_CLOEXEC, 0666);
     if (number < 0) return FileError("open", path, errno);
     return Descriptor(number);
   }
 
+  // Takes over what a system call returned, which may be -1.
+  explicit Descriptor(int number) : number_(number) {}
   Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
   Descriptor& operator=(Descriptor&&) = delete;
   ~Descriptor() {
@@ -52,11 +55,9 @@ class Descriptor {
   int get() const { return number_; }
 
  private:
-  explicit Descriptor(int number) : number_(number) {}
-
   int number_;
 };
 
 }  // namespace plimsoll
 
-#endif  // PLIMSOLL_MODEL_DESCRIPTOR_H_
+#endif  // PLIMSOLL_BASE_DESCRIPTOR_H_

@@ -1,6 +1,6 @@
 // The two 16-bit float formats, held as their bits. Narrowing rounds to nearest, ties to even.
-#ifndef PLIMSOLL_KERNELS_HALF_H_
-#define PLIMSOLL_KERNELS_HALF_H_
+#ifndef PLIMSOLL_BASE_HALF_H_
+#define PLIMSOLL_BASE_HALF_H_
 
 #include <cstdint>
 #include <cstring>
@@ -65,4 +65,4 @@ PLIMSOLL_HOST_DEVICE inline uint16_t FloatToBf16(float value) {
 
 }  // namespace plimsoll
 
-#endif  // PLIMSOLL_KERNELS_HALF_H_
+#endif  // PLIMSOLL_BASE_HALF_H_
