@@ -5,7 +5,7 @@ plimsoll_library(worker_core
   SOURCES device.cc epoch_worker.cc forward_pass.cc gloo_communicator.cc links.cc
           nccl_environment.cc pulse.cc rendezvous.cc session.cc shard_loader.cc shard_runner.cc
           message_checker.cc model_supply.cc step_inputs.cc watchdog.cc
-          child_process.cc host_facts.cc link_speed.cc peer_to_peer.cc
+          child_process.cc host_facts.cc link_speed.cc peer_to_peer.cc shared_memory_group.cc
   PUBLIC base kernels model planner worker_messages
   PRIVATE absl::random_random doctor gloo shard_spec version)
 

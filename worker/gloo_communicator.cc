@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 
-#include <algorithm>
 #include <future>
 #include <vector>
 
@@ -11,6 +10,7 @@
 #include "gloo/transport/tcp/device.h"
 #include "gloo/transport/unbound_buffer.h"
 #include "proto/liveness.h"
+#include "worker/host_communicator.h"
 
 namespace plimsoll {
 namespace {
@@ -18,31 +18,12 @@ namespace {
 // Between two ranks that have each other's addresses. Gloo allows a connection five times this.
 constexpr std::chrono::seconds kPairTimeout(2);
 
-class GlooCommunicator : public Communicator {
+class GlooCommunicator : public HostCommunicator {
  public:
   GlooCommunicator(std::shared_ptr<gloo::transport::Context> context, std::stop_token ended)
-      : context_(std::move(context)), ended_(std::move(ended)) {}
-
-  void LendScratch(float* scratch) override { scratch_ = scratch; }
-
-  // For groups this small, one exchange is several times faster than Gloo's ring.
-  absl::Status AllReduce(float* data, int64_t count) override {
-    const int64_t bytes = count * sizeof(float);
-    const auto part = [&](int rank) { return scratch_ + rank * count; };
-    std::copy_n(data, count, part(context_->rank));
-    std::vector<Transfer> transfers;
-    for (int peer = 0; peer < context_->size; ++peer) {
-      if (peer == context_->rank) continue;
-      transfers.push_back({Transfer::kReceive, peer, part(peer), bytes});
-      transfers.push_back({Transfer::kSend, peer, data, bytes});
-    }
-    RETURN_IF_ERROR(Exchange(transfers));
-    std::transform(part(0), part(1), part(1), data, std::plus());
-    for (int rank = 2; rank < context_->size; ++rank) {
-      std::transform(data, data + count, part(rank), data, std::plus());
-    }
-    return absl::OkStatus();
-  }
+      : HostCommunicator(context->rank, context->size),
+        context_(std::move(context)),
+        ended_(std::move(ended)) {}
 
   absl::Status Exchange(std::span<const Transfer> transfers) override {
     constexpr uint64_t kTag = 0;  // One is enough: transfers with equal tags match in order.
@@ -80,7 +61,6 @@ class GlooCommunicator : public Communicator {
  private:
   const std::shared_ptr<gloo::transport::Context> context_;
   const std::stop_token ended_;
-  float* scratch_ = nullptr;  // [size, count]
 };
 
 // Gloo's event thread spins while another thread holds a connection's lock. If its wake-up has just

@@ -10,8 +10,8 @@
 
 namespace plimsoll {
 
-// Joins the group `name` over TCP, listening on `address`, and moves host memory. Sums are taken in
-// rank order, so they do not depend on a message's size. A wait ends when the epoch does.
+// Joins the group `name` over TCP, listening on `address`, as a HostCommunicator. A wait ends when
+// the epoch does.
 absl::StatusOr<std::unique_ptr<Communicator>> JoinGlooGroup(Rendezvous& rendezvous,
                                                             const std::string& name,
                                                             const std::string& address, int rank,

@@ -13,6 +13,7 @@
 #include "worker/link_speed.h"
 #include "worker/nccl_environment.h"
 #include "worker/peer_to_peer.h"
+#include "worker/shared_memory_group.h"
 #include "worker/watchdog.h"
 
 namespace plimsoll {
@@ -184,6 +185,12 @@ absl::StatusOr<std::unique_ptr<Communicator>> Join(const v1::LinkSpec& spec, boo
   }
   DeviceNetwork* network = backend.network();
   if (!spec.on_device()) {
+    // An edge is crossed once a step, after a long wait, so it would gain nothing.
+    if (is_group) {
+      auto shared = JoinSharedMemoryGroup(rendezvous, spec.name(), request.address(), spec.rank(),
+                                          spec.size());
+      if (!shared.ok() || *shared != nullptr) return shared;
+    }
     ASSIGN_OR_RETURN(
         std::unique_ptr<Communicator> host,
         JoinGlooGroup(rendezvous, spec.name(), request.address(), spec.rank(), spec.size()));

@@ -1,4 +1,4 @@
 plimsoll_test_tool(split_probe
   SOURCES split_probe.cc
   LIBRARIES coordinator_core emulated_cuda worker_core)
-plimsoll_test(parcel_set_test SOURCES parcel_set_test.cc LIBRARIES worker)
+plimsoll_test(worker_test SOURCES parcel_set_test.cc shared_memory_group_test.cc LIBRARIES worker)
