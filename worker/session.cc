@@ -13,6 +13,7 @@
 #include "plimsoll/v1/worker.pb.h"
 #include "proto/liveness.h"
 #include "worker/epoch_worker.h"
+#include "worker/outbox.h"
 #include "worker/pulse.h"
 
 namespace plimsoll {
@@ -29,7 +30,7 @@ std::atomic<bool> is_leaving = false;
 class Session {
  public:
   Session(DeviceState& device, CoordinatorStream& stream, const ModelSupply& supply)
-      : device_(device), stream_(stream), supply_(supply) {}
+      : device_(device), stream_(stream), supply_(supply), outbox_(stream) {}
 
   absl::Status Run(const std::function<void()>& on_accepted) {
     const std::jthread heart([this](const std::stop_token& stop) { SendVitals(stop); });
@@ -74,7 +75,7 @@ class Session {
       heartbeat.set_leaving(is_leaving);
       heartbeat.set_steps(device_.steps);
       heartbeat.set_step_seconds(device_.step_seconds);
-      stream_.Send(message);
+      outbox_.Send(message);
     }
   }
 
@@ -82,7 +83,12 @@ class Session {
     return [this, epoch](v1::WorkerMessage& message) {
       *message.mutable_epoch() = epoch;
       Pulse::NoteReply(message);
-      stream_.Send(message);
+      // A GPU would be idle during the write. A CPU has no core to spare for it.
+      if (message.has_step_done() && device_.meter.info().kind == DeviceKind::kCuda) {
+        outbox_.Post(std::move(message));
+      } else {
+        outbox_.Send(message);
+      }
     };
   }
 
@@ -136,6 +142,7 @@ class Session {
   DeviceState& device_;
   CoordinatorStream& stream_;
   const ModelSupply& supply_;
+  Outbox outbox_;
 
   // The reader's own. One stream has one incarnation, so the number identifies the epoch.
   int64_t epoch_number_ = 0;
