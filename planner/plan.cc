@@ -8,6 +8,7 @@
 #include "planner/budget.h"
 #include "planner/explanation.h"
 #include "planner/layout.h"
+#include "planner/long_steps.h"
 #include "planner/prediction.h"
 #include "planner/search.h"
 #include "planner/spill.h"
@@ -118,6 +119,24 @@ absl::Status CheckFit(const Cluster& cluster, const Plan& plan) {
   return absl::OkStatus();
 }
 
+// Takes at most half of a device's spare memory, since the runtime's share is partly an estimate.
+void LengthenSteps(const Prices& prices, const Cluster& cluster, const Solution& solution,
+                   Plan& plan) {
+  for (const Limits& limits : LongerSteps(prices.model(), cluster, solution)) {
+    Plan longer{.options = plan.options};
+    Place(prices, cluster, {limits, solution.split}, longer);
+    const auto affords = [&](const Placement* now, const Placement* then) {
+      const int64_t spare =
+          cluster.devices[now->device].free_bytes - now->reserve_bytes - now->total_bytes();
+      return then->total_bytes() - now->total_bytes() <= spare / 2;
+    };
+    if (!std::ranges::equal(plan.Placements(), longer.Placements(), affords)) continue;
+    plan.limits = limits;
+    plan.stages = std::move(longer.stages);
+    return;
+  }
+}
+
 std::optional<Advice> FasterIfShorter(Search& search, const Solution& longest) {
   for (const double part : kShorterContexts) {
     const auto context = static_cast<int>(part * longest.limits.context);
@@ -188,6 +207,7 @@ absl::StatusOr<Plan> MakePlan(const ModelSpec& model, const Cluster& cluster,
 
   const Solution fastest = search.Fastest(context);
   Place(prices, cluster, fastest, plan);
+  LengthenSteps(prices, cluster, fastest, plan);
   RETURN_IF_ERROR(CheckFit(cluster, plan));
   plan.predicted = Predict(model, cluster, plan.limits, fastest.split);
   Explain(model, cluster, plan);

@@ -396,6 +396,20 @@ TEST(Choices, CardsThatCannotBeAddedByAFlagAreCountedInWords) {
   EXPECT_THAT(plan.hints, Contains(HasSubstr("Add 1 x NVIDIA GeForce RTX 3090")));
 }
 
+TEST(Choices, StepsAreLongerOnlyOnOneFastStageWithMemoryToSpare) {
+  const ModelSpec model = Model("llama-3.1-8b", "Q4_K_M");
+  const auto step_tokens = [&](const std::string& flags) {
+    return PlanFor(model, flags).plan.limits.step_tokens;
+  };
+  EXPECT_EQ(step_tokens("--gpu h100 --context 8192"), 2048);
+  EXPECT_EQ(step_tokens("--gpu h100 --context 1500"), 1024);
+  EXPECT_EQ(step_tokens("--gpu 2xh100 --context 8192 --stages 1,1"), 512);
+  EXPECT_EQ(step_tokens("--gpu 3060 --context 8192"), 512);
+  const int edge = PlanFor(model, "--gpu h100").plan.max_context;
+  EXPECT_EQ(step_tokens("--gpu h100 --context " + std::to_string(edge - 2000)), 1024);
+  EXPECT_EQ(step_tokens("--gpu h100 --context " + std::to_string(edge - 1000)), 512);
+}
+
 TEST(CpuWorkers, HaveNoRuntimeOrReserveAndTakeHostMemory) {
   const Planned planned =
       PlanFor(Model("smollm2-135m", "BF16"), "--stages 2,1", Cpus(3, 256 * kMiB));
