@@ -6,6 +6,7 @@
 #include "absl/random/random.h"
 #include "base/address.h"
 #include "fmt/core.h"
+#include "kernels/cuda_module.h"
 #include "worker/watchdog.h"
 
 namespace plimsoll {
@@ -30,6 +31,11 @@ void SetNcclEnvironment(const std::string& own_address, bool shares_device) {
   // Both would let NCCL take memory after its links are measured.
   SetDefault("NCCL_RUNTIME_CONNECT", "0");
   SetDefault("NCCL_GRAPH_REGISTER", "0");
+  // NCCL's guide: under older drivers its default kind of host memory can fail between cards that
+  // have no peer-to-peer access, which is most GeForce cards. It then uses /dev/shm.
+  if (AskCudaDriver().value_or(CudaDriver{}).cuda_version < 13000) {
+    SetDefault("NCCL_CUMEM_HOST_ENABLE", "0");
+  }
   if (shares_device) {
     // NCCL refuses two ranks on one card unless it believes that they are on different hosts.
     SetDefault("NCCL_HOSTID",

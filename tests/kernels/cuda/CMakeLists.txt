@@ -30,9 +30,10 @@ plimsoll_test(cuda_tools_test
 target_compile_definitions(cuda_tools_test
   PRIVATE PLIMSOLL_CUDA_MAJOR=$<TARGET_PROPERTY:cuda_backend,CUDA_MAJOR>)
 
-plimsoll_test_tool(nccl_ranks SOURCES nccl_ranks.cc LIBRARIES kernel_test_support)
+plimsoll_test_tool(nccl_ranks SOURCES nccl_ranks.cc LIBRARIES kernel_test_support worker_core)
 add_test(NAME NcclRanksShareOneCard COMMAND nccl_ranks)
-set_tests_properties(NcclRanksShareOneCard PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+set_tests_properties(NcclRanksShareOneCard PROPERTIES
+  SKIP_RETURN_CODE 77 TIMEOUT 600 RESOURCE_LOCK gpu)
 
 plimsoll_test_tool(cuda_benchmark
   SOURCES cuda_benchmark.cc

@@ -5,13 +5,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 #include <string>
 #include <vector>
 
 #include "base/status.h"
 #include "kernels/cuda_module.h"
 #include "tests/kernels/rig.h"
+#include "worker/nccl_environment.h"
 
 namespace plimsoll {
 namespace {
@@ -69,11 +69,7 @@ absl::Status PassAndAdd(Rig& rig, Communicator& ranks, int rank, int count) {
 }
 
 absl::Status RunRank(int rank, Mailbox& mailbox) {
-  // NCCL lets ranks share a card only if it takes them for different hosts.
-  setenv("NCCL_HOSTID", fmt::format("plimsoll-test-{}", rank).c_str(), 1);
-  setenv("NCCL_SOCKET_IFNAME", "=lo", 1);
-  setenv("NCCL_IB_DISABLE", "1", 1);
-  setenv("NCCL_RAS_ENABLE", "0", 1);
+  SetNcclEnvironment("127.0.0.1", /*shares_device=*/true);
   ASSIGN_OR_RETURN(auto backend, CreateCudaBackend(0));
   Rig rig(std::move(backend));
   ASSIGN_OR_RETURN(const auto ranks, Join(*rig.backend().network(), rank, mailbox));
