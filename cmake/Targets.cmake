@@ -14,7 +14,10 @@ function(plimsoll_test name)
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} base GTest::gmock GTest::gmock_main)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 600)
+  set(discovery DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 600)
+  gtest_discover_tests(${name} TEST_FILTER "-Gpu/*" ${discovery})
+  # One at a time, because some watch the card's free memory.
+  gtest_discover_tests(${name} TEST_FILTER "Gpu/*" ${discovery} RESOURCE_LOCK gpu)
 endfunction()
 
 # plimsoll_test_tool(NAME SOURCES ... LIBRARIES ...): a benchmark, or a program that the Python
