@@ -10,6 +10,7 @@
 #include "kernels/footprint.h"
 #include "nlohmann/json.hpp"
 #include "planner/layout.h"
+#include "planner/prediction.h"
 #include "planner/speed.h"
 
 namespace plimsoll {
@@ -22,6 +23,9 @@ struct BenchWork {
   int max_tokens = 128;
   int streams = 1;
   int repeat = 3;
+
+  // On average, while decoding.
+  int context() const { return prompt_tokens + max_tokens / 2; }
 };
 
 // One value for each repeat.
@@ -60,7 +64,7 @@ double BytesPerStep(const ModelSpec& model, const Shard& shard, const Limits& li
   const ShardLayout layout = LayOutShard(model, shard, limits);
   double bytes = layout.weight_bytes;
   if (layout.embedding && !layout.head_is_embedding()) bytes -= layout.embedding->region.bytes;
-  const double context = work.prompt_tokens + work.max_tokens / 2.0;
+  const double context = work.context();
   for (int i = 0; i < shard.layers.size(); ++i) {
     const LayerSpec& spec = model.layers[shard.layers.begin + i];
     const LayerLayout& layer = layout.layers[i];
@@ -126,11 +130,14 @@ absl::StatusOr<Json> Benchmark(Server& server, const BenchWork& work, bool with_
   ASSIGN_OR_RETURN(const double shortest_step,
                    ShortestStepSeconds(server.coordinator(), assignment, work, devices));
   const double decode_rate = Percentile(samples.decode_rates, 50);
-  const Prediction& predicted = assignment.plan.predicted;
+  const ModelSpec& model = server.coordinator().model();
+  const Prediction predicted =
+      Predict(model, assignment.cluster, assignment.plan.limits, SplitOf(model, assignment.plan),
+              {work.prompt_tokens, work.context()});
   Json report = {
       {"version", Version()},
-      {"model", server.coordinator().model().name},
-      {"quantization", server.coordinator().model().quantisation},
+      {"model", model.name},
+      {"quantization", model.quantisation},
       {"prompt_tokens", work.prompt_tokens},
       {"max_tokens", work.max_tokens},
       {"streams", work.streams},

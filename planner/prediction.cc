@@ -12,9 +12,6 @@
 namespace plimsoll {
 namespace {
 
-constexpr int kShortContext = 128;
-constexpr int kLongPromptTokens = 2048;
-
 // The rank that the others wait for over the feed-forward, which is most of the work.
 int PaceSetter(const SpeedModel& speed, const StageSplit& stage) {
   size_t slowest = 0;
@@ -64,19 +61,20 @@ std::string Bottleneck(const ModelSpec& model, const Cluster& cluster, const Spe
 }  // namespace
 
 Prediction Predict(const ModelSpec& model, const Cluster& cluster, const Limits& limits,
-                   const Split& split) {
+                   const Split& split, Lengths lengths) {
   const auto speed_at = [&](Workload workload) {
     return SpeedModel(model, cluster, limits.kv_type, std::move(workload));
   };
   Prediction predicted;
   predicted.request_seconds = speed_at(OneRequest()).Seconds(split);
 
-  const SpeedModel decode = speed_at({{{.context = std::min(kShortContext, limits.context)}}});
+  const SpeedModel decode =
+      speed_at({{{.context = std::min(lengths.decode_context, limits.context)}}});
   predicted.decode_tokens_per_second = 1 / decode.Seconds(split);
   predicted.decode_bottleneck = Bottleneck(model, cluster, decode, split);
 
   // The first chunk crosses every stage, and the others follow at the slowest stage's pace.
-  const int prompt = std::min(kLongPromptTokens, limits.context);
+  const int prompt = std::min(lengths.prompt, limits.context);
   const int chunks = CeilDiv(prompt, limits.step_tokens);
   const SpeedModel prefill =
       speed_at({{{.tokens = CeilDiv(prompt, chunks), .context = prompt / 2}}});

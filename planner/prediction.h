@@ -8,9 +8,15 @@
 
 namespace plimsoll {
 
+// In tokens, and cut to the plan's context. The defaults are the report's.
+struct Lengths {
+  int prompt = 2048;
+  int decode_context = 128;
+};
+
 // The speeds that a report shows for a dealt split, and what limits them.
 Prediction Predict(const ModelSpec& model, const Cluster& cluster, const Limits& limits,
-                   const Split& split);
+                   const Split& split, Lengths lengths = {});
 
 }  // namespace plimsoll
 

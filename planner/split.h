@@ -21,6 +21,11 @@ struct StageSplit {
 
 using Split = std::vector<StageSplit>;
 
+struct Plan;
+
+// The split that a plan was placed from.
+Split SplitOf(const ModelSpec& model, const Plan& plan);
+
 }  // namespace plimsoll
 
 #endif  // PLIMSOLL_PLANNER_SPLIT_H_
