@@ -2,8 +2,8 @@
 
     compare.py build/plimsoll PATH/TO/llama-bench model.gguf --devices cpu --threads 2
 
-With --streams above 1, llama-batched-bench must lie beside llama-bench. Both engines decode after
-the prompt, not from an empty context.
+The peer may also be ik_llama.cpp's llama-bench. With --streams above 1, llama-batched-bench must lie
+beside it. Both engines decode after the prompt, not from an empty context.
 """
 
 import argparse
@@ -38,15 +38,18 @@ def run_plimsoll(args: argparse.Namespace) -> tuple[Rates, float]:
     return rates, report["bandwidth_share"]
 
 
-def run_peer(args: argparse.Namespace, micro_batch: int, flash: str) -> Rates:
+def run_peer(args: argparse.Namespace, is_fork: bool, setting: str) -> Rates:
     on_cpu = args.devices.startswith("cpu")
-    shared = ["-m", args.model, "-t", args.threads, "-ngl", 0 if on_cpu else 999]
-    shared += ["-ub", micro_batch, "-fa", flash]
+    shared = ["-m", args.model, "-t", args.threads, "-ngl", 0 if on_cpu else 999, *setting.split()]
     if args.streams == 1:
-        # A CPU has nothing to compile at first use, and the warm-up is a whole second prompt.
-        once = [*shared, "-r", 1, "-o", "json", *(["--no-warmup"] if on_cpu else [])]
-        prefill = ("-p", args.prompt_tokens, "-n", 0)
-        decode = ("-p", 0, "-n", args.max_tokens, "-d", args.prompt_tokens)
+        once = [*shared, "-r", 1, "-o", "json"]
+        if on_cpu:
+            # A CPU has nothing to compile at first use, and the warm-up is a whole second prompt.
+            once += ["-w", 0] if is_fork else ["--no-warmup"]
+        prefill = ["-p", args.prompt_tokens, "-n", 0]
+        decode = ["-p", 0, "-n", args.max_tokens, "-d", args.prompt_tokens]
+        if is_fork:
+            decode = ["-p", 0, "-n", 0, "-gp", f"{args.prompt_tokens},{args.max_tokens}"]
         results = [json.loads(output_of(args.peer, *once, *test)) for test in (prefill, decode)]
         return Rates(*(result[0]["avg_ts"] for result in results))
     lines = output_of(
@@ -60,11 +63,15 @@ def run_peer(args: argparse.Namespace, micro_batch: int, flash: str) -> Rates:
 
 def best_of_peer(args: argparse.Namespace) -> Rates:
     """Each rate is the peer's best over the settings that can change it."""
-    if args.devices.startswith("cpu"):
-        settings = [(512, "0"), (512, "1")]
+    usage = subprocess.run([args.peer, "--help"], capture_output=True, text=True).stdout
+    is_fork = "--run-time-repack" in usage
+    if not args.devices.startswith("cpu"):
+        settings = ["-fa 1 -ub 512", "-fa 1 -ub 2048"]
+    elif is_fork:
+        settings = [f"-fa {flash} -rtr {repack}" for flash in (0, 1) for repack in (0, 1)]
     else:
-        settings = [(512, "1"), (2048, "1")]
-    runs = [run_peer(args, *setting) for setting in settings]
+        settings = ["-fa 0", "-fa 1"]
+    runs = [run_peer(args, is_fork, setting) for setting in args.setting or settings]
     return Rates(max(run.prefill for run in runs), max(run.decode for run in runs))
 
 
@@ -75,6 +82,9 @@ def main() -> None:
     for path in ("plimsoll", "peer", "model"):
         parser.add_argument(path, type=Path)
     parser.add_argument("--devices", default="cuda:0")
+    parser.add_argument(
+        "--setting", action="append", help="peer's flags to try instead, as --setting='-fa 1'"
+    )
     numbers = {"threads": 2, "prompt-tokens": 512, "max-tokens": 128, "streams": 1, "rounds": 3}
     for name, default in numbers.items():
         parser.add_argument(f"--{name}", type=int, default=default)
