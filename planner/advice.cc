@@ -208,7 +208,7 @@ class Adviser {
       const int64_t saved = model_.weight_bytes - bytes;
       if (quantisation.name == model_.quantisation || saved < model_.weight_bytes / 25) continue;
       const bool enough = saved >= plan_.shortfall_bytes;
-      hint = fmt::format("A {} file of this model would be about {}, {} less: {}.",
+      hint = fmt::format("The {} file of this model would be about {}, {} less: {}.",
                          quantisation.name, FormatSize(bytes), FormatSize(saved),
                          enough ? "probably enough" : "not enough by itself");
       if (enough) break;

@@ -27,6 +27,8 @@ constexpr Card kCards[] = {
     {"Tesla P100-PCIE-16GB",            "p100",        "pcie",     16,  16384, 60,  732,  19.0, "pcie3x16"},
     {"Tesla V100-SXM2-16GB",            "v100",        "sxm sxm2", 16,  16384, 70,  900,   125, "nvlink"},
     {"Tesla V100-SXM2-32GB",            "v100",        "sxm sxm2", 32,  32768, 70,  900,   125, "nvlink"},
+    {"Tesla V100-PCIE-16GB",            "v100",        "pcie",     16,  16384, 70,  900,   112, "pcie3x16"},
+    {"Tesla V100-PCIE-32GB",            "v100",        "pcie",     32,  32768, 70,  900,   112, "pcie3x16"},
     {"Tesla T4",                        "t4",          "",         16,  15360, 75,  300,    65, "pcie3x16"},
     {"NVIDIA GeForce RTX 2060",         "2060",        "",          6,   6144, 75,  336,  25.8, "pcie3x16"},
     {"NVIDIA GeForce RTX 2060",         "2060",        "",         12,  12288, 75,  336,  28.7, "pcie3x16"},
@@ -146,18 +148,23 @@ absl::Status UnknownCard(std::string_view typed) {
 
 std::span<const Card> Catalogue() { return kCards; }
 
-absl::StatusOr<CardMatch> FindCard(std::string_view typed) {
+absl::StatusOr<CardMatch> FindCard(std::string_view typed, int64_t memory_bytes) {
   const std::string squeezed = WithoutBrands(typed);
   std::vector<Card> found;
   for (const Card& card : kCards) {
     if (Fits(squeezed, card)) found.push_back(card);
   }
   if (found.empty()) return UnknownCard(typed);
+  const auto has_other_size = [&](const Card& card) {
+    return card.sold_gb != (memory_bytes + kGiB / 2) / kGiB;
+  };
+  const bool size_is_known = !std::ranges::all_of(found, has_other_size);
+  if (size_is_known) std::erase_if(found, has_other_size);
   std::ranges::sort(found, std::greater(), [](const Card& card) {
     return std::tuple(card.memory_mib, card.bandwidth_gb_per_second, card.link == "nvlink");
   });
   CardMatch match{found.front()};
-  if (found.size() > 1) {
+  if (found.size() > 1 && (memory_bytes == 0 || size_is_known)) {
     std::vector<std::string> others;
     for (const Card& card : std::span(found).subspan(1)) others.push_back(ShortName(card));
     match.note = fmt::format("'{}' was read as the {} with {} GB; for another, write {}.", typed,

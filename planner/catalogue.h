@@ -31,9 +31,9 @@ struct CardMatch {
   std::string note;  // When the name fits several cards: which was taken, and the others' names.
 };
 
-// Of the cards that `typed` fits, the largest, and of those the fastest. NotFound lists the nearest
-// names.
-absl::StatusOr<CardMatch> FindCard(std::string_view typed);
+// Of the cards that `typed` fits, the largest, and of those the fastest. Those that are sold with
+// `memory_bytes` come before all others. NotFound lists the nearest names.
+absl::StatusOr<CardMatch> FindCard(std::string_view typed, int64_t memory_bytes = 0);
 
 // A name without spaces that fits this card alone: "3090", "4060ti-8gb", "a100-pcie-80gb".
 std::string ShortName(const Card& card);

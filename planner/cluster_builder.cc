@@ -35,12 +35,12 @@ absl::StatusOr<int> TakeCount(std::string& name) {
 
 }  // namespace
 
-absl::StatusOr<GpuEntry> ParseGpuEntry(std::string_view text) {
+absl::StatusOr<GpuEntry> ParseGpuEntry(std::string_view text, int64_t memory_bytes) {
   const size_t colon = text.find(':');
   std::string name(absl::StripAsciiWhitespace(std::string(text.substr(0, colon))));
   GpuEntry entry;
   ASSIGN_OR_RETURN(entry.count, TakeCount(name));
-  ASSIGN_OR_RETURN(entry.match, FindCard(name));
+  ASSIGN_OR_RETURN(entry.match, FindCard(name, memory_bytes));
   if (colon == text.npos) return entry;
   const std::pair<std::string, std::string> setting =
       absl::StrSplit(std::string(text.substr(colon + 1)), absl::MaxSplits('=', 1));

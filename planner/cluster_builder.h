@@ -24,8 +24,8 @@ struct GpuEntry {
   bool has_display = false;
 };
 
-// `[COUNTx]NAME[:free=SIZE]`
-absl::StatusOr<GpuEntry> ParseGpuEntry(std::string_view text);
+// `[COUNTx]NAME[:free=SIZE]`. `memory_bytes` is as for FindCard.
+absl::StatusOr<GpuEntry> ParseGpuEntry(std::string_view text, int64_t memory_bytes = 0);
 
 // Adds the cards to the last host. Fails past kMaxDevices.
 absl::Status AddEntry(Cluster& cluster, const GpuEntry& entry);

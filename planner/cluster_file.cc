@@ -53,8 +53,10 @@ absl::StatusOr<double> ParseQuantity(std::string_view text, std::span<const Unit
     }
   }
   if (units.front().name.empty()) return InvalidArgument("'{}' is not a positive number", text);
-  return InvalidArgument("'{}' is not a positive number and a unit, such as '10 {}'", text,
-                         units.front().name);
+  std::vector<std::string> names;
+  for (const Unit& unit : units) names.emplace_back(unit.name);
+  return InvalidArgument("'{}' is not a positive number with one of the units {}", text,
+                         absl::StrJoin(names, ", "));
 }
 
 absl::StatusOr<int> ParseCount(std::string_view text) {
@@ -89,14 +91,17 @@ class Fields {
     Fields fields(node);
     for (const auto& entry : node) {
       const std::string& typed = entry.first.Scalar();
-      const std::string& key = *std::ranges::min_element(keys, {}, [&](const std::string& known) {
+      const auto distance = [&](const std::string& known) {
         return EditDistance(Squeezed(typed), Squeezed(known));
-      });
+      };
+      const std::string& key = *std::ranges::min_element(keys, {}, distance);
       if (Squeezed(key) != Squeezed(typed)) {
-        return AtLine(
-            entry.first,
-            InvalidArgument("unknown key '{}'; did you mean '{}'? The keys here are {}",
-                            typed.substr(0, kLongestValue), key, absl::StrJoin(keys, ", ")));
+        const bool is_typo = 2 * distance(key) <= std::ssize(typed);
+        return AtLine(entry.first,
+                      InvalidArgument("unknown key '{}'{} The keys here are {}",
+                                      typed.substr(0, kLongestValue),
+                                      is_typo ? fmt::format("; did you mean '{}'?", key) : ".",
+                                      absl::StrJoin(keys, ", ")));
       }
       if (entry.second.IsNull())
         return AtLine(entry.first, InvalidArgument("'{}' has no value", key));
@@ -156,12 +161,9 @@ std::vector<YAML::Node> ItemsOf(const YAML::Node& node) {
 }
 
 absl::Status ReadFigures(const Fields& fields, Card& card) {
-  int64_t memory_bytes = card.memory_mib * kMiB;
   double bandwidth = card.bandwidth_gb_per_second * 1e9;
-  RETURN_IF_ERROR(fields.Read("memory", ParseSize, memory_bytes));
   RETURN_IF_ERROR(fields.ReadQuantity("bandwidth", kMemoryRates, bandwidth));
   RETURN_IF_ERROR(fields.ReadQuantity("tflops", kPlainNumber, card.tera_operations_per_second));
-  card.memory_mib = static_cast<int>(memory_bytes / kMiB);
   card.bandwidth_gb_per_second = bandwidth / 1e9;
   return fields.Read("compute_capability", ParseCapability, card.compute_capability);
 }
@@ -177,7 +179,9 @@ absl::Status ReadGpu(const YAML::Node& node, Cluster& cluster) {
   std::string name;
   RETURN_IF_ERROR(fields.Require("name", "it says which card this is"));
   RETURN_IF_ERROR(fields.ReadText("name", name));
-  const absl::StatusOr<GpuEntry> known = ParseGpuEntry(name);
+  int64_t memory_bytes = 0;
+  RETURN_IF_ERROR(fields.Read("memory", ParseSize, memory_bytes));
+  const absl::StatusOr<GpuEntry> known = ParseGpuEntry(name, memory_bytes);
   GpuEntry entry = known.value_or(GpuEntry{.match = {{.name = name, .link = kUsualLink}}});
   if (!known.ok()) {
     if (!fields.Has("memory")) return AtLine(fields["name"], known.status());
@@ -188,8 +192,12 @@ absl::Status ReadGpu(const YAML::Node& node, Cluster& cluster) {
                            name)));
     }
   }
-  if (fields.Has("memory")) entry.match.note.clear();
+  if (fields.Has("memory")) entry.match.card.memory_mib = static_cast<int>(memory_bytes / kMiB);
   RETURN_IF_ERROR(ReadFigures(fields, entry.match.card));
+  if (fields.Has("count") && entry.count > 1) {
+    AddNote(cluster,
+            fmt::format("The count in '{}' is replaced by 'count', not multiplied.", name));
+  }
   RETURN_IF_ERROR(fields.Read("count", ParseCount, entry.count));
   RETURN_IF_ERROR(fields.Read("free", ParseSize, entry.free_bytes));
   RETURN_IF_ERROR(fields.Read("display", ParseBool, entry.has_display));

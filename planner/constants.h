@@ -86,6 +86,8 @@ struct LinkFigures {
 // Assumed: 70% of the rated speed, or 94% on Ethernet up to 10 Gb.
 inline constexpr LinkFigures kNvLinks[] = {{"nvlink", 210e9, 0.6e-6},
                                            {"nvlink-bridge", 39e9, 0.6e-6}};
+// No card of these has an NVLink connector: Pascal but for the P100, Ada, and Blackwell with GDDR7.
+inline constexpr int kCapabilitiesWithoutNvLink[] = {61, 89, 120};
 inline constexpr LinkFigures kNetworks[] = {
     {"1gbe", 117e6, 150e-6},    {"2.5gbe", 293e6, 120e-6}, {"5gbe", 587e6, 100e-6},
     {"10gbe", 1.17e9, 60e-6},   {"25gbe", 2.2e9, 40e-6},   {"40gbe", 3.5e9, 40e-6},

@@ -254,6 +254,11 @@ std::optional<std::vector<Share>> Dealer::Deal(Group group, Range layers, const 
   return best;
 }
 
+bool Dealer::Holds(const StageSplit& stage) {
+  std::vector<RankCapacity> ranks = CapacitiesOf(stage.devices, stage.layers);
+  return std::ranges::min(SpareBytes(ranks, stage.shares)) >= 0;
+}
+
 double Dealer::Fullness(const StageSplit& stage) {
   std::vector<RankCapacity> ranks = CapacitiesOf(stage.devices, stage.layers);
   const std::vector<int64_t> spare = SpareBytes(ranks, stage.shares);

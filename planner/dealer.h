@@ -40,6 +40,9 @@ class Dealer {
   // The fastest deal that fits, if any does.
   std::optional<std::vector<Share>> Deal(Group group, Range layers, const SpeedModel& speed);
 
+  // Whether the stage fits with the shares that it has.
+  bool Holds(const StageSplit& stage);
+
   // How full the fullest rank is, from 0 to 1.
   double Fullness(const StageSplit& stage);
 

@@ -74,6 +74,17 @@ void Warn(const ModelSpec& model, const Cluster& cluster, Plan& plan) {
                       device.name, device.compute_capability, kOldestCuda13Capability));
     }
   }
+  named.clear();
+  for (const Device& device : cluster.devices) {
+    const std::string& link = cluster.hosts[device.host].link.name;
+    if (std::ranges::count(kNvLinks, link, &LinkFigures::name) > 0 &&
+        std::ranges::count(kCapabilitiesWithoutNvLink, device.compute_capability) > 0 &&
+        named.insert(device.name).second) {
+      plan.warnings.push_back(
+          fmt::format("{} has no NVLink, so these speeds are too high; name its PCIe link instead.",
+                      device.name));
+    }
+  }
   const int context = plan.limits.context;
   if (context > model.trained_context) {
     plan.warnings.push_back(

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "planner/constants.h"
 #include "planner/spelling.h"
@@ -51,7 +52,8 @@ absl::StatusOr<Link> NetworkNamed(std::string_view name) {
   const auto has_point = [](std::string_view text) {
     return text.find_first_of(".,") != text.npos;
   };
-  const std::string typed = Squeezed(name);
+  const std::string typed =
+      absl::StrReplaceAll(Squeezed(name), {{"gbps", "gbe"}, {"gbits", "gbe"}, {"gbit", "gbe"}});
   std::vector<std::string> names;
   for (const LinkFigures& figures : kNetworks) {
     if (typed == Squeezed(figures.name) && has_point(name) == has_point(figures.name)) {

@@ -63,9 +63,8 @@ int Search::LongestContext() {
 int Search::LongestContext(const Solution& solution) {
   const auto fits = [&](int pages) {
     Dealer dealer(prices_, cluster_, options_, SmallestLimits(pages * kPageTokens));
-    return std::ranges::all_of(solution.split, [&](const StageSplit& stage) {
-      return dealer.Fits(stage.devices, stage.layers);
-    });
+    return std::ranges::all_of(solution.split,
+                               [&](const StageSplit& stage) { return dealer.Holds(stage); });
   };
   const int most_pages = ContextLimit(options_.concurrency) / kPageTokens;
   return Largest(solution.limits.pages_per_slot(), most_pages, fits) * kPageTokens;

@@ -40,7 +40,7 @@ class Search {
   // For a context that does not fit: the split that overfills its devices least. Absent when the
   // forced widths cannot be formed from these devices.
   std::optional<Solution> Nearest(int context);
-  // The longest context that these stages hold, if their shares are dealt again.
+  // The longest context that this split holds with the same shares, and so at the same speed.
   int LongestContext(const Solution& solution);
 
  private:

@@ -390,6 +390,25 @@ TEST(Choices, ASlowSplitAtTheLongestContextNamesAFasterOne) {
   EXPECT_LT(shorter.predicted.request_seconds, longest.predicted.request_seconds / 1.2);
 }
 
+TEST(Choices, AFasterSplitIsNamedWhenOnlyTheSharesDifferAndGivesWhatItPromises) {
+  const ModelSpec model = Model("llama-3.1-70b", "Q4_K_M");
+  for (const std::string flags : {"--gpu 2x3090 --gpu p40", "--gpu 3090 --gpu 2xp40",
+                                  "--gpu 2x4090 --gpu 1080ti", "--gpu 2xp40 --gpu 5090"}) {
+    const Plan longest = PlanFor(model, flags).plan;
+    ASSERT_TRUE(longest.faster.has_value()) << flags;
+    const Plan shorter = PlanFor(model, flags + " --context " + longest.faster->flags[1]).plan;
+    const double gain = longest.predicted.request_seconds / shorter.predicted.request_seconds;
+    EXPECT_THAT(longest.faster->text, HasSubstr(fmt::format("about {:.1f} times", gain))) << flags;
+  }
+}
+
+TEST(Choices, NvLinkBetweenCardsThatHaveNoneIsWarnedOf) {
+  const ModelSpec model = Model("llama-3.1-8b", "F16");
+  EXPECT_THAT(PlanFor(model, "--gpu 2x4090 --link nvlink").plan.warnings,
+              ElementsAre(HasSubstr("RTX 4090 has no NVLink")));
+  EXPECT_THAT(PlanFor(model, "--gpu 2x3090 --link nvlink-bridge").plan.warnings, IsEmpty());
+}
+
 TEST(Choices, CardsThatCannotBeAddedByAFlagAreCountedInWords) {
   const Plan plan = MakePlan(Model("llama-3.1-8b", "F16"), Cpus(1, kGiB), {}).value();
   EXPECT_THAT(plan.advice, IsEmpty());

@@ -70,7 +70,8 @@ TEST(Catalogue, KnowsCardsByTheNamesPeopleType) {
                                                        {"RTX 6000 Ada", "6000ada"},
                                                        {"RTX PRO 6000", "pro6000"},
                                                        {"L40S", "l40s"},
-                                                       {"v100", "v100-32gb"}};
+                                                       {"v100", "v100-sxm-32gb"},
+                                                       {"v100-16gb", "v100-sxm-16gb"}};
   for (const auto& [typed, meant] : names)
     EXPECT_EQ(ShortName(FindCard(typed).value().card), meant);
   for (const Card& card : Catalogue()) {
@@ -212,6 +213,8 @@ TEST(ClusterFile, ReadsTheSameHoweverItWasSavedOrSpelled) {
 TEST(ClusterFile, AMistakeGivesItsLine) {
   const std::pair<std::string, const char*> mistakes[] = {
       {Changed("    link", "    lnik"), "line 7: unknown key 'lnik'; did you mean 'link'"},
+      {Changed("    memory: 24GiB\n    link", "    ram: 24GiB\n    link"),
+       "line 6: unknown key 'ram'. The keys here are name, count, memory"},
       {Changed("24GiB", "24 gigs"), "line 6: memory: '24 gigs' is not a size"},
       {Changed("24GiB", ""), "line 6: 'memory' has no value"},
       {Changed("count: 2", "name: b"), "line 5: 'name' is given twice"},
@@ -220,7 +223,8 @@ TEST(ClusterFile, AMistakeGivesItsLine) {
       {Changed("a100", "b100"), "line 8: no GPU called"},
       {Changed("        tflops: 40\n", ""), "line 10: 'tflops' is missing"},
       {Changed("500 GB/s", "500"), "line 12: bandwidth"},
-      {Changed("Gbit/s", "Gb/s"), "line 2: bandwidth"},
+      {Changed("Gbit/s", "Gb/s"),
+       "line 2: bandwidth: '2 Gb/s' is not a positive number with one of the units gbit/s"},
       {Changed("version: 1", "version: 2\nracks: 1"),
        "line 1: this Plimsoll reads format version 1"},
       {Changed("    link", "\tlink"), "line 7"},
@@ -234,6 +238,22 @@ TEST(ClusterFile, AMistakeGivesItsLine) {
   }
   EXPECT_THAT(ParseClusterFile(std::string(2 * kMiB, '#'), "lab.yaml"),
               Refused("limit of 1.0 MiB"));
+}
+
+TEST(ClusterFile, MemoryChoosesAmongTheCardsOfAName) {
+  const Cluster cluster = ParseClusterFile(R"(network: 2.5 Gbit/s
+hosts:
+  - gpus: [{name: 3060, memory: 8GB}, {name: a100, memory: 40960MiB}, {name: 3060, memory: 20G},
+           {name: 2xt4, count: 3}]
+)",
+                                           "lab.yaml")
+                              .value();
+  EXPECT_EQ(cluster.network.name, "2.5gbe");
+  ASSERT_EQ(cluster.devices.size(), 6);
+  EXPECT_EQ(cluster.devices[0].bandwidth_bytes_per_second, 240e9);
+  EXPECT_EQ(cluster.devices[1].name, "NVIDIA A100-SXM4-40GB");
+  EXPECT_EQ(cluster.devices[2].memory_bytes, 20 * kGiB);
+  EXPECT_THAT(cluster.notes, ElementsAre(HasSubstr("write a100-pcie-40gb"), HasSubstr("'2xt4'")));
 }
 
 TEST(ClusterFile, TheExamplesHoldA70B) {
