@@ -1,7 +1,9 @@
 #include "kernels/cpu/thread_pool.h"
 
-#include <algorithm>
 #include <chrono>
+#include <utility>
+
+#include "base/arithmetic.h"
 
 namespace plimsoll::cpu {
 namespace {
@@ -10,6 +12,9 @@ namespace {
 constexpr std::chrono::microseconds kSpinTime(30);
 // Covers a collective or the gap between two steps, while giving way to whoever needs the core.
 constexpr std::chrono::microseconds kYieldTime(500);
+
+// A thread claims this part of what is left, so the pieces shrink towards the end of a job.
+constexpr int kPiecesOfALane = 4;
 
 void Pause() {
 #if defined(__x86_64__)
@@ -47,12 +52,13 @@ void ThreadPool::Signal::Notify() {
   wake_.notify_all();
 }
 
-ThreadPool::ThreadPool(int threads) : threads_(threads) {
-  for (int i = 1; i < threads; ++i) {
-    helpers_.emplace_back([this] {
-      while (!stopping_) {
-        started_.Await([this] { return unclaimed_ > 0 || stopping_; });
-        TakeTasks();
+ThreadPool::ThreadPool(int threads) : threads_(threads), lanes_(threads) {
+  for (int thread = 1; thread < threads; ++thread) {
+    helpers_.emplace_back([this, thread] {
+      for (uint32_t seen = 0; !stopping_;) {
+        started_.Await([&] { return jobs_started_ != seen || stopping_; });
+        seen = jobs_started_;
+        TakeTasks(thread);
       }
     });
   }
@@ -70,22 +76,36 @@ void ThreadPool::Run(int count, absl::FunctionRef<void(int)> task) {
     return;
   }
   task_ = &task;
-  count_ = count;
-  unfinished_ = count;
-  unclaimed_ = count;
+  unfinished_.store(count, std::memory_order_relaxed);
+  const auto start_of = [&](int64_t thread) {
+    return static_cast<int>(CeilDiv(thread * count, threads_));
+  };
+  for (int thread = 0; thread < threads_; ++thread) {
+    lanes_[thread].tasks.store({start_of(thread), start_of(thread + 1)}, std::memory_order_release);
+  }
+  ++jobs_started_;
   started_.Notify();
-  TakeTasks();
+  TakeTasks(0);
   while (unfinished_ > 0) finished_.Await([this] { return unfinished_ == 0; });
 }
 
-void ThreadPool::TakeTasks() {
-  for (int left = unclaimed_; left > 0; left = unclaimed_) {
-    const int taken = std::max(1, left / (2 * threads_));
-    if (!unclaimed_.compare_exchange_weak(left, left - taken)) continue;
-    const int first = count_ - left;
-    for (int i = first; i < first + taken; ++i) (*task_)(i);
-    if (unfinished_.fetch_sub(taken) == taken) finished_.Notify();
+// Taking from the end of another's lane leaves its owner's weights one stream, which it prefetches.
+void ThreadPool::TakeTasks(int thread) {
+  int done = 0;
+  for (int turn = 0; turn < threads_; ++turn) {
+    std::atomic<Range>& lane = lanes_[(thread + turn) % threads_].tasks;
+    for (Range left = lane; left.size() > 0; left = lane) {
+      const int count = CeilDiv(left.size(), kPiecesOfALane);
+      const int cut = turn == 0 ? left.begin + count : left.end - count;
+      Range taken = {left.begin, cut};
+      Range rest = {cut, left.end};
+      if (turn > 0) std::swap(taken, rest);
+      if (!lane.compare_exchange_weak(left, rest)) continue;
+      for (int i = taken.begin; i < taken.end; ++i) (*task_)(i);
+      done += count;
+    }
   }
+  if (done > 0 && unfinished_.fetch_sub(done) == done) finished_.Notify();
 }
 
 }  // namespace plimsoll::cpu

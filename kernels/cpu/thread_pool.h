@@ -3,11 +3,13 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <cstdint>
 #include <mutex>
 #include <thread>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "base/range.h"
 
 namespace plimsoll::cpu {
 
@@ -22,8 +24,9 @@ class ThreadPool {
 
   int threads() const { return threads_; }
 
-  // Calls task(0) to task(count - 1) and returns when all are done. A thread takes consecutive
-  // tasks, fewer at a time as the job nears its end. Allocates nothing.
+  // Calls task(0) to task(count - 1) and returns when all are done. Each thread goes through
+  // an equal run of consecutive tasks, and then helps with the ends of the others. Allocates
+  // nothing.
   void Run(int count, absl::FunctionRef<void(int)> task);
 
  private:
@@ -41,16 +44,21 @@ class ThreadPool {
     std::condition_variable wake_;
   };
 
-  void TakeTasks();
+  // A thread's tasks that nobody has claimed. Until the end of a job, only it touches this line.
+  struct alignas(64) Lane {
+    std::atomic<Range> tasks;
+  };
+
+  void TakeTasks(int thread);
 
   const int threads_;
   // The job. A thread reads it only while it holds a task, which keeps the job from ending.
   const absl::FunctionRef<void(int)>* task_ = nullptr;
-  int count_ = 0;
-  std::atomic<int> unclaimed_ = 0;
-  std::atomic<int> unfinished_ = 0;
+  std::vector<Lane> lanes_;  // [threads]
+  std::atomic<uint32_t> jobs_started_ = 0;
   std::atomic<bool> stopping_ = false;
   Signal started_;
+  alignas(64) std::atomic<int> unfinished_ = 0;
   Signal finished_;
   std::vector<std::thread> helpers_;
 };
