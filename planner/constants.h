@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "base/arithmetic.h"
+#include "model/tensor_type.h"
 
 namespace plimsoll {
 
@@ -63,16 +64,24 @@ inline constexpr double kUnknownGpuBytesPerSecond = 400e9;
 inline constexpr int kUnknownGpuMultiprocessors = 40;
 
 // What Plimsoll's kernels get from one thread, measured on Zen 3 cores: weights read in decode
-// by a host's first thread and by each further one, and arithmetic in prefill with K-quants.
-inline constexpr double kCpuThreadBytesPerSecond = 17e9;
-inline constexpr double kCpuFurtherThreadBytesPerSecond = 11e9;
-inline constexpr double kCpuThreadOperationsPerSecond = 180e9;
-// Other types get a share of that arithmetic. Q8_0's figure stands for all blocks of 32 values.
-inline constexpr double kCpuFloatArithmeticShare = 85e9 / kCpuThreadOperationsPerSecond;
-inline constexpr double kCpuSmallBlockArithmeticShare = 100e9 / kCpuThreadOperationsPerSecond;
+// by a host's first thread and by each further one, and arithmetic in prefill with Q4_K.
+inline constexpr double kCpuThreadBytesPerSecond = 15e9;
+inline constexpr double kCpuFurtherThreadBytesPerSecond = 10e9;
+inline constexpr double kCpuThreadOperationsPerSecond = 185e9;
+// The share of that arithmetic that other work gets, by cpu_kernels_benchmark on the same cores.
+inline constexpr double kCpuAttentionShare = 0.33;
+constexpr double CpuArithmeticShare(TensorType type) {
+  using enum TensorType;
+  if (type == kF32 || type == kF16 || type == kBF16) return 0.44;
+  if (type == kQ8_0 || type == kIQ4_NL || type == kIQ4_XS) return 0.55;
+  if (type == kQ5_0 || type == kQ2_K || type == kQ3_K || type == kQ6_K) return 0.84;
+  return 1;
+}
+// Unpacking a matrix takes as long as multiplying it by this many more tokens.
+inline constexpr double kCpuUnpackingTokens = 1.5;
 // What all of a host's threads read together. Assumed: 70% of two DDR4 or DDR5 channels.
 inline constexpr double kHostMemoryBytesPerSecond = 42e9;
-inline constexpr double kCpuLayerSeconds = 20e-6;  // Assumed.
+inline constexpr double kCpuLayerSeconds = 20e-6;  // Fitted to SmolLM2-135M.
 // Assumed, for the CPU of a host that is only described: a desktop's.
 inline constexpr int kUnknownCpuThreads = 8;
 
@@ -102,6 +111,8 @@ inline constexpr double kPcieBandwidthShare = 0.7;  // Assumed.
 inline constexpr double kPcieLatencySeconds = 5e-6;
 // Between processes of a host when one is a CPU worker. Gloo's latency was measured.
 inline constexpr LinkFigures kLoopback = {"loopback", 2e9, 150e-6};
+// Within a stage of one host's CPUs. Fitted to SmolLM2-135M on two workers.
+inline constexpr LinkFigures kSharedMemory = {"shared-memory", 3e9, 5e-6};
 
 // NCCL's own model of a ring (src/graph/tuning.cc): a call has a fixed cost, and takes either the
 // protocol that halves the bandwidth or the one with several times the latency.

@@ -64,6 +64,11 @@ absl::StatusOr<Link> NetworkNamed(std::string_view name) {
   return InvalidArgument("'{}' is not a network; choose from {}", name, absl::StrJoin(names, ", "));
 }
 
+const Link& SharedMemoryLink() {
+  static const Link link = LinkOf(kSharedMemory);
+  return link;
+}
+
 const Link& LinkBetween(const Cluster& cluster, int from, int to) {
   static const Link loopback = LinkOf(kLoopback);
   const Device& a = cluster.devices[from];

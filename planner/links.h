@@ -21,6 +21,9 @@ absl::StatusOr<Link> NetworkNamed(std::string_view name);
 // What data crosses between two devices of a cluster.
 const Link& LinkBetween(const Cluster& cluster, int from, int to);
 
+// Within a stage whose ranks are all CPUs of one host.
+const Link& SharedMemoryLink();
+
 }  // namespace plimsoll
 
 #endif  // PLIMSOLL_PLANNER_LINKS_H_

@@ -1,5 +1,6 @@
 #include "planner/speed.h"
 
+#include <array>
 #include <cmath>
 #include <initializer_list>
 #include <numeric>
@@ -16,66 +17,69 @@ constexpr int kRequestAnswerTokens = 256;
 // Under this many bits for each weight, a model counts as quantised.
 constexpr int kFloatBits = 12;
 
+// A CPU's operations are counted as the number on Q4_K weights that would take as long.
 struct Work {
   double bytes = 0;
   double operations = 0;
+
+  Work operator+(const Work& other) const {
+    return {bytes + other.bytes, operations + other.operations};
+  }
 };
 
-// Weights are read once a step, whatever the number of tokens. Of a stack, these are the bytes of
-// all its matrices and the operations of one.
-Work Products(std::initializer_list<const Tensor*> matrices, int tokens) {
+// Weights are read once a step, whatever the number of tokens. `tokens` are shared among `read`
+// matrices of each stack.
+Work Products(DeviceKind kind, std::initializer_list<const Tensor*> matrices, int tokens,
+              double read = 1) {
   Work work;
   for (const Tensor* matrix : matrices) {
-    work.bytes += static_cast<double>(matrix->bytes());
-    work.operations += 2.0 * matrix->rows * matrix->columns * tokens;
+    const double passes = kind == DeviceKind::kCpu ? (tokens + read * kCpuUnpackingTokens) /
+                                                         CpuArithmeticShare(matrix->type)
+                                                   : tokens;
+    work.bytes += static_cast<double>(matrix->bytes()) * read / matrix->stack;
+    work.operations += 2.0 * matrix->rows * matrix->columns * passes;
   }
   return work;
 }
 
-Work Attention(const LayerSpec& layer, const Pass& pass, TensorType kv_type) {
-  Work work =
-      Products({&layer.query.weight, &layer.key.weight, &layer.value.weight, &layer.output.weight},
-               pass.tokens);
+// The parts that follow one another. Within a part, reading and arithmetic overlap.
+std::array<Work, 3> Attention(DeviceKind kind, const LayerSpec& layer, const Pass& pass,
+                              TensorType kv_type) {
+  const Work projections = Products(
+      kind, {&layer.query.weight, &layer.key.weight, &layer.value.weight, &layer.output.weight},
+      pass.tokens);
   const auto row_bytes = static_cast<double>(RowBytes(kv_type, layer.head_dim));
   const int seen = layer.window > 0 ? std::min(layer.window, pass.context) : pass.context;
-  work.bytes += 2 * row_bytes * layer.kv_heads * seen * pass.sequences;
-  work.operations += 4.0 * layer.heads * layer.head_dim * seen * pass.tokens;
-  return work;
+  const Work cache{2 * row_bytes * layer.kv_heads * seen * pass.sequences,
+                   4.0 * layer.heads * layer.head_dim * seen * pass.tokens};
+  if (kind != DeviceKind::kCpu) return {projections + cache};
+  return {projections, Work{cache.bytes, 0}, Work{0, cache.operations / kCpuAttentionShare}};
 }
 
 // Devices hold a router as floats.
-Work Router(const LayerSpec& layer, int tokens) {
+Work Router(DeviceKind kind, const LayerSpec& layer, int tokens) {
   if (!layer.experts) return {};
-  const double values = 1.0 * layer.experts->router.rows * layer.experts->router.columns;
-  return {sizeof(float) * values, 2 * values * tokens};
+  const Tensor floats{.rows = layer.experts->router.rows, .columns = layer.experts->router.columns};
+  return Products(kind, {&floats}, tokens);
 }
 
-Work FeedForward(const LayerSpec& layer, int tokens) {
-  const Work all = Products({&layer.gate.weight, &layer.up.weight, &layer.down.weight}, tokens);
-  if (!layer.experts) return all;
-  const Work router = Router(layer, tokens);
-  return {all.bytes * ExpertsRead(*layer.experts, tokens) / layer.gate.weight.stack + router.bytes,
-          all.operations * layer.experts->active + router.operations};
+Work FeedForward(DeviceKind kind, const LayerSpec& layer, int tokens) {
+  const auto matrices = {&layer.gate.weight, &layer.up.weight, &layer.down.weight};
+  if (!layer.experts) return Products(kind, matrices, tokens);
+  return Router(kind, layer, tokens) + Products(kind, matrices, tokens * layer.experts->active,
+                                                ExpertsRead(*layer.experts, tokens));
 }
 
 // What no rank can leave to another.
-Work Indivisible(const LayerSpec& layer, int tokens) {
-  return layer.output.weight.reordered ? Products({&layer.output.weight}, tokens)
-                                       : Router(layer, tokens);
-}
-
-// By the type of a feed-forward matrix, since those hold most of the weights.
-double CpuArithmeticShare(const ModelSpec& model) {
-  const int block_values = InfoOf(model.layers.front().up.weight.type).block_values;
-  if (block_values == 1) return kCpuFloatArithmeticShare;
-  return block_values == InfoOf(TensorType::kQ8_0).block_values ? kCpuSmallBlockArithmeticShare : 1;
+Work Indivisible(DeviceKind kind, const LayerSpec& layer, int tokens) {
+  return layer.output.weight.reordered ? Products(kind, {&layer.output.weight}, tokens)
+                                       : Router(kind, layer, tokens);
 }
 
 // What the device gets done in a second.
 Work RatesOf(const Device& device, const ModelSpec& model) {
   if (device.kind == DeviceKind::kCpu) {
-    return {device.bandwidth_bytes_per_second,
-            CpuArithmeticShare(model) * device.operations_per_second};
+    return {device.bandwidth_bytes_per_second, device.operations_per_second};
   }
   const GpuEfficiency& efficiency = ArchitectureOf(device.compute_capability).efficiency;
   const bool quantised = 8 * model.weight_bytes < kFloatBits * model.parameters;
@@ -138,14 +142,18 @@ SpeedModel::Timing SpeedModel::TimingOf(const Pass& pass, const Device& device,
   };
   Timing timing{.heads = {0}, .columns = {0}};
   for (const LayerSpec& layer : model_.layers) {
-    timing.heads.push_back(timing.heads.back() + seconds(Attention(layer, pass, kv_type)));
-    timing.columns.push_back(timing.columns.back() + seconds(FeedForward(layer, pass.tokens)));
-    const Work whole = Indivisible(layer, pass.tokens);
+    double heads = timing.heads.back();
+    for (const Work& part : Attention(device.kind, layer, pass, kv_type)) heads += seconds(part);
+    timing.heads.push_back(heads);
+    timing.columns.push_back(timing.columns.back() +
+                             seconds(FeedForward(device.kind, layer, pass.tokens)));
+    const Work whole = Indivisible(device.kind, layer, pass.tokens);
     timing.whole_per_layer +=
         pass.steps * std::max(whole.bytes / rates.bytes, whole.operations / rates.operations) /
         std::ssize(model_.layers);
   }
-  timing.columns.back() += seconds(Products({&model_.head_or_embedding()}, pass.sequences));
+  timing.columns.back() +=
+      seconds(Products(device.kind, {&model_.head_or_embedding()}, pass.sequences));
   timing.bound_by_arithmetic = seconds_in_all.operations > seconds_in_all.bytes;
   return timing;
 }
@@ -173,6 +181,13 @@ bool SpeedModel::BoundByArithmetic(int pass, int device) const {
 }
 
 const Link& SpeedModel::SlowestLink(Group group) const {
+  const Device& first = cluster_.devices[group.front()];
+  const auto is_beside_first = [&](int device) {
+    return cluster_.devices[device].host == first.host;
+  };
+  if (first.kind == DeviceKind::kCpu && std::ranges::all_of(group, is_beside_first)) {
+    return SharedMemoryLink();
+  }
   const Link* slowest = &LinkBetween(cluster_, group.back(), group.front());
   for (size_t rank = 1; rank < group.size(); ++rank) {
     const Link& link = LinkBetween(cluster_, group[rank - 1], group[rank]);
