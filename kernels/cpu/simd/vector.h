@@ -136,13 +136,15 @@ PLIMSOLL_INLINE typename V::F Exp(typename V::F x) {
 // Memory that will be read next. Kernels ask for it a little at a time, between their arithmetic.
 struct Lookahead {
   static constexpr int kLineBytes = 64;
+  // Into the second-level cache, which can wait for more lines at once than the first.
+  static constexpr int kLocality = 2;
 
   template <int kLines>
   PLIMSOLL_INLINE void Fetch() {
     if (next >= end) return;
     PLIMSOLL_UNROLL
     for (int line = 0; line < kLines; ++line) {
-      __builtin_prefetch(reinterpret_cast<const void*>(next + line * step));
+      __builtin_prefetch(reinterpret_cast<const void*>(next + line * step), /*rw=*/0, kLocality);
     }
     next += kLines * step;
   }
