@@ -154,7 +154,9 @@ void Deployment::Load() {
     const Assignment estimated = *assignment_;
     const absl::Status planned = MakeAssignment();
     if (!planned.ok()) return Abandon(planned, now_);
-    if (assignment_->seats != connected) {
+    // What NCCL takes for a longer message than it has carried is still unmeasured.
+    if (assignment_->seats != connected ||
+        assignment_->plan.limits.step_tokens > estimated.plan.limits.step_tokens) {
       if (++replans_for_links_ <= kMaxReplansForLinks) return Survey();
       // The measurements keep changing the best split. Each worker still checks that it has room.
       assignment_ = estimated;

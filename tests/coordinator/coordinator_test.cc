@@ -1,6 +1,7 @@
 #include "coordinator/coordinator.h"
 
 #include <cmath>
+#include <set>
 #include <thread>
 
 #include "base/log.h"
@@ -88,6 +89,30 @@ TEST(DeploymentTest, PlansAgainWithWhatNcclReallyTook) {
               FailsWith(StatusCode::kResourceExhausted, "does not fit"));
   EXPECT_TRUE(cluster.workers[0].connect);
   EXPECT_FALSE(cluster.workers[0].load);
+}
+
+TEST(DeploymentTest, LinksHaveCarriedAWholeStepBeforeTheLoad) {
+  std::set<int> step_lengths;
+  for (int64_t free_bytes = 300 * kMiB; free_bytes < 600 * kMiB; free_bytes += 4 * kMiB) {
+    CoordinatorOptions options = Pipeline();
+    options.plan.stage_widths = {2};
+    FakeCluster cluster(options);
+    for (int i = 0; i < 2; ++i) {
+      FakeWorker& worker = cluster.NewWorker(free_bytes);
+      worker.hello.mutable_device()->set_name("NVIDIA GeForce RTX 3090");
+      worker.hello.mutable_device()->set_compute_capability(86);
+      worker.link_bytes = kMiB;  // Far under the estimate, which leaves room for longer steps.
+      ASSERT_OK(worker.Join());
+    }
+    cluster.Work();
+    const FakeWorker& worker = cluster.workers[0];
+    if (!worker.load) continue;
+    const int tokens = worker.load->limits().step_tokens();
+    step_lengths.insert(tokens);
+    EXPECT_GE(worker.connect->message_bytes(), sizeof(float) * tokens * cluster.model.spec.hidden)
+        << free_bytes;
+  }
+  EXPECT_THAT(step_lengths, ::testing::Contains(1024));
 }
 
 TEST(DeploymentTest, WorkerThatCannotLoadIsSetAsideAndTriedAgain) {
