@@ -96,14 +96,16 @@ class SharedMemoryGroup : public HostCommunicator {
       // First, so that whatever happens after the looks below rings again.
       while (sem_trywait(bell) == 0) continue;
       if (ended_.stop_requested()) return Cancelled("the epoch has ended");
-      if (Advance(left)) last_move = MonotonicNow();
+      const bool moved = Advance(left);
+      if (moved) last_move = MonotonicNow();
       if (left.empty()) return absl::OkStatus();
       const absl::Duration waited = MonotonicNow() - last_move;
       if (waited >= kLongestStep) {
         return Unavailable("rank {} has not answered for {}", left.front().peer,
                            absl::FormatDuration(kLongestStep));
       }
-      if (waited < kStayAwake) {
+      // A move can stop at the ring's end with more to take, for which no one will ring.
+      if (moved || waited < kStayAwake) {
         std::this_thread::yield();
       } else {
         const timespec deadline = absl::ToTimespec(last_move + kLongestStep);

@@ -68,6 +68,23 @@ def test_greedy_text_is_unchanged(plimsoll, tiny_gguf, stack, join, expected, nu
         assert status_of(server).recoveries == 0
 
 
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_survivor_stops_waiting_on_shared_memory(plimsoll, tiny_gguf, stack, join, number):
+    flags = ["--devices", "none", "--wait-for", 2, "--stages", 2]
+    server = stack.enter_context(Server(plimsoll, tiny_gguf, *flags))
+    victim, survivor = join(server), join(server)
+    tokens = stream(server.await_ready())
+    received = [next(tokens) for _ in range(5)]
+    assert "memfd:plimsoll" in Path(f"/proc/{survivor.children()[0]}/maps").read_text()
+    victim.signal_group(signal.SIGSTOP)
+    assert status_of(server).activity.generated_tokens < TOKENS
+    victim.signal_group(number)
+    # One worker rounds its sums differently from two, so the text may change.
+    assert len(received + list(tokens)) == TOKENS
+    assert status_of(server).recoveries == 1
+    assert "restarting" not in survivor.log
+
+
 def test_spare_takes_the_lost_shard_and_the_other_is_not_read_again(
     plimsoll, tiny_gguf, stack, join, expected
 ):
