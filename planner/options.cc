@@ -10,8 +10,6 @@
 #include "model/quantize.h"
 
 namespace plimsoll {
-namespace {}  // namespace
-
 absl::StatusOr<std::optional<int>> ParseContext(std::string_view text) {
   std::string digits = Folded(text);
   if (digits == "auto") return std::optional<int>();

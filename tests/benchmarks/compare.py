@@ -2,8 +2,8 @@
 
     compare.py build/plimsoll PATH/TO/llama-bench model.gguf --devices cpu --threads 2
 
-The peer may also be ik_llama.cpp's llama-bench. With --streams above 1, llama-batched-bench must
-lie beside it.
+For one stream, the peer may also be ik_llama.cpp's llama-bench. For more, llama.cpp's
+llama-batched-bench must lie beside its llama-bench.
 """
 
 import argparse

@@ -55,6 +55,8 @@ def run_peer(llama_bench: Path, work: Work, settings: Sequence[str] = ()) -> Rat
     """Each rate is the best over `settings`, by default all those that can change it."""
     usage = subprocess.run([llama_bench, "--help"], capture_output=True, text=True).stdout
     is_fork = "--run-time-repack" in usage  # ik_llama.cpp
+    if is_fork and work.streams > 1:
+        raise SystemExit("ik_llama.cpp is compared on one stream only; use llama.cpp for more")
     if not work.devices.startswith("cpu"):
         usual = ["-fa 1 -ub 512", "-fa 1 -ub 2048"]
     elif is_fork:

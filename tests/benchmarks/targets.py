@@ -119,9 +119,8 @@ def main() -> int:
         elif target is first_token:
             text, is_met = time_first_token(args.plimsoll, model, args.devices)
         else:
-            work = Work(
-                model, args.devices, prompt_tokens=target.prompt_tokens, streams=target.streams
-            )
+            devices = "cpu" if target in CPU_TARGETS else args.devices
+            work = Work(model, devices, prompt_tokens=target.prompt_tokens, streams=target.streams)
             rounds = alternate(args.plimsoll, args.peer, work, target.is_split, args.rounds)
             text, is_met = judge(target, rounds)
         print(f"{'met' if is_met else 'MISSED':<8}{target.name:<26}{text}", flush=True)
