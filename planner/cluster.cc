@@ -20,11 +20,12 @@ void EstimateCpu(const LiveDevice& live, const std::vector<LiveDevice>& all, Dev
     }
   }
   const int threads = std::max(1, live.threads);
-  const double host_bytes_per_second =
-      std::min(kCpuThreadBytesPerSecond + (host_threads - 1) * kCpuFurtherThreadBytesPerSecond,
-               kHostMemoryBytesPerSecond);
+  const CpuFigures& cpu = CpuNamed(live.name);
+  const double host_bytes_per_second = std::min(
+      cpu.first_thread_bytes_per_second + (host_threads - 1) * cpu.further_thread_bytes_per_second,
+      kHostMemoryBytesPerSecond);
   device.bandwidth_bytes_per_second = host_bytes_per_second * threads / host_threads;
-  device.operations_per_second = threads * kCpuThreadOperationsPerSecond;
+  device.operations_per_second = threads * cpu.operations_per_second;
 }
 
 void EstimateGpu(const LiveDevice& live, Cluster& cluster, Device& device) {

@@ -4,6 +4,7 @@
 #define PLIMSOLL_PLANNER_CONSTANTS_H_
 
 #include <cstdint>
+#include <string_view>
 
 #include "base/arithmetic.h"
 #include "model/tensor_type.h"
@@ -63,20 +64,42 @@ inline constexpr double kGpuLayerSeconds = 42e-6;
 inline constexpr double kUnknownGpuBytesPerSecond = 400e9;
 inline constexpr int kUnknownGpuMultiprocessors = 40;
 
-// What Plimsoll's kernels get from one thread, measured on Zen 3 cores: weights read in decode
-// by a host's first thread and by each further one, and arithmetic in prefill with Q4_K.
-inline constexpr double kCpuThreadBytesPerSecond = 15e9;
-inline constexpr double kCpuFurtherThreadBytesPerSecond = 10e9;
-inline constexpr double kCpuThreadOperationsPerSecond = 185e9;
-// The share of that arithmetic that other work gets, by cpu_kernels_benchmark on the same cores.
-inline constexpr double kCpuAttentionShare = 0.33;
-constexpr double CpuArithmeticShare(TensorType type) {
-  using enum TensorType;
-  if (type == kF32 || type == kF16 || type == kBF16) return 0.44;
-  if (type == kQ8_0 || type == kIQ4_NL || type == kIQ4_XS) return 0.55;
-  if (type == kQ5_0 || type == kQ2_K || type == kQ3_K || type == kQ6_K) return 0.84;
-  return 1;
+// What Plimsoll's kernels get from one thread, by bench and cpu_kernels_benchmark.
+struct CpuFigures {
+  std::string_view instruction_set;  // As it stands in a live device's name.
+  // Weights read in decode, by a host's first thread and by each further one.
+  double first_thread_bytes_per_second;
+  double further_thread_bytes_per_second;
+  double operations_per_second;  // In prefill, with Q4_K.
+  // The shares of that arithmetic that other work gets.
+  double attention_share;
+  double float_share;
+  double whole_byte_share;
+  double two_part_share;  // Quants that are stored in two parts, or scaled in groups of 16.
+
+  constexpr double ShareOf(TensorType type) const {
+    using enum TensorType;
+    if (type == kF32 || type == kF16 || type == kBF16) return float_share;
+    if (type == kQ8_0 || type == kIQ4_NL || type == kIQ4_XS) return whole_byte_share;
+    if (type == kQ5_0 || type == kQ2_K || type == kQ3_K || type == kQ6_K) return two_part_share;
+    return 1;
+  }
+};
+
+// The first row also stands for AVX-512 without VNNI, and for a CPU that is only described.
+inline constexpr CpuFigures kCpus[] = {
+    {"AVX2", 15e9, 10e9, 185e9, 0.33, 0.44, 0.55, 0.84},       // Zen 3
+    {"AVX-512 VNNI", 20e9, 10e9, 255e9, 0.29, 0.32, 1, 0.86},  // Zen 4
+    {"portable", 7e9, 7e9, 29e9, 0.6, 0.44, 0.42, 1},          // Zen 4, compiled for SSE2
+};
+
+constexpr const CpuFigures& CpuNamed(std::string_view name) {
+  for (const CpuFigures& row : kCpus) {
+    if (name.find(row.instruction_set) != std::string_view::npos) return row;
+  }
+  return kCpus[0];
 }
+
 // Unpacking a matrix takes as long as multiplying it by this many more tokens.
 inline constexpr double kCpuUnpackingTokens = 1.5;
 // What all of a host's threads read together. Assumed: 70% of two DDR4 or DDR5 channels.

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "planner/budget.h"
+#include "planner/constants.h"
 #include "planner/spill.h"
 
 namespace plimsoll {
@@ -133,7 +134,8 @@ std::vector<int> DeviceClasses(const Cluster& cluster) {
   const auto traits = [](const Device& device) {
     return std::tuple(device.host, SortOf(device), device.compute_capability, device.has_display,
                       device.free_bytes, ContextBytes(device), device.link_bytes.value_or(-1),
-                      device.bandwidth_bytes_per_second, device.operations_per_second);
+                      device.bandwidth_bytes_per_second, device.operations_per_second,
+                      CpuNamed(device.name).instruction_set);
   };
   std::map<decltype(traits(Device())), int> numbers;
   std::vector<int> classes;

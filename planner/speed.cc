@@ -28,14 +28,14 @@ struct Work {
 };
 
 // Weights are read once a step, whatever the number of tokens. `tokens` are shared among `read`
-// matrices of each stack.
-Work Products(DeviceKind kind, std::initializer_list<const Tensor*> matrices, int tokens,
+// matrices of each stack. Here and below, `cpu` is null for a GPU.
+Work Products(const CpuFigures* cpu, std::initializer_list<const Tensor*> matrices, int tokens,
               double read = 1) {
   Work work;
   for (const Tensor* matrix : matrices) {
-    const double passes = kind == DeviceKind::kCpu ? (tokens + read * kCpuUnpackingTokens) /
-                                                         CpuArithmeticShare(matrix->type)
-                                                   : tokens;
+    const double passes = cpu != nullptr
+                              ? (tokens + read * kCpuUnpackingTokens) / cpu->ShareOf(matrix->type)
+                              : tokens;
     work.bytes += static_cast<double>(matrix->bytes()) * read / matrix->stack;
     work.operations += 2.0 * matrix->rows * matrix->columns * passes;
   }
@@ -43,37 +43,37 @@ Work Products(DeviceKind kind, std::initializer_list<const Tensor*> matrices, in
 }
 
 // The parts that follow one another. Within a part, reading and arithmetic overlap.
-std::array<Work, 3> Attention(DeviceKind kind, const LayerSpec& layer, const Pass& pass,
+std::array<Work, 3> Attention(const CpuFigures* cpu, const LayerSpec& layer, const Pass& pass,
                               TensorType kv_type) {
   const Work projections = Products(
-      kind, {&layer.query.weight, &layer.key.weight, &layer.value.weight, &layer.output.weight},
+      cpu, {&layer.query.weight, &layer.key.weight, &layer.value.weight, &layer.output.weight},
       pass.tokens);
   const auto row_bytes = static_cast<double>(RowBytes(kv_type, layer.head_dim));
   const int seen = layer.window > 0 ? std::min(layer.window, pass.context) : pass.context;
   const Work cache{2 * row_bytes * layer.kv_heads * seen * pass.sequences,
                    4.0 * layer.heads * layer.head_dim * seen * pass.tokens};
-  if (kind != DeviceKind::kCpu) return {projections + cache};
-  return {projections, Work{cache.bytes, 0}, Work{0, cache.operations / kCpuAttentionShare}};
+  if (cpu == nullptr) return {projections + cache};
+  return {projections, Work{cache.bytes, 0}, Work{0, cache.operations / cpu->attention_share}};
 }
 
 // Devices hold a router as floats.
-Work Router(DeviceKind kind, const LayerSpec& layer, int tokens) {
+Work Router(const CpuFigures* cpu, const LayerSpec& layer, int tokens) {
   if (!layer.experts) return {};
   const Tensor floats{.rows = layer.experts->router.rows, .columns = layer.experts->router.columns};
-  return Products(kind, {&floats}, tokens);
+  return Products(cpu, {&floats}, tokens);
 }
 
-Work FeedForward(DeviceKind kind, const LayerSpec& layer, int tokens) {
+Work FeedForward(const CpuFigures* cpu, const LayerSpec& layer, int tokens) {
   const auto matrices = {&layer.gate.weight, &layer.up.weight, &layer.down.weight};
-  if (!layer.experts) return Products(kind, matrices, tokens);
-  return Router(kind, layer, tokens) + Products(kind, matrices, tokens * layer.experts->active,
-                                                ExpertsRead(*layer.experts, tokens));
+  if (!layer.experts) return Products(cpu, matrices, tokens);
+  return Router(cpu, layer, tokens) + Products(cpu, matrices, tokens * layer.experts->active,
+                                               ExpertsRead(*layer.experts, tokens));
 }
 
 // What no rank can leave to another.
-Work Indivisible(DeviceKind kind, const LayerSpec& layer, int tokens) {
-  return layer.output.weight.reordered ? Products(kind, {&layer.output.weight}, tokens)
-                                       : Router(kind, layer, tokens);
+Work Indivisible(const CpuFigures* cpu, const LayerSpec& layer, int tokens) {
+  return layer.output.weight.reordered ? Products(cpu, {&layer.output.weight}, tokens)
+                                       : Router(cpu, layer, tokens);
 }
 
 // What the device gets done in a second.
@@ -133,6 +133,7 @@ SpeedModel::SpeedModel(const ModelSpec& model, const Cluster& cluster, TensorTyp
 SpeedModel::Timing SpeedModel::TimingOf(const Pass& pass, const Device& device,
                                         TensorType kv_type) const {
   const Work rates = RatesOf(device, model_);
+  const CpuFigures* cpu = device.kind == DeviceKind::kCpu ? &CpuNamed(device.name) : nullptr;
   Work seconds_in_all;
   const auto seconds = [&](const Work& work) {
     const Work taken{work.bytes / rates.bytes, work.operations / rates.operations};
@@ -143,17 +144,15 @@ SpeedModel::Timing SpeedModel::TimingOf(const Pass& pass, const Device& device,
   Timing timing{.heads = {0}, .columns = {0}};
   for (const LayerSpec& layer : model_.layers) {
     double heads = timing.heads.back();
-    for (const Work& part : Attention(device.kind, layer, pass, kv_type)) heads += seconds(part);
+    for (const Work& part : Attention(cpu, layer, pass, kv_type)) heads += seconds(part);
     timing.heads.push_back(heads);
-    timing.columns.push_back(timing.columns.back() +
-                             seconds(FeedForward(device.kind, layer, pass.tokens)));
-    const Work whole = Indivisible(device.kind, layer, pass.tokens);
+    timing.columns.push_back(timing.columns.back() + seconds(FeedForward(cpu, layer, pass.tokens)));
+    const Work whole = Indivisible(cpu, layer, pass.tokens);
     timing.whole_per_layer +=
         pass.steps * std::max(whole.bytes / rates.bytes, whole.operations / rates.operations) /
         std::ssize(model_.layers);
   }
-  timing.columns.back() +=
-      seconds(Products(device.kind, {&model_.head_or_embedding()}, pass.sequences));
+  timing.columns.back() += seconds(Products(cpu, {&model_.head_or_embedding()}, pass.sequences));
   timing.bound_by_arithmetic = seconds_in_all.operations > seconds_in_all.bytes;
   return timing;
 }

@@ -10,7 +10,9 @@
 #include "base/half.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/host_memory.h"
+#include "kernels/cpu/kernel_table.h"
 #include "kernels/cpu/thread_pool.h"
+#include "planner/constants.h"
 #include "tests/kernels/avx512_model.h"
 #include "tests/kernels/backend_suite.h"
 #include "tests/support/status_matchers.h"
@@ -36,6 +38,11 @@ using reference::Rows;
 absl::StatusOr<std::unique_ptr<Backend>> Create(const std::string& name, int threads) {
   if (name == "avx512_model") return cpu::CreateBackendOver(cpu::kAvx512Model, threads);
   if (name == "avx512_vnni_model") return cpu::CreateBackendOver(cpu::kAvx512VnniModel, threads);
+#ifdef __x86_64__
+  if (name == "avx512_without_vnni" && __builtin_cpu_supports("avx512bw")) {
+    return cpu::CreateBackendOver(cpu::kAvx512Kernels, threads);
+  }
+#endif
   auto backend = CreateCpuBackend({.threads = threads, .instruction_set = name});
   if (absl::IsUnimplemented(backend.status())) return nullptr;
   return backend;
@@ -43,7 +50,8 @@ absl::StatusOr<std::unique_ptr<Backend>> Create(const std::string& name, int thr
 
 std::vector<BackendCase> Cases() {
   std::vector<BackendCase> cases;
-  for (const char* name : {"portable", "avx2", "avx512", "avx512_model", "avx512_vnni_model"}) {
+  for (const char* name :
+       {"portable", "avx2", "avx512", "avx512_without_vnni", "avx512_model", "avx512_vnni_model"}) {
     cases.push_back({.name = name, .create = [=] { return Create(name, 2); }});
   }
   return cases;
@@ -144,6 +152,16 @@ TEST(CpuBackend, RefusesBadOptions) {
   EXPECT_THAT(CreateCpuBackend({.instruction_set = "mmx"}),
               FailsWith(absl::StatusCode::kUnimplemented, "portable"));
 }
+
+#ifdef __x86_64__
+TEST(CpuBackend, ThePlannerKnowsItsInstructionSetsByName) {
+  for (const cpu::KernelTable* kernels :
+       {&cpu::kPortableKernels, &cpu::kAvx2Kernels, &cpu::kAvx512VnniKernels}) {
+    EXPECT_EQ(CpuNamed(cpu::CreateBackendOver(*kernels, 1)->info().name).instruction_set,
+              kernels->name);
+  }
+}
+#endif
 
 TEST(CpuBackend, AnOperationLargerThanPlannedFailsInsteadOfOverflowing) {
   Rig rig(*CreateCpuBackend({}));
