@@ -43,7 +43,8 @@ absl::StatusOr<SpareCpu> ThisHostsCpu(const Flags& flags) {
   RETURN_IF_ERROR(flags.Read("threads", WholeNumber{1, kMaxThreads}, threads));
   RETURN_IF_ERROR(flags.Read("host-memory", ParseSize, bytes));
   ASSIGN_OR_RETURN(const std::vector<DeviceSpec> cpus, ChooseDevices("cpu", threads, 0));
-  return SpareCpu{HostName(), std::min(bytes, memory.free_bytes), cpus.front().threads};
+  threads = cpus.front().threads;
+  return SpareCpu{HostName(), std::min(bytes, memory.free_bytes), threads, CpuName(threads)};
 }
 
 }  // namespace

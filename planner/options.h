@@ -25,6 +25,7 @@ struct SpareCpu {
   std::string host;
   int64_t memory_bytes = 0;  // RAM for all of the host's workers; 0 when unknown.
   int threads = 0;           // 0 when unknown.
+  std::string name = "CPU";  // As its worker would report it, when the instruction set is known.
 };
 
 struct PlanOptions {

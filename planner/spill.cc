@@ -22,7 +22,7 @@ void AddSpillCpus(Cluster& cluster, const std::vector<SpareCpu>& cpus) {
     }
     if (cluster.devices.size() >= kMaxDevices) return;
     const LiveDevice report{.id = kSpillCpuId,
-                            .name = "CPU",
+                            .name = cpu.name,
                             .threads = cpu.threads > 0 ? cpu.threads : kUnknownCpuThreads,
                             .free_bytes = cpu.memory_bytes};
     cluster.devices.emplace_back(ClusterOf({report}).devices.front()).host = host;

@@ -39,6 +39,10 @@ std::vector<InstructionSet> InstructionSets() {
   return sets;
 }
 
+std::string NameOf(const KernelTable& kernels, int threads) {
+  return fmt::format("CPU ({}, {} thread{})", kernels.name, threads, threads == 1 ? "" : "s");
+}
+
 // One byte brings in its whole cache line. Several streams keep more loads in flight than one does.
 void TouchCacheLines(const std::byte* data, int64_t bytes) {
   constexpr int kLineBytes = 64;
@@ -56,8 +60,7 @@ class CpuBackend final : public Backend {
  public:
   CpuBackend(const KernelTable& kernels, int threads)
       : pool_(threads), context_{kernels, pool_, nullptr} {
-    info_.name =
-        fmt::format("CPU ({}, {} thread{})", kernels.name, threads, threads == 1 ? "" : "s");
+    info_.name = NameOf(kernels, threads);
     info_.threads = threads;
   }
 
@@ -171,6 +174,12 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const CpuOptions& opti
   }
   return Unsupported("this processor has no instruction set \"{}\"; choose from {}",
                      options.instruction_set, choices);
+}
+
+std::string CpuName(int threads) {
+  const std::vector<cpu::InstructionSet> sets = cpu::InstructionSets();
+  const auto best = std::ranges::find(sets, true, &cpu::InstructionSet::supported);
+  return cpu::NameOf(*best->kernels, threads);
 }
 
 }  // namespace plimsoll

@@ -20,6 +20,9 @@ struct CpuOptions {
 // is in the batch, on how its prompt was chunked, or on the number of threads.
 absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const CpuOptions& options);
 
+// The name that a back end with the best instruction set would have, without starting its threads.
+std::string CpuName(int threads);
+
 namespace cpu {
 
 struct KernelTable;

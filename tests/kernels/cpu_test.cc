@@ -163,6 +163,10 @@ TEST(CpuBackend, ThePlannerKnowsItsInstructionSetsByName) {
 }
 #endif
 
+TEST(CpuBackend, ItsNameIsKnownBeforeItStarts) {
+  EXPECT_EQ(CpuName(2), CreateCpuBackend({.threads = 2}).value()->info().name);
+}
+
 TEST(CpuBackend, AnOperationLargerThanPlannedFailsInsteadOfOverflowing) {
   Rig rig(*CreateCpuBackend({}));
   rig.SetWorkspace({.step_tokens = 1, .matrix_columns = 32});

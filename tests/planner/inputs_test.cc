@@ -8,8 +8,10 @@
 #include "planner/cluster_flags.h"
 #include "planner/constants.h"
 #include "planner/layout.h"
+#include "planner/lineup.h"
 #include "planner/plan.h"
 #include "planner/report.h"
+#include "planner/spill.h"
 #include "tests/planner/command.h"
 #include "tests/support/model_specs.h"
 #include "tests/support/status_matchers.h"
@@ -146,6 +148,16 @@ TEST(LiveDevices, ACpuIsPredictedAtItsMeasuredSpeed) {
   EXPECT_NEAR(MakePlan(model, ClusterOf({cpu}), {})->predicted.decode_tokens_per_second, 4.2, 0.2);
   cpu.threads = 64;
   EXPECT_LT(MakePlan(model, ClusterOf({cpu}), {})->predicted.decode_tokens_per_second, 10);
+}
+
+TEST(LiveDevices, CpusDifferByInstructionSet) {
+  Cluster cluster = Gpus("3060").value();
+  AddSpillCpus(cluster, {{cluster.hosts[0].name, 8 * kGiB, 1, "CPU (portable, 1 thread)"}});
+  EXPECT_EQ(cluster.devices[1].operations_per_second, CpuNamed("portable").operations_per_second);
+
+  cluster.devices.assign(3, Device(cluster.devices[1]));
+  cluster.devices[2].name = "CPU (AVX2, 1 thread)";
+  EXPECT_THAT(DeviceClasses(cluster), ElementsAre(0, 0, 1));
 }
 
 TEST(Advice, SaysWhatAChoiceCosts) {
