@@ -51,10 +51,14 @@ def run_plimsoll(plimsoll: Path, work: Work, *flags: str) -> Bench:
     return Bench(measured, predicted, report["bandwidth_share"])
 
 
+def is_ik_llama(llama_bench: Path) -> bool:
+    usage = subprocess.run([llama_bench, "--help"], capture_output=True, text=True).stdout
+    return "--run-time-repack" in usage
+
+
 def run_peer(llama_bench: Path, work: Work, settings: Sequence[str] = ()) -> Rates:
     """Each rate is the best over `settings`, by default all those that can change it."""
-    usage = subprocess.run([llama_bench, "--help"], capture_output=True, text=True).stdout
-    is_fork = "--run-time-repack" in usage  # ik_llama.cpp
+    is_fork = is_ik_llama(llama_bench)
     if is_fork and work.streams > 1:
         raise SystemExit("ik_llama.cpp is compared on one stream only; use llama.cpp for more")
     if not work.devices.startswith("cpu"):

@@ -4,7 +4,7 @@
 
 MODELS is a folder with llama-3.1-8b-Q4_K_M.gguf and, for a GPU, llama-3.1-8b-Q8_0.gguf,
 llama-3.1-8b-F16.gguf and llama-3.1-70b-Q4_K_M.gguf. Their weights may be random. A row is printed
-as soon as it is measured. The exit status is 1 if one is missed or has no file.
+as soon as it is measured. The exit status is 1 if one is missed or not measured.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from engines import Bench, Rates, Work, output_of, run_peer, run_plimsoll
+from engines import Bench, Rates, Work, is_ik_llama, output_of, run_peer, run_plimsoll
 
 FIRST_TOKEN_SECONDS = 5
 PLANNER_ERROR = 0.15
@@ -116,6 +116,8 @@ def main() -> int:
         model = args.models / target.model
         if not model.exists():
             text, is_met = f"not measured: there is no {model}", False
+        elif target.streams > 1 and is_ik_llama(args.peer):
+            text, is_met = "not measured: ik_llama.cpp is compared on one stream only", False
         elif target is first_token:
             text, is_met = time_first_token(args.plimsoll, model, args.devices)
         else:
