@@ -88,7 +88,7 @@ struct CpuFigures {
 
 // The first row also stands for AVX-512 without VNNI, and for a CPU that is only described.
 inline constexpr CpuFigures kCpus[] = {
-    {"AVX2", 15e9, 10e9, 185e9, 0.33, 0.44, 0.55, 0.84},       // Zen 3
+    {"AVX2", 18e9, 15e9, 200e9, 0.33, 0.44, 0.55, 0.84},       // Zen 3
     {"AVX-512 VNNI", 20e9, 10e9, 255e9, 0.29, 0.32, 1, 0.86},  // Zen 4
     {"portable", 7e9, 7e9, 29e9, 0.6, 0.44, 0.42, 1},          // Zen 4, compiled for SSE2
 };

@@ -141,7 +141,7 @@ TEST(LiveDevices, ACpuIsPredictedAtItsMeasuredSpeed) {
   cpu.free_bytes = 32 * kGiB;
   cpu.threads = 1;
   const Plan plan = MakePlan(model, ClusterOf({cpu}), {}).value();
-  EXPECT_NEAR(plan.predicted.decode_tokens_per_second, 3.2, 0.2);
+  EXPECT_NEAR(plan.predicted.decode_tokens_per_second, 3.8, 0.2);
   EXPECT_NEAR(plan.predicted.prefill_tokens_per_second, 12, 1);
   EXPECT_THAT(Summary(plan, model, ClusterOf({cpu})), HasSubstr("Q4_K_M on CPU (AVX2); about"));
   cpu.name = "CPU (AVX-512 VNNI)";
