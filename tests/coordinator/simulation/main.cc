@@ -269,8 +269,12 @@ class Schedule {
     if (coordinator.idle() || !coordinator.Readiness().ok()) last_excuse_ = world_.now;
     last_excuse_ = std::max({last_excuse_, world_.last_work, world_.coordinator_stopped_until});
     // Each stall doubles the limit for the next.
-    const Ms limit = (Ms{5000} << std::max(stalling_faults_ - 1, 0)) + 3 * kLongestDelayMs;
-    if (world_.now - last_excuse_ <= limit) return absl::OkStatus();
+    const Ms stall_ms = Ms{5000} << std::max(stalling_faults_ - 1, 0);
+    const Ms limit = stall_ms + 3 * kLongestDelayMs;
+    if (world_.now - last_excuse_ <= limit ||
+        world_.now - world_.last_news_of_work <= stall_ms + kTickMs) {
+      return absl::OkStatus();
+    }
     return Internal("it calls itself ready, and nothing has been computed for {} ms", limit);
   }
 

@@ -62,6 +62,7 @@ struct Worker::Stream : WorkerLink {
   Wire<std::optional<v1::WorkerMessage>> up;  // Absent: the end.
   Ms worker_silent_ms = 0;                    // Each counts only while its listener runs.
   Ms coordinator_silent_ms = 0;
+  int64_t progress_heard = 0;
 };
 
 Worker::Worker(World& world, int index, int host, int64_t memory_bytes)
@@ -132,6 +133,12 @@ void Worker::Carry(Stream& stream) {
     stream.worker_silent_ms = 0;
     if (const std::optional<v1::WorkerMessage> message = stream.up.Pop()) {
       const bool is_stale = message->has_epoch() && message->epoch().number() != stream.epoch;
+      const int64_t progress = message->heartbeat().progress();
+      if (message->has_step_done() ||
+          (message->has_heartbeat() &&
+           std::exchange(stream.progress_heard, progress) != progress)) {
+        world_.last_news_of_work = world_.now;
+      }
       const int64_t sent_before = world_.messages_sent;
       world_.coordinator->Receive(stream.id, *message);
       if (is_stale && world_.messages_sent != sent_before) {

@@ -45,7 +45,8 @@ struct World {
   Ms coordinator_stopped_until = 0;
   std::map<std::pair<int, int>, Ms> cuts;  // Between two workers.
   Ms last_work = 0;                        // When any worker last computed.
-  int64_t messages_sent = 0;               // By the coordinator.
+  Ms last_news_of_work = 0;   // At the coordinator. A short partition or freeze holds it back.
+  int64_t messages_sent = 0;  // By the coordinator.
   int loads = 0;
   int kept_shards = 0;
 };
