@@ -234,7 +234,7 @@ void Deployment::KeepInTouch() {
 // next epoch's attempt to connect.
 void Deployment::CheckSteps(const Demand& demand) {
   if (!demand.has_steps_in_flight) stalls_.NoteProgress(now_);
-  if (!stalls_.IsStalled(now_)) return;
+  if (!stalls_.Check(now_)) return;
   std::vector<WorkerId> seated;
   for (const Assignment::Seat& seat : assignment_->seats) seated.push_back(seat.worker);
   probation_.NoteLinkFailure(seated);

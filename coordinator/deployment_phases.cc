@@ -26,7 +26,7 @@ v1::CoordinatorMessage Release() {
 
 // Every worker drops its links, which frees any that is waiting for a lost peer.
 void Deployment::EndEpoch(Phase next, std::string detail) {
-  if (phase_ == Phase::kServing) stalls_.Stop(now_);
+  if (phase_ == Phase::kServing) stalls_.Stop();
   epoch_.set_number(epoch_.number() + 1);
   SetLogEpoch(epoch());
   phase_ = next;

@@ -21,13 +21,18 @@ class StallDetector {
 
   // Also while no step is in flight.
   void NoteProgress(absl::Time now) { last_progress_ = now; }
-  bool IsStalled(absl::Time now) const { return now - last_progress_ > limit_; }
+  // True if the plan has stalled, and so must end.
+  bool Check(absl::Time now) {
+    has_stalled_ = now - last_progress_ > limit_;
+    return has_stalled_;
+  }
   absl::Duration limit() const { return limit_; }
 
-  // When that plan ends.
-  void Stop(absl::Time now) {
-    if (!IsStalled(now) || last_progress_ - started_ > kGoodRun) doublings_ = 0;
-    if (IsStalled(now)) doublings_ = std::min(doublings_ + 1, kMostDoublings);
+  // When that plan ends. The silence before a worker is lost does not count as a stall.
+  void Stop() {
+    if (!has_stalled_ || last_progress_ - started_ > kGoodRun) doublings_ = 0;
+    if (has_stalled_) doublings_ = std::min(doublings_ + 1, kMostDoublings);
+    has_stalled_ = false;
   }
 
  private:
@@ -35,6 +40,7 @@ class StallDetector {
   static constexpr int kMostDoublings = 10;
 
   int doublings_ = 0;
+  bool has_stalled_ = false;
   absl::Duration limit_;
   absl::Time started_;
   absl::Time last_progress_;
