@@ -144,10 +144,12 @@ TEST(LiveDevices, ACpuIsPredictedAtItsMeasuredSpeed) {
   EXPECT_NEAR(plan.predicted.decode_tokens_per_second, 3.8, 0.2);
   EXPECT_NEAR(plan.predicted.prefill_tokens_per_second, 12, 1);
   EXPECT_THAT(Summary(plan, model, ClusterOf({cpu})), HasSubstr("Q4_K_M on CPU (AVX2); about"));
-  cpu.name = "CPU (AVX-512 VNNI)";
-  EXPECT_NEAR(MakePlan(model, ClusterOf({cpu}), {})->predicted.decode_tokens_per_second, 4.2, 0.2);
   cpu.threads = 64;
   EXPECT_LT(MakePlan(model, ClusterOf({cpu}), {})->predicted.decode_tokens_per_second, 10);
+  cpu.name = "CPU (AVX-512 VNNI)";
+  EXPECT_LT(MakePlan(model, ClusterOf({cpu}), {})->predicted.decode_tokens_per_second, 10);
+  cpu.threads = 1;
+  EXPECT_NEAR(MakePlan(model, ClusterOf({cpu}), {})->predicted.decode_tokens_per_second, 4.2, 0.2);
 }
 
 TEST(LiveDevices, CpusDifferByInstructionSet) {
