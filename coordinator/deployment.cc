@@ -114,7 +114,10 @@ void Deployment::Tick(absl::Time now, const Demand& demand) {
   now_ = now;
   KeepInTouch();
   if (phase_ == Phase::kServing) CheckSteps(demand);
-  if (probation_.Release(now, is_short_of_workers_) && phase_ == Phase::kWaiting) {
+  // An attempt can outlast a pause, so two bad workers would otherwise spoil attempts in turn.
+  const bool is_trying_others = phase_ != Phase::kServing && !is_short_of_workers_;
+  if (!is_trying_others && probation_.Release(now, is_short_of_workers_) &&
+      phase_ == Phase::kWaiting) {
     retry_at_ = now;
   }
   if (phase_ >= Phase::kConnecting) ConsiderNewcomers(demand);
@@ -188,7 +191,7 @@ void Deployment::SetAside(WorkerId id, std::string_view reason) {
   if (!has_served() && options_.roster_is_complete) return;  // The failure is fatal.
   const Member& member = roster_.at(id);
   Note(LogLevel::kWarning,
-       fmt::format("{} is set aside for up to {}: {}", member.Name(),
+       fmt::format("{} is set aside for about {}: {}", member.Name(),
                    absl::FormatDuration(member.set_aside_until - now_), reason));
 }
 
@@ -221,6 +224,7 @@ void Deployment::KeepInTouch() {
                                      ? kLongestSilence
                                      : kLongestWorkerSilence;
     if (now_ - member.last_heard > limit) {
+      if (assignment_ && assignment_->SeatOf(id)) stalls_.NoteCauseFound();
       Leave(id, fmt::format("silent for {}", absl::FormatDuration(limit)), now_);
     } else if (phase_ == Phase::kSurveying && awaited_.contains(id) &&
                now_ - member.last_progress > kLongestSilence) {

@@ -2,6 +2,7 @@
 #define PLIMSOLL_COORDINATOR_STALL_DETECTOR_H_
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/time/time.h"
 #include "proto/liveness.h"
@@ -17,6 +18,7 @@ class StallDetector {
   void Start(absl::Duration limit, absl::Time now) {
     limit_ = std::min(limit * (1 << doublings_), kLongestStep);
     started_ = last_progress_ = now;
+    has_stalled_ = false;
   }
 
   // Also while no step is in flight.
@@ -32,7 +34,10 @@ class StallDetector {
   void Stop() {
     if (!has_stalled_ || last_progress_ - started_ > kGoodRun) doublings_ = 0;
     if (has_stalled_) doublings_ = std::min(doublings_ + 1, kMostDoublings);
-    has_stalled_ = false;
+  }
+  // Before the next starts. A stall that a silent worker explains was no slow link.
+  void NoteCauseFound() {
+    if (std::exchange(has_stalled_, false)) --doublings_;
   }
 
  private:

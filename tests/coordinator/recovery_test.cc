@@ -159,6 +159,23 @@ TEST(RecoveryTest, SlowStepIsWaitedForAndStuckOneIsNot) {
   EXPECT_EQ(reader.tokens, PageOracle::Continue(kPrompt, 20));
 }
 
+TEST(RecoveryTest, StallDoublesTheNextLimitUnlessASilentWorkerExplainsIt) {
+  for (const bool falls_silent : {false, true}) {
+    FakeCluster cluster(Pipeline());
+    Start(cluster, 2);
+    for (FakeWorker& worker : cluster.workers) worker.hangs = true;
+    Reader reader(cluster, 20);
+    cluster.Pass(absl::Seconds(3));
+    cluster.workers[1].frozen = falls_silent;
+    for (int tick = 0; tick < 40 && cluster.coordinator.Describe().recoveries() == 0; ++tick) {
+      cluster.Pass(absl::Milliseconds(250));
+    }
+    ASSERT_EQ(cluster.coordinator.Describe().recoveries(), 1);
+    cluster.Pass(absl::Seconds(7));
+    EXPECT_EQ(cluster.coordinator.Describe().recoveries(), falls_silent ? 2 : 1);
+  }
+}
+
 TEST(RecoveryTest, WorkerThatKeepsCrashingIsSetAsideForLongerEachTime) {
   FakeCluster cluster(Pipeline());
   Start(cluster, 2);
@@ -231,6 +248,27 @@ TEST(RecoveryTest, WorkerThatHasFailedDoesNotInterruptTheOthersLoad) {
   ASSERT_EQ(status.state(), v1::STATE_LOADING);
   cluster.Pass(absl::Minutes(3));
   EXPECT_EQ(cluster.coordinator.Describe().epoch(), status.epoch());
+}
+
+TEST(RecoveryTest, TwoWorkersThatFailSlowlyAreEachTriedOnce) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  Reader reader(cluster, 20);
+  cluster.workers[1].Kill();
+  for (int i = 0; i < 2; ++i) cluster.Join().load_error = NotFound("no such file");
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    for (const int bad : {2, 3}) cluster.workers[bad].is_slow = true;
+    cluster.Pass(absl::Seconds(8));  // Longer than the first pause.
+    for (const int bad : {2, 3}) cluster.workers[bad].is_slow = false;
+    cluster.Work();
+  }
+  for (const int bad : {2, 3}) {
+    EXPECT_EQ(cluster.workers[bad].shards_read, 1);
+    cluster.workers[bad].is_slow = true;
+  }
+  cluster.Pass(absl::Seconds(1));
+  ASSERT_OK(reader.Read());
+  EXPECT_EQ(reader.tokens, PageOracle::Continue(kPrompt, 20));
 }
 
 TEST(RecoveryTest, NewcomerOnWhoseLinkBothEndsExitIsSetAside) {
