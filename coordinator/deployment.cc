@@ -115,9 +115,8 @@ void Deployment::Tick(absl::Time now, const Demand& demand) {
   KeepInTouch();
   if (phase_ == Phase::kServing) CheckSteps(demand);
   // An attempt can outlast a pause, so two bad workers would otherwise spoil attempts in turn.
-  const bool is_trying_others = phase_ != Phase::kServing && !is_short_of_workers_;
-  if (!is_trying_others && probation_.Release(now, is_short_of_workers_) &&
-      phase_ == Phase::kWaiting) {
+  const bool holds_pauses = last_failure_had_culprit_ && !is_short_of_workers_;
+  if (!holds_pauses && probation_.Release(now, is_short_of_workers_) && phase_ == Phase::kWaiting) {
     retry_at_ = now;
   }
   if (phase_ >= Phase::kConnecting) ConsiderNewcomers(demand);
@@ -151,6 +150,7 @@ void Deployment::Abandon(const absl::Status& failure, absl::Time now) {
     Note(LogLevel::kWarning, Message(failure));
   }
   is_recovering_ = true;
+  last_failure_had_culprit_ = last_culprit_epoch_ == epoch();
   EndEpoch(Phase::kWaiting, Message(failure));
   // The pause also lets the news of a dead worker overtake its peers' complaints.
   retry_at_ = now + absl::Milliseconds(100) * (1 << std::min(failures_in_a_row_++, 6));
@@ -187,6 +187,7 @@ void Deployment::OnFailed(WorkerId id, const v1::Failed& failed) {
 
 void Deployment::SetAside(WorkerId id, std::string_view reason) {
   probation_.SetAside(id, reason, now_);
+  last_culprit_epoch_ = epoch();
   std::erase(surveyed_, id);
   if (!has_served() && options_.roster_is_complete) return;  // The failure is fatal.
   const Member& member = roster_.at(id);
@@ -224,7 +225,10 @@ void Deployment::KeepInTouch() {
                                      ? kLongestSilence
                                      : kLongestWorkerSilence;
     if (now_ - member.last_heard > limit) {
-      if (assignment_ && assignment_->SeatOf(id)) stalls_.NoteCauseFound();
+      // Until the survey ends, the assignment is still the one that may have stalled.
+      if (phase_ < Phase::kConnecting && assignment_ && assignment_->SeatOf(id)) {
+        stalls_.NoteCauseFound();
+      }
       Leave(id, fmt::format("silent for {}", absl::FormatDuration(limit)), now_);
     } else if (phase_ == Phase::kSurveying && awaited_.contains(id) &&
                now_ - member.last_progress > kLongestSilence) {

@@ -117,9 +117,11 @@ class Deployment {
   std::optional<int> context_without_leavers_;  // If the plan has any. 0: nothing fits.
   bool is_winding_down_ = false;
   bool is_short_of_workers_ = false;
+  std::optional<int64_t> last_culprit_epoch_;  // When a worker was last set aside.
   absl::Time retry_at_ = absl::InfiniteFuture();
 
   // Since a plan last served.
+  bool last_failure_had_culprit_ = false;
   int replans_for_links_ = 0;
   bool links_were_forgotten_ = false;
   int failures_in_a_row_ = 0;

@@ -197,6 +197,7 @@ void Deployment::StartServing() {
   replans_for_links_ = 0;
   links_were_forgotten_ = false;
   failures_in_a_row_ = 0;
+  last_failure_had_culprit_ = false;
   lost_devices_.clear();
   Note(LogLevel::kInfo, detail_);
   for (const Assignment::Seat& seat : assignment_->seats) {

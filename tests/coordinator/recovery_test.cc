@@ -271,6 +271,20 @@ TEST(RecoveryTest, TwoWorkersThatFailSlowlyAreEachTriedOnce) {
   EXPECT_EQ(reader.tokens, PageOracle::Continue(kPrompt, 20));
 }
 
+TEST(RecoveryTest, WorkerIsTakenBackWhenTheOthersFailWithNobodyToBlame) {
+  FakeCluster cluster({});
+  Start(cluster, 1);
+  cluster.workers[0].Kill();
+  FakeWorker& flaky = cluster.Join();
+  flaky.load_error = NotFound("no such file");
+  cluster.Join().load_error = absl::AbortedError("the link failed");
+  cluster.Pass(absl::Seconds(1));
+  ASSERT_EQ(cluster.coordinator.Describe().workers(0).state(), v1::WORKER_STATE_SET_ASIDE);
+  flaky.load_error = absl::OkStatus();
+  cluster.Pass(absl::Seconds(15));
+  EXPECT_OK(cluster.coordinator.Readiness());
+}
+
 TEST(RecoveryTest, NewcomerOnWhoseLinkBothEndsExitIsSetAside) {
   FakeCluster cluster(Pipeline());
   Start(cluster, 2);
