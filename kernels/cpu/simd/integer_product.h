@@ -165,7 +165,7 @@ struct alignas(64) UnpackedQuants {
   Line lines[kChunkSlices][S::kPasses * S::kPassQuads];
 };
 
-// A chunk of a panel times the same chunk of some tokens.
+// Slices within one chunk of a panel, times the same slices of some tokens.
 struct IntegerProduct {
   const ChunkFactors* factors;
   int slices;
@@ -179,13 +179,20 @@ inline constexpr int kIntegerTileSums = V::kRegisters / 2;
 // One pass over one slice, for kTokens tokens and the kVectors vectors of rows from `row` on.
 template <typename V, typename S, int kTokens, int kVectors, typename Quants>
 PLIMSOLL_INLINE void MultiplyPass(const Quants& quants, const IntegerProduct& product, int slice,
-                                  int pass, int row) {
+                                  int pass, int row, Lookahead& ahead) {
   using F = typename V::F;
   using U = typename V::U;
+  // The lines to prefetch for each slice. Asked for at once, too many hold up the loads behind
+  // them.
+  constexpr int kLines = CeilDiv((S::kBits + 1) * kVectors * V::kLanes, 16);
+  constexpr int kSteps = S::kPasses * S::kPassQuads;
+  constexpr bool kSpread = S::kByNibbles && kLines > kSteps;
+  if (pass == 0) ahead.Fetch<kSpread ? kLines - kSteps : kLines>();
   const QuantizedSlice* x = product.x + slice;
   U dots[kTokens][kVectors];
   PLIMSOLL_UNROLL
   for (int step = 0; step < S::kPassQuads; ++step) {
+    if constexpr (kSpread) ahead.Fetch<1>();
     U weights[kVectors];
     PLIMSOLL_UNROLL
     for (int v = 0; v < kVectors; ++v) {
@@ -234,10 +241,9 @@ void IntegerTiles(const Quants& quants, const IntegerProduct& shared, Lookahead&
   Lookahead ahead = lookahead;
   for (int row = 0; row < kPanelRows; row += kRows) {
     for (int slice = 0; slice < product.slices; ++slice) {
-      ahead.Fetch<CeilDiv((S::kBits + 1) * kRows, 16)>();
       PLIMSOLL_UNROLL
       for (int pass = 0; pass < S::kPasses; ++pass) {
-        MultiplyPass<V, S, kTokens, kVectors>(quants, product, slice, pass, row);
+        MultiplyPass<V, S, kTokens, kVectors>(quants, product, slice, pass, row, ahead);
       }
     }
   }
@@ -256,6 +262,31 @@ PLIMSOLL_INLINE void MultiplyIntegers(const Quants& quants, IntegerProduct produ
   if constexpr (kTokens > 1) MultiplyIntegers<V, S, kTokens / 2>(quants, product, tokens, ahead);
 }
 
+// How far the prefetches run before the block that is being read.
+template <typename Block>
+inline constexpr size_t kAheadBytes = sizeof(Packed<Block>) * kChunkSlices / Packed<Block>::kSlices
+                                      + 1024;
+
+// For a few tokens and blocks smaller than a chunk. It reads memory strictly in order: taking all
+// of a chunk's factors first defeats the processor's own prefetcher, and costs a sixth of the
+// speed. So does a call for each block, hence `flatten`.
+template <typename V, typename Block>
+[[gnu::flatten]] void MultiplyBlockByBlock(const Packed<Block>* block, const Activations& x,
+                                           int first_token, int num_tokens, float* sums) {
+  constexpr int kBlockSlices = Packed<Block>::kSlices;
+  ChunkFactors factors;
+  const unsigned slices = x.columns / kSliceColumns;
+  for (unsigned slice = 0; slice < slices; slice += kBlockSlices, ++block) {
+    UnpackFactors<V>(*block, 0, factors);
+    const ptrdiff_t token = ptrdiff_t{slice / kChunkSlices} * x.num_tokens + first_token;
+    const IntegerProduct product = {&factors, kBlockSlices,
+                                    x.slices + token * kChunkSlices + slice % kChunkSlices, sums};
+    Lookahead ahead = LookAt(block, kAheadBytes<Block>, sizeof(*block));
+    MultiplyIntegers<V, SchemeOf<V, Block>, 4>(PackedQuants<V, Block>{block}, product, num_tokens,
+                                               ahead);
+  }
+}
+
 // KernelTable::multiply for a quantised panel.
 template <typename V, typename Block>
 void MultiplyIntegerPanel(const Packed<Block>* panel, const Activations& x, int first_token,
@@ -265,6 +296,11 @@ void MultiplyIntegerPanel(const Packed<Block>* panel, const Activations& x, int 
   constexpr int kFewTokens = 8;
   constexpr int kBlockSlices = Packed<Block>::kSlices;
   constexpr size_t kChunkBytes = sizeof(Packed<Block>) * kChunkSlices / kBlockSlices;
+  if constexpr (kBlockSlices < kChunkSlices) {
+    if (num_tokens <= kFewTokens) {
+      return MultiplyBlockByBlock<V>(panel, x, first_token, num_tokens, sums);
+    }
+  }
   ChunkFactors factors;
   UnpackedQuants<V, S> unpacked;
   for (int chunk = 0; chunk * kChunkColumns < x.columns; ++chunk) {
@@ -277,8 +313,8 @@ void MultiplyIntegerPanel(const Packed<Block>* panel, const Activations& x, int 
         &factors, slices, x.slices + (ptrdiff_t{chunk} * x.num_tokens + first_token) * kChunkSlices,
         sums};
     Lookahead ahead =
-        LookAt(packed.blocks, kChunkBytes + 1024, kChunkBytes * slices / kChunkSlices);
-    if (num_tokens <= kFewTokens) {
+        LookAt(packed.blocks, kAheadBytes<Block>, kChunkBytes * slices / kChunkSlices);
+    if (kBlockSlices == kChunkSlices && num_tokens <= kFewTokens) {
       MultiplyIntegers<V, S, 4>(packed, product, num_tokens, ahead);
     } else {
       unpacked.Fill(packed, slices);
