@@ -11,7 +11,7 @@ namespace plimsoll::cpu {
 // Activations share a scale in slices of 32 columns, whatever the weights' type. Tensor-parallel
 // cuts fall on such slices, so they do not change how an input is rounded.
 inline constexpr int kSliceColumns = 32;
-// The columns that a kernel finishes for every token before it goes on.
+// The most columns that a kernel finishes for every token before it goes on.
 inline constexpr int kChunkColumns = 256;
 inline constexpr int kChunkSlices = kChunkColumns / kSliceColumns;
 

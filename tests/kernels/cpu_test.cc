@@ -133,6 +133,24 @@ TEST_P(CpuPromises, NoBitDependsOnChunksCompanyOrThreads) {
   }
 }
 
+TEST_P(CpuPromises, FewTokensGetTheBitsOfManyInEveryTypeOverSeveralChunks) {
+  constexpr int kRows = 33, kManyTokens = 9;
+  for (const TensorTypeInfo& info : kTensorTypes) {
+    const int columns = 2 * cpu::kChunkColumns + std::max(8, info.block_values);
+    const Matrix weight = rig().RandomMatrix(info.type, kRows, columns).device;
+    const float* x = rig().Put(rig().RandomRows(kManyTokens, columns));
+    rig().SetWorkspace({.step_tokens = kManyTokens, .matrix_columns = columns});
+    float* many = rig().Output(kManyTokens * kRows);
+    backend().Project({x, kManyTokens, weight, false, many});
+    for (const int tokens : {1, 7, 8}) {
+      float* few = rig().Output(tokens * kRows);
+      backend().Project({x, tokens, weight, false, few});
+      EXPECT_EQ(rig().Get(few, tokens * kRows), rig().Get(many, tokens * kRows))
+          << info.name << " at " << tokens << " tokens";
+    }
+  }
+}
+
 TEST_P(CpuPromises, RoundingInputsDoesNotHideANaN) {
   Rows x = rig().RandomRows(2, 64);
   x[0][45] = std::nan("");

@@ -68,7 +68,7 @@ template <typename V, typename Block>
 using SchemeOf = Scheme<V, kProductBits<Block>, kSliceColumns / Block::kGroupValues,
                         Block::kHasOffset || kZeroShift<Block> != 0>;
 
-// The scales and offsets of a chunk of a panel.
+// The scales and offsets of up to a chunk of a panel.
 struct alignas(64) ChunkFactors {
   float scales[kChunkSlices][2][kPanelRows];   // [slice, pass, row]
   float offsets[kChunkSlices][2][kPanelRows];  // [slice, group, row]
@@ -113,7 +113,7 @@ PLIMSOLL_INLINE void UnpackFactors(const Packed<Block>& packed, int first_slice,
   }
 }
 
-// A chunk's quants, unpacked as they are asked for.
+// The quants of up to a chunk, unpacked as they are asked for.
 template <typename V, typename Block>
 struct PackedQuants {
   using S = SchemeOf<V, Block>;
@@ -182,8 +182,7 @@ PLIMSOLL_INLINE void MultiplyPass(const Quants& quants, const IntegerProduct& pr
                                   int pass, int row, Lookahead& ahead) {
   using F = typename V::F;
   using U = typename V::U;
-  // The lines to prefetch for each slice. Asked for at once, too many hold up the loads behind
-  // them.
+  // The lines to prefetch for each slice. Too many at once hold up the loads behind them.
   constexpr int kLines = CeilDiv((S::kBits + 1) * kVectors * V::kLanes, 16);
   constexpr int kSteps = S::kPasses * S::kPassQuads;
   constexpr bool kSpread = S::kByNibbles && kLines > kSteps;
@@ -267,9 +266,9 @@ template <typename Block>
 inline constexpr size_t kAheadBytes = sizeof(Packed<Block>) * kChunkSlices / Packed<Block>::kSlices
                                       + 1024;
 
-// For a few tokens and blocks smaller than a chunk. It reads memory strictly in order: taking all
-// of a chunk's factors first defeats the processor's own prefetcher, and costs a sixth of the
-// speed. So does a call for each block, hence `flatten`.
+// For a few tokens and blocks smaller than a chunk. Taking all of a chunk's factors first would
+// defeat the processor's own prefetcher, and cost a sixth of the speed. A call for each block would
+// cost as much, hence `flatten`.
 template <typename V, typename Block>
 [[gnu::flatten]] void MultiplyBlockByBlock(const Packed<Block>* block, const Activations& x,
                                            int first_token, int num_tokens, float* sums) {
