@@ -261,10 +261,12 @@ PLIMSOLL_INLINE void MultiplyIntegers(const Quants& quants, IntegerProduct produ
   if constexpr (kTokens > 1) MultiplyIntegers<V, S, kTokens / 2>(quants, product, tokens, ahead);
 }
 
+template <typename Block>
+inline constexpr size_t kChunkBytes = sizeof(Packed<Block>) * kChunkSlices / Packed<Block>::kSlices;
+
 // How far the prefetches run before the block that is being read.
 template <typename Block>
-inline constexpr size_t kAheadBytes = sizeof(Packed<Block>) * kChunkSlices / Packed<Block>::kSlices
-                                      + 1024;
+inline constexpr size_t kAheadBytes = kChunkBytes<Block> + 1024;
 
 // For a few tokens and blocks smaller than a chunk. Taking all of a chunk's factors first would
 // defeat the processor's own prefetcher, and cost a sixth of the speed. A call for each block would
@@ -294,7 +296,7 @@ void MultiplyIntegerPanel(const Packed<Block>* panel, const Activations& x, int 
   // Up to here, unpacking in registers costs less than a trip through the cache.
   constexpr int kFewTokens = 8;
   constexpr int kBlockSlices = Packed<Block>::kSlices;
-  constexpr size_t kChunkBytes = sizeof(Packed<Block>) * kChunkSlices / kBlockSlices;
+  // Blocks of a whole chunk are already read in order below. One loop for both slowed them.
   if constexpr (kBlockSlices < kChunkSlices) {
     if (num_tokens <= kFewTokens) {
       return MultiplyBlockByBlock<V>(panel, x, first_token, num_tokens, sums);
@@ -312,7 +314,7 @@ void MultiplyIntegerPanel(const Packed<Block>* panel, const Activations& x, int 
         &factors, slices, x.slices + (ptrdiff_t{chunk} * x.num_tokens + first_token) * kChunkSlices,
         sums};
     Lookahead ahead =
-        LookAt(packed.blocks, kAheadBytes<Block>, kChunkBytes * slices / kChunkSlices);
+        LookAt(packed.blocks, kAheadBytes<Block>, kChunkBytes<Block> * slices / kChunkSlices);
     if (kBlockSlices == kChunkSlices && num_tokens <= kFewTokens) {
       MultiplyIntegers<V, S, 4>(packed, product, num_tokens, ahead);
     } else {
