@@ -11,7 +11,7 @@ import termios
 
 import pytest
 from support.clients import await_idle
-from support.cluster import API_KEY, environment, split_flags
+from support.cluster import API_KEY, environment, split_flags, wait_for
 
 pytest_plugins = ["support.api_fixtures"]
 
@@ -143,6 +143,8 @@ def test_editing_carries_on_after_ctrl_z_and_fg(chat, api_server, api_judge):
     with Terminal(["bash", "--norc", "--noediting", "+o", "history", "-i"]) as terminal:
         terminal.type(shlex.join(map(str, command)) + "\r")
         terminal.prompt()
+        # Just after the prompt the terminal still echoes keys itself, and Ctrl-Z discards them.
+        wait_for(lambda: not termios.tcgetattr(terminal.fd)[3] & termios.ECHO)
         terminal.type("llo")
         terminal.expect("llo")
         terminal.type(CTRL_Z)
