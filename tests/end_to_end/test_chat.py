@@ -65,7 +65,10 @@ class Terminal:
         return seen.decode(errors="replace").replace("\r", "")
 
     def prompt(self):
-        return self.expect(r"\x1b\[\?2004h[^>]*> ")
+        seen = self.expect(r"\x1b\[\?2004h[^>]*> ")
+        # For a moment the terminal still echoes keys itself, and Ctrl-C or Ctrl-Z discards them.
+        wait_for(lambda: not termios.tcgetattr(self.fd)[3] & termios.ECHO)
+        return seen
 
 
 def piped(command, lines, key=API_KEY):
@@ -143,8 +146,6 @@ def test_editing_carries_on_after_ctrl_z_and_fg(chat, api_server, api_judge):
     with Terminal(["bash", "--norc", "--noediting", "+o", "history", "-i"]) as terminal:
         terminal.type(shlex.join(map(str, command)) + "\r")
         terminal.prompt()
-        # Just after the prompt the terminal still echoes keys itself, and Ctrl-Z discards them.
-        wait_for(lambda: not termios.tcgetattr(terminal.fd)[3] & termios.ECHO)
         terminal.type("llo")
         terminal.expect("llo")
         terminal.type(CTRL_Z)
