@@ -4,6 +4,8 @@ project(Plimsoll VERSION 0.1.0 LANGUAGES C CXX)
 option(PLIMSOLL_TESTS "Build the tests and benchmarks" ON)
 option(PLIMSOLL_WERROR "Treat compiler warnings as errors" OFF)
 set(PLIMSOLL_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address or thread")
+set(PLIMSOLL_SANITIZE_FROM base CACHE STRING
+  "The first folder to instrument; those before it are built as usual, and so come from ccache")
 
 include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
@@ -15,8 +17,11 @@ find_package(absl REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-foreach(folder base model text kernels planner proto doctor worker coordinator client cli
+foreach(folder base model text kernels shard planner proto doctor worker coordinator client cli
                deploy examples)
+  if(PLIMSOLL_SANITIZE AND folder STREQUAL PLIMSOLL_SANITIZE_FROM)
+    plimsoll_instrument()
+  endif()
   add_subdirectory(${folder})
 endforeach()
 

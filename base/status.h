@@ -1,4 +1,5 @@
-// Building and passing on absl::Status. The code decides the exit status: see cli/exit_status.h.
+// Building and passing on absl::Status. The code decides the exit status: see
+// cli/terminal/exit_status.h.
 #ifndef PLIMSOLL_BASE_STATUS_H_
 #define PLIMSOLL_BASE_STATUS_H_
 

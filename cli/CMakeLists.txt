@@ -4,23 +4,25 @@ pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
 pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 
 add_executable(plimsoll
-  doctor.cc doctor_client.cc doctor_device.cc
-  access_flags.cc all_quants.cc grpc_log.cc
-  build_info.cc completion.cc health_server.cc helm_values.cc reference.cc service_notifier.cc
-  bench.cc bench_run.cc chat.cc chat_session.cc command.cc config_file.cc files.cc flags.cc
-  line_reader.cc local_cluster.cc
-  local_workers.cc main.cc message_json.cc plan.cc progress_bar.cc run.cc serve.cc shared_flags.cc
-  signals.cc status.cc tokenize.cc worker.cc)
+  main.cc
+  commands/all_quants.cc commands/bench.cc commands/bench_run.cc commands/chat.cc
+  commands/chat_session.cc commands/completion.cc commands/doctor.cc commands/doctor_client.cc
+  commands/doctor_device.cc commands/helm_values.cc commands/plan.cc commands/reference.cc
+  commands/run.cc commands/serve.cc commands/status.cc commands/tokenize.cc commands/worker.cc
+  flags/access_flags.cc flags/command.cc flags/config_file.cc flags/flags.cc flags/shared_flags.cc
+  host/health_server.cc host/local_cluster.cc host/local_workers.cc host/service_notifier.cc
+  terminal/build_info.cc terminal/files.cc terminal/grpc_log.cc terminal/line_reader.cc
+  terminal/message_json.cc terminal/progress_bar.cc terminal/signals.cc)
+plimsoll_unity_build(plimsoll)
 target_link_libraries(plimsoll PRIVATE
   CLI11::CLI11 PkgConfig::EDIT coordinator nlohmann_json::nlohmann_json plimsoll_client version
   PkgConfig::SYSTEMD worker yaml-cpp
-  doctor doctor_services)
+  doctor internal_services)
 set_target_properties(plimsoll PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-# These run once and take long to optimise.
-set_source_files_properties(command.cc completion.cc helm_values.cc reference.cc
-  PROPERTIES COMPILE_OPTIONS -O0)
+# Commands run once and do no arithmetic, so they are not worth the time that optimising takes.
+target_compile_options(plimsoll PRIVATE -O0)
 get_property(gpu_support GLOBAL PROPERTY PLIMSOLL_GPU_SUPPORT)
-set_source_files_properties(build_info.cc
+set_source_files_properties(terminal/build_info.cc
   PROPERTIES COMPILE_DEFINITIONS "PLIMSOLL_GPU_SUPPORT=\"${gpu_support}\"")
 if(TARGET plimsoll_cuda)
   add_dependencies(plimsoll plimsoll_cuda)

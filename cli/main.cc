@@ -4,11 +4,11 @@
 #include <vector>
 
 #include "base/log_format.h"
-#include "cli/command.h"
-#include "cli/exit_status.h"
-#include "cli/grpc_log.h"
-#include "cli/reference.h"
-#include "cli/shared_flags.h"
+#include "cli/commands/reference.h"
+#include "cli/flags/command.h"
+#include "cli/flags/shared_flags.h"
+#include "cli/terminal/exit_status.h"
+#include "cli/terminal/grpc_log.h"
 
 namespace plimsoll {
 namespace {

@@ -13,13 +13,25 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
 # GCC 12 reports overlapping copies inside std::string that cannot happen (GCC bug 105329).
 add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
+# In a unity build GCC takes every source for a header, where a member's type may not be file-local.
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>")
+# Keeps the checkout's path out of the objects, so that ccache can share them between checkouts.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=>")
 if(PLIMSOLL_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Werror>")
 endif()
 if(PLIMSOLL_SANITIZE)
-  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${PLIMSOLL_SANITIZE};-g1>")
   add_link_options(-fsanitize=${PLIMSOLL_SANITIZE})
 endif()
+
+# Turns the sanitizer on for every folder that is added from here on. Where only some are
+# instrumented the aim is a quick build, so those are not optimised.
+macro(plimsoll_instrument)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${PLIMSOLL_SANITIZE};-g1>")
+  if(NOT PLIMSOLL_SANITIZE_FROM STREQUAL base)
+    add_compile_options(-O0)
+  endif()
+endmacro()
 
 find_program(CCACHE ccache)
 if(CCACHE)

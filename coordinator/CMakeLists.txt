@@ -2,32 +2,40 @@ find_package(OpenSSL REQUIRED)
 find_package(gRPC REQUIRED)
 
 plimsoll_library(coordinator_request
-  SOURCES request.cc secret.cc
+  SOURCES request/request.cc net/secret.cc
   PUBLIC base
   PRIVATE absl::cord OpenSSL::Crypto)
+plimsoll_unity_build(coordinator_request WHOLE)
 
-plimsoll_library(grpc_support SOURCES grpc_support.cc PUBLIC coordinator_request gRPC::grpc++)
+plimsoll_library(grpc_support SOURCES net/grpc_support.cc PUBLIC coordinator_request gRPC::grpc++)
 
 plimsoll_library(scheduler
-  SOURCES page_pool.cc scheduler.cc window_pool.cc
+  SOURCES scheduling/page_pool.cc scheduling/scheduler.cc scheduling/window_pool.cc
   PUBLIC base
   PRIVATE absl::hash)
 
 # Everything between a request and the workers' streams. No gRPC, so tests drive it directly.
 plimsoll_library(coordinator_core
-  SOURCES assignment.cc cluster_engine.cc coordinator.cc deployment.cc deployment_phases.cc
-          dispatcher.cc job_builder.cc plan_chooser.cc plan_proto.cc probation.cc
-          reply_writer.cc roster.cc status_report.cc
+  SOURCES
+    core/cluster_engine.cc core/coordinator.cc
+    deployment/assignment.cc deployment/deployment.cc deployment/deployment_phases.cc
+    deployment/plan_chooser.cc deployment/plan_proto.cc deployment/status_report.cc
+    fleet/roster.cc fleet/worker_backoff.cc
+    generation/job_builder.cc generation/reply_writer.cc
+    scheduling/dispatcher.cc
   PUBLIC coordinator_request model planner scheduler text worker_messages
   PRIVATE absl::random_random shard_spec version)
+plimsoll_unity_build(coordinator_core WHOLE)
 
 plimsoll_library(coordinator
-  SOURCES cluster_service.cc delivery_service.cc server.cc worker_service.cc
-          doctor_service.cc examiner.cc
+  SOURCES
+    server.cc
+    services/cluster_diagnostics.cc services/cluster_service.cc services/delivery_service.cc
+    services/doctor_service.cc services/worker_service.cc
   PUBLIC coordinator_core message_json monitor
-  PRIVATE coordinator_api delivery delivery_services gRPC::grpc++_reflection grpc_support
-          plimsoll_services worker_services
-          doctor doctor_services)
+  PRIVATE coordinator_api delivery doctor gRPC::grpc++_reflection grpc_support internal_services
+          plimsoll_services)
+plimsoll_unity_build(coordinator WHOLE)
 
 add_subdirectory(api)
 add_subdirectory(monitor)

@@ -4,14 +4,14 @@
 #include "base/status.h"
 #include "coordinator/api/http_server.h"
 #include "coordinator/api/inference_service.h"
-#include "coordinator/cluster_engine.h"
-#include "coordinator/cluster_service.h"
-#include "coordinator/delivery_service.h"
-#include "coordinator/doctor_service.h"
-#include "coordinator/examiner.h"
+#include "coordinator/core/cluster_engine.h"
 #include "coordinator/monitor/observed_engine.h"
 #include "coordinator/monitor/routes.h"
-#include "coordinator/worker_service.h"
+#include "coordinator/services/cluster_diagnostics.h"
+#include "coordinator/services/cluster_service.h"
+#include "coordinator/services/delivery_service.h"
+#include "coordinator/services/doctor_service.h"
+#include "coordinator/services/worker_service.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/grpcpp.h"
 #include "grpcpp/health_check_service_interface.h"
@@ -60,13 +60,13 @@ Server::Server(Model model, TextModel text, ServerOptions options)
       coordinator_(model_, options_.coordinator, MonotonicNow),
       engine_(Observed(NewClusterEngine(coordinator_, text_), metrics_)),
       // The links' speed chooses the split, unless that is forced.
-      examiner_(std::make_unique<Examiner>(coordinator_,
-                                           options_.coordinator.plan.stage_widths.empty())) {}
+      diagnostics_(std::make_unique<ClusterDiagnostics>(
+          coordinator_, options_.coordinator.plan.stage_widths.empty())) {}
 
 Server::~Server() {
   timekeeper_ = {};
   coordinator_.ShutDown();
-  examiner_->ShutDown();
+  diagnostics_->ShutDown();
   http_.reset();
   // Long enough for the streams to deliver their errors.
   if (grpc_) grpc_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
@@ -92,8 +92,8 @@ absl::Status Server::Listen() {
     builder.AddListeningPort(local_address_.ToString(), grpc::InsecureServerCredentials(),
                              &local_address_.port);
   }
-  services_.push_back(NewWorkerService(coordinator_, *examiner_, gate_));
-  services_.push_back(NewDoctorService(*examiner_, gate_, options_.api_key));
+  services_.push_back(NewWorkerService(coordinator_, *diagnostics_, gate_));
+  services_.push_back(NewDoctorService(*diagnostics_, gate_, options_.api_key));
   services_.push_back(NewDeliveryService(model_, gate_));
   services_.push_back(NewClusterService(coordinator_, options_.api_key));
   services_.push_back(NewInferenceService(*engine_, options_.api_key));

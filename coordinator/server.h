@@ -9,11 +9,11 @@
 
 #include "absl/status/statusor.h"
 #include "base/address.h"
-#include "coordinator/coordinator.h"
-#include "coordinator/engine.h"
+#include "coordinator/core/coordinator.h"
 #include "coordinator/monitor/metrics.h"
-#include "coordinator/secret.h"
-#include "coordinator/server_tls.h"
+#include "coordinator/net/secret.h"
+#include "coordinator/net/server_tls.h"
+#include "coordinator/request/engine.h"
 
 namespace grpc {
 class Server;
@@ -22,7 +22,7 @@ class Service;
 
 namespace plimsoll {
 
-class Examiner;
+class ClusterDiagnostics;
 class HttpServer;
 
 struct ServerOptions {
@@ -64,7 +64,7 @@ class Server {
   Coordinator coordinator_;
   Metrics metrics_;
   std::unique_ptr<Engine> engine_;
-  std::unique_ptr<Examiner> examiner_;
+  std::unique_ptr<ClusterDiagnostics> diagnostics_;
   std::vector<std::unique_ptr<grpc::Service>> services_;
   std::unique_ptr<grpc::Server> grpc_;
   std::unique_ptr<HttpServer> http_;

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "planner/cluster.h"
+#include "planner/hardware/cluster.h"
 #include "plimsoll/v1/doctor.pb.h"
 
 namespace plimsoll {

@@ -167,7 +167,7 @@ struct LogitsArgs {
   int out_stride = 0;
 };
 
-// Draws a token for each row, in this order:
+// Samples a token for each row, in this order:
 //  1. Log-probabilities, if asked for, are those of the logits as given.
 //  2. A token in the history (prompt or output) has its logit divided by repetition_penalty if
 //     positive and multiplied if not. One that was produced n > 0 times loses
@@ -175,7 +175,7 @@ struct LogitsArgs {
 //  3. Logits are divided by the temperature. top_k, then top_p over what is left, then min_p each
 //     set a lowest logit; tokens that tie with it stay.
 //  4. The token with the largest logit + Gumbel noise wins. The noise is a function of (seed,
-//     position, token) alone, so a draw does not depend on the batch, the split or the back end.
+//     position, token) alone, so a sample does not depend on the batch, the split or the back end.
 //  5. The token's count in the history rises by one, saturating.
 struct SampleArgs {
   float* logits = nullptr;  // [num_rows, vocab]; overwritten

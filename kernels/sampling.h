@@ -25,7 +25,7 @@ PLIMSOLL_HOST_DEVICE inline uint64_t MixBits(uint64_t bits) {
 
 inline constexpr uint64_t kGoldenRatioBits = 0x9e3779b97f4a7c15u;
 
-// The key of one draw.
+// The key of one sample.
 PLIMSOLL_HOST_DEVICE inline uint64_t NoiseKey(uint64_t seed, int32_t position) {
   return MixBits(MixBits(seed + kGoldenRatioBits) + static_cast<uint32_t>(position));
 }

@@ -46,10 +46,10 @@ struct LogitBias {
 inline constexpr uint16_t kInPrompt = 0x8000;
 inline constexpr uint16_t kCountMask = 0x7fff;
 
-// How to draw one token. kernels/operations.h gives the order in which the fields apply.
+// How to sample one token. kernels/operations.h gives the order in which the fields apply.
 struct SampleSettings {
   uint64_t seed = 0;
-  int32_t position = 0;   // Of the token being drawn; with `seed` it keys the generator.
+  int32_t position = 0;   // Of the token being sampled; with `seed` it keys the generator.
   float temperature = 0;  // 0 takes the largest logit, and the lowest id among equals.
   int32_t top_k = 0;      // 0 keeps all.
   float top_p = 1;
@@ -60,7 +60,7 @@ struct SampleSettings {
   float frequency_penalty = 0;
   int32_t first_bias = 0;  // Index into the step's biases. A row names a token at most once.
   int32_t num_biases = 0;
-  int32_t top_logprobs = -1;  // -1: none; 0: the drawn token's only; else that many more.
+  int32_t top_logprobs = -1;  // -1: none; 0: the sampled token's only; else that many more.
 };
 
 struct SampleResult {

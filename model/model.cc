@@ -6,17 +6,17 @@
 
 #include "base/status.h"
 #include "fmt/ranges.h"
-#include "model/binding.h"
-#include "model/blueprint.h"
-#include "model/damage.h"
-#include "model/digest.h"
-#include "model/gguf.h"
+#include "model/families/binding.h"
+#include "model/families/model_config.h"
+#include "model/files/damage.h"
+#include "model/files/digest.h"
+#include "model/formats/config_reader.h"
+#include "model/formats/gguf.h"
+#include "model/formats/json.h"
+#include "model/formats/safetensors.h"
+#include "model/formats/source.h"
 #include "model/hub/hub.h"
-#include "model/json.h"
-#include "model/outline.h"
-#include "model/safetensors.h"
-#include "model/settings.h"
-#include "model/source.h"
+#include "model/model_headers.h"
 
 namespace plimsoll {
 namespace {
@@ -28,7 +28,7 @@ constexpr const char* kTextFiles[] = {
 
 // A model's headers, and the files that a copy of it consists of.
 struct Contents {
-  Blueprint blueprint;
+  ModelHeaders model_headers;
   std::vector<std::string> paths;
 };
 
@@ -43,19 +43,21 @@ absl::StatusOr<Contents> ReadGguf(const Folder& folder, const std::string& weigh
     return InvalidArgument("{} holds no weights, only metadata or a vocabulary",
                            first.file->name());
   }
-  Blueprint blueprint{.is_gguf = true, .settings_file = first.file->name()};
+  ModelHeaders model_headers{.is_gguf = true, .settings_file = first.file->name()};
   for (auto& [key, value] : first.metadata.values) {
-    if (!key.starts_with("tokenizer.")) blueprint.settings.values.emplace(key, std::move(value));
+    if (!key.starts_with("tokenizer."))
+      model_headers.settings.values.emplace(key, std::move(value));
   }
-  blueprint.headers = std::move(parts.headers);
-  for (Header& header : blueprint.headers) header.metadata = {};
-  return Contents{std::move(blueprint), std::move(parts.paths)};
+  model_headers.headers = std::move(parts.headers);
+  for (Header& header : model_headers.headers) header.metadata = {};
+  return Contents{std::move(model_headers), std::move(parts.paths)};
 }
 
-absl::StatusOr<Outline> OutlineOf(const Blueprint& blueprint) {
-  auto outline = (blueprint.is_gguf ? OutlineFromGguf : OutlineFromConfig)(blueprint.settings);
-  RETURN_IF_ERROR(WithContext(outline.status(), blueprint.settings_file));
-  return outline;
+absl::StatusOr<ModelConfig> ConfigOf(const ModelHeaders& model_headers) {
+  auto model_config =
+      (model_headers.is_gguf ? ConfigFromGguf : ConfigFromJson)(model_headers.settings);
+  RETURN_IF_ERROR(WithContext(model_config.status(), model_headers.settings_file));
+  return model_config;
 }
 
 // GPTQ's tools once kept their settings in a file of their own.
@@ -66,9 +68,9 @@ absl::Status AddSeparateGptqSettings(const Folder& folder, Contents& contents) {
       return tensor.name.ends_with(".qweight");
     });
   };
-  Metadata& settings = contents.blueprint.settings;
-  if (Settings(settings).HasSection("quantization_config") ||
-      std::ranges::none_of(contents.blueprint.headers, is_packed)) {
+  Metadata& settings = contents.model_headers.settings;
+  if (ConfigReader(settings).HasSection("quantization_config") ||
+      std::ranges::none_of(contents.model_headers.headers, is_packed)) {
     return absl::OkStatus();
   }
   const auto file = folder.Open(kPath);
@@ -88,14 +90,15 @@ absl::Status AddSeparateGptqSettings(const Folder& folder, Contents& contents) {
 absl::StatusOr<Contents> ReadSafetensors(const Folder& folder, const std::string& weights) {
   const auto file = folder.Open("config.json");
   RETURN_IF_ERROR(WithContext(file.status(), "safetensors weights need their config.json"));
-  Contents contents{.blueprint = {.settings_file = (*file)->name()}};
-  Blueprint& blueprint = contents.blueprint;
+  Contents contents{.model_headers = {.settings_file = (*file)->name()}};
+  ModelHeaders& model_headers = contents.model_headers;
   ASSIGN_OR_RETURN(const std::string text, ReadWhole(**file));
-  ASSIGN_OR_RETURN(blueprint.settings, FlattenJson((*file)->name(), text));
-  RETURN_IF_ERROR(OutlineOf(blueprint).status());  // Before many headers are read in vain.
+  ASSIGN_OR_RETURN(model_headers.settings, FlattenJson((*file)->name(), text));
+  RETURN_IF_ERROR(ConfigOf(model_headers).status());  // Before many headers are read in vain.
 
   ASSIGN_OR_RETURN(contents.paths, SafetensorsPaths(folder, weights));
-  ASSIGN_OR_RETURN(blueprint.headers, ReadHeaders(folder, contents.paths, ReadSafetensorsHeader));
+  ASSIGN_OR_RETURN(model_headers.headers,
+                   ReadHeaders(folder, contents.paths, ReadSafetensorsHeader));
   RETURN_IF_ERROR(AddSeparateGptqSettings(folder, contents));
   if (weights.ends_with(".json")) contents.paths.push_back(weights);
   contents.paths.insert(contents.paths.begin(), std::begin(kTextFiles), std::end(kTextFiles));
@@ -109,12 +112,12 @@ absl::StatusOr<Contents> ReadContents(const Source& source) {
 
 // Covers what config.json means and not how it is spelled, so that a copy with other line endings
 // is the same model.
-std::string Fingerprint(const Blueprint& blueprint) {
+std::string Fingerprint(const ModelHeaders& model_headers) {
   Digest digest;
-  for (const Header& header : blueprint.headers) {
+  for (const Header& header : model_headers.headers) {
     digest.Add(fmt::format("{} {}\n", header.digest, header.file->size()));
   }
-  for (const auto& [key, value] : blueprint.settings.values) {
+  for (const auto& [key, value] : model_headers.settings.values) {
     if (key == "_name_or_path" || key == "transformers_version") continue;
     digest.Add(key);
     std::visit([&digest](const auto& held) { digest.Add(fmt::format("={}\n", held)); }, value);
@@ -124,13 +127,13 @@ std::string Fingerprint(const Blueprint& blueprint) {
 
 }  // namespace
 
-absl::StatusOr<Model> BindModel(Blueprint blueprint) {
-  ASSIGN_OR_RETURN(const Outline outline, OutlineOf(blueprint));
+absl::StatusOr<Model> BindModel(ModelHeaders model_headers) {
+  ASSIGN_OR_RETURN(const ModelConfig model_config, ConfigOf(model_headers));
   Model model;
-  ASSIGN_OR_RETURN(model.spec, BindTensors(outline, blueprint.headers));
-  for (const Header& header : blueprint.headers) model.files.push_back(header.file);
-  model.fingerprint = Fingerprint(blueprint);
-  model.blueprint = std::make_shared<const Blueprint>(std::move(blueprint));
+  ASSIGN_OR_RETURN(model.spec, BindTensors(model_config, model_headers.headers));
+  for (const Header& header : model_headers.headers) model.files.push_back(header.file);
+  model.fingerprint = Fingerprint(model_headers);
+  model.model_headers = std::make_shared<const ModelHeaders>(std::move(model_headers));
   return model;
 }
 
@@ -141,7 +144,7 @@ absl::StatusOr<Model> OpenModel(std::string_view source) {
 
 absl::StatusOr<Model> OpenResolved(const Source& resolved) {
   ASSIGN_OR_RETURN(Contents contents, ReadContents(resolved));
-  ASSIGN_OR_RETURN(Model model, BindModel(std::move(contents.blueprint)));
+  ASSIGN_OR_RETURN(Model model, BindModel(std::move(contents.model_headers)));
   model.source = resolved.canonical;
   if (!resolved.name.empty()) {
     model.spec.name = resolved.name;
@@ -156,7 +159,7 @@ absl::Status FetchModel(std::string_view source, const ProgressCallback& progres
   ASSIGN_OR_RETURN(const Source resolved, Resolve(source));
   ASSIGN_OR_RETURN(Contents contents, ReadContents(resolved));
   // Nothing is downloaded of a model that would then be refused.
-  RETURN_IF_ERROR(BindModel(std::move(contents.blueprint)).status());
+  RETURN_IF_ERROR(BindModel(std::move(contents.model_headers)).status());
   return resolved.folder->Fetch(contents.paths, progress);
 }
 

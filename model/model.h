@@ -13,13 +13,13 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "model/file.h"
-#include "model/metadata.h"
+#include "model/files/file.h"
+#include "model/formats/metadata.h"
 #include "model/spec.h"
 
 namespace plimsoll {
 
-struct Blueprint;
+struct ModelHeaders;
 
 struct Model {
   ModelSpec spec;
@@ -30,7 +30,7 @@ struct Model {
   // A digest of the settings, headers and file sizes: equal for two copies of a model, but also for
   // two fine-tunes of one base. worker/delivery/own_copy.h compares the weights.
   std::string fingerprint;
-  std::shared_ptr<const Blueprint> blueprint;
+  std::shared_ptr<const ModelHeaders> model_headers;
 };
 
 // Reads headers only; a hub model that is not in the cache is read by range requests. Refuses an

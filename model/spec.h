@@ -27,8 +27,8 @@ struct Tensor {
   // Its columns are not in the order of its inputs, as with GPTQ's act-order. Ranks cannot share
   // such a matrix by columns. Never set for a down projection or in a layer of experts.
   bool reordered = false;
-  // How model/tensor_reader.h makes it from the files. Null if its bytes lie at `offset` as they
-  // are.
+  // How model/weights/tensor_reader.h makes it from the files. Null if its bytes lie at `offset` as
+  // they are.
   std::shared_ptr<const TensorOrigin> origin;
 
   int64_t bytes() const { return RowBytes(type, columns) * rows * stack; }
@@ -125,7 +125,7 @@ struct ModelSpec {
 
   int64_t weight_bytes = 0;  // Of all tensors in the files.
   int64_t parameters = 0;
-  std::optional<TensorType> quantised_on_load;  // See model/quantize.h.
+  std::optional<TensorType> quantised_on_load;  // See model/weights/quantize.h.
 
   const Tensor& head_or_embedding() const { return head ? *head : embedding; }
 };

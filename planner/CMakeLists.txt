@@ -2,16 +2,15 @@ find_package(yaml-cpp REQUIRED)
 
 plimsoll_library(planner
   SOURCES
-    # Memory
-    budget.cc capacity.cc cuts.cc layout.cc prices.cc validate_shard.cc
-    # Inputs
-    catalogue.cc cluster.cc cluster_builder.cc cluster_file.cc cluster_file_writer.cc
-    cluster_flags.cc links.cc options.cc spelling.cc spill.cc
-    # Search
-    dealer.cc fit_search.cc lineup.cc long_steps.cc outlook.cc search.cc speed.cc speed_search.cc
-    split.cc
-    # The plan and its reports
-    advice.cc explanation.cc html_report.cc memory_chart.cc plan.cc prediction.cc report_parts.cc
-    move_plan.cc text_report.cc wording.cc
-  PUBLIC base
+    advice.cc explanation.cc make_plan.cc move_plan.cc plan.cc prediction.cc
+    core/options.cc core/wording.cc
+    hardware/catalogue.cc hardware/cluster.cc hardware/cluster_builder.cc hardware/cluster_file.cc
+    hardware/cluster_file_writer.cc hardware/cluster_flags.cc hardware/link_types.cc
+    hardware/spelling.cc hardware/spill.cc
+    cost/capacity.cc cost/runtime_bytes.cc cost/shard_bytes_table.cc cost/speed.cc
+    cost/split_granularity.cc cost/step_limits.cc
+    search/device_order.cc search/fit_search.cc search/long_steps.cc search/search.cc
+    search/search_bounds.cc search/speed_search.cc search/stage_partitioner.cc
+    report/html_report.cc report/memory_chart.cc report/report_parts.cc report/text_report.cc
+  PUBLIC base shard
   PRIVATE model yaml-cpp)

@@ -7,13 +7,15 @@
 
 #include "base/size.h"
 #include "base/status.h"
-#include "model/quantize.h"
-#include "planner/catalogue.h"
-#include "planner/cluster_flags.h"
-#include "planner/largest.h"
-#include "planner/search.h"
-#include "planner/spill.h"
-#include "planner/wording.h"
+#include "model/weights/quantize.h"
+#include "planner/core/binary_search.h"
+#include "planner/core/wording.h"
+#include "planner/hardware/catalogue.h"
+#include "planner/hardware/cluster_flags.h"
+#include "planner/hardware/spill.h"
+#include "planner/make_plan.h"
+#include "planner/search/search.h"
+#include "shard/layout.h"
 
 namespace plimsoll {
 namespace {
@@ -46,9 +48,9 @@ Card CardToAdd(const Cluster& cluster) {
 
 class Adviser {
  public:
-  Adviser(Prices& prices, const Cluster& cluster, Plan& plan)
-      : prices_(prices),
-        model_(prices.model()),
+  Adviser(ShardBytesTable& bytes_table, const Cluster& cluster, Plan& plan)
+      : bytes_table_(bytes_table),
+        model_(bytes_table.model()),
         cluster_(cluster),
         plan_(plan),
         context_(plan.limits.context) {}
@@ -71,7 +73,7 @@ class Adviser {
       }
       const std::string name = KvTypeName(type);
       const std::string_view cost = type == TensorType::kQ4_0 ? ", which costs accuracy" : "";
-      Search search(prices_, cluster_, options);
+      Search search(bytes_table_, cluster_, options);
       if (search.Fits(context_)) {
         Add(fmt::format("Keep all {} with {} KV{}", Counted(context_, "token"), name, cost),
             {"--kv-type", name});
@@ -123,8 +125,8 @@ class Adviser {
       flags.insert(flags.end(), {"--reserve", "0"});
     }
     if (flags.empty()) return;
-    const int context = std::min(
-        {Search(prices_, cluster_, options).LongestContext(), model_.trained_context, context_});
+    const int context = std::min({Search(bytes_table_, cluster_, options).LongestContext(),
+                                  model_.trained_context, context_});
     if (context == 0) return;
     flags.insert(flags.end(), {"--context", std::to_string(context)});
     Add(fmt::format("Take {} with fewer demands", Counted(context, "token")), std::move(flags));
@@ -134,8 +136,8 @@ class Adviser {
     for (const TensorType type : kQuantizeTypes) {
       const absl::StatusOr<ModelSpec> smaller = QuantizeOnLoad(model_, type);
       if (!smaller.ok() || smaller->weight_bytes >= model_.weight_bytes) continue;
-      Prices prices(*smaller);
-      const int longest = Search(prices, cluster_, plan_.options).LongestContext();
+      ShardBytesTable bytes_table(*smaller);
+      const int longest = Search(bytes_table, cluster_, plan_.options).LongestContext();
       const int context = std::min(longest, context_);
       if (context <= plan_.max_context) continue;
       const std::string name = KvTypeName(type);
@@ -218,7 +220,7 @@ class Adviser {
 
  private:
   bool Fits(const Cluster& cluster, const PlanOptions& options) {
-    return Search(prices_, cluster, options).Fits(context_);
+    return Search(bytes_table_, cluster, options).Fits(context_);
   }
   void AddSpill(const Cluster& cluster, const PlanOptions& options, std::vector<std::string> flags,
                 std::string_view condition) {
@@ -244,7 +246,7 @@ class Adviser {
     plan_.advice.push_back({std::move(text), std::move(flags)});
   }
 
-  Prices& prices_;
+  ShardBytesTable& bytes_table_;
   const ModelSpec& model_;
   const Cluster& cluster_;
   Plan& plan_;
@@ -253,8 +255,8 @@ class Adviser {
 
 }  // namespace
 
-void Advise(Prices& prices, const Cluster& cluster, Plan& plan) {
-  Adviser adviser(prices, cluster, plan);
+void Advise(ShardBytesTable& bytes_table, const Cluster& cluster, Plan& plan) {
+  Adviser adviser(bytes_table, cluster, plan);
   adviser.ShorterContext();
   adviser.SmallerKv();
   adviser.LessConcurrency();

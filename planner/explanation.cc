@@ -5,9 +5,9 @@
 
 #include "base/size.h"
 #include "fmt/core.h"
-#include "planner/budget.h"
-#include "planner/constants.h"
-#include "planner/wording.h"
+#include "planner/core/constants.h"
+#include "planner/core/wording.h"
+#include "planner/cost/runtime_bytes.h"
 
 namespace plimsoll {
 namespace {

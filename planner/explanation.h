@@ -3,7 +3,7 @@
 #define PLIMSOLL_PLANNER_EXPLANATION_H_
 
 #include "model/spec.h"
-#include "planner/cluster.h"
+#include "planner/hardware/cluster.h"
 #include "planner/plan.h"
 
 namespace plimsoll {

@@ -1,6 +1,6 @@
 #include "planner/move_plan.h"
 
-#include "planner/budget.h"
+#include "planner/cost/runtime_bytes.h"
 #include "planner/explanation.h"
 #include "planner/prediction.h"
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "model/spec.h"
-#include "planner/cluster.h"
+#include "planner/hardware/cluster.h"
 #include "planner/plan.h"
 
 namespace plimsoll {

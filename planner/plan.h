@@ -8,11 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "model/spec.h"
-#include "planner/cluster.h"
-#include "planner/options.h"
-#include "planner/shard.h"
+#include "planner/core/options.h"
+#include "planner/cost/split.h"
+#include "planner/hardware/cluster.h"
+#include "shard/shard.h"
 
 namespace plimsoll {
 
@@ -85,10 +85,8 @@ struct Plan {
   std::vector<const Placement*> Placements() const;  // By stage, then by rank.
 };
 
-// Pure and deterministic. A model that does not fit is a plan with `fits` false; an error means
-// that the options make no sense for this model or cluster.
-absl::StatusOr<Plan> MakePlan(const ModelSpec& model, const Cluster& cluster,
-                              const PlanOptions& options);
+// The split that a plan was placed from.
+Split SplitOf(const ModelSpec& model, const Plan& plan);
 
 }  // namespace plimsoll
 

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "fmt/core.h"
-#include "planner/links.h"
-#include "planner/search.h"
-#include "planner/speed.h"
+#include "planner/cost/speed.h"
+#include "planner/hardware/link_types.h"
+#include "planner/search/search.h"
 
 namespace plimsoll {
 namespace {

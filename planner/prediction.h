@@ -2,9 +2,9 @@
 #define PLIMSOLL_PLANNER_PREDICTION_H_
 
 #include "model/spec.h"
-#include "planner/cluster.h"
+#include "planner/cost/split.h"
+#include "planner/hardware/cluster.h"
 #include "planner/plan.h"
-#include "planner/split.h"
 
 namespace plimsoll {
 
@@ -14,7 +14,7 @@ struct Lengths {
   int decode_context = 128;
 };
 
-// The speeds that a report shows for a dealt split, and what limits them.
+// The speeds that a report shows for a assigned split, and what limits them.
 Prediction Predict(const ModelSpec& model, const Cluster& cluster, const Limits& limits,
                    const Split& split, Lengths lengths = {});
 

@@ -5,8 +5,20 @@ set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
 # plimsoll_protos(MESSAGES_TARGET SERVICES_TARGET names...): generates plimsoll/v1/<name>.proto.
-# Messages and services are separate libraries, so that most code need not link gRPC.
+# Messages and services are separate libraries, so that most code need not link gRPC. Several calls
+# may name one services library.
 function(plimsoll_protos messages services)
+  add_library(${messages} STATIC)
+  target_include_directories(${messages} SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
+  target_link_libraries(${messages} PUBLIC protobuf::libprotobuf)
+  target_compile_options(${messages} PRIVATE $<$<CONFIG:Release>:-O1>)
+  if(NOT TARGET ${services})
+    add_library(${services} STATIC)
+    # Service stubs are large and do no work worth optimising.
+    target_compile_options(${services} PRIVATE -O0)
+    set_target_properties(${services} PROPERTIES UNITY_BUILD ON)
+  endif()
+  target_link_libraries(${services} PUBLIC ${messages} gRPC::grpc++)
   foreach(name ${ARGN})
     set(stem ${generated}/plimsoll/v1/${name})
     add_custom_command(
@@ -15,29 +27,24 @@ function(plimsoll_protos messages services)
               --grpc_out=${generated} --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>
               plimsoll/v1/${name}.proto
       DEPENDS plimsoll/v1/${name}.proto)
-    list(APPEND message_sources ${stem}.pb.cc)
-    list(APPEND service_sources ${stem}.grpc.pb.cc)
+    target_sources(${messages} PRIVATE ${stem}.pb.cc)
+    target_sources(${services} PRIVATE ${stem}.grpc.pb.cc)
   endforeach()
-  add_library(${messages} STATIC ${message_sources})
-  target_include_directories(${messages} SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
-  target_link_libraries(${messages} PUBLIC protobuf::libprotobuf)
-  add_library(${services} STATIC ${service_sources})
-  target_link_libraries(${services} PUBLIC ${messages} gRPC::grpc++)
-  # Service stubs are large and do no work worth optimising.
-  target_compile_options(${services} PRIVATE -O0)
 endfunction()
 
 plimsoll_protos(plimsoll_messages plimsoll_services plan cluster inference)
-plimsoll_protos(worker_messages worker_services worker)
+plimsoll_protos(worker_messages internal_services worker)
 target_link_libraries(worker_messages PUBLIC plimsoll_messages)
-plimsoll_protos(delivery_messages delivery_services delivery)
-
-pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
-plimsoll_library(delivery SOURCES delivery.cc PUBLIC model PRIVATE delivery_messages PkgConfig::XXHASH)
-plimsoll_protos(doctor_messages doctor_services doctor)
+plimsoll_protos(delivery_messages internal_services delivery)
+plimsoll_protos(doctor_messages internal_services doctor)
 target_link_libraries(doctor_messages PUBLIC plimsoll_messages)
 
-plimsoll_library(shard_spec SOURCES shard_spec.cc PUBLIC planner worker_messages)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+plimsoll_library(delivery
+  SOURCES delivery.cc
+  PUBLIC model
+  PRIVATE delivery_messages PkgConfig::XXHASH)
+plimsoll_library(shard_spec SOURCES shard_spec.cc PUBLIC shard worker_messages)
 plimsoll_library(message_json
   SOURCES message_json.cc
   PUBLIC base

@@ -11,7 +11,7 @@
 namespace plimsoll {
 namespace {
 
-using Setting = v1::ModelBlueprint::Setting;
+using Setting = v1::ModelHeaders::Setting;
 
 // Far from overflow, whatever is added to it.
 constexpr int64_t kMaxFileBytes = int64_t{1} << 50;
@@ -41,17 +41,17 @@ absl::StatusOr<Metadata::Value> ValueOf(const Setting& setting) {
   for (const Metadata::Value& value : kinds) {
     if (std::cmp_equal(value.index(), setting.kind())) return value;
   }
-  return Internal("the model's blueprint has a setting of kind {}", setting.kind());
+  return Internal("the model's headers have a setting of kind {}", setting.kind());
 }
 
-absl::StatusOr<Header> HeaderOf(const v1::ModelBlueprint::Header& message) {
+absl::StatusOr<Header> HeaderOf(const v1::ModelHeaders::Header& message) {
   if (message.file_bytes() < 0 || message.file_bytes() > kMaxFileBytes) {
-    return Internal("the model's blueprint has a file of {} bytes", message.file_bytes());
+    return Internal("the model's headers have a file of {} bytes", message.file_bytes());
   }
   Header header{.digest = message.digest()};
-  for (const v1::ModelBlueprint::Tensor& tensor : message.tensors()) {
+  for (const v1::ModelHeaders::Tensor& tensor : message.tensors()) {
     if (tensor.offset() < 0 || tensor.offset() > kMaxFileBytes) {
-      return Internal("the model's blueprint has a tensor at byte {}", tensor.offset());
+      return Internal("the model's headers have a tensor at byte {}", tensor.offset());
     }
     header.tensors.push_back({.name = tensor.name(),
                               .type_name = tensor.type_name(),
@@ -64,40 +64,40 @@ absl::StatusOr<Header> HeaderOf(const v1::ModelBlueprint::Header& message) {
 
 }  // namespace
 
-bool IsParcel(const Extent& extent) {
-  const auto is_small = [](int64_t number) { return number > 0 && number <= kMaxParcelSpan; };
+bool IsChunk(const Extent& extent) {
+  const auto is_small = [](int64_t number) { return number > 0 && number <= kMaxChunkSpan; };
   return extent.file >= 0 && extent.offset >= 0 && extent.offset <= kMaxFileBytes &&
          is_small(extent.bytes) && is_small(extent.count) && is_small(extent.stride) &&
          extent.stride >= extent.bytes && is_small(SpanOf(extent));
 }
 
-std::vector<Extent> ParcelsOf(const Extent& extent) {
-  std::vector<Extent> parcels;
-  if (extent.count > 1 && extent.stride <= kMaxParcelSpan) {
-    const int64_t most_runs = kMaxParcelSpan / extent.stride;
+std::vector<Extent> ChunksOf(const Extent& extent) {
+  std::vector<Extent> chunks;
+  if (extent.count > 1 && extent.stride <= kMaxChunkSpan) {
+    const int64_t most_runs = kMaxChunkSpan / extent.stride;
     for (int64_t run = 0; run < extent.count; run += most_runs) {
-      parcels.push_back({extent.file, extent.offset + run * extent.stride, extent.bytes,
-                         std::min(most_runs, extent.count - run), extent.stride});
+      chunks.push_back({extent.file, extent.offset + run * extent.stride, extent.bytes,
+                        std::min(most_runs, extent.count - run), extent.stride});
     }
-    return parcels;
+    return chunks;
   }
   for (int64_t run = 0; run < extent.count; ++run) {
-    for (int64_t done = 0; done < extent.bytes; done += kMaxParcelSpan) {
-      const int64_t bytes = std::min(kMaxParcelSpan, extent.bytes - done);
-      parcels.push_back({extent.file, extent.offset + run * extent.stride + done, bytes, 1, bytes});
+    for (int64_t done = 0; done < extent.bytes; done += kMaxChunkSpan) {
+      const int64_t bytes = std::min(kMaxChunkSpan, extent.bytes - done);
+      chunks.push_back({extent.file, extent.offset + run * extent.stride + done, bytes, 1, bytes});
     }
   }
-  return parcels;
+  return chunks;
 }
 
 // The gaps are read too, because a read for each run would be a request for each to the hub.
-absl::Status ReadParcel(const File& file, const Extent& parcel, std::string& bytes) {
-  bytes.resize(SpanOf(parcel));
-  RETURN_IF_ERROR(file.Read(parcel.offset, std::as_writable_bytes(std::span(bytes))));
-  for (int64_t run = 1; run < parcel.count; ++run) {
-    std::memmove(&bytes[run * parcel.bytes], &bytes[run * parcel.stride], parcel.bytes);
+absl::Status ReadChunk(const File& file, const Extent& chunk, std::string& bytes) {
+  bytes.resize(SpanOf(chunk));
+  RETURN_IF_ERROR(file.Read(chunk.offset, std::as_writable_bytes(std::span(bytes))));
+  for (int64_t run = 1; run < chunk.count; ++run) {
+    std::memmove(&bytes[run * chunk.bytes], &bytes[run * chunk.stride], chunk.bytes);
   }
-  bytes.resize(SizeOf(parcel));
+  bytes.resize(SizeOf(chunk));
   return absl::OkStatus();
 }
 
@@ -125,21 +125,21 @@ bool IsOnDisk(const Model& model) {
   return std::ranges::none_of(model.files, [](const auto& file) { return file->Stamp().empty(); });
 }
 
-std::string EncodeBlueprint(const Blueprint& blueprint) {
-  v1::ModelBlueprint message;
-  message.set_is_gguf(blueprint.is_gguf);
-  for (const auto& [key, value] : blueprint.settings.values) {
+std::string EncodeModelHeaders(const ModelHeaders& model_headers) {
+  v1::ModelHeaders message;
+  message.set_is_gguf(model_headers.is_gguf);
+  for (const auto& [key, value] : model_headers.settings.values) {
     Setting& setting = *message.add_settings();
     setting.set_key(key);
     setting.set_kind(static_cast<int32_t>(value.index()));
     std::visit([&setting](const auto& held) { Append(held, setting); }, value);
   }
-  for (const Header& header : blueprint.headers) {
-    v1::ModelBlueprint::Header& added = *message.add_headers();
+  for (const Header& header : model_headers.headers) {
+    v1::ModelHeaders::Header& added = *message.add_headers();
     added.set_file_bytes(header.file->size());
     added.set_digest(header.digest);
     for (const StoredTensor& stored : header.tensors) {
-      v1::ModelBlueprint::Tensor& tensor = *added.add_tensors();
+      v1::ModelHeaders::Tensor& tensor = *added.add_tensors();
       tensor.set_name(stored.name);
       tensor.set_type_name(stored.type_name);
       tensor.mutable_shape()->Add(stored.shape.begin(), stored.shape.end());
@@ -150,21 +150,22 @@ std::string EncodeBlueprint(const Blueprint& blueprint) {
   return message.SerializeAsString();
 }
 
-absl::StatusOr<Blueprint> DecodeBlueprint(const std::string& bytes, const FileMaker& make_file) {
-  v1::ModelBlueprint message;
+absl::StatusOr<ModelHeaders> DecodeModelHeaders(const std::string& bytes,
+                                                const FileMaker& make_file) {
+  v1::ModelHeaders message;
   if (!message.ParseFromString(bytes) || message.headers().empty() ||
       message.headers_size() > kMaxParts) {
-    return Internal("the model's blueprint is damaged");
+    return Internal("the model's headers are damaged");
   }
-  Blueprint blueprint{.is_gguf = message.is_gguf(), .settings_file = "the model's blueprint"};
+  ModelHeaders model_headers{.is_gguf = message.is_gguf(), .settings_file = "the model's headers"};
   for (const Setting& setting : message.settings()) {
-    ASSIGN_OR_RETURN(blueprint.settings.values[setting.key()], ValueOf(setting));
+    ASSIGN_OR_RETURN(model_headers.settings.values[setting.key()], ValueOf(setting));
   }
   for (int file = 0; file < message.headers_size(); ++file) {
-    ASSIGN_OR_RETURN(blueprint.headers.emplace_back(), HeaderOf(message.headers(file)));
-    blueprint.headers.back().file = make_file(file, message.headers(file).file_bytes());
+    ASSIGN_OR_RETURN(model_headers.headers.emplace_back(), HeaderOf(message.headers(file)));
+    model_headers.headers.back().file = make_file(file, message.headers(file).file_bytes());
   }
-  return blueprint;
+  return model_headers;
 }
 
 }  // namespace plimsoll

@@ -11,17 +11,17 @@
 
 #include "absl/status/statusor.h"
 #include "base/arithmetic.h"
-#include "model/blueprint.h"
-#include "model/tensor_reader.h"
+#include "model/model_headers.h"
+#include "model/weights/tensor_reader.h"
 
 namespace plimsoll {
 namespace v1 {
 class FileExtent;
 }  // namespace v1
 
-// A *parcel* is an extent that is sent, checked and cached as one. It spans at most this, and its
+// A *chunk* is an extent that is sent, checked and cached as one. It spans at most this, and its
 // stride is at least its `bytes`, even if it has one run.
-inline constexpr int64_t kMaxParcelSpan = 4 * kMiB;
+inline constexpr int64_t kMaxChunkSpan = 4 * kMiB;
 
 inline int64_t SpanOf(const Extent& extent) {
   return (extent.count - 1) * extent.stride + extent.bytes;
@@ -29,10 +29,10 @@ inline int64_t SpanOf(const Extent& extent) {
 inline int64_t SizeOf(const Extent& extent) { return extent.count * extent.bytes; }
 
 // Safe on any numbers.
-bool IsParcel(const Extent& extent);
-std::vector<Extent> ParcelsOf(const Extent& extent);
+bool IsChunk(const Extent& extent);
+std::vector<Extent> ChunksOf(const Extent& extent);
 // Its runs, without the gaps between them.
-absl::Status ReadParcel(const File& file, const Extent& parcel, std::string& bytes);
+absl::Status ReadChunk(const File& file, const Extent& chunk, std::string& bytes);
 
 void ToProto(const Extent& extent, v1::FileExtent* out);
 Extent FromProto(const v1::FileExtent& extent);
@@ -43,9 +43,10 @@ uint64_t ChecksumOf(std::string_view bytes);
 uint64_t StampOf(const Model& model);
 bool IsOnDisk(const Model& model);
 
-std::string EncodeBlueprint(const Blueprint& blueprint);
+std::string EncodeModelHeaders(const ModelHeaders& model_headers);
 using FileMaker = std::function<std::shared_ptr<const File>(int file, int64_t size)>;
-absl::StatusOr<Blueprint> DecodeBlueprint(const std::string& bytes, const FileMaker& make_file);
+absl::StatusOr<ModelHeaders> DecodeModelHeaders(const std::string& bytes,
+                                                const FileMaker& make_file);
 
 }  // namespace plimsoll
 

@@ -12,9 +12,10 @@ inline constexpr absl::Duration kHeartbeatPeriod = absl::Milliseconds(500);
 inline constexpr absl::Duration kLongestWorkerSilence = absl::Seconds(4);
 // Where haste gains nothing: of the coordinator, and of a worker whose download fills its link.
 inline constexpr absl::Duration kLongestSilence = absl::Seconds(10);
-// Of steps in flight with which no device gets on.
+// The time limit for steps in flight on which no device makes progress.
 inline constexpr absl::Duration kLongestStall = absl::Seconds(5);
-// Of a step that does get on: enough for a very large model on a CPU, behind others in a pipeline.
+// The time limit for a step that does make progress: enough for a very large model on a CPU, behind
+// others in a pipeline.
 inline constexpr absl::Duration kLongestStep = absl::Minutes(30);
 
 }  // namespace plimsoll

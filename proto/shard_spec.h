@@ -2,7 +2,7 @@
 #ifndef PLIMSOLL_PROTO_SHARD_SPEC_H_
 #define PLIMSOLL_PROTO_SHARD_SPEC_H_
 
-#include "planner/shard.h"
+#include "shard/shard.h"
 
 namespace plimsoll {
 namespace v1 {

@@ -3,9 +3,11 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 plimsoll_library(text
   SOURCES
-    bpe.cc chat.cc chat_template.cc folder_text.cc gguf_text.cc marked_text.cc
-    named_pre_tokenizers.cc pre_tokenizer.cc reply_parser.cc text_model.cc text_stream.cc
-    tokenizer.cc tool_calls.cc utf8.cc
+    folder_text.cc gguf_text.cc marked_text.cc text_model.cc utf8.cc
+    tokenizer/bpe.cc tokenizer/named_pre_tokenizers.cc tokenizer/pre_tokenizer.cc
+    tokenizer/tokenizer.cc
+    chat/chat.cc chat/chat_template.cc
+    reply/reply_parser.cc reply/text_stream.cc reply/tool_calls.cc
     jinja/budget.cc jinja/evaluate.cc jinja/execute.cc jinja/expression_parser.cc jinja/filters.cc
     jinja/globals.cc jinja/json.cc jinja/lexer.cc jinja/methods.cc jinja/operators.cc
     jinja/predicates.cc jinja/print.cc jinja/sequence_filters.cc jinja/statement_parser.cc

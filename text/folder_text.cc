@@ -5,11 +5,11 @@
 
 #include "absl/strings/numbers.h"
 #include "base/status.h"
-#include "model/damage.h"
+#include "model/files/damage.h"
 #include "nlohmann/json.hpp"
-#include "text/bpe.h"
-#include "text/pre_tokenizer.h"
 #include "text/text_settings.h"
+#include "text/tokenizer/bpe.h"
+#include "text/tokenizer/pre_tokenizer.h"
 
 namespace plimsoll {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "base/status.h"
-#include "text/named_pre_tokenizers.h"
 #include "text/text_settings.h"
+#include "text/tokenizer/named_pre_tokenizers.h"
 
 namespace plimsoll {
 namespace {

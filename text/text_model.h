@@ -9,8 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "model/model.h"
-#include "text/chat_template.h"
-#include "text/tokenizer.h"
+#include "text/chat/chat_template.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace plimsoll {
 

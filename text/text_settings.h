@@ -7,9 +7,9 @@
 
 #include "absl/status/statusor.h"
 #include "model/model.h"
-#include "text/chat_template.h"
+#include "text/chat/chat_template.h"
 #include "text/text_model.h"
-#include "text/vocabulary.h"
+#include "text/tokenizer/vocabulary.h"
 
 namespace plimsoll {
 

@@ -2,17 +2,24 @@ find_package(Gloo REQUIRED)
 
 # Everything between a coordinator's stream and a device. No gRPC, so tests drive it directly.
 plimsoll_library(worker_core
-  SOURCES device.cc epoch_worker.cc forward_pass.cc gloo_communicator.cc links.cc
-          nccl_environment.cc pulse.cc rendezvous.cc session.cc shard_loader.cc shard_runner.cc
-          message_checker.cc model_supply.cc step_inputs.cc watchdog.cc
-          child_process.cc host_facts.cc link_speed.cc peer_to_peer.cc shared_memory_group.cc
+  SOURCES
+    compute/forward_pass.cc compute/shard_loader.cc compute/shard_runner.cc compute/step_inputs.cc
+    links/gloo_communicator.cc links/link_speed.cc links/links.cc links/nccl_environment.cc
+    links/peer_to_peer.cc links/rendezvous.cc links/shared_memory_group.cc links/tcp_link.cc
+    delivery/model_supply.cc
+    process/child_process.cc process/device.cc process/device_status.cc process/host_facts.cc
+    process/watchdog.cc
+    session/epoch_worker.cc session/message_checker.cc session/session.cc
   PUBLIC base kernels model planner worker_messages
   PRIVATE absl::random_random doctor gloo shard_spec version)
 
 plimsoll_library(worker
-  SOURCES coordinator_channel.cc coordinator_stream.cc device_process.cc supervisor.cc
-          delivery/cache_folder.cc delivery/courier.cc delivery/own_copy.cc delivery/parcel_set.cc
-          delivery/supply.cc delivery/weight_cache.cc
-          host_agent.cc tcp_link.cc
+  SOURCES
+    daemon/host_agent.cc daemon/supervisor.cc
+    delivery/cache_folder.cc delivery/chunk_set.cc delivery/delivery_client.cc delivery/own_copy.cc
+    delivery/supply.cc delivery/weight_cache.cc
+    process/coordinator_channel.cc
+    session/coordinator_stream.cc session/device_process.cc
   PUBLIC worker_core
-  PRIVATE doctor doctor_services delivery delivery_services plimsoll_tls shard_spec worker_services)
+  PRIVATE delivery doctor internal_services plimsoll_tls shard_spec)
+plimsoll_unity_build(worker WHOLE)

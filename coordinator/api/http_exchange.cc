@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "boost/beast/http/parser.hpp"
 #include "boost/beast/http/string_body.hpp"
-#include "coordinator/request.h"
+#include "coordinator/request/request.h"
 
 namespace plimsoll {
 

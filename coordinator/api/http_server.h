@@ -9,8 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "base/address.h"
-#include "coordinator/engine.h"
-#include "coordinator/secret.h"
+#include "coordinator/net/secret.h"
+#include "coordinator/request/engine.h"
 
 namespace plimsoll {
 

@@ -3,7 +3,7 @@
 #define PLIMSOLL_COORDINATOR_API_INFERENCE_PROTO_H_
 
 #include "absl/status/statusor.h"
-#include "coordinator/request.h"
+#include "coordinator/request/request.h"
 #include "plimsoll/v1/inference.pb.h"
 
 namespace plimsoll {

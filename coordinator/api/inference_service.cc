@@ -3,7 +3,7 @@
 #include "base/status.h"
 #include "coordinator/api/inference_proto.h"
 #include "coordinator/api/relay.h"
-#include "coordinator/grpc_support.h"
+#include "coordinator/net/grpc_support.h"
 #include "plimsoll/v1/inference.grpc.pb.h"
 
 namespace plimsoll {

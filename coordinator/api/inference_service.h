@@ -4,8 +4,8 @@
 
 #include <memory>
 
-#include "coordinator/engine.h"
-#include "coordinator/secret.h"
+#include "coordinator/net/secret.h"
+#include "coordinator/request/engine.h"
 
 namespace grpc {
 class Service;

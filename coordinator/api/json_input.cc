@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "coordinator/request.h"
+#include "coordinator/request/request.h"
 #include "nlohmann/json.hpp"
 
 namespace plimsoll {

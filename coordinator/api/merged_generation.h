@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "coordinator/engine.h"
+#include "coordinator/request/engine.h"
 
 namespace plimsoll {
 

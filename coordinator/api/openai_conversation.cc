@@ -2,7 +2,7 @@
 
 #include "base/status.h"
 #include "coordinator/api/relay.h"
-#include "coordinator/request.h"
+#include "coordinator/request/request.h"
 #include "nlohmann/json.hpp"
 
 namespace plimsoll {

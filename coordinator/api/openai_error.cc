@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 #include "coordinator/api/json_input.h"
-#include "coordinator/request.h"
+#include "coordinator/request/request.h"
 #include "nlohmann/json.hpp"
 
 namespace plimsoll {

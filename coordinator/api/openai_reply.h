@@ -8,7 +8,7 @@
 
 #include "coordinator/api/json_input.h"
 #include "coordinator/api/openai_request.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace plimsoll {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "coordinator/request.h"
+#include "coordinator/request/request.h"
 
 namespace plimsoll {
 

@@ -4,7 +4,7 @@
 
 #include "absl/status/status.h"
 #include "coordinator/api/http_exchange.h"
-#include "coordinator/engine.h"
+#include "coordinator/request/engine.h"
 
 namespace plimsoll {
 

@@ -6,7 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "coordinator/engine.h"
+#include "coordinator/request/engine.h"
 
 namespace plimsoll {
 

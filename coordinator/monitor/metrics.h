@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "absl/time/time.h"
-#include "coordinator/request.h"
+#include "coordinator/request/request.h"
 
 namespace plimsoll {
 

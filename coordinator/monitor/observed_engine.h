@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "coordinator/engine.h"
 #include "coordinator/monitor/metrics.h"
+#include "coordinator/request/engine.h"
 
 namespace plimsoll {
 

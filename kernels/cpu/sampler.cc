@@ -68,7 +68,7 @@ class Distribution {
   }
 
   // `best` is a token with the largest logit.
-  int Draw(uint64_t key, int best, float floor) const {
+  int Sample(uint64_t key, int best, float floor) const {
     floor = std::max(floor, largest_ - temperature_ * (kMaxGumbelNoise - kMinGumbelNoise));
     float best_score = GumbelNoise(key, best);
     ForEachAtLeast(kernels_, logits_, floor, [&](int token) {
@@ -198,8 +198,8 @@ void SampleRow(const KernelTable& kernels, const SampleArgs& args, int row, floa
   ForEachAtLeast(kernels, logits, largest, [&](int tied) { token = std::min(token, tied); });
   if (settings.temperature > 0) {
     const Distribution distribution(kernels, logits, largest, settings.temperature);
-    token = distribution.Draw(NoiseKey(settings.seed, settings.position), token,
-                              distribution.Floor(settings, scratch));
+    token = distribution.Sample(NoiseKey(settings.seed, settings.position), token,
+                                distribution.Floor(settings, scratch));
   }
   result.token = token;
   if (history != nullptr) history[token] = CountOnce(history[token]);

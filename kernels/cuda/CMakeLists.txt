@@ -8,8 +8,11 @@ set_source_files_properties(../cuda_module.cc TARGET_DIRECTORY kernels
 # The back end and its kernels need no toolkit: the tests compile both for the host.
 plimsoll_library(cuda_backend SOURCES cuda_backend.cc products.cc PUBLIC base)
 set(kernel_sources
-  activations.cu attend_split.cu attend_tiles.cu experts_matmul.cu experts_matvec.cu matmul.cu
-  matvec.cu read_through.cu routing.cu sample.cu weights.cu)
+  attention/attend_split.cu attention/attend_tiles.cu
+  common/activations.cu common/weights.cu
+  experts/experts_matmul.cu experts/experts_matvec.cu experts/routing.cu
+  matmul/matmul.cu matmul/matvec.cu matmul/read_through.cu
+  sampling/sample.cu)
 set_target_properties(cuda_backend PROPERTIES
   EXCLUDE_FROM_ALL ON KERNEL_SOURCES "${kernel_sources}" CUDA_MAJOR ${PLIMSOLL_CUDA_MAJOR})
 
@@ -18,7 +21,10 @@ if(NOT PLIMSOLL_CUDA_MAJOR)
 endif()
 
 add_library(plimsoll_cuda MODULE
-  ${kernel_sources} blas.cc driver_memory.cc nccl_network.cc runtime_device.cc runtime_stream.cc)
+  ${kernel_sources}
+  runtime/blas.cc runtime/driver_memory.cc runtime/nccl_network.cc runtime/runtime_device.cc
+  runtime/runtime_stream.cc)
+plimsoll_unity_build(plimsoll_cuda)
 target_link_libraries(plimsoll_cuda
   PRIVATE cuda_backend CUDA::cudart_static CUDA::cublas ${NCCL_LIBRARY} ${CMAKE_DL_LIBS})
 target_include_directories(plimsoll_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})

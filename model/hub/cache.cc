@@ -8,7 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "base/descriptor.h"
 #include "base/status.h"
-#include "model/folder.h"
+#include "model/files/folder.h"
 
 namespace plimsoll {
 namespace {

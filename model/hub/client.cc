@@ -13,8 +13,8 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "base/status.h"
-#include "model/damage.h"
-#include "model/json.h"
+#include "model/files/damage.h"
+#include "model/formats/json.h"
 
 namespace plimsoll {
 namespace {

@@ -12,8 +12,8 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "base/status.h"
-#include "model/digest.h"
-#include "model/folder.h"
+#include "model/files/digest.h"
+#include "model/files/folder.h"
 
 namespace plimsoll {
 namespace {

@@ -8,7 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
-#include "model/folder.h"
+#include "model/files/folder.h"
 
 namespace plimsoll {
 namespace {

@@ -8,11 +8,11 @@
 #include "absl/strings/match.h"
 #include "base/log.h"
 #include "base/status.h"
-#include "model/damage.h"
-#include "model/header.h"
+#include "model/files/damage.h"
+#include "model/formats/header.h"
+#include "model/formats/safetensors.h"
 #include "model/hub/hub_folder.h"
 #include "model/hub/quant.h"
-#include "model/safetensors.h"
 
 namespace plimsoll {
 namespace {

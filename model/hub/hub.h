@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "model/source.h"
+#include "model/formats/source.h"
 
 namespace plimsoll {
 

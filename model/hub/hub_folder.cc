@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "base/status.h"
-#include "model/damage.h"
+#include "model/files/damage.h"
 #include "model/hub/download.h"
 
 namespace plimsoll {

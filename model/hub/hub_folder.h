@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "model/folder.h"
+#include "model/files/folder.h"
 #include "model/hub/cache.h"
 #include "model/hub/client.h"
 #include "model/hub/listing.h"

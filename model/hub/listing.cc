@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "base/status.h"
-#include "model/damage.h"
-#include "model/folder.h"
-#include "model/json.h"
+#include "model/files/damage.h"
+#include "model/files/folder.h"
+#include "model/formats/json.h"
 #include "nlohmann/json.hpp"
 
 namespace plimsoll {

@@ -7,9 +7,9 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
-#include "model/damage.h"
-#include "model/header.h"
-#include "model/source.h"
+#include "model/files/damage.h"
+#include "model/formats/header.h"
+#include "model/formats/source.h"
 
 namespace plimsoll {
 namespace {

@@ -25,7 +25,7 @@ class StepSink : public FakeWorker {
     *reply.mutable_epoch() = steps.front()->epoch();
     reply.mutable_step_done()->set_number(steps.front()->step().number());
     for (const v1::Step::Run& run : steps.front()->step().runs()) {
-      if (run.draws() > 0) reply.mutable_step_done()->add_draws()->set_token(run.slot());
+      if (run.samples() > 0) reply.mutable_step_done()->add_samples()->set_token(run.slot());
     }
     steps.pop_front();
     return reply.SerializeAsString();

@@ -63,7 +63,7 @@ def alternate(
     return [one_round() for _ in range(rounds)]
 
 
-def judge(target: Target, rounds: list[tuple[Bench, Rates]]) -> tuple[str, bool]:
+def reference(target: Target, rounds: list[tuple[Bench, Rates]]) -> tuple[str, bool]:
     ours = [getattr(bench.rates, target.phase) for bench, _ in rounds]
     theirs = [getattr(rates, target.phase) for _, rates in rounds]
     ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
@@ -124,7 +124,7 @@ def main() -> int:
             devices = "cpu" if target in CPU_TARGETS else args.devices
             work = Work(model, devices, prompt_tokens=target.prompt_tokens, streams=target.streams)
             rounds = alternate(args.plimsoll, args.peer, work, target.is_split, args.rounds)
-            text, is_met = judge(target, rounds)
+            text, is_met = reference(target, rounds)
         print(f"{'met' if is_met else 'MISSED':<8}{target.name:<26}{text}", flush=True)
         all_met &= is_met
     return 0 if all_met else 1

@@ -1,4 +1,4 @@
-"""The scripts still understand both engines' output. No speed is judged here."""
+"""The scripts still understand both engines' output. No speed is checked here."""
 
 import re
 import sys

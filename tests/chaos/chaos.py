@@ -38,7 +38,7 @@ FAULTS: dict[str, tuple[int, Callable[[Host], None], Callable[[Host], None]]] = 
 WEIGHTS = {name: row[0] for name, row in FAULTS.items()} | {"cut": 1, "restart": 1}
 # What the coordinator's log says as each moment begins.
 MOMENTS = {
-    "recovering": r"lost cpu|link for|no worker has got on|has left",
+    "recovering": r"lost cpu|link for|no worker has made progress|has left",
     "loading": r"new plan",
 }
 # Over a process's first figures. Another place in the plan has other links, and gRPC and malloc

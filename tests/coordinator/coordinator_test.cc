@@ -1,16 +1,16 @@
-#include "coordinator/coordinator.h"
+#include "coordinator/core/coordinator.h"
 
 #include <cmath>
 #include <set>
 #include <thread>
 
 #include "base/log.h"
-#include "coordinator/cluster_engine.h"
-#include "coordinator/job_builder.h"
-#include "coordinator/secret.h"
+#include "coordinator/core/cluster_engine.h"
+#include "coordinator/generation/job_builder.h"
+#include "coordinator/net/secret.h"
 #include "tests/coordinator/fake_clients.h"
 #include "tests/support/status_matchers.h"
-#include "text/vocabulary.h"
+#include "text/tokenizer/vocabulary.h"
 
 namespace plimsoll {
 namespace {
@@ -186,7 +186,7 @@ TEST(DispatcherTest, QueueIsBounded) {
 TEST(DispatcherTest, LogitsThatAreNotFiniteFailTheRequest) {
   FakeCluster cluster({});
   Start(cluster, 1);
-  cluster.workers[0].draws_nan = true;
+  cluster.workers[0].samples_nan = true;
   Reader reader(cluster, 20);
   cluster.Work();
   EXPECT_THAT(reader.Read(), FailsWith(StatusCode::kInternal, "not finite"));

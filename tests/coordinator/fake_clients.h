@@ -22,7 +22,7 @@ struct Reader {
 
   absl::Status Read() {
     ASSIGN_OR_RETURN(const auto collected, coordinator.Collect(*mailbox, absl::ZeroDuration()));
-    for (const Drawn& drawn : collected) tokens.push_back(drawn.token);
+    for (const SampledToken& sampled : collected) tokens.push_back(sampled.token);
     return absl::OkStatus();
   }
 

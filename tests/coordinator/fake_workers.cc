@@ -76,12 +76,12 @@ v1::StepDone Answer(const v1::Step& step, PageOracle& oracle) {
                     .tokens = {run.tokens().begin(), run.tokens().end()},
                     .first_page = run.first_page(),
                     .pages = {run.pages().begin(), run.pages().end()},
-                    .draws = run.draws(),
-                    .given = {run.given().begin(), run.given().end()}});
+                    .samples = run.samples(),
+                    .forced_tokens = {run.forced_tokens().begin(), run.forced_tokens().end()}});
   }
   v1::StepDone done;
   done.set_number(step.number());
-  for (const int32_t token : oracle.Run(runs)) done.add_draws()->set_token(token);
+  for (const int32_t token : oracle.Run(runs)) done.add_samples()->set_token(token);
   return done;
 }
 
@@ -145,15 +145,16 @@ void FakeWorker::Send(std::shared_ptr<const v1::CoordinatorMessage> message) {
 
 void FakeWorker::Step(const v1::Step& step, v1::WorkerMessage& reply) {
   for (const v1::Step::Run& run : step.runs()) {
-    if (deadly_token && std::ranges::count(run.tokens(), *deadly_token) > 0) {
+    if (poison_token && std::ranges::count(run.tokens(), *poison_token) > 0) {
       oracle_.reset();
       return SetFailure(absl::AbortedError("the link failed"), reply);
     }
   }
   if (!Samples(*load)) return;
   *reply.mutable_step_done() = Answer(step, *oracle_);
-  if (!draws_nan) return;
-  for (v1::StepDone::Draw& draw : *reply.mutable_step_done()->mutable_draws()) draw.set_token(-1);
+  if (!samples_nan) return;
+  for (v1::StepDone::Sample& sample : *reply.mutable_step_done()->mutable_samples())
+    sample.set_token(-1);
 }
 
 FakeWorker& FakeCluster::NewWorker(int64_t free_bytes) {

@@ -9,7 +9,7 @@
 #include <optional>
 #include <string>
 
-#include "coordinator/coordinator.h"
+#include "coordinator/core/coordinator.h"
 #include "tests/coordinator/page_oracle.h"
 
 namespace plimsoll {
@@ -18,11 +18,11 @@ namespace plimsoll {
 Model FakeModel();
 // Of a CPU that has its host to itself.
 v1::Hello FakeHello(const std::string& host, int64_t free_bytes);
-// Whether the worker that was sent this draws the tokens.
+// Whether the worker that was sent this samples the tokens.
 bool Samples(const v1::Load& load);
 v1::StepDone Answer(const v1::Step& step, PageOracle& oracle);
 
-class FakeWorker : public WorkerLink {
+class FakeWorker : public WorkerConnection {
  public:
   FakeWorker(Coordinator& coordinator, const std::string& host, int64_t free_bytes);
 
@@ -43,14 +43,14 @@ class FakeWorker : public WorkerLink {
   absl::Status survey_error;
   absl::Status connect_error;
   absl::Status load_error;
-  std::optional<int32_t> deadly_token;  // A step that holds it fails.
-  bool draws_nan = false;
+  std::optional<int32_t> poison_token;  // A step that holds it fails.
+  bool samples_nan = false;
   std::optional<v1::Connect> connect;  // The last that it was sent, as is the next.
   std::optional<v1::Load> load;
   int shards_read = 0;
   bool leaving = false;
   bool hangs_in_connect = false;
-  bool is_slow = false;  // It gets on with a step or a load, and does not finish it.
+  bool is_slow = false;  // It makes progress with a step or a load, and does not finish it.
   bool hangs = false;    // It does neither.
 
  private:

@@ -1,4 +1,4 @@
-// A model that is all KV cache. A draw is a digest of what the sequence's pages really hold, so a
+// A model that is all KV cache. A sample is a digest of what the sequence's pages really hold, so a
 // page that is shared wrongly, lost or overwritten changes the answer.
 #ifndef PLIMSOLL_TESTS_COORDINATOR_PAGE_ORACLE_H_
 #define PLIMSOLL_TESTS_COORDINATOR_PAGE_ORACLE_H_
@@ -9,7 +9,7 @@
 #include <map>
 #include <vector>
 
-#include "coordinator/scheduler.h"
+#include "coordinator/scheduling/scheduler.h"
 
 namespace plimsoll {
 
@@ -17,17 +17,17 @@ class PageOracle {
  public:
   static constexpr int kVocab = 250;
 
-  // What an undisturbed sequence draws after `tokens`.
+  // What an undisturbed sequence samples after `tokens`.
   static std::vector<int32_t> Continue(const std::vector<int32_t>& tokens, int count) {
     uint64_t digest = 0;
     for (const int32_t token : tokens) digest = Mix(digest, token);
-    std::vector<int32_t> drawn;
-    while (std::ssize(drawn) < count) digest = Mix(digest, drawn.emplace_back(TokenOf(digest)));
-    return drawn;
+    std::vector<int32_t> sampled;
+    while (std::ssize(sampled) < count) digest = Mix(digest, sampled.emplace_back(TokenOf(digest)));
+    return sampled;
   }
 
-  // With a window, it also keeps windowed pages, each cell a digest of its whole prefix. Draws are
-  // -1 once a token has seen a cell that disagrees with the full pages.
+  // With a window, it also keeps windowed pages, each cell a digest of its whole prefix. Samples
+  // are -1 once a token has seen a cell that disagrees with the full pages.
   explicit PageOracle(int window = 0) : window_(window) {}
 
   // As a worker does: all of a step's tokens are written before any is read.
@@ -38,25 +38,26 @@ class PageOracle {
       table.insert(table.end(), run.pages.begin(), run.pages.end());
       int position = run.first_position;
       for (const int32_t token : run.tokens) {
-        Cell(run.slot, position++) = token == kLastDrawn ? last_drawn_.at(run.slot) : token;
+        Cell(run.slot, position++) = token == kLastSampled ? last_sampled_.at(run.slot) : token;
       }
     }
     for (const ScheduledRun& run : runs) WriteWindow(run);
-    std::vector<int32_t> drawn;
+    std::vector<int32_t> sampled;
     for (const ScheduledRun& run : runs) {
       CheckWindow(run);
       const int end = run.first_position + static_cast<int>(run.tokens.size());
       uint64_t digest = 0;
       for (int position = 0; position < end; ++position) {
         digest = Mix(digest, Cell(run.slot, position));
-        const int draw = position - (end - run.draws);
-        if (draw < 0) continue;
-        drawn.push_back(draw < std::ssize(run.given) ? run.given[draw] : TokenOf(digest));
-        last_drawn_[run.slot] = drawn.back();
-        if (saw_a_wrong_cell_) drawn.back() = -1;
+        const int sample = position - (end - run.samples);
+        if (sample < 0) continue;
+        sampled.push_back(sample < std::ssize(run.forced_tokens) ? run.forced_tokens[sample]
+                                                                 : TokenOf(digest));
+        last_sampled_[run.slot] = sampled.back();
+        if (saw_a_wrong_cell_) sampled.back() = -1;
       }
     }
-    return drawn;
+    return sampled;
   }
 
  private:
@@ -109,7 +110,7 @@ class PageOracle {
   std::map<std::pair<int, int>, PageId> window_tables_;  // By slot and index.
   std::map<PageId, std::array<uint64_t, kPageTokens>> window_cells_;
   std::map<int, std::vector<PageId>> tables_;
-  std::map<int, int32_t> last_drawn_;
+  std::map<int, int32_t> last_sampled_;
   std::vector<int32_t> cells_;
 };
 

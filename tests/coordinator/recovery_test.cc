@@ -98,15 +98,15 @@ TEST(RecoveryTest, RequestsWaitForTheTimeoutAndServiceResumes) {
 TEST(RecoveryTest, RequestThatKeepsFailingTheWorkersEndsAlone) {
   FakeCluster cluster({});
   Start(cluster, 1);
-  cluster.workers[0].deadly_token = 77;
+  cluster.workers[0].poison_token = 77;
   cluster.workers[0].frozen = true;
   Reader first(cluster, 3);
   Reader second(cluster, 3);
-  Reader deadly(cluster, 3, {77});
+  Reader poison(cluster, 3, {77});
   Reader last(cluster, 3);
   cluster.workers[0].frozen = false;
   cluster.Pass(absl::Seconds(5));
-  EXPECT_THAT(deadly.Read(), FailsWith(StatusCode::kUnavailable, "times in a row"));
+  EXPECT_THAT(poison.Read(), FailsWith(StatusCode::kUnavailable, "times in a row"));
   for (Reader* innocent : {&first, &second, &last}) {
     EXPECT_OK(innocent->Read());
     EXPECT_EQ(innocent->tokens, PageOracle::Continue(kPrompt, 3));

@@ -1,4 +1,4 @@
-#include "coordinator/scheduler.h"
+#include "coordinator/scheduling/scheduler.h"
 
 #include <numeric>
 #include <random>
@@ -44,18 +44,18 @@ class Bench {
     std::vector<std::pair<SequenceId, int>> shape;
     std::set<int> slots;
     int tokens = 0;
-    int draws = 0;
-    Flight flight{.runs = runs};
+    int samples = 0;
+    InFlightRun flight{.runs = runs};
     for (const ScheduledRun& run : runs) {
       shape.emplace_back(run.id, run.tokens.size());
       tokens += std::ssize(run.tokens);
-      draws += run.draws;
+      samples += run.samples;
       EXPECT_TRUE(slots.insert(run.slot).second && run.slot < limits_.slots);
       EXPECT_LE(run.first_position + std::ssize(run.tokens), limits_.context);
       NotePages(run, flight);
     }
     EXPECT_LE(tokens, limits_.step_tokens);
-    EXPECT_LE(draws, limits_.sampled_rows);
+    EXPECT_LE(samples, limits_.sampled_rows);
     in_flight_.push_back(std::move(flight));
     return shape;
   }
@@ -64,10 +64,10 @@ class Bench {
     if (in_flight_.empty()) return false;
     for (const auto& [page, id] : in_flight_.front().touched)
       EXPECT_TRUE(scheduler.pool().IsHeld(page));
-    const std::vector<int32_t> drawn = oracle_.Run(in_flight_.front().runs);
+    const std::vector<int32_t> sampled = oracle_.Run(in_flight_.front().runs);
     in_flight_.pop_front();
-    for (const Outcome& outcome : scheduler.Complete(drawn)) {
-      (outcome.in_prompt ? scored : answers)[outcome.id].push_back(drawn[outcome.row]);
+    for (const Outcome& outcome : scheduler.Complete(sampled)) {
+      (outcome.in_prompt ? scored : answers)[outcome.id].push_back(sampled[outcome.row]);
       cached[outcome.id] = outcome.cached_tokens;
       if (outcome.last) finished.push_back(outcome.id);
     }
@@ -86,13 +86,13 @@ class Bench {
   std::vector<SequenceId> finished, too_long;
 
  private:
-  struct Flight {
+  struct InFlightRun {
     std::vector<ScheduledRun> runs;
     std::vector<std::pair<PageId, SequenceId>> touched;
   };
 
   // A page that a sequence starts to write may not be in use by a step that is still in flight.
-  void NotePages(const ScheduledRun& run, Flight& flight) {
+  void NotePages(const ScheduledRun& run, InFlightRun& flight) {
     std::vector<PageId>& table = tables_[run.slot];
     table.resize(run.first_page);
     table.insert(table.end(), run.pages.begin(), run.pages.end());
@@ -100,7 +100,7 @@ class Bench {
     for (int index = 0; index * kPageTokens < end; ++index) {
       flight.touched.emplace_back(table.at(index), run.id);
       if (index * kPageTokens < run.first_position) continue;
-      for (const Flight& earlier : in_flight_) {
+      for (const InFlightRun& earlier : in_flight_) {
         for (const auto& [page, id] : earlier.touched) EXPECT_NE(page, table[index]);
       }
     }
@@ -108,7 +108,7 @@ class Bench {
 
   Limits limits_;
   PageOracle oracle_;
-  std::deque<Flight> in_flight_;
+  std::deque<InFlightRun> in_flight_;
   std::map<int, std::vector<PageId>> tables_;
 };
 
@@ -132,7 +132,7 @@ TEST(SchedulerTest, SpreadsDecodesOverAPipeline) {
   for (int step = 0; step < 3; ++step) EXPECT_EQ(bench.Send().size(), 2);
 }
 
-TEST(SchedulerTest, MoreSequencesThanDrawsTakeTurns) {
+TEST(SchedulerTest, MoreSequencesThanSampledRowsTakeTurns) {
   Limits limits = kRoomy;
   limits.sampled_rows = 2;
   Bench bench(limits, 1);

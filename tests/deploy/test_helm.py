@@ -1,4 +1,4 @@
-"""The chart, judged by Helm, by a real API server, and by running the pods that it describes."""
+"""The chart, checked by Helm, by a real API server, and by running the pods that it describes."""
 
 import base64
 import contextlib

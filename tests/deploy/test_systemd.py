@@ -1,4 +1,4 @@
-"""The units, judged by systemd-analyze, and the daemons, heard on a real notification socket."""
+"""The units, checked by systemd-analyze, and the daemons, heard on a real notification socket."""
 
 import contextlib
 import os

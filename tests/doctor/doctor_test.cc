@@ -9,11 +9,11 @@
 #include "google/protobuf/text_format.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda_module.h"
-#include "planner/cluster_file.h"
+#include "planner/hardware/cluster_file.h"
 #include "tests/support/status_matchers.h"
-#include "worker/host_facts.h"
-#include "worker/link_speed.h"
-#include "worker/tcp_link.h"
+#include "worker/links/link_speed.h"
+#include "worker/links/tcp_link.h"
+#include "worker/process/host_facts.h"
 
 namespace plimsoll {
 namespace {

@@ -80,19 +80,21 @@ def printable(text):
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
-def answer_to(judge, *turns):
+def answer_to(reference, *turns):
     """What the chat should print after turns that alternate between user and assistant."""
     messages = [{"role": ["user", "assistant"][i % 2], "content": t} for i, t in enumerate(turns)]
-    return printable(judge.greedy_text(judge.chat_ids(messages), 8))
+    return printable(reference.greedy_text(reference.chat_ids(messages), 8))
 
 
-def test_piped_lines_are_turns_of_one_conversation(chat, api_server, api_judge):
+def test_piped_lines_are_turns_of_one_conversation(chat, api_server, api_reference):
     lines = "\ufeffHello\r\n\r\nMore\r\n/CLEAR\r\n/oops\r\nHello"
     command = chat(api_server, "--temperature", "0", "--max-tokens", "8")
     done = piped(command, lines.encode())
     assert done.returncode == 0
-    first = api_judge.greedy_text(api_judge.chat_ids([{"role": "user", "content": "Hello"}]), 8)
-    second = answer_to(api_judge, "Hello", first, "More")
+    first = api_reference.greedy_text(
+        api_reference.chat_ids([{"role": "user", "content": "Hello"}]), 8
+    )
+    second = answer_to(api_reference, "Hello", first, "More")
     assert done.stdout.decode() == f"{printable(first)}\n{second}\n{printable(first)}\n"
     assert re.findall(SPEED, done.stderr.decode()) == ["8"] * 3
     assert b"no command /oops" in done.stderr
@@ -118,7 +120,7 @@ def test_with_piped_input_an_error_ends_the_chat(chat, api_server, key, line, me
     assert message in done.stderr
 
 
-def test_editing_recall_pasting_and_errors_on_a_terminal(chat, api_server, api_judge):
+def test_editing_recall_pasting_and_errors_on_a_terminal(chat, api_server, api_reference):
     with Terminal(chat(api_server, "--temperature", "0", "--max-tokens", "8")) as terminal:
         terminal.prompt()
         for keys, turn in [
@@ -128,20 +130,20 @@ def test_editing_recall_pasting_and_errors_on_a_terminal(chat, api_server, api_j
             ("one\\\rmore\r", "one\nmore"),
         ]:
             terminal.type(keys)
-            assert answer_to(api_judge, turn) in terminal.expect(SPEED)
+            assert answer_to(api_reference, turn) in terminal.expect(SPEED)
             terminal.prompt()
             terminal.type("/clear\r")
             terminal.prompt()
         terminal.type("? " * 600 + "\r")
         assert "context of 512" in terminal.prompt()
         terminal.type("Hello\r")
-        assert answer_to(api_judge, "Hello") in terminal.prompt()
+        assert answer_to(api_reference, "Hello") in terminal.prompt()
         terminal.type(CTRL_D)
         assert terminal.process.wait(60) == 0
         assert termios.tcgetattr(terminal.fd)[3] & termios.ECHO
 
 
-def test_editing_carries_on_after_ctrl_z_and_fg(chat, api_server, api_judge):
+def test_editing_carries_on_after_ctrl_z_and_fg(chat, api_server, api_reference):
     command = chat(api_server, "--temperature", "0", "--max-tokens", "8")
     with Terminal(["bash", "--norc", "--noediting", "+o", "history", "-i"]) as terminal:
         terminal.type(shlex.join(map(str, command)) + "\r")
@@ -154,7 +156,7 @@ def test_editing_carries_on_after_ctrl_z_and_fg(chat, api_server, api_judge):
         terminal.expect("> llo")
         assert not termios.tcgetattr(terminal.fd)[3] & termios.ICANON
         terminal.type("\x01He\r")
-        assert answer_to(api_judge, "Hello") in terminal.expect(SPEED)
+        assert answer_to(api_reference, "Hello") in terminal.expect(SPEED)
 
 
 @pytest.mark.parametrize("own_workers", [False, True])

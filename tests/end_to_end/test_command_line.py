@@ -130,14 +130,15 @@ def test_bad_usage_exits_2_and_says_why(plimsoll, tiny_gguf, arguments, message)
 
 
 def test_tokenize_agrees_with_tokenizers(plimsoll, smollm):
-    judge = tokenizers.Tokenizer.from_file(str(smollm / "tokenizer.json"))
+    reference = tokenizers.Tokenizer.from_file(str(smollm / "tokenizer.json"))
     text = "<|im_start|>Grüße, 世界! 12345\n"
     assert (
-        json.loads(run(plimsoll, "tokenize", smollm, stdin=text).stdout) == judge.encode(text).ids
+        json.loads(run(plimsoll, "tokenize", smollm, stdin=text).stdout)
+        == reference.encode(text).ids
     )
-    judge.encode_special_tokens = True
+    reference.encode_special_tokens = True
     plain = run(plimsoll, "tokenize", smollm, "--no-special", stdin=text)
-    assert json.loads(plain.stdout) == judge.encode(text).ids
+    assert json.loads(plain.stdout) == reference.encode(text).ids
 
 
 def test_installed_tree_runs_elsewhere(build_dir, tiny_gguf, tmp_path):

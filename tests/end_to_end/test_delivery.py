@@ -63,7 +63,7 @@ def await_workers(server, count):
     wait_for(are_ready)
 
 
-def parcels(cache):
+def chunks(cache):
     return [path for path in cache.glob("weights-v1/*/[0-9]*") if path.suffix != ".part"]
 
 
@@ -178,7 +178,7 @@ def test_an_interrupted_fetch_shows_its_progress_and_resumes(plimsoll, copy, exp
         wire = Wire(server, stall_after=size // 2)
         with join(plimsoll, wire.address, tmp_path):
             wait_for(
-                lambda: sum(path.stat().st_size for path in parcels(tmp_path)) > size // 2 - 2 * MIB
+                lambda: sum(path.stat().st_size for path in chunks(tmp_path)) > size // 2 - 2 * MIB
             )
             wait_for(lambda: status_of(server).workers[0].state == cluster.WORKER_STATE_DOWNLOADING)
             progress = status_of(server).workers[0]
@@ -200,15 +200,15 @@ def test_a_broken_connection_is_picked_up_where_it_broke(plimsoll, copy, expecte
         assert wire.is_stalled.is_set() and wire.received < size + 2 * MIB
 
 
-def test_only_damaged_parcels_are_fetched_again(plimsoll, copy, expected, tmp_path):
+def test_only_damaged_chunks_are_fetched_again(plimsoll, copy, expected, tmp_path):
     with Server(plimsoll, copy, *ALONE) as server:
         copy.unlink()
         serve_once(plimsoll, server, tmp_path, expected)
-        flipped, cut, lost = sorted(parcels(tmp_path), key=lambda path: path.stat().st_size)[-3:]
+        flipped, cut, lost = sorted(chunks(tmp_path), key=lambda path: path.stat().st_size)[-3:]
         harmed_bytes = sum(path.stat().st_size for path in [flipped, cut, lost])
         flip_a_bit(flipped, 1001)
         os.truncate(cut, 10)
-        lost.rename(lost.with_name("0-1-2-3 is no parcel"))
+        lost.rename(lost.with_name("0-1-2-3 is no chunk"))
         received, log = serve_once(plimsoll, server, tmp_path, expected)
     assert harmed_bytes < received < harmed_bytes + CHATTER_BYTES
     assert f"{flipped} is damaged" in log
@@ -343,7 +343,7 @@ def test_idle_models_give_way_oldest_first(plimsoll, copy, expected, tmp_path):
     fill = """
         for model in stale:40:1 old:3:10 recent:1:10; do
           name=${model%%:*}; days=${model#*:}; folder="$0/weights-v1/$name"; mkdir -p "$folder"
-          head -c "${model##*:}M" /dev/zero > "$folder/parcel"
+          head -c "${model##*:}M" /dev/zero > "$folder/chunk"
           touch -d "${days%:*} days ago" "$folder"
         done; exec "$@"
     """

@@ -24,12 +24,12 @@ def generate(server, **fields):
     return list(inference_stub(server).Generate(request, metadata=METADATA, timeout=120))
 
 
-def test_text_ids_and_messages_give_what_transformers_generates(api_server, api_judge):
-    ids = api_judge.chat_ids(HELLO)
-    text = api_judge.tokenizer.decode(ids)
+def test_text_ids_and_messages_give_what_transformers_generates(api_server, api_reference):
+    ids = api_reference.chat_ids(HELLO)
+    text = api_reference.tokenizer.decode(ids)
     for prompt in [{"text": text}, {"token_ids": {"ids": ids}}, {"messages": {"messages": HELLO}}]:
         responses = generate(api_server, **prompt, options=GREEDY)
-        assert "".join(r.text for r in responses) == api_judge.greedy_text(ids, 12)
+        assert "".join(r.text for r in responses) == api_reference.greedy_text(ids, 12)
         last = responses[-1]
         assert last.finish_reason == inference.FINISH_REASON_LENGTH
         assert (last.usage.prompt_tokens, last.usage.completion_tokens) == (len(ids), 12)
@@ -66,20 +66,20 @@ def test_a_tool_call_round_trip(reciter_server):
 
 
 @pytest.mark.parametrize("no_special", [False, True])
-def test_tokenize_agrees_with_transformers(api_server, api_judge, no_special):
+def test_tokenize_agrees_with_transformers(api_server, api_reference, no_special):
     text = "héllo <|im_end|>"
     request = inference.TokenizeRequest(text=text, no_special=no_special)
     response = inference_stub(api_server).Tokenize(request, metadata=METADATA)
-    assert response.ids == api_judge.tokenizer.encode(text, split_special_tokens=no_special)
+    assert response.ids == api_reference.tokenizer.encode(text, split_special_tokens=no_special)
     assert b"".join(response.pieces).decode() == text
 
 
-def test_large_texts_all_get_their_turn_to_be_tokenized(api_server, api_judge):
+def test_large_texts_all_get_their_turn_to_be_tokenized(api_server, api_reference):
     text = "one two " * 40_000
     tokenize = inference_stub(api_server).Tokenize
     request = inference.TokenizeRequest(text=text)
     calls = [tokenize.future(request, metadata=METADATA, timeout=120) for _ in range(5)]
-    expected = api_judge.tokenizer.encode(text)
+    expected = api_reference.tokenizer.encode(text)
     assert all(call.result().ids == expected for call in calls)
 
 
@@ -150,7 +150,7 @@ def test_every_method_refuses_a_missing_or_wrong_key(api_server, public_protos, 
 
 
 @pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not on PATH")
-def test_grpcurl_needs_no_proto_files(api_server, api_judge):
+def test_grpcurl_needs_no_proto_files(api_server, api_reference):
     def grpcurl(*arguments, request=None):
         command = ["grpcurl", "-plaintext", "-H", f"authorization: Bearer {API_KEY}"]
         command += ["-d", json.dumps(request)] if request else []
@@ -162,7 +162,7 @@ def test_grpcurl_needs_no_proto_files(api_server, api_judge):
     output = grpcurl("plimsoll.v1.Inference/Chat", request={"messages": HELLO, "options": GREEDY})
     responses = json.loads("[" + output.replace("}\n{", "},{") + "]")
     text = "".join(response.get("text", "") for response in responses)
-    assert text == api_judge.greedy_text(api_judge.chat_ids(HELLO), 12)
+    assert text == api_reference.greedy_text(api_reference.chat_ids(HELLO), 12)
 
 
 def test_the_examples_print_the_answer(reciter_server, public_protos, build_dir, tmp_path):

@@ -9,9 +9,9 @@ import pytest
 import torch
 from support.clients import http_request, openai_client
 from support.cluster import API_KEY, Server, split_flags
-from support.judge import Judge
 from support.models import reference_logits
 from support.reciter import TEMPLATE
+from support.reference_model import ReferenceModel
 
 pytest_plugins = ["support.api_fixtures"]
 
@@ -43,11 +43,11 @@ def test_the_model_is_listed_and_named_in_replies(client):
     assert client.completions.create(prompt="a", **GREEDY).model == model.id
 
 
-def test_a_chat_reply_is_what_transformers_generates(client, api_judge):
-    prompt = api_judge.chat_ids(HELLO)
+def test_a_chat_reply_is_what_transformers_generates(client, api_reference):
+    prompt = api_reference.chat_ids(HELLO)
     reply = client.chat.completions.create(messages=HELLO, max_completion_tokens=12, **GREEDY)
     (choice,) = reply.choices
-    assert choice.message.content == api_judge.greedy_text(prompt, 12)
+    assert choice.message.content == api_reference.greedy_text(prompt, 12)
     assert (choice.message.role, choice.finish_reason) == ("assistant", "length")
     assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (len(prompt), 12)
     assert reply.usage.total_tokens == len(prompt) + 12
@@ -106,22 +106,24 @@ def test_a_repeated_prompt_reports_cached_tokens(client):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_each_prompt_of_a_list_gets_its_own_choices(client, api_judge, stream):
+def test_each_prompt_of_a_list_gets_its_own_choices(client, api_reference, stream):
     prompts = ["one", "two words"]
     reply = client.completions.create(prompt=prompts, n=2, echo=True, stream=stream, **GREEDY)
     texts = [""] * 4
     for chunk in reply if stream else [reply]:
         for choice in chunk.choices:
             texts[choice.index] += choice.text
-    expected = [p + api_judge.greedy_text(api_judge.tokenizer.encode(p), 16) for p in prompts]
+    expected = [
+        p + api_reference.greedy_text(api_reference.tokenizer.encode(p), 16) for p in prompts
+    ]
     assert texts == [expected[0]] * 2 + [expected[1]] * 2
 
 
 @pytest.mark.parametrize("max_tokens", [0, 1])
-def test_an_echoed_prompt_is_scored_as_transformers_scores_it(client, api_judge, max_tokens):
+def test_an_echoed_prompt_is_scored_as_transformers_scores_it(client, api_reference, max_tokens):
     prompt = "é the quick brown fox, " * 3
-    ids = api_judge.tokenizer.encode(prompt)
-    expected = torch.tensor(reference_logits(api_judge.folder, ids)).log_softmax(-1)
+    ids = api_reference.tokenizer.encode(prompt)
+    expected = torch.tensor(reference_logits(api_reference.folder, ids)).log_softmax(-1)
     request = {"prompt": prompt, "echo": True, "logprobs": 2, "max_tokens": max_tokens}
     (choice,) = client.completions.create(**request, **GREEDY).choices
     scores = choice.logprobs
@@ -169,7 +171,7 @@ def test_a_tool_call_round_trip(reciter_server, reciter, stream):
     function = {"name": "get_weather", "arguments": {"city": "Zürich"}}
     called = {"role": "assistant", "tool_calls": [{"function": function}]}
     messages = [*HELLO, called, result]
-    expected = Judge(reciter).chat_ids(messages, tools=[WEATHER], chat_template=TEMPLATE)
+    expected = ReferenceModel(reciter).chat_ids(messages, tools=[WEATHER], chat_template=TEMPLATE)
     assert reply.usage.prompt_tokens == len(expected)
 
 
@@ -190,8 +192,8 @@ def test_tool_choice_none_and_template_arguments_reach_the_template(reciter_serv
         ("<|im_start|>x", "length", 16),
     ],
 )
-def test_a_stop_string_may_spell_a_control_token(client, api_judge, stop, finish, tokens):
-    token = api_judge.tokenizer.encode(stop)[0]
+def test_a_stop_string_may_spell_a_control_token(client, api_reference, stop, finish, tokens):
+    token = api_reference.tokenizer.encode(stop)[0]
     request = {"prompt": "a", "logit_bias": {token: 100}, "extra_body": {"ignore_eos": True}}
     reply = client.completions.create(**request, stop=stop, **GREEDY)
     (choice,) = reply.choices
@@ -224,16 +226,16 @@ def test_a_sentencepiece_reply_loses_its_first_space(plimsoll, reciter, reciter_
     assert answer(reciter_server) == " and on and on"
 
 
-def test_a_null_content_reaches_the_template_as_none(plimsoll, api_judge, tmp_path):
+def test_a_null_content_reaches_the_template_as_none(plimsoll, api_reference, tmp_path):
     path = tmp_path / "template.jinja"
     path.write_text("{{ 'a' if messages[0].content is none else '1.2' }}{{ 1 + (more or 0) }}")
     flags = [*split_flags("1,1"), "--chat-template", path]
-    with Server(plimsoll, api_judge.folder, *flags) as server:
+    with Server(plimsoll, api_reference.folder, *flags) as server:
         chat = openai_client(server.await_ready()).chat.completions
         for content, prompt in [(None, "a1"), ("", "1.21")]:
             messages = [called_with("{}") | {"content": content}]
             usage = chat.create(messages=messages, max_tokens=1, **GREEDY).usage
-            assert usage.prompt_tokens == len(api_judge.tokenizer.encode(prompt))
+            assert usage.prompt_tokens == len(api_reference.tokenizer.encode(prompt))
         with pytest.raises(openai.BadRequestError, match="chat_template_kwargs: the chat templ"):
             chat.create(
                 messages=HELLO, extra_body={"chat_template_kwargs": {"more": "x"}}, **GREEDY

@@ -14,7 +14,7 @@ from support.cluster import Process, Server, proc_number, run, wait_for
 
 TESTS = Path(__file__).parents[1]
 PIPELINE = ["--devices", "none", "--wait-for", 2, "--stages", "1,1"]
-TOKENS = 2000  # Too many to have been drawn by the time that a test has struck.
+TOKENS = 2000  # Too many to have been sampled by the time that a test has struck.
 
 
 def stream(server, max_tokens=TOKENS, **prompt):

@@ -93,8 +93,8 @@ def usurper(plimsoll, tiny_gguf):
 def good_epoch(usurper):
     messages = [copy.deepcopy(usurper.genuine[kind]) for kind in ["survey", "connect", "load"]]
     messages[1].connect.ClearField("shard_key")  # So that the shard is checked and loaded anew.
-    draws = {"top_p": 1, "repetition_penalty": 1, "temperature": 1, "history": [1]}
-    run = {"tokens": [1, 2], "pages": [0], "draws": 1, "draw_spec": draws}
+    samples = {"top_p": 1, "repetition_penalty": 1, "temperature": 1, "history": [1]}
+    run = {"tokens": [1, 2], "pages": [0], "samples": 1, "sampling": samples}
     return [*messages, protos.CoordinatorMessage(step={"runs": [run]})]
 
 
@@ -121,13 +121,13 @@ INTEGERS = """
     load.limits.sampled_rows load.limits.slots load.limits.window load.limits.window_pages
     load.arena_bytes load.stage_vocab.0.begin load.stage_vocab.0.end load.quantize
     step.runs.0.slot step.runs.0.first_position step.runs.0.tokens.1 step.runs.0.first_page
-    step.runs.0.pages.0 step.runs.0.draws step.runs.0.draw_spec.top_logprobs
-    step.runs.0.draw_spec.history.0
+    step.runs.0.pages.0 step.runs.0.samples step.runs.0.sampling.top_logprobs
+    step.runs.0.sampling.history.0
 """.split()  # noqa: SIM905
 REALS = ["temperature", "top_p", "min_p", "repetition_penalty", "presence_penalty", "logit_bias.1"]
 CASES = [
     *[(path, value) for path in INTEGERS for value in [-2, HUGE]],
-    *[(f"step.runs.0.draw_spec.{name}", math.nan) for name in REALS],
+    *[(f"step.runs.0.sampling.{name}", math.nan) for name in REALS],
     ("connect.message_bytes", -1),
     ("load.step_timeout_seconds", math.nan),
     ("load.shard.width", 2),
@@ -135,9 +135,9 @@ CASES = [
     ("step.runs.0.tokens", [1] * 100_000),
     ("step.runs.0.pages", [0] * 100_000),
     ("step.runs.0.window_pages", [0] * 100_000),
-    ("step.runs.0.given", [HUGE]),
-    ("step.runs.0.draw_spec.top_k", -2),
-    (f"step.runs.0.draw_spec.logit_bias.{HUGE}", 1),
+    ("step.runs.0.forced_tokens", [HUGE]),
+    ("step.runs.0.sampling.top_k", -2),
+    (f"step.runs.0.sampling.logit_bias.{HUGE}", 1),
 ]
 
 
@@ -149,4 +149,4 @@ def test_every_number_out_of_range_is_refused_and_the_worker_lives(usurper):
         if not usurper.run_epoch(messages).failed.message:
             accepted.append(f"{path} = {value!s:.20}")
     assert accepted == []
-    assert len(usurper.run_epoch(good_epoch(usurper)).step_done.draws) == 1
+    assert len(usurper.run_epoch(good_epoch(usurper)).step_done.samples) == 1

@@ -21,9 +21,7 @@ plimsoll_fuzzer(gguf LIBRARIES model text)
 plimsoll_fuzzer(safetensors LIBRARIES model)
 plimsoll_fuzzer(tokenizer LIBRARIES text)
 plimsoll_fuzzer(jinja LIBRARIES text)
-plimsoll_fuzzer(cluster_file LIBRARIES model yaml-cpp
-  USES planner/catalogue.cc planner/cluster_builder.cc planner/cluster_file.cc planner/links.cc
-       planner/options.cc planner/spelling.cc planner/wording.cc)
+plimsoll_fuzzer(cluster_file LIBRARIES planner)
 plimsoll_fuzzer(request LIBRARIES coordinator_request OpenSSL::SSL plimsoll_tls text
   USES coordinator/api/http_exchange.cc coordinator/api/json_input.cc
        coordinator/api/openai_conversation.cc coordinator/api/openai_request.cc

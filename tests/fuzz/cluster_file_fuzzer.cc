@@ -1,7 +1,7 @@
 // Input: a cluster file.
 #include <cmath>
 
-#include "planner/cluster_file.h"
+#include "planner/hardware/cluster_file.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace plimsoll {

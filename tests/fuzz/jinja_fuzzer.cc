@@ -2,7 +2,7 @@
 #include <string>
 
 #include "tests/fuzz/fuzzer.h"
-#include "text/chat_template.h"
+#include "text/chat/chat_template.h"
 #include "text/utf8.h"
 
 namespace plimsoll {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "model/model.h"
-#include "model/tensor_reader.h"
+#include "model/weights/tensor_reader.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace plimsoll {

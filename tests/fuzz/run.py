@@ -19,11 +19,11 @@ from fuzz import seeds  # noqa: E402
 
 # Each fuzzer's seeds, and the sources whose string literals make its dictionary.
 FUZZERS = {
-    "gguf": (seeds.gguf_files, ["model/*.cc", "model/*.h", "text/gguf_text.cc"]),
-    "safetensors": (seeds.safetensors_folders, ["model/*.cc", "model/*.h"]),
+    "gguf": (seeds.gguf_files, ["model/**/*.cc", "model/**/*.h", "text/gguf_text.cc"]),
+    "safetensors": (seeds.safetensors_folders, ["model/**/*.cc", "model/**/*.h"]),
     "tokenizer": (seeds.tokenizer_folders, ["text/folder_text.cc"]),
     "jinja": (seeds.templates, ["text/jinja/*.cc"]),
-    "cluster_file": (seeds.cluster_files, ["planner/cluster_*.cc", "planner/catalogue.cc"]),
+    "cluster_file": (seeds.cluster_files, ["planner/hardware/c*.cc"]),
     "request": (seeds.requests, ["coordinator/api/openai_*.cc"]),
 }
 CMAKE_OPTIONS = [

@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "tests/fuzz/fuzzer.h"
+#include "text/reply/text_stream.h"
 #include "text/text_model.h"
-#include "text/text_stream.h"
 #include "text/utf8.h"
 
 namespace plimsoll {

@@ -34,8 +34,8 @@ struct BackendCase {
   // Null skips the test, for `skip_reason`. An error fails it.
   std::function<absl::StatusOr<std::unique_ptr<Backend>>()> create;
   Tolerances tolerances;
-  std::string skip_reason = "this machine lacks the hardware";
-  int draws = 8192;  // Rows sampled to measure frequencies; a slow emulation may take fewer.
+  std::string skip_reason = "this CPU lacks the instruction set";
+  int samples = 8192;  // Rows sampled to measure frequencies; a slow emulation may take fewer.
 };
 
 inline void PrintTo(const BackendCase& backend, std::ostream* out) { *out << backend.name; }

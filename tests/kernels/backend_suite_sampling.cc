@@ -32,8 +32,8 @@ std::vector<SampleResult> Sample(Rig& rig, const Rows& logits,
   return rig.Get(args.results, rows);
 }
 
-// Draws from the same logits at positions 0, 1, 2 and so on.
-std::vector<int> DrawMany(Rig& rig, const Vector& logits, SampleSettings settings, int count) {
+// Samples from the same logits at positions 0, 1, 2 and so on.
+std::vector<int> SampleMany(Rig& rig, const Vector& logits, SampleSettings settings, int count) {
   constexpr int kBatch = 64;
   std::vector<int> tokens;
   while (std::ssize(tokens) < count) {
@@ -114,12 +114,12 @@ TEST_P(BackendSuite, FiltersKeepTiesAndApplyInOrder) {
       {{.temperature = 1e-6f}, {1}},
   };
   for (const auto& test : cases) {
-    const std::vector<int> tokens = DrawMany(rig(), logits, test.first, 64);
+    const std::vector<int> tokens = SampleMany(rig(), logits, test.first, 64);
     EXPECT_TRUE(std::set(tokens.begin(), tokens.end()) == test.second) << "case " << &test - cases;
   }
 }
 
-TEST_P(BackendSuite, SeededDrawsAndLogprobsMatchTheReference) {
+TEST_P(BackendSuite, SeededSamplesAndLogprobsMatchTheReference) {
   constexpr int kRows = 48, kVocab = 3001;
   Random& random = rig().random();
   Rows logits = rig().RandomRows(kRows, kVocab, 3);
@@ -152,7 +152,7 @@ TEST_P(BackendSuite, SeededDrawsAndLogprobsMatchTheReference) {
     const SampleResult& result = results[row];
     const std::span seen(&before[row * kVocab], rules.history_row < 0 ? 0 : kVocab);
     ASSERT_EQ(result.token,
-              reference::Draw(reference::Adjust(logits[row], rules, seen, biases), rules));
+              reference::Sample(reference::Adjust(logits[row], rules, seen, biases), rules));
     if (rules.top_logprobs < 0) continue;
     const Vector logprobs = reference::LogSoftmax(logits[row]);
     const std::vector<int> ranking = reference::Ranking(logits[row]);
@@ -169,7 +169,7 @@ TEST_P(BackendSuite, FrequenciesMatchTheIntendedDistribution) {
   for (const SampleSettings& settings :
        {SampleSettings{.seed = 1, .temperature = 1.5f},
         SampleSettings{.seed = 2, .temperature = 0.7f, .top_k = 7, .top_p = 0.9f}}) {
-    const std::vector<int> tokens = DrawMany(rig(), logits, settings, GetParam().draws);
+    const std::vector<int> tokens = SampleMany(rig(), logits, settings, GetParam().samples);
     const Vector logprobs = reference::LogSoftmax(reference::Adjust(logits, settings, {}, {}));
     for (int token = 0; token < std::ssize(logits); ++token) {
       const double chance = std::exp(logprobs[token]);

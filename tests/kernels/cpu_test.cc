@@ -12,7 +12,7 @@
 #include "kernels/cpu/host_memory.h"
 #include "kernels/cpu/kernel_table.h"
 #include "kernels/cpu/thread_pool.h"
-#include "planner/constants.h"
+#include "planner/core/constants.h"
 #include "tests/kernels/avx512_model.h"
 #include "tests/kernels/backend_suite.h"
 #include "tests/support/status_matchers.h"

@@ -178,7 +178,7 @@ Vector Adjust(Vector logits, const SampleSettings& settings, std::span<const uin
   return logits;
 }
 
-int Draw(const Vector& adjusted, const SampleSettings& settings) {
+int Sample(const Vector& adjusted, const SampleSettings& settings) {
   Vector scores = adjusted;
   if (settings.temperature > 0) {
     const uint64_t key = NoiseKey(settings.seed, settings.position);

@@ -51,7 +51,7 @@ Vector LogSoftmax(Vector logits);
 Vector Adjust(Vector logits, const SampleSettings& settings, std::span<const uint16_t> history,
               std::span<const LogitBias> biases);
 // Step 4.
-int Draw(const Vector& adjusted, const SampleSettings& settings);
+int Sample(const Vector& adjusted, const SampleSettings& settings);
 // Tokens from the largest logit down, the lowest id first among equals.
 std::vector<int> Ranking(const Vector& logits);
 

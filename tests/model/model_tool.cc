@@ -18,10 +18,10 @@
 #include "absl/strings/escaping.h"
 #include "base/status.h"
 #include "fmt/format.h"
-#include "model/digest.h"
+#include "model/files/digest.h"
 #include "model/model.h"
-#include "model/quantize.h"
-#include "model/tensor_reader.h"
+#include "model/weights/quantize.h"
+#include "model/weights/tensor_reader.h"
 
 namespace plimsoll {
 namespace {

@@ -1,4 +1,4 @@
-"""Configurations as their publishers wrote them, judged by the modules `transformers` builds.
+"""Configurations as their publishers wrote them, checked by the modules `transformers` builds.
 
 tests/worker/test_logits.py runs each family.
 """
@@ -119,11 +119,11 @@ PUBLISHED = {
 def test_published_configurations(tool, tmp_path, name):
     model_type, context, config = PUBLISHED[name]
     prefix = "language_model." if "text_config" in config else ""
-    judge = write_sparse_model(tmp_path, config | {"model_type": model_type}, prefix)
+    reference = write_sparse_model(tmp_path, config | {"model_type": model_type}, prefix)
     model = tool("open", tmp_path)
-    assert (model["context"], model["parameters"]) == (context, judge.num_parameters())
-    assert model["epsilon"] == judge.config.rms_norm_eps
-    expected = expected_attention(judge, context)
+    assert (model["context"], model["parameters"]) == (context, reference.num_parameters())
+    assert model["epsilon"] == reference.config.rms_norm_eps
+    expected = expected_attention(reference, context)
     for shape, layer, (window, scale, frequencies, magnitude) in zip(
         model["layers"], model["attention"], expected, strict=True
     ):

@@ -1,4 +1,4 @@
-"""GGUF files, judged by the `gguf` package."""
+"""GGUF files, checked by the `gguf` package."""
 
 import hashlib
 import os

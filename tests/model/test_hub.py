@@ -1,4 +1,4 @@
-"""hf: models, against a mock hub. `huggingface_hub` judges the cache."""
+"""hf: models, against a mock hub. `huggingface_hub` checks the cache."""
 
 import hashlib
 import shutil

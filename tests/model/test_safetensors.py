@@ -1,4 +1,4 @@
-"""Hugging Face folders, judged by `transformers` and `safetensors`."""
+"""Hugging Face folders, checked by `transformers` and `safetensors`."""
 
 import hashlib
 import json

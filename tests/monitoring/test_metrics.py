@@ -1,4 +1,4 @@
-"""/metrics against what clients saw; promtool judges the format, the rules and the dashboard."""
+"""/metrics against what clients saw; promtool checks the format, the rules and the dashboard."""
 
 import json
 import re

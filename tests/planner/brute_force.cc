@@ -6,8 +6,8 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
-#include "planner/budget.h"
-#include "planner/layout.h"
+#include "planner/cost/runtime_bytes.h"
+#include "shard/layout.h"
 
 namespace plimsoll {
 namespace {
@@ -56,11 +56,11 @@ class BruteForce {
   }
 
   void TryStage(const std::vector<int>& group, Range layers) {
-    const auto [entry, is_new] = best_deals_.try_emplace({group, layers.begin, layers.end});
+    const auto [entry, is_new] = best_partitions_.try_emplace({group, layers.begin, layers.end});
     if (is_new) {
       StageSplit stage{group, layers};
       rank_fits_.clear();
-      DealRank(stage, {}, entry->second);
+      AssignRank(stage, {}, entry->second);
     }
     if (entry->second.empty()) return;
     split_.push_back({group, layers, entry->second});
@@ -73,7 +73,7 @@ class BruteForce {
     split_.pop_back();
   }
 
-  void DealRank(StageSplit& stage, Share dealt, std::vector<Share>& best) {
+  void AssignRank(StageSplit& stage, Share assigned, std::vector<Share>& best) {
     const int width = static_cast<int>(stage.devices.size());
     const int ranks_after = width - static_cast<int>(stage.shares.size()) - 1;
     if (ranks_after < 0) {
@@ -83,18 +83,18 @@ class BruteForce {
       }
       return;
     }
-    const Share most{cuts_.head_units(width) - dealt.head_units - ranks_after,
-                     cuts_.column_units() - dealt.column_units - ranks_after};
+    const Share most{cuts_.head_units(width) - assigned.head_units - ranks_after,
+                     cuts_.column_units() - assigned.column_units - ranks_after};
     const Share least = ranks_after == 0 ? most : Share{1, 1};
     for (int heads = least.head_units; heads <= most.head_units; ++heads) {
       for (int columns = least.column_units; columns <= most.column_units; ++columns) {
-        const Share after{dealt.head_units + heads, dealt.column_units + columns};
-        if (!NextRankFits(stage, {dealt.head_units, after.head_units},
-                          {dealt.column_units, after.column_units})) {
+        const Share after{assigned.head_units + heads, assigned.column_units + columns};
+        if (!NextRankFits(stage, {assigned.head_units, after.head_units},
+                          {assigned.column_units, after.column_units})) {
           break;
         }
         stage.shares.push_back({heads, columns});
-        DealRank(stage, after, best);
+        AssignRank(stage, after, best);
         stage.shares.pop_back();
       }
     }
@@ -132,12 +132,12 @@ class BruteForce {
   const PlanOptions& options_;
   Limits limits_;
   int layers_;
-  Cuts cuts_;
+  SplitGranularity cuts_;
   SpeedModel speed_;
   std::vector<bool> taken_;
   Split split_;
-  std::map<std::tuple<std::vector<int>, int, int>, std::vector<Share>> best_deals_;
-  absl::flat_hash_map<std::array<int, 5>, bool> rank_fits_;  // Within the stage being dealt.
+  std::map<std::tuple<std::vector<int>, int, int>, std::vector<Share>> best_partitions_;
+  absl::flat_hash_map<std::array<int, 5>, bool> rank_fits_;  // Within the stage being assigned.
   std::optional<double> best_;
 };
 

@@ -1,12 +1,12 @@
-// A judge of the search that shares none of it: every order of every subset of the devices, cut
-// into stages in every way, with every deal, each laid out as a worker would.
+// A reference for the search that shares none of it: every order of every subset of the devices,
+// cut into stages in every way, with every partition, each laid out as a worker would.
 #ifndef PLIMSOLL_TESTS_PLANNER_BRUTE_FORCE_H_
 #define PLIMSOLL_TESTS_PLANNER_BRUTE_FORCE_H_
 
 #include <optional>
 
+#include "planner/cost/speed.h"
 #include "planner/plan.h"
-#include "planner/speed.h"
 
 namespace plimsoll {
 

@@ -3,9 +3,9 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "planner/layout.h"
-#include "planner/plan.h"
-#include "planner/report.h"
+#include "planner/make_plan.h"
+#include "planner/report/report.h"
+#include "shard/layout.h"
 #include "tests/planner/command.h"
 #include "tests/support/model_specs.h"
 #include "tests/support/status_matchers.h"
@@ -289,7 +289,7 @@ TEST(Qwen14BOnA3090, StaysQuantised) {
               0.02);
 }
 
-TEST(AwkwardShapes, TenKvHeadsAreDealtToFourCards) {
+TEST(AwkwardShapes, TenKvHeadsAreSplitOverFourCards) {
   const Planned planned = PlanFor(Model("phi-3-medium", "F16"), "--gpu 4x3090 --stages 4");
   ASSERT_TRUE(planned.plan.fits);
   EXPECT_THAT(planned.KvHeads(), ElementsAre(3, 3, 2, 2));

@@ -5,10 +5,10 @@
 
 #include "base/size.h"
 #include "base/status.h"
-#include "model/quantize.h"
-#include "planner/cluster_file.h"
-#include "planner/cluster_flags.h"
-#include "planner/spill.h"
+#include "model/weights/quantize.h"
+#include "planner/hardware/cluster_file.h"
+#include "planner/hardware/cluster_flags.h"
+#include "planner/hardware/spill.h"
 
 namespace plimsoll {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "planner/cluster.h"
-#include "planner/options.h"
+#include "planner/core/options.h"
+#include "planner/hardware/cluster.h"
 
 namespace plimsoll {
 

@@ -3,7 +3,8 @@
 #include <cstdio>
 
 #include "base/status.h"
-#include "planner/report.h"
+#include "planner/make_plan.h"
+#include "planner/report/report.h"
 #include "tests/planner/command.h"
 #include "tests/support/model_specs.h"
 

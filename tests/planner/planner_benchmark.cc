@@ -2,9 +2,9 @@
 #include <random>
 
 #include "benchmark/benchmark.h"
-#include "planner/cluster_flags.h"
-#include "planner/links.h"
-#include "planner/plan.h"
+#include "planner/hardware/cluster_flags.h"
+#include "planner/hardware/link_types.h"
+#include "planner/make_plan.h"
 #include "tests/support/model_specs.h"
 
 namespace plimsoll {
@@ -18,7 +18,7 @@ Cluster MixedCluster(int devices, int devices_per_host) {
   for (int i = 0; i < devices; ++i) {
     if (i % devices_per_host == 0) cluster.hosts.push_back({.name = std::to_string(i)});
     AddGpus(cluster, {cards[random() % std::size(cards)]}).IgnoreError();
-    cluster.devices.back().free_bytes -= Draw(random, 0, 1000) * kMiB;
+    cluster.devices.back().free_bytes -= RandomInt(random, 0, 1000) * kMiB;
   }
   return cluster;
 }

@@ -3,14 +3,14 @@
 #include <set>
 #include <tuple>
 
-#include "planner/budget.h"
-#include "planner/cluster_flags.h"
-#include "planner/constants.h"
-#include "planner/layout.h"
-#include "planner/links.h"
-#include "planner/plan.h"
-#include "planner/search.h"
-#include "planner/spill.h"
+#include "planner/core/constants.h"
+#include "planner/cost/runtime_bytes.h"
+#include "planner/hardware/cluster_flags.h"
+#include "planner/hardware/link_types.h"
+#include "planner/hardware/spill.h"
+#include "planner/make_plan.h"
+#include "planner/search/search.h"
+#include "shard/layout.h"
 #include "tests/planner/brute_force.h"
 #include "tests/planner/command.h"
 #include "tests/support/model_specs.h"
@@ -39,24 +39,24 @@ constexpr ProblemSize kLarge = {.devices = 10, .layers = 24, .ffn_blocks = 40};
 Cluster RandomCluster(std::mt19937& random, int devices, int64_t model_bytes) {
   const char* cards[] = {"3090", "p40", "4060ti", "h100", "3060"};
   const char* links[] = {"nvlink", "pcie4x16", "pcie3x1"};
-  Cluster cluster{.network = *NetworkNamed(Draw(random, 0, 1) ? "1gbe" : "infiniband")};
-  const int cpus_in_eight = Draw(random, 0, 2) == 0 ? Draw(random, 2, 8) : 0;
-  const double slowdown = Draw(random, 1, 200);
+  Cluster cluster{.network = *NetworkNamed(RandomInt(random, 0, 1) ? "1gbe" : "infiniband")};
+  const int cpus_in_eight = RandomInt(random, 0, 2) == 0 ? RandomInt(random, 2, 8) : 0;
+  const double slowdown = RandomInt(random, 1, 200);
   for (int i = 0; i < devices; ++i) {
-    if (i == 0 || Draw(random, 0, 3) == 0) {
-      cluster.hosts.push_back({std::to_string(i), 0, *LinkNamed(links[Draw(random, 0, 2)])});
+    if (i == 0 || RandomInt(random, 0, 3) == 0) {
+      cluster.hosts.push_back({std::to_string(i), 0, *LinkNamed(links[RandomInt(random, 0, 2)])});
     }
-    EXPECT_OK(AddGpus(cluster, {cards[Draw(random, 0, 4)]}));
+    EXPECT_OK(AddGpus(cluster, {cards[RandomInt(random, 0, 4)]}));
     Device& device = cluster.devices.back();
-    if (Draw(random, 1, 8) <= cpus_in_eight) device.kind = DeviceKind::kCpu;
+    if (RandomInt(random, 1, 8) <= cpus_in_eight) device.kind = DeviceKind::kCpu;
     device.bandwidth_bytes_per_second /= slowdown;
     device.operations_per_second /= slowdown;
-    if (Draw(random, 0, 3) > 0) device.link_bytes = model_bytes / 50;
+    if (RandomInt(random, 0, 3) > 0) device.link_bytes = model_bytes / 50;
     const Role role{.kind = device.kind, .first_stage = true, .last_stage = true, .leads = true};
     Limits limits{16, 1, TensorType::kF16, 16, 1, 1};
     device.free_bytes = RuntimeBytes(cluster, device, role, 1) + ReserveBytes(device, {}) +
                         ScratchBytes({}, role, {}, 0, limits) +
-                        model_bytes * Draw(random, 10, 500) / 100 / devices;
+                        model_bytes * RandomInt(random, 10, 500) / 100 / devices;
   }
   return cluster;
 }
@@ -64,20 +64,21 @@ Cluster RandomCluster(std::mt19937& random, int devices, int64_t model_bytes) {
 Problem RandomProblem(int seed, ProblemSize size) {
   std::mt19937 random(seed);
   Problem problem{.model = RandomSpec(random, size.layers, size.ffn_blocks)};
-  const int devices = Draw(random, 1, size.devices);
+  const int devices = RandomInt(random, 1, size.devices);
   problem.cluster = RandomCluster(random, devices, problem.model.weight_bytes + 2 * kMiB);
   PlanOptions& options = problem.options;
   EXPECT_OK(ApplyFlags({}, problem.model, problem.cluster, options));
-  if (Draw(random, 0, 3) > 0) options.context = Draw(random, 1, 1 << Draw(random, 6, 15));
-  if (Draw(random, 0, 2) == 0) options.concurrency = Draw(random, 2, 9);
-  if (Draw(random, 0, 3) == 0) options.objective = Objective::kThroughput;
-  options.kv_type = kKvTypes[Draw(random, 0, 3)];
+  if (RandomInt(random, 0, 3) > 0)
+    options.context = RandomInt(random, 1, 1 << RandomInt(random, 6, 15));
+  if (RandomInt(random, 0, 2) == 0) options.concurrency = RandomInt(random, 2, 9);
+  if (RandomInt(random, 0, 3) == 0) options.objective = Objective::kThroughput;
+  options.kv_type = kKvTypes[RandomInt(random, 0, 3)];
   const bool one_kind = std::ranges::count(problem.cluster.devices, problem.cluster.devices[0].kind,
                                            &Device::kind) == devices;
-  for (int left = Draw(random, 0, 2) == 0 ? Draw(random, 1, devices) : 0;
+  for (int left = RandomInt(random, 0, 2) == 0 ? RandomInt(random, 1, devices) : 0;
        left > 0 && options.stage_widths.size() < problem.model.layers.size();) {
-    const int widest = one_kind ? std::min(left, Cuts(problem.model).max_width()) : 1;
-    left -= options.stage_widths.emplace_back(Draw(random, 1, widest));
+    const int widest = one_kind ? std::min(left, SplitGranularity(problem.model).max_width()) : 1;
+    left -= options.stage_widths.emplace_back(RandomInt(random, 1, widest));
   }
   return problem;
 }
@@ -186,9 +187,9 @@ TEST(PlanProperty, MoreMemoryNeverTurnsAFitIntoARefusal) {
     for (int step = 0; step < 3; ++step) {
       std::vector<Device>& devices = problem.cluster.devices;
       devices[random() % devices.size()].free_bytes +=
-          problem.model.weight_bytes >> Draw(random, 1, 10);
-      Prices prices(problem.model);
-      const int longer = Search(prices, problem.cluster, problem.options).LongestContext();
+          problem.model.weight_bytes >> RandomInt(random, 1, 10);
+      ShardBytesTable bytes_table(problem.model);
+      const int longer = Search(bytes_table, problem.cluster, problem.options).LongestContext();
       EXPECT_GE(longer, max_context);
       max_context = longer;
     }
@@ -198,16 +199,16 @@ TEST(PlanProperty, MoreMemoryNeverTurnsAFitIntoARefusal) {
 TEST(PlanProperty, MaxContextIsTheEdge) {
   std::mt19937 random(1);
   ForRandomProblems(150, kLarge, [&](const Problem& problem, const Plan& plan) {
-    Prices prices(problem.model);
-    Search search(prices, problem.cluster, problem.options);
+    ShardBytesTable bytes_table(problem.model);
+    Search search(bytes_table, problem.cluster, problem.options);
     // When every layer is windowed, only the page tables grow.
     if (plan.max_context < ContextLimit(problem.options.concurrency)) {
       EXPECT_FALSE(search.Fits(plan.max_context + 1));
-      EXPECT_FALSE(search.Fits(plan.max_context + Draw(random, 2, 500)));
+      EXPECT_FALSE(search.Fits(plan.max_context + RandomInt(random, 2, 500)));
     }
     if (plan.max_context == 0) return;
     EXPECT_TRUE(search.Fits(plan.max_context));
-    EXPECT_TRUE(search.Fits(Draw(random, 1, plan.max_context)));
+    EXPECT_TRUE(search.Fits(RandomInt(random, 1, plan.max_context)));
     if (problem.options.context) return;
     EXPECT_EQ(plan.limits.context, std::min(plan.max_context, problem.model.trained_context));
   });
@@ -277,7 +278,7 @@ TEST(PlanProperty, OnlyWhatTheOthersCannotHoldSpillsAndOnlyWhenAsked) {
   ForRandomProblems(200, {3, 5, 9}, [&](Problem problem, const Plan& before) {
     Cluster& cluster = problem.cluster;
     const int64_t ram = std::ssize(cluster.devices) * kGpuWorkerHostBytes + kCpuWorkerHostBytes +
-                        problem.model.weight_bytes * Draw(random, 1, 30) / 10;
+                        problem.model.weight_bytes * RandomInt(random, 1, 30) / 10;
     AddSpillCpus(cluster, {{cluster.hosts[0].name, ram}});
     const Plan unasked = PlanOf(problem);
     EXPECT_EQ(unasked.max_context, before.max_context);
@@ -312,12 +313,13 @@ TEST(PlanProperty, WithRealShapesAndCardsTheSearchIsWithinTwoPercentOfBruteForce
     if (shape.kv_heads > 8) shape.kv_heads = 4;  // Brute force would take a minute.
     Problem problem{.model = SpecOf(shape, "Q4_K_M")};
     for (int i = 0; i < 3; ++i) {
-      const std::string card =
-          fmt::format("{}:free={}MiB", cards[Draw(random, 0, 5)], Draw(random, 2200, 3600));
+      const std::string card = fmt::format("{}:free={}MiB", cards[RandomInt(random, 0, 5)],
+                                           RandomInt(random, 2200, 3600));
       ASSERT_OK(ApplyFlags({"--gpu", card, "--link", links[seed % 4]}, problem.model,
                            problem.cluster, problem.options));
     }
-    problem.options.context = std::max(1, PlanOf(problem).max_context * Draw(random, 1, 9) / 10);
+    problem.options.context =
+        std::max(1, PlanOf(problem).max_context * RandomInt(random, 1, 9) / 10);
     const Plan plan = PlanOf(problem);
     ASSERT_TRUE(plan.fits);
     EXPECT_LE(plan.predicted.request_seconds / BestSeconds(problem, plan).value(), 1.02);

@@ -8,21 +8,21 @@ from pathlib import Path
 
 import pytest
 from support.cluster import Server, split_flags
-from support.judge import Judge
 from support.models import Shape, make_model
 from support.reciter import make_reciter
+from support.reference_model import ReferenceModel
 
 
 @pytest.fixture(scope="session")
-def api_judge(tmp_path_factory: pytest.TempPathFactory) -> Judge:
-    return Judge(make_model(tmp_path_factory.mktemp("api"), Shape(layers=2)))
+def api_reference(tmp_path_factory: pytest.TempPathFactory) -> ReferenceModel:
+    return ReferenceModel(make_model(tmp_path_factory.mktemp("api"), Shape(layers=2)))
 
 
 @pytest.fixture(scope="module")
-def api_server(plimsoll: Path, api_judge: Judge) -> Iterator[Server]:
-    """The judge's model in two stages, with a KV pool of 1,024 tokens."""
+def api_server(plimsoll: Path, api_reference: ReferenceModel) -> Iterator[Server]:
+    """The reference's model in two stages, with a KV pool of 1,024 tokens."""
     flags = [*split_flags("1,1"), "--context", "512", "--concurrency", "2"]
-    with Server(plimsoll, api_judge.folder, *flags) as server:
+    with Server(plimsoll, api_reference.folder, *flags) as server:
         yield server.await_ready()
 
 

@@ -75,24 +75,25 @@ ModelSpec WithoutLayers(const ModelShape& shape, TensorType embedding, TensorTyp
   return model;
 }
 
-void DrawLayerShape(std::mt19937& random, int most_ffn_blocks, ModelShape& shape) {
-  shape.kv_heads = Draw(random, 1, 5);
-  shape.heads = shape.kv_heads * Draw(random, 1, 7);
-  const int blocks = Draw(random, 2, most_ffn_blocks);
-  shape.ffn_width = Draw(random, 0, 2) > 0 ? 256 * blocks : 32 * blocks - 8 * Draw(random, 0, 1);
+void RandomizeLayerShape(std::mt19937& random, int most_ffn_blocks, ModelShape& shape) {
+  shape.kv_heads = RandomInt(random, 1, 5);
+  shape.heads = shape.kv_heads * RandomInt(random, 1, 7);
+  const int blocks = RandomInt(random, 2, most_ffn_blocks);
+  shape.ffn_width =
+      RandomInt(random, 0, 2) > 0 ? 256 * blocks : 32 * blocks - 8 * RandomInt(random, 0, 1);
 }
 
-void DrawFeatures(std::mt19937& random, ModelShape& shape) {
-  if (Draw(random, 0, 2) == 0) {
-    shape.experts = Draw(random, 2, 9);
-    shape.active_experts = Draw(random, 1, shape.experts);
+void RandomizeFeatures(std::mt19937& random, ModelShape& shape) {
+  if (RandomInt(random, 0, 2) == 0) {
+    shape.experts = RandomInt(random, 2, 9);
+    shape.active_experts = RandomInt(random, 1, shape.experts);
   }
-  if (Draw(random, 0, 2) == 0) {
-    shape.window = Draw(random, 1, 1 << Draw(random, 3, 11));
-    shape.full_every = Draw(random, 0, 3);
+  if (RandomInt(random, 0, 2) == 0) {
+    shape.window = RandomInt(random, 1, 1 << RandomInt(random, 3, 11));
+    shape.full_every = RandomInt(random, 0, 3);
   }
-  shape.head_norms = Draw(random, 0, 3) == 0;
-  shape.post_norms = shape.experts == 0 && Draw(random, 0, 3) == 0;
+  shape.head_norms = RandomInt(random, 0, 3) == 0;
+  shape.post_norms = shape.experts == 0 && RandomInt(random, 0, 3) == 0;
 }
 
 }  // namespace
@@ -176,34 +177,34 @@ ModelSpec SpecOf(const ModelShape& shape, std::string_view quantisation) {
 }
 
 ModelSpec RandomSpec(std::mt19937& random, int most_layers, int most_ffn_blocks) {
-  const bool is_float = Draw(random, 0, 7) == 0;
+  const bool is_float = RandomInt(random, 0, 7) == 0;
   const auto any_type = [&] {
-    return is_float ? kF16 : kTensorTypes[Draw(random, 0, std::ssize(kTensorTypes) - 1)].type;
+    return is_float ? kF16 : kTensorTypes[RandomInt(random, 0, std::ssize(kTensorTypes) - 1)].type;
   };
-  ModelShape shape{
-      .name = "random",
-      .layers = Draw(random, 1, most_layers),
-      .hidden = Draw(random, 0, 1) ? 256 * Draw(random, 1, 16) : 8 * Draw(random, 8, 99),
-      .head_dim = 32 * Draw(random, 1, 4),
-      .vocab = Draw(random, 40, 9000),
-      .trained_context = Draw(random, 100, 20000),
-      .qkv_bias = Draw(random, 0, 1) == 1,
-      .tied_head = Draw(random, 0, 1) == 1};
-  DrawFeatures(random, shape);
-  const bool is_reordered = shape.experts == 0 && Draw(random, 0, 5) == 0;
+  ModelShape shape{.name = "random",
+                   .layers = RandomInt(random, 1, most_layers),
+                   .hidden = RandomInt(random, 0, 1) ? 256 * RandomInt(random, 1, 16)
+                                                     : 8 * RandomInt(random, 8, 99),
+                   .head_dim = 32 * RandomInt(random, 1, 4),
+                   .vocab = RandomInt(random, 40, 9000),
+                   .trained_context = RandomInt(random, 100, 20000),
+                   .qkv_bias = RandomInt(random, 0, 1) == 1,
+                   .tied_head = RandomInt(random, 0, 1) == 1};
+  RandomizeFeatures(random, shape);
+  const bool is_reordered = shape.experts == 0 && RandomInt(random, 0, 5) == 0;
   const TensorType usual = any_type();
   ModelSpec model = WithoutLayers(shape, usual, any_type());
   model.quantisation = InfoOf(usual).name;
-  const bool shapes_differ = Draw(random, 0, 2) == 0;
-  const bool has_output_bias = Draw(random, 0, 3) == 0;
+  const bool shapes_differ = RandomInt(random, 0, 2) == 0;
+  const bool has_output_bias = RandomInt(random, 0, 3) == 0;
   for (int i = 0; i < shape.layers; ++i) {
-    if (i == 0 || shapes_differ) DrawLayerShape(random, most_ffn_blocks, shape);
+    if (i == 0 || shapes_differ) RandomizeLayerShape(random, most_ffn_blocks, shape);
     LayerSpec& layer = model.layers.emplace_back(LayerOf(shape, usual));
     layer.window = WindowOfLayer(shape, i);
     layer.query.weight.reordered = layer.output.weight.reordered = is_reordered;
     Retype(layer.value, any_type());
     if (!is_float && (shapes_differ || InfoOf(usual).block_values == 256)) {
-      Retype(layer.down, Draw(random, 0, 1) ? kQ6_K : kQ4_K);
+      Retype(layer.down, RandomInt(random, 0, 1) ? kQ6_K : kQ4_K);
     }
     if (has_output_bias) layer.output.bias = VectorOf(shape.hidden);
     if (!layer.experts) layer.down.bias = layer.output.bias;

@@ -47,7 +47,7 @@ void Recount(ModelSpec& model);
 ModelSpec RandomSpec(std::mt19937& random, int most_layers, int most_ffn_blocks);
 
 // From `low` to `high` inclusive, the same with every standard library.
-inline int Draw(std::mt19937& random, int low, int high) {
+inline int RandomInt(std::mt19937& random, int low, int high) {
   return low + static_cast<int>(random() % (high - low + 1));
 }
 

@@ -54,9 +54,9 @@ def encode(ask, model, texts, add_special=True, parse_special=True):
     return ask([{"text": text, **options} for text in texts], model)
 
 
-def assert_ids(answers, texts, judge):
+def assert_ids(answers, texts, reference):
     for text, answer in zip(texts, answers, strict=True):
-        assert answer.get("ids", answer) == judge(text), ascii(text)
+        assert answer.get("ids", answer) == reference(text), ascii(text)
 
 
 def assert_agrees(ask, model, tokenizer):
@@ -241,16 +241,16 @@ def train_sentencepiece(**options):
     return sentencepiece.SentencePieceProcessor(model_proto=proto.getvalue())
 
 
-def save_sentencepiece_gguf(path, judge, architecture="llama", user_defined=(), **fields):
+def save_sentencepiece_gguf(path, reference, architecture="llama", user_defined=(), **fields):
     def kind(id):
         kinds = gguf.TokenType
-        if judge.is_unknown(id) or judge.is_control(id):
-            return kinds.CONTROL if judge.is_control(id) else kinds.UNKNOWN
-        if judge.id_to_piece(id) in user_defined:
+        if reference.is_unknown(id) or reference.is_control(id):
+            return kinds.CONTROL if reference.is_control(id) else kinds.UNKNOWN
+        if reference.id_to_piece(id) in user_defined:
             return kinds.USER_DEFINED
-        return kinds.BYTE if judge.is_byte(id) else kinds.NORMAL
+        return kinds.BYTE if reference.is_byte(id) else kinds.NORMAL
 
-    ids = range(judge.vocab_size())
+    ids = range(reference.vocab_size())
     return save_gguf(
         path,
         architecture,
@@ -258,19 +258,19 @@ def save_sentencepiece_gguf(path, judge, architecture="llama", user_defined=(), 
         # llama.cpp's converter spells a user-defined token with plain spaces.
         token_list=[
             piece.replace("▁", " ") if piece in user_defined else piece
-            for piece in map(judge.id_to_piece, ids)
+            for piece in map(reference.id_to_piece, ids)
         ],
-        token_scores=[judge.get_score(id) for id in ids],
+        token_scores=[reference.get_score(id) for id in ids],
         token_types=[kind(id) for id in ids],
         **fields,
     )
 
 
 def test_sentencepiece_gguf_agrees_with_sentencepiece(ask, tmp_path):
-    judge = train_sentencepiece()
-    path = save_sentencepiece_gguf(tmp_path / "vocabulary.gguf", judge)
+    reference = train_sentencepiece()
+    path = save_sentencepiece_gguf(tmp_path / "vocabulary.gguf", reference)
     answers = encode(ask, path, TEXTS, parse_special=False)
-    assert_ids(answers, TEXTS, lambda text: judge.encode(text, add_bos=True))
+    assert_ids(answers, TEXTS, lambda text: reference.encode(text, add_bos=True))
     for text, answer in zip(TEXTS, answers, strict=True):
         expected = f"<s> {text}".replace("▁", " ") if text else "<s>"
         assert bytes.fromhex(answer["pieces_hex"]).decode() == expected
@@ -284,10 +284,10 @@ def end_tokens(ask, model):
 def test_gemma_gguf_agrees_with_sentencepiece(ask, tmp_path):
     """No space goes in front, and runs of white space and the turn markers are user-defined."""
     symbols = ["<start_of_turn>", "<end_of_turn>", "<think>", "\n", "\n\n", "▁▁", "▁▁▁"]
-    judge = train_sentencepiece(add_dummy_prefix=False, user_defined_symbols=symbols)
+    reference = train_sentencepiece(add_dummy_prefix=False, user_defined_symbols=symbols)
     path = save_sentencepiece_gguf(
         tmp_path / "vocabulary.gguf",
-        judge,
+        reference,
         "gemma3",
         symbols,
         add_space_prefix=False,
@@ -295,27 +295,27 @@ def test_gemma_gguf_agrees_with_sentencepiece(ask, tmp_path):
     )
     texts = ["<start_of_turn>user\nthe  HELLO<end_of_turn>\n"]
     texts += [text for text in TEXTS if not any(mark in text for mark in ("▁", "<s>", "</s>"))]
-    assert_ids(encode(ask, path, texts), texts, lambda text: judge.encode(text, add_bos=True))
-    assert end_tokens(ask, path) == [judge.eos_id(), judge.piece_to_id("<end_of_turn>")]
+    assert_ids(encode(ask, path, texts), texts, lambda text: reference.encode(text, add_bos=True))
+    assert end_tokens(ask, path) == [reference.eos_id(), reference.piece_to_id("<end_of_turn>")]
 
 
 def test_phi3_gguf_agrees_with_llama_cpp(ask, llama_cpp, tmp_path):
     """Its turn markers swallow the white space after them."""
     markers = ["<|endoftext|>", "<|user|>", "<|end|>", "<|assistant|>"]
-    judge = train_sentencepiece(control_symbols=markers)
+    reference = train_sentencepiece(control_symbols=markers)
     path = save_sentencepiece_gguf(
         tmp_path / "vocabulary.gguf",
-        judge,
+        reference,
         "phi3",
         name="Phi3",
-        eos_token_id=judge.piece_to_id(markers[0]),
+        eos_token_id=reference.piece_to_id(markers[0]),
         chat_template="a",
     )
     text = "<|user|>\nthe  HELLO <|end|>\n<|assistant|>\n 42<|endoftext|>\n你好</s> a"
     command = [llama_cpp / "llama-tokenize", "-m", path, "--ids", "--stdin", "--log-disable"]
     expected = json.loads(subprocess.check_output(command, input=text.encode()))
     assert encode(ask, path, [text])[0]["ids"] == expected
-    assert end_tokens(ask, path) == judge.piece_to_id(["<|endoftext|>", "<|end|>"])
+    assert end_tokens(ask, path) == reference.piece_to_id(["<|endoftext|>", "<|end|>"])
 
 
 def test_tokens_added_in_tokenizer_config_agree_with_transformers(ask, tmp_path):
@@ -327,10 +327,10 @@ def test_tokens_added_in_tokenizer_config_agree_with_transformers(ask, tmp_path)
     }
     config = {"tokenizer_class": "PreTrainedTokenizerFast", "added_tokens_decoder": decoder}
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
-    judge = AutoTokenizer.from_pretrained(save_folder(tokenizer, tmp_path))
+    reference = AutoTokenizer.from_pretrained(save_folder(tokenizer, tmp_path))
     texts = ["a <mask>camelCase!", *TEXTS[:200]]
-    assert judge.encode(texts[0])[-2:] == [size, size + 1]
-    assert_ids(encode(ask, tmp_path, texts), texts, judge.encode)
+    assert reference.encode(texts[0])[-2:] == [size, size + 1]
+    assert_ids(encode(ask, tmp_path, texts), texts, reference.encode)
 
 
 def test_smollm_agrees_with_tokenizers(ask, smollm):

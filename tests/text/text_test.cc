@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "tests/support/status_matchers.h"
-#include "text/chat.h"
-#include "text/reply_parser.h"
-#include "text/text_stream.h"
+#include "text/chat/chat.h"
+#include "text/reply/reply_parser.h"
+#include "text/reply/text_stream.h"
 
 namespace plimsoll {
 namespace {

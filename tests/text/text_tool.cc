@@ -11,7 +11,7 @@
 #include "absl/strings/escaping.h"
 #include "base/status.h"
 #include "nlohmann/json.hpp"
-#include "text/chat.h"
+#include "text/chat/chat.h"
 
 namespace plimsoll {
 namespace {

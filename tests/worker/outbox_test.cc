@@ -1,4 +1,4 @@
-#include "worker/outbox.h"
+#include "worker/session/outbox.h"
 
 #include <future>
 

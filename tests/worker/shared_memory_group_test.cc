@@ -1,4 +1,4 @@
-#include "worker/shared_memory_group.h"
+#include "worker/links/shared_memory_group.h"
 
 #include <future>
 #include <numeric>

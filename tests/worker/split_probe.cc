@@ -17,13 +17,13 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/status.h"
-#include "coordinator/coordinator.h"
+#include "coordinator/core/coordinator.h"
 #include "kernels/forwarding_backend.h"
-#include "model/quantize.h"
+#include "model/weights/quantize.h"
 #include "tests/kernels/cuda/emulated_backend.h"
-#include "worker/device.h"
-#include "worker/gloo_communicator.h"
-#include "worker/session.h"
+#include "worker/links/gloo_communicator.h"
+#include "worker/process/device.h"
+#include "worker/session/session.h"
 
 namespace plimsoll {
 namespace {
@@ -114,7 +114,7 @@ class Spy : public ForwardingBackend, public DeviceNetwork {
 };
 
 // Both ends of a worker's stream, and the worker's thread.
-class ThreadWorker : public WorkerLink, public CoordinatorStream {
+class ThreadWorker : public WorkerConnection, public CoordinatorStream {
  public:
   ThreadWorker(Coordinator& coordinator, std::unique_ptr<Spy> spy)
       : spy(std::move(spy)), coordinator_(coordinator) {}
@@ -171,8 +171,8 @@ absl::StatusOr<std::vector<int32_t>> Generate(Coordinator& coordinator, Job job)
   while (std::ssize(tokens) < wanted) {
     RETURN_IF_ERROR(coordinator.Readiness());
     ASSIGN_OR_RETURN(const auto collected, coordinator.Collect(*mailbox, absl::Seconds(1)));
-    for (const Drawn& drawn : collected) {
-      if (!drawn.in_prompt) tokens.push_back(drawn.token);
+    for (const SampledToken& sampled : collected) {
+      if (!sampled.in_prompt) tokens.push_back(sampled.token);
     }
   }
   return tokens;

@@ -191,7 +191,7 @@ Value Get(const Value& self, const Arguments& arguments) {
   return found != nullptr ? *found : arguments.Get(1, "default", Value::None());
 }
 
-Value Items(const Value& self, const Arguments&) {
+Value DictItems(const Value& self, const Arguments&) {
   List pairs;
   for (const auto& [key, value] : self.dict().entries())
     pairs.emplace_back(List{key, value}, Value::kTuple);
@@ -208,7 +208,7 @@ Value Column(const Value& self, const Arguments&) {
 constexpr Named<Builtin> kDictMethods[] = {
     {"copy", Copy},
     {"get", Get},
-    {"items", Items},
+    {"items", DictItems},
     {"keys", Column<&Dict::Entry::first>},
     {"values", Column<&Dict::Entry::second>},
 };

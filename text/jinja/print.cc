@@ -11,7 +11,7 @@
 namespace plimsoll::jinja {
 namespace {
 
-using Escape = std::optional<std::string>;
+using EscapeSequence = std::optional<std::string>;
 
 std::string FloatText(double value) {
   if (std::isnan(value)) return "nan";
@@ -20,7 +20,7 @@ std::string FloatText(double value) {
   return text;
 }
 
-Escape CommonEscape(char32_t code, char quote) {
+EscapeSequence CommonEscape(char32_t code, char quote) {
   if (code == '\\' || code == static_cast<char32_t>(quote)) {
     return std::string{'\\', static_cast<char>(code)};
   }
@@ -30,15 +30,15 @@ Escape CommonEscape(char32_t code, char quote) {
   return std::nullopt;
 }
 
-Escape PythonEscape(uint32_t code, char quote) {
-  if (Escape common = CommonEscape(code, quote)) return common;
+EscapeSequence PythonEscape(uint32_t code, char quote) {
+  if (EscapeSequence common = CommonEscape(code, quote)) return common;
   if (IsPrintable(code)) return std::nullopt;
   if (code < 0x100) return fmt::format("\\x{:02x}", code);
   return code < 0x10000 ? fmt::format("\\u{:04x}", code) : fmt::format("\\U{:08x}", code);
 }
 
-Escape JsonEscape(uint32_t code, bool ensure_ascii) {
-  if (Escape common = CommonEscape(code, '"')) return common;
+EscapeSequence JsonEscape(uint32_t code, bool ensure_ascii) {
+  if (EscapeSequence common = CommonEscape(code, '"')) return common;
   if (code == '\b') return "\\b";
   if (code == '\f') return "\\f";
   if (code >= 0x20 && (code < 0x7F || !ensure_ascii)) return std::nullopt;

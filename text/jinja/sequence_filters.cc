@@ -184,7 +184,7 @@ Value Batch(const Value& subject, const Arguments& arguments) {
 Value Count(const Value& subject, const Arguments&) { return Value(Length(subject)); }
 Value ToList(const Value& subject, const Arguments&) { return Value(ItemsOf(subject)); }
 
-constexpr Named<Builtin> kFilters[] = {
+constexpr Named<Builtin> kSequenceFilters[] = {
     {"batch", Batch},
     {"count", Count},
     {"dictsort", DictSort},
@@ -209,6 +209,6 @@ constexpr Named<Builtin> kFilters[] = {
 
 }  // namespace
 
-Builtin FindSequenceFilter(std::string_view name) { return FindNamed(kFilters, name); }
+Builtin FindSequenceFilter(std::string_view name) { return FindNamed(kSequenceFilters, name); }
 
 }  // namespace plimsoll::jinja

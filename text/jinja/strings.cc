@@ -10,8 +10,6 @@
 namespace plimsoll::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string::npos;
-
 utf8proc_category_t CategoryOf(char32_t code) {
   return utf8proc_category(static_cast<int32_t>(code));
 }
@@ -21,7 +19,7 @@ bool StartsWord(Case style, char32_t previous) {
     return CategoryOf(previous) < UTF8PROC_CATEGORY_LU ||
            CategoryOf(previous) > UTF8PROC_CATEGORY_LT;
   }
-  return IsSpace(previous) || std::u32string_view(U"-({[<").find(previous) != kNowhere;
+  return IsSpace(previous) || std::u32string_view(U"-({[<").find(previous) != std::string::npos;
 }
 
 Value Between(const MarkedText& text, size_t begin, size_t end) {
@@ -55,7 +53,7 @@ std::vector<Span> FindSeparators(std::string text, std::string separator, Side f
     std::ranges::reverse(separator);
   }
   std::vector<Span> spans;
-  for (size_t at = FindText(text, separator); at != kNowhere;
+  for (size_t at = FindText(text, separator); at != std::string::npos;
        at = FindText(text, separator, at + separator.size())) {
     Budget::Spend(4);
     const size_t begin = from == Side::kRight ? text.size() - at - separator.size() : at;
@@ -95,7 +93,7 @@ std::vector<uint32_t> CharacterOffsets(std::string_view text) {
 size_t FindText(std::string_view text, std::string_view needle, size_t from) {
   const auto* found = static_cast<const char*>(
       memmem(text.data() + from, text.size() - from, needle.data(), needle.size()));
-  const size_t at = found == nullptr ? kNowhere : found - text.data();
+  const size_t at = found == nullptr ? std::string::npos : found - text.data();
   Budget::SpendOnCopy(std::min(at, text.size()) - from + needle.size());
   return at;
 }
@@ -142,7 +140,7 @@ Value Strip(const MarkedText& text, const Value& characters, Side side) {
   const auto goes = [&](char32_t code) {
     Budget::Spend(1);
     return characters.is_nothing() ? IsSpace(code)
-                                   : FindText(characters.str(), ToUtf8(code)) != kNowhere;
+                                   : FindText(characters.str(), ToUtf8(code)) != std::string::npos;
   };
   size_t begin = 0;
   size_t end = text.size();
@@ -188,7 +186,7 @@ List SplitLines(const MarkedText& text, bool keep_ends) {
   for (size_t offset = 0; offset < text.size();) {
     const auto [code, size] = CharacterAt(text.str(), offset);
     const size_t next = offset + size + (code == '\r' && text.str()[offset + 1] == '\n');
-    if (kLineEnds.find(code) != kNowhere) {
+    if (kLineEnds.find(code) != std::string::npos) {
       lines.push_back(Between(text, begin, keep_ends ? next : offset));
       begin = next;
     }
@@ -204,7 +202,7 @@ Value Replace(const MarkedText& text, std::string_view old, const MarkedText& re
   size_t done = 0;
   for (size_t from = 0; max_count != 0 && from <= text.size(); max_count -= max_count > 0) {
     const size_t at = FindText(text.str(), old, from);
-    if (at == kNowhere) break;
+    if (at == std::string::npos) break;
     result.Append(text, done, at - done);
     result.Append(replacement);
     done = at + old.size();

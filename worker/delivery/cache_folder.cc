@@ -13,7 +13,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/size.h"
-#include "model/folder.h"
+#include "model/files/folder.h"
 
 namespace plimsoll {
 namespace {
@@ -107,7 +107,7 @@ absl::StatusOr<CacheFolder> CacheFolder::Open(const std::string& cache_dir, uint
   fs::create_directories(path, error);
   if (error) return WithCure(FileError("create", path, error.value()));
   ASSIGN_OR_RETURN(Descriptor lock, Descriptor::Open(path, O_RDONLY | O_DIRECTORY));
-  flock(lock.get(), LOCK_SH | LOCK_NB);  // Without it, the worst is that parcels are fetched twice.
+  flock(lock.get(), LOCK_SH | LOCK_NB);  // Without it, the worst is that chunks are fetched twice.
 
   const fs::file_time_type now = FileClock::now();
   fs::last_write_time(path, now, error);

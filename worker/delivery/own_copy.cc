@@ -3,22 +3,22 @@
 #include <algorithm>
 #include <set>
 
-#include "model/folder.h"
+#include "model/files/folder.h"
 #include "proto/delivery.h"
 #include "worker/delivery/cache_folder.h"
-#include "worker/delivery/parcel_set.h"
+#include "worker/delivery/chunk_set.h"
 
 namespace plimsoll {
 namespace {
 
 // Copies are compared in fixed blocks, so that the findings hold when a cut moves.
-constexpr int64_t kBlockBytes = kMaxParcelSpan;
+constexpr int64_t kBlockBytes = kMaxChunkSpan;
 
 // Which blocks two copies are known to share. For each file, a file of one byte for each block,
 // which processes set without a lock.
 class MatchRecord {
  public:
-  MatchRecord(const Model& own, const Courier::Offer& offer, const std::string& cache_dir)
+  MatchRecord(const Model& own, const DeliveryClient::Offer& offer, const std::string& cache_dir)
       : folder_(CacheFolder::Open(cache_dir, offer.id)),
         name_(fmt::format("same-{:016x}-{:016x}", StampOf(own), offer.stamp)) {}
 
@@ -63,10 +63,10 @@ std::vector<Extent> BlocksOf(const Model& model, std::span<const Extent> extents
 
 absl::StatusOr<std::optional<std::string>> FindDifference(const Model& own,
                                                           std::span<const Extent> wanted,
-                                                          const Courier& courier,
+                                                          const DeliveryClient& client,
                                                           const std::string& cache_dir,
                                                           const SupplyProgress& progress) {
-  const MatchRecord record(own, courier.offer(), cache_dir);
+  const MatchRecord record(own, client.offer(), cache_dir);
   std::vector<Extent> blocks = BlocksOf(own, wanted);
   std::erase_if(blocks, [&record](const Extent& block) { return record.Has(block); });
 
@@ -75,7 +75,7 @@ absl::StatusOr<std::optional<std::string>> FindDifference(const Model& own,
   int64_t done_bytes = 0;
   const auto compare = [&](const Extent& block, uint64_t checksum, std::string_view /*none*/) {
     const File& file = *own.files[block.file];
-    if (!ReadParcel(file, block, bytes).ok() || ChecksumOf(bytes) != checksum) {
+    if (!ReadChunk(file, block, bytes).ok() || ChecksumOf(bytes) != checksum) {
       difference = fmt::format("in bytes {} to {} of {}", block.offset, block.offset + block.bytes,
                                file.name());
       return Cancelled("there is no need to compare the rest");
@@ -86,7 +86,7 @@ absl::StatusOr<std::optional<std::string>> FindDifference(const Model& own,
                ? absl::OkStatus()
                : Cancelled("the load was cancelled");
   };
-  const absl::Status compared = courier.Read(blocks, Courier::Want::kChecksums, compare);
+  const absl::Status compared = client.Read(blocks, DeliveryClient::Want::kChecksums, compare);
   if (!difference) RETURN_IF_ERROR(compared);
   return difference;
 }

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "worker/delivery/courier.h"
+#include "worker/delivery/delivery_client.h"
 
 namespace plimsoll {
 
@@ -15,7 +15,7 @@ namespace plimsoll {
 // noted in the cache, if that can be written, and is not read again until either copy changes.
 absl::StatusOr<std::optional<std::string>> FindDifference(const Model& own,
                                                           std::span<const Extent> wanted,
-                                                          const Courier& courier,
+                                                          const DeliveryClient& client,
                                                           const std::string& cache_dir,
                                                           const SupplyProgress& progress);
 

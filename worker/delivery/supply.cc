@@ -4,13 +4,13 @@
 
 #include "base/log.h"
 #include "model/hub/hub.h"
-#include "planner/layout.h"
 #include "plimsoll/v1/worker.pb.h"
 #include "proto/delivery.h"
 #include "proto/shard_spec.h"
+#include "shard/layout.h"
+#include "worker/compute/shard_loader.h"
 #include "worker/delivery/own_copy.h"
 #include "worker/delivery/weight_cache.h"
-#include "worker/shard_loader.h"
 
 namespace plimsoll {
 namespace {
@@ -67,18 +67,19 @@ std::optional<Model> OpenOwnCopy(const v1::Load& load) {
   return std::nullopt;
 }
 
-absl::StatusOr<Model> FetchShard(const v1::Load& load, const Courier& courier,
+absl::StatusOr<Model> FetchShard(const v1::Load& load, const DeliveryClient& client,
                                  const std::string& cache_dir, const SupplyProgress& progress) {
-  const Courier::Offer& offer = courier.offer();
+  const DeliveryClient::Offer& offer = client.offer();
   ASSIGN_OR_RETURN(CacheFolder folder, CacheFolder::Open(cache_dir, offer.id));
-  const auto cache = std::make_shared<WeightCache>(std::move(folder), courier);
-  std::string encoded(offer.blueprint.bytes, '\0');
-  RETURN_IF_ERROR(cache->Read(offer.blueprint.file, 0, std::as_writable_bytes(std::span(encoded))));
+  const auto cache = std::make_shared<WeightCache>(std::move(folder), client);
+  std::string encoded(offer.model_headers.bytes, '\0');
+  RETURN_IF_ERROR(
+      cache->Read(offer.model_headers.file, 0, std::as_writable_bytes(std::span(encoded))));
   const auto make_file = [&cache](int file, int64_t size) {
     return std::make_shared<const DeliveredFile>(cache, file, size);
   };
-  ASSIGN_OR_RETURN(Blueprint blueprint, DecodeBlueprint(encoded, make_file));
-  ASSIGN_OR_RETURN(Model model, BindModel(std::move(blueprint)));
+  ASSIGN_OR_RETURN(ModelHeaders model_headers, DecodeModelHeaders(encoded, make_file));
+  ASSIGN_OR_RETURN(Model model, BindModel(std::move(model_headers)));
   if (model.fingerprint != load.fingerprint()) {
     return Internal("the coordinator offers another model than the one that it planned for");
   }
@@ -92,22 +93,22 @@ absl::StatusOr<Model> FetchShard(const v1::Load& load, const Courier& courier,
 absl::StatusOr<Model> Supply(const JoinOptions& options, const v1::Load& load,
                              const std::stop_token& stop, const SupplyProgress& progress) {
   std::optional<Model> own = OpenOwnCopy(load);
-  ASSIGN_OR_RETURN(const Courier courier, Courier::Ask(options, stop, own.has_value(), progress));
+  ASSIGN_OR_RETURN(const DeliveryClient client,
+                   DeliveryClient::Ask(options, stop, own.has_value(), progress));
   // The coordinator may just have downloaded it into a cache that this worker shares.
   if (!own && IsHubSource(load.source())) own = OpenOwnCopy(load);
   if (own) {
     ASSIGN_OR_RETURN(own, AsLoaded(*std::move(own), load));
     // The very files that the coordinator has open, or else a commit that it has no copy of, and
     // whose checksums were verified as it was downloaded here.
-    if (StampOf(*own) == courier.offer().stamp || courier.offer().is_relayed)
-      return *std::move(own);
+    if (StampOf(*own) == client.offer().stamp || client.offer().is_relayed) return *std::move(own);
     ASSIGN_OR_RETURN(const std::vector<Extent> wanted, ExtentsOfShard(*own, load));
     ASSIGN_OR_RETURN(const std::optional<std::string> difference,
-                     FindDifference(*own, wanted, courier, options.cache_dir, progress));
+                     FindDifference(*own, wanted, client, options.cache_dir, progress));
     if (!difference) return *std::move(own);
     WarnOfDifference(load, *difference);
   }
-  return FetchShard(load, courier, options.cache_dir, progress);
+  return FetchShard(load, client, options.cache_dir, progress);
 }
 
 }  // namespace

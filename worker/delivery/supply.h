@@ -1,8 +1,8 @@
 #ifndef PLIMSOLL_WORKER_DELIVERY_SUPPLY_H_
 #define PLIMSOLL_WORKER_DELIVERY_SUPPLY_H_
 
-#include "worker/join_options.h"
-#include "worker/model_supply.h"
+#include "worker/delivery/model_supply.h"
+#include "worker/process/join_options.h"
 
 namespace plimsoll {
 

@@ -8,7 +8,7 @@
 
 #include "base/log.h"
 #include "base/size.h"
-#include "model/folder.h"
+#include "model/files/folder.h"
 #include "proto/delivery.h"
 
 namespace plimsoll {
@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMaxOpenParcels = 64;
+constexpr size_t kMaxOpenChunks = 64;
 constexpr int64_t kDiskBlockBytes = 4 * kKiB;
 
 int64_t TotalBytes(std::span<const Extent> extents) {
@@ -31,33 +31,33 @@ absl::Status Report(const SupplyProgress& progress, bool downloading, int64_t do
   return Cancelled("the load was cancelled");
 }
 
-std::string Spell(const Extent& parcel) {
-  return fmt::format("{}-{}-{}-{}-{}", parcel.file, parcel.offset, parcel.bytes, parcel.count,
-                     parcel.stride);
+std::string Spell(const Extent& chunk) {
+  return fmt::format("{}-{}-{}-{}-{}", chunk.file, chunk.offset, chunk.bytes, chunk.count,
+                     chunk.stride);
 }
 
 std::string LinesFor(std::span<const Extent> extents) {
   std::string lines;
   for (const Extent& extent : extents) {
-    for (const Extent& parcel : ParcelsOf(extent)) lines += Spell(parcel) + "\n";
+    for (const Extent& chunk : ChunksOf(extent)) lines += Spell(chunk) + "\n";
   }
   return lines;
 }
 
 struct ParsedName {
-  Extent parcel;
+  Extent chunk;
   uint64_t checksum = 0;
   uint64_t stamp = 0;
 };
 
-// As far as it can: a claim's line ends after the extent, and a stray file's name gives no parcel.
+// As far as it can: a claim's line ends after the extent, and a stray file's name gives no chunk.
 ParsedName ParseName(const std::string& name) {
   ParsedName parsed;
-  Extent& parcel = parsed.parcel;
+  Extent& chunk = parsed.chunk;
   // NOLINTNEXTLINE(cert-err34-c): the widths rule out overflow.
   std::sscanf(name.c_str(),
               "%9d-%18" SCNd64 "-%9" SCNd64 "-%9" SCNd64 "-%9" SCNd64 "-%16" SCNx64 "-%16" SCNx64,
-              &parcel.file, &parcel.offset, &parcel.bytes, &parcel.count, &parcel.stride,
+              &chunk.file, &chunk.offset, &chunk.bytes, &chunk.count, &chunk.stride,
               &parsed.checksum, &parsed.stamp);
   return parsed;
 }
@@ -69,22 +69,21 @@ bool HasChecksum(const File& file, uint64_t checksum) {
 
 }  // namespace
 
-WeightCache::WeightCache(CacheFolder folder, Courier courier)
-    : folder_(std::move(folder)), courier_(std::move(courier)) {
+WeightCache::WeightCache(CacheFolder folder, DeliveryClient client)
+    : folder_(std::move(folder)), client_(std::move(client)) {
   for (const std::string& name : folder_.List()) {
-    const auto [parcel, checksum, stamp] = ParseName(name);
+    const auto [chunk, checksum, stamp] = ParseName(name);
     const Entry entry{checksum, stamp};
-    if (!IsParcel(parcel) || name != NameOf(parcel, entry)) continue;
-    if (entry.stamp == courier_.offer().stamp || !entries_.contains(parcel))
-      entries_[parcel] = entry;
+    if (!IsChunk(chunk) || name != NameOf(chunk, entry)) continue;
+    if (entry.stamp == client_.offer().stamp || !entries_.contains(chunk)) entries_[chunk] = entry;
   }
-  for (const auto& [parcel, entry] : entries_) {
-    (entry.stamp == courier_.offer().stamp ? held_ : doubted_).Add(parcel);
+  for (const auto& [chunk, entry] : entries_) {
+    (entry.stamp == client_.offer().stamp ? held_ : doubted_).Add(chunk);
   }
 }
 
-std::string WeightCache::NameOf(const Extent& parcel, const Entry& entry) {
-  return fmt::format("{}-{:016x}-{:016x}", Spell(parcel), entry.checksum, entry.stamp);
+std::string WeightCache::NameOf(const Extent& chunk, const Entry& entry) {
+  return fmt::format("{}-{:016x}-{:016x}", Spell(chunk), entry.checksum, entry.stamp);
 }
 
 absl::Status WeightCache::Fetch(std::span<const Extent> wanted, const SupplyProgress& progress) {
@@ -93,7 +92,7 @@ absl::Status WeightCache::Fetch(std::span<const Extent> wanted, const SupplyProg
   std::optional<Descriptor> turn;
   if (auto taken = folder_.TakeTurn(); taken.ok()) turn.emplace(*std::move(taken));
   Claim(wanted);
-  ParcelSet planned = held_;
+  ChunkSet planned = held_;
   std::vector<Extent> missing;
   for (const Extent& extent : wanted) {
     std::ranges::copy(planned.Complete(extent), std::back_inserter(missing));
@@ -107,16 +106,16 @@ absl::Status WeightCache::Fetch(std::span<const Extent> wanted, const SupplyProg
   if (missing.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(DiskReservation room,
                    folder_.Reserve(missing_bytes + std::ssize(missing) * kDiskBlockBytes,
-                                   [&] { return UnclaimedParcels(wanted); }));
+                                   [&] { return UnclaimedChunks(wanted); }));
   turn.reset();
   int64_t done_bytes = total_bytes - missing_bytes;
-  return courier_.Read(missing, Courier::Want::kBytes,
-                       [&](const Extent& parcel, uint64_t checksum, std::string_view bytes) {
-                         room.Release(SizeOf(parcel) + kDiskBlockBytes);
-                         RETURN_IF_ERROR(Store(parcel, checksum, bytes));
-                         done_bytes += SizeOf(parcel);
-                         return Report(progress, /*downloading=*/true, done_bytes, total_bytes);
-                       });
+  return client_.Read(missing, DeliveryClient::Want::kBytes,
+                      [&](const Extent& chunk, uint64_t checksum, std::string_view bytes) {
+                        room.Release(SizeOf(chunk) + kDiskBlockBytes);
+                        RETURN_IF_ERROR(Store(chunk, checksum, bytes));
+                        done_bytes += SizeOf(chunk);
+                        return Report(progress, /*downloading=*/true, done_bytes, total_bytes);
+                      });
 }
 
 // From now on no other process evicts what is wanted, so what is left of it can be counted on.
@@ -125,22 +124,22 @@ void WeightCache::Claim(std::span<const Extent> wanted) {
     claims_.push_back(*std::move(claim));
   const std::vector<std::string> listed = folder_.List();
   const std::set<std::string_view> names(listed.begin(), listed.end());
-  for (const auto& [parcel, entry] : entries_) {
-    if (!names.contains(NameOf(parcel, entry))) held_.Remove(parcel);
+  for (const auto& [chunk, entry] : entries_) {
+    if (!names.contains(NameOf(chunk, entry))) held_.Remove(chunk);
   }
 }
 
 // With `wanted` again, since a full disk may not have taken the claim to it.
-std::vector<std::string> WeightCache::UnclaimedParcels(std::span<const Extent> wanted) const {
-  ParcelSet claimed;
+std::vector<std::string> WeightCache::UnclaimedChunks(std::span<const Extent> wanted) const {
+  ChunkSet claimed;
   std::istringstream lines(LinesFor(wanted) + folder_.LiveClaims());
   for (std::string line; std::getline(lines, line);) {
-    if (const Extent parcel = ParseName(line).parcel; IsParcel(parcel)) claimed.Add(parcel);
+    if (const Extent chunk = ParseName(line).chunk; IsChunk(chunk)) claimed.Add(chunk);
   }
   std::vector<std::string> names = folder_.List();
   std::erase_if(names, [&claimed](const std::string& name) {
-    const Extent parcel = ParseName(name).parcel;
-    return !IsParcel(parcel) || claimed.Overlaps(parcel);
+    const Extent chunk = ParseName(name).chunk;
+    return !IsChunk(chunk) || claimed.Overlaps(chunk);
   });
   return names;
 }
@@ -148,69 +147,69 @@ std::vector<std::string> WeightCache::UnclaimedParcels(std::span<const Extent> w
 // The coordinator's files were copied or touched, or they are another model's with the same id.
 absl::Status WeightCache::SettleDoubts(std::span<const Extent> wanted,
                                        const SupplyProgress& progress) {
-  std::vector<Extent> parcels;
+  std::vector<Extent> chunks;
   for (const Extent& extent : wanted) {
-    for (const Extent& parcel : doubted_.Near(extent)) {
-      doubted_.Remove(parcel);
-      parcels.push_back(parcel);
+    for (const Extent& chunk : doubted_.Near(extent)) {
+      doubted_.Remove(chunk);
+      chunks.push_back(chunk);
     }
   }
-  const int64_t total_bytes = TotalBytes(parcels);
+  const int64_t total_bytes = TotalBytes(chunks);
   int64_t done_bytes = 0;
-  const auto settle = [&](const Extent& parcel, uint64_t checksum, std::string_view /*bytes*/) {
-    Entry& entry = entries_.at(parcel);
-    const fs::path old_path = folder_.path() / NameOf(parcel, entry);
+  const auto settle = [&](const Extent& chunk, uint64_t checksum, std::string_view /*bytes*/) {
+    Entry& entry = entries_.at(chunk);
+    const fs::path old_path = folder_.path() / NameOf(chunk, entry);
     std::error_code ignored;  // Another process may have been quicker.
     if (entry.checksum == checksum) {
-      entry.stamp = courier_.offer().stamp;
-      fs::rename(old_path, folder_.path() / NameOf(parcel, entry), ignored);
-      held_.Add(parcel);
+      entry.stamp = client_.offer().stamp;
+      fs::rename(old_path, folder_.path() / NameOf(chunk, entry), ignored);
+      held_.Add(chunk);
     } else {
       fs::remove(old_path, ignored);
     }
-    done_bytes += SizeOf(parcel);
+    done_bytes += SizeOf(chunk);
     return Report(progress, /*downloading=*/false, done_bytes, total_bytes);
   };
-  return courier_.Read(parcels, Courier::Want::kChecksums, settle);
+  return client_.Read(chunks, DeliveryClient::Want::kChecksums, settle);
 }
 
-absl::Status WeightCache::Store(const Extent& parcel, uint64_t checksum, std::string_view bytes) {
-  const Entry entry{checksum, courier_.offer().stamp, /*is_intact=*/true};
-  RETURN_IF_ERROR(folder_.Write(NameOf(parcel, entry), bytes));
-  entries_[parcel] = entry;
-  held_.Add(parcel);
+absl::Status WeightCache::Store(const Extent& chunk, uint64_t checksum, std::string_view bytes) {
+  const Entry entry{checksum, client_.offer().stamp, /*is_intact=*/true};
+  RETURN_IF_ERROR(folder_.Write(NameOf(chunk, entry), bytes));
+  entries_[chunk] = entry;
+  held_.Add(chunk);
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<const File>> WeightCache::OpenIntact(const Extent& parcel) {
-  Entry& entry = entries_.at(parcel);
-  auto file = OpenLocalFile(folder_.path() / NameOf(parcel, entry));
+absl::StatusOr<std::shared_ptr<const File>> WeightCache::OpenIntact(const Extent& chunk) {
+  Entry& entry = entries_.at(chunk);
+  auto file = OpenLocalFile(folder_.path() / NameOf(chunk, entry));
   if (file.ok() && (entry.is_intact || HasChecksum(**file, entry.checksum))) {
     entry.is_intact = true;
     return file;
   }
   if (file.ok()) LogWarning("{} is damaged; fetching it again", (*file)->name());
-  RETURN_IF_ERROR(courier_.Read({&parcel, 1}, Courier::Want::kBytes,
-                                std::bind_front(&WeightCache::Store, this)));
-  return OpenLocalFile(folder_.path() / NameOf(parcel, entry));
+  RETURN_IF_ERROR(client_.Read({&chunk, 1}, DeliveryClient::Want::kBytes,
+                               std::bind_front(&WeightCache::Store, this)));
+  return OpenLocalFile(folder_.path() / NameOf(chunk, entry));
 }
 
 absl::Status WeightCache::Read(int file, int64_t offset, std::span<std::byte> out) {
   const std::lock_guard lock(mutex_);
   while (!out.empty()) {
-    const std::optional<ParcelSet::Place> place = held_.Find(file, offset);
+    const std::optional<ChunkSet::Place> place = held_.Find(file, offset);
     if (!place) {
       const Extent rest{file, offset, std::ssize(out)};
       RETURN_IF_ERROR(Fetch({&rest, 1}, /*progress=*/{}));
       continue;
     }
-    if (!open_.contains(place->parcel)) {
-      ASSIGN_OR_RETURN(std::shared_ptr<const File> opened, OpenIntact(place->parcel));
-      if (open_.size() == kMaxOpenParcels) open_.clear();
-      open_[place->parcel] = std::move(opened);
+    if (!open_.contains(place->chunk)) {
+      ASSIGN_OR_RETURN(std::shared_ptr<const File> opened, OpenIntact(place->chunk));
+      if (open_.size() == kMaxOpenChunks) open_.clear();
+      open_[place->chunk] = std::move(opened);
     }
     const int64_t count = std::min<int64_t>(place->bytes, std::ssize(out));
-    RETURN_IF_ERROR(open_[place->parcel]->Read(place->offset, out.first(count)));
+    RETURN_IF_ERROR(open_[place->chunk]->Read(place->offset, out.first(count)));
     offset += count;
     out = out.subspan(count);
   }

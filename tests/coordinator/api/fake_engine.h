@@ -7,8 +7,8 @@
 #include <mutex>
 
 #include "absl/time/clock.h"
-#include "coordinator/engine.h"
-#include "text/vocabulary.h"
+#include "coordinator/request/engine.h"
+#include "text/tokenizer/vocabulary.h"
 
 namespace plimsoll {
 

@@ -52,15 +52,15 @@ struct Client {
   std::vector<int32_t> tokens;
   bool is_done = false;
 
-  bool is_deadly() const { return prompt.front() >= kKillsInDecode; }
+  bool is_poison() const { return prompt.front() >= kKillsInDecode; }
 };
 
 struct Tally {
   int64_t faults = 0;
   int64_t recoveries = 0;
   int64_t answers = 0;
-  int64_t deadly_requests = 0;
-  int64_t unlucky_requests = 0;  // Taken for deadly, since fault after fault hit them.
+  int64_t poison_requests = 0;
+  int64_t unlucky_requests = 0;  // Taken for poison, since fault after fault hit them.
   int64_t loads = 0;
   int64_t kept_shards = 0;
   int64_t simulated_ms = 0;
@@ -85,7 +85,7 @@ class Schedule {
     const std::vector<int> splits[] = {{}, {1, 1}, {2}, {2, 1}, {1, 1, 1}};
     StartCoordinator(splits[world_.Between(0, count > 2 ? 4 : 2)], count);
     is_harmless_ = world_.OneIn(6);
-    has_deadly_request_ = world_.OneIn(6);
+    has_poison_request_ = world_.OneIn(6);
   }
 
   absl::Status Run() {
@@ -95,7 +95,7 @@ class Schedule {
       fault_times_.insert(start + world_.Between(0, kFaultsEndMs));
     }
     for (int i = static_cast<int>(world_.Between(2, 6)); i > 0; --i) AddClient(start);
-    if (has_deadly_request_) {
+    if (has_poison_request_) {
       Client& client = clients_.front();
       client.prompt = {world_.OneIn(2) ? kKillsInPrompt : kKillsInDecode};
       client.max_tokens = 30;
@@ -108,7 +108,7 @@ class Schedule {
     tally_.loads += world_.loads;
     tally_.kept_shards += world_.kept_shards;
     tally_.simulated_ms += world_.now;
-    if (is_harmless_ && !has_deadly_request_ && status.recoveries() > 0) {
+    if (is_harmless_ && !has_poison_request_ && status.recoveries() > 0) {
       return Internal("it took something slow for something broken");
     }
     if (status.activity().used_kv_pages() > 0) return Internal("pages leaked");
@@ -237,17 +237,17 @@ class Schedule {
       client.is_done = true;
     }
     // This thread is the only one, and Collect would sleep on the real clock.
-    if (client.mailbox->drawn.empty() && client.mailbox->error.ok()) return absl::OkStatus();
+    if (client.mailbox->sampled.empty() && client.mailbox->error.ok()) return absl::OkStatus();
     const auto collected = coordinator.Collect(*client.mailbox, absl::ZeroDuration());
     if (!collected.ok()) {
       client.is_done = true;
       return Excuse(client, collected.status());
     }
-    for (const Drawn& drawn : *collected) client.tokens.push_back(drawn.token);
-    if (collected->back().end == Drawn::kNone) return absl::OkStatus();
+    for (const SampledToken& sampled : *collected) client.tokens.push_back(sampled.token);
+    if (collected->back().end == SampledToken::kNone) return absl::OkStatus();
     client.is_done = true;
     ++tally_.answers;
-    if (client.is_deadly()) return Internal("a request that kills workers was never failed");
+    if (client.is_poison()) return Internal("a request that kills workers was never failed");
     if (client.tokens == PageOracle::Continue(client.prompt, client.max_tokens)) {
       return absl::OkStatus();
     }
@@ -257,10 +257,10 @@ class Schedule {
   // Nothing tells a request that fault after fault has hit from one that causes them.
   absl::Status Excuse(const Client& client, const absl::Status& error) {
     const bool was_blamed = absl::StrContains(error.message(), "times in a row");
-    if (!was_blamed || (!client.is_deadly() && harmful_faults_ < (has_deadly_request_ ? 2 : 3))) {
+    if (!was_blamed || (!client.is_poison() && harmful_faults_ < (has_poison_request_ ? 2 : 3))) {
       return WithContext(error, "a request was lost");
     }
-    ++(client.is_deadly() ? tally_.deadly_requests : tally_.unlucky_requests);
+    ++(client.is_poison() ? tally_.poison_requests : tally_.unlucky_requests);
     return absl::OkStatus();
   }
 
@@ -298,7 +298,7 @@ class Schedule {
   int spare_workers_ = 0;
   bool shares_device_ = false;  // The first two workers do.
   bool is_harmless_ = false;
-  bool has_deadly_request_ = false;
+  bool has_poison_request_ = false;
   int harmful_faults_ = 0;
   int stalling_faults_ = 0;
   Ms calm_at_ = 0;
@@ -324,9 +324,9 @@ int Simulate(uint64_t first_seed, uint64_t count) {
   fmt::print(
       "{} of {} schedules failed. {} faults, {} recoveries and {} answers in {} simulated hours; "
       "{} "
-      "shards loaded and {} kept; {} deadly and {} other requests failed\n",
+      "shards loaded and {} kept; {} poison and {} other requests failed\n",
       failures, count, tally.faults, tally.recoveries, tally.answers,
-      tally.simulated_ms / 3'600'000, tally.loads, tally.kept_shards, tally.deadly_requests,
+      tally.simulated_ms / 3'600'000, tally.loads, tally.kept_shards, tally.poison_requests,
       tally.unlucky_requests);
   return failures > 0;
 }

@@ -41,7 +41,7 @@ std::string KeyOf(const v1::LinkSpec& link, int rank) {
 
 }  // namespace
 
-struct Worker::Stream : WorkerLink {
+struct Worker::Stream : WorkerConnection {
   explicit Stream(World& world) : world(world) {}
 
   void Send(Message message) override {
@@ -310,12 +310,12 @@ bool Worker::DiesOf(const v1::Step& step) {
   if (epoch.load->shard().layers().begin() > 0 || epoch.load->shard().rank() > 0) return false;
   for (const v1::Step::Run& run : step.runs()) {
     if (run.first_position() > 0) {
-      if (epoch.deadly_slots.contains(run.slot())) return true;
+      if (epoch.poison_slots.contains(run.slot())) return true;
       continue;
     }
     if (run.tokens(0) == kKillsInPrompt) return true;
-    epoch.deadly_slots.erase(run.slot());
-    if (run.tokens(0) == kKillsInDecode) epoch.deadly_slots.insert(run.slot());
+    epoch.poison_slots.erase(run.slot());
+    if (run.tokens(0) == kKillsInDecode) epoch.poison_slots.insert(run.slot());
   }
   return false;
 }

@@ -56,7 +56,7 @@ class Worker {
     Worker* next = nullptr;
     std::optional<v1::Load> load;
     PageOracle oracle{/*window=*/0};
-    std::set<int> deadly_slots;
+    std::set<int> poison_slots;
     int64_t steps_started = 0;  // The numbers of the latest.
     int64_t steps_done = 0;
   };

@@ -29,17 +29,18 @@ BackendCase Emulated(const char* name, cuda::DeviceLimits limits, const Toleranc
   return {.name = name,
           .create = [=] { return cuda::CreateEmulatedBackend(limits); },
           .tolerances = tolerances,
-          .draws = 128};
+          .samples = 128};
 }
 
 BackendCase FirstCard() {
   return {.name = "card",
           .create = []() -> absl::StatusOr<std::unique_ptr<Backend>> {
-            if (CountCudaDevices().value_or(0) == 0) return nullptr;
+            ASSIGN_OR_RETURN(const int cards, CountCudaDevices());
+            if (cards == 0) return nullptr;
             return CreateCudaBackend(0);
           },
           .tolerances = kBf16Tolerances,
-          .skip_reason = "this build can use no NVIDIA card here"};
+          .skip_reason = "no usable GPU: the NVIDIA driver shows no card"};
 }
 
 INSTANTIATE_TEST_SUITE_P(Emulated, BackendSuite,

@@ -1,5 +1,5 @@
-// CUDA's built-in names and those of kernels/cuda/intrinsics.cuh, for a host compiler. The build
-// includes this ahead of each kernel file. Fragment layouts are those of the PTX ISA.
+// CUDA's built-in names and those of kernels/cuda/common/intrinsics.cuh, for a host compiler. The
+// build includes this ahead of each kernel file. Fragment layouts are those of the PTX ISA.
 #ifndef PLIMSOLL_TESTS_KERNELS_CUDA_INTRINSICS_MODEL_H_
 #define PLIMSOLL_TESTS_KERNELS_CUDA_INTRINSICS_MODEL_H_
 

@@ -11,7 +11,7 @@
 #include "base/status.h"
 #include "kernels/cuda_module.h"
 #include "tests/kernels/rig.h"
-#include "worker/nccl_environment.h"
+#include "worker/links/nccl_environment.h"
 
 namespace plimsoll {
 namespace {
@@ -79,7 +79,7 @@ absl::Status RunRank(int rank, Mailbox& mailbox) {
 
 int RankMain(int rank, Mailbox& mailbox) {
   alarm(kDeadlineSeconds);
-  if (CountCudaDevices().value_or(0) == 0) return kSkipped;
+  if (CountCudaDevices().value_or(1) == 0) return kSkipped;
   const absl::Status status = RunRank(rank, mailbox);
   if (!status.ok()) fmt::print(stderr, "rank {}: {}\n", rank, Message(status));
   return status.ok() ? 0 : 1;
@@ -101,7 +101,7 @@ int main() {
     exits.push_back(WIFEXITED(status) ? WEXITSTATUS(status) : 1);
   }
   if (std::ranges::count(exits, kSkipped) == kRanks) {
-    fmt::print("skipped: this build can use no NVIDIA card here\n");
+    fmt::print("skipped: no usable GPU\n");
     return kSkipped;
   }
   const auto passed = std::ranges::count(exits, 0);

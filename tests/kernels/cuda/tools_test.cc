@@ -1,7 +1,7 @@
 // The module's loader, against a stand-in driver, and the faults that the block model must notice.
 #include "tests/kernels/cuda/intrinsics_model.h"
 // The rest needs the model's names.
-#include "kernels/cuda/kernel.cuh"
+#include "kernels/cuda/common/kernel.cuh"
 #include "kernels/cuda_module.h"
 #include "tests/kernels/cuda/emulated_backend.h"
 #include "tests/kernels/cuda/fake_driver.h"

@@ -1,0 +1,23 @@
+#include "cli/commands/chat_session.h"
+#include "cli/flags/access_flags.h"
+#include "cli/flags/command.h"
+#include "cli/flags/shared_flags.h"
+
+namespace plimsoll {
+namespace {
+
+absl::Status Chat(const Flags& flags) {
+  ASSIGN_OR_RETURN(ChatOptions options, ReadAnswerOptions(flags));
+  ASSIGN_OR_RETURN(options.coordinator, ReadClientOptions(flags));
+  return RunChatSession(options);
+}
+
+}  // namespace
+
+Command ChatCommand() {
+  return Command{.name = "chat", .summary = "Chat with a running coordinator", .run = Chat}
+      .Add(ClientFlags())
+      .Add(AnswerFlags());
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,148 @@
+#include "planner/make_plan.h"
+
+#include <unistd.h>
+
+#include "base/size.h"
+#include "cli/commands/all_quants.h"
+#include "cli/commands/doctor_client.h"
+#include "cli/commands/helm_values.h"
+#include "cli/flags/access_flags.h"
+#include "cli/flags/command.h"
+#include "cli/flags/shared_flags.h"
+#include "cli/terminal/exit_status.h"
+#include "cli/terminal/files.h"
+#include "cli/terminal/message_json.h"
+#include "client/client.h"
+#include "coordinator/deployment/plan_proto.h"
+#include "coordinator/fleet/roster.h"
+#include "model/model.h"
+#include "planner/hardware/cluster_file.h"
+#include "planner/hardware/cluster_flags.h"
+#include "planner/hardware/spill.h"
+#include "planner/report/report.h"
+
+namespace plimsoll {
+namespace {
+
+// The devices go through a roster, as they would under `run`, so that both make the same plan.
+absl::StatusOr<Cluster> ThisHost(const Flags& flags) {
+  ASSIGN_OR_RETURN(const std::vector<DeviceSpec> devices, ReadDevices(flags));
+  if (devices.empty()) return InvalidArgument("--devices none leaves nothing to plan on");
+  Roster roster;
+  for (const DeviceSpec& device : devices) {
+    ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, OpenDevice(device));
+    v1::Hello hello;
+    RETURN_IF_ERROR(Introduce(device, *backend, hello));
+    RETURN_IF_ERROR(roster.Add(hello, nullptr, absl::InfinitePast()).status());
+  }
+  return roster.ClusterOf(roster.All());
+}
+
+absl::StatusOr<Cluster> RunningCluster(const Flags& flags) {
+  ASSIGN_OR_RETURN(const ClientOptions coordinator, ReadClientOptions(flags));
+  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, Client(coordinator).GetStatus());
+  std::vector<LiveDevice> devices;
+  for (const v1::Worker& worker : status.workers()) {
+    if (worker.state() == v1::WORKER_STATE_SET_ASIDE) continue;
+    devices.push_back(LiveDeviceOf(worker.host(), worker.device()));
+  }
+  if (devices.empty()) return Unavailable("no worker has joined {}", coordinator.address);
+  ASSIGN_OR_RETURN(const std::vector<MeasuredLink> links, FetchMeasuredLinks(coordinator));
+  return ClusterOf(devices, links);
+}
+
+absl::StatusOr<Cluster> DescribedCluster(const std::string& path) {
+  ASSIGN_OR_RETURN(const std::string yaml, ReadSmallFile(path, kMaxClusterFileBytes));
+  return ParseClusterFile(yaml, path);
+}
+
+// Also tells `options` which CPUs --spill would add.
+absl::StatusOr<Cluster> ReadCluster(const Flags& flags, PlanOptions& options) {
+  if (flags.Has("cluster") + flags.Has("coordinator") + flags.Has("devices") > 1) {
+    return InvalidArgument(
+        "--cluster, --coordinator and --devices each name the devices; give one");
+  }
+  std::optional<int64_t> host_bytes;
+  std::optional<int64_t> limit_bytes;
+  RETURN_IF_ERROR(flags.Read("host-memory", ParseSize, host_bytes));
+  RETURN_IF_ERROR(flags.Read("memory-limit", ParseSize, limit_bytes));
+  std::vector<std::string> gpus = flags.List("gpu");
+  const bool is_described =
+      flags.Has("cluster") || (!flags.Has("coordinator") && !flags.Has("devices") && !gpus.empty());
+  options.describes_host_memory = is_described && !flags.Has("cluster");
+  Cluster cluster;
+  if (flags.Has("cluster")) {
+    ASSIGN_OR_RETURN(cluster, DescribedCluster(*flags.Text("cluster")));
+  } else if (flags.Has("coordinator")) {
+    ASSIGN_OR_RETURN(cluster, RunningCluster(flags));
+    options.spare_cpus.clear();
+  } else if (!is_described) {
+    ASSIGN_OR_RETURN(cluster, ThisHost(flags));
+  } else {
+    ASSIGN_OR_RETURN(cluster, ClusterFromFlags(std::exchange(gpus, {}), "", host_bytes));
+  }
+  if (!gpus.empty()) RETURN_IF_ERROR(AddGpus(cluster, gpus));
+  if (flags.Has("link"))
+    RETURN_IF_ERROR(WithContext(SetLink(cluster, *flags.Text("link")), "--link"));
+  for (Device& device : cluster.devices) {
+    if (limit_bytes && !device.spill_only) {
+      device.free_bytes = std::min(device.free_bytes, *limit_bytes);
+    }
+  }
+  if (is_described) DescribeSpareCpus(host_bytes, cluster, options);
+  return cluster;
+}
+
+absl::Status ShowPlan(const Flags& flags) {
+  ASSIGN_OR_RETURN(const std::string source, ReadModelArgument(flags));
+  ASSIGN_OR_RETURN(const bool json, flags.Switch("json"));
+  ASSIGN_OR_RETURN(const bool helm_values, flags.Switch("helm-values"));
+  if (json && helm_values) return InvalidArgument("give --json or --helm-values, not both");
+  ASSIGN_OR_RETURN(const bool all_quants, flags.Switch("all-quants"));
+  if (all_quants && (helm_values || flags.Has("html"))) {
+    return InvalidArgument("--html and --helm-values are for one file; leave out --all-quants");
+  }
+  ASSIGN_OR_RETURN(PlanOptions options, ReadPlanOptions(flags));
+  // With none of these, a --gpu would replace this host's devices instead of adding to them.
+  options.accepts_gpu_flag =
+      !flags.Has("memory-limit") && (flags.Has("gpu") || flags.Has("cluster") ||
+                                     flags.Has("coordinator") || flags.Has("devices"));
+  ASSIGN_OR_RETURN(const Cluster cluster, ReadCluster(flags, options));
+  if (all_quants) return PlanAllQuants(flags, cluster, options);
+  ASSIGN_OR_RETURN(Model model, OpenModel(source));
+  RETURN_IF_ERROR(ApplyQuantizeFlag(flags, model.spec));
+  ASSIGN_OR_RETURN(const Plan plan, MakePlan(model.spec, cluster, options));
+
+  if (const std::optional<std::string> path = flags.Text("html")) {
+    RETURN_IF_ERROR(WriteFile(*path, HtmlReport(plan, model.spec, cluster)));
+  }
+  if (helm_values) return PrintHelmValues(plan, model, cluster, flags);
+  v1::Plan message;
+  ToProto(plan, model.spec, cluster, &message);
+  const ReportStyle style{.colour = TakesColour(STDOUT_FILENO)};
+  RETURN_IF_ERROR(json ? PrintJson(message) : Print(TextReport(plan, model.spec, cluster, style)));
+  return plan.fits ? absl::OkStatus() : DoesNotFit();
+}
+
+}  // namespace
+
+Command PlanCommand() {
+  return Command{
+      .name = "plan",
+      .summary = "Say what fits and how fast it will be, without loading or downloading",
+      .flags = {ModelArgument(),
+                {"gpu", "[COUNTx]NAME[:free=SIZE]", "Cards of one host, such as 3x3090; repeats",
+                 FlagSpec::kRepeated},
+                {"link", "LINK", "Between a host's cards: nvlink, pcie4x16, pcie3x1, ..."},
+                {"cluster", "FILE", "A YAML file of hosts, cards and links"},
+                {"all-quants", "", "Plan every file of an hf: repository", FlagSpec::kSwitch},
+                {"json", "", "Print the Plan message", FlagSpec::kSwitch},
+                {"helm-values", "", "Print values for the Helm chart", FlagSpec::kSwitch},
+                {"html", "FILE", "Also write the plan as a web page"}},
+      .run = ShowPlan}
+      .Add(PlanFlags())
+      .Add(DeviceFlags())
+      .Add(ClientFlags("Plan on the devices of a running coordinator"));
+}
+
+}  // namespace plimsoll

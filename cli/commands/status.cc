@@ -1,0 +1,208 @@
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/size.h"
+#include "cli/flags/access_flags.h"
+#include "cli/flags/command.h"
+#include "cli/terminal/files.h"
+#include "cli/terminal/message_json.h"
+#include "client/client.h"
+#include "fmt/format.h"
+
+namespace plimsoll {
+namespace {
+
+using Row = std::vector<std::string>;
+
+constexpr absl::Duration kWatchPeriod = absl::Seconds(1);
+constexpr int kWatchedEvents = 8;
+
+std::string StateOf(const v1::Worker& worker) {
+  std::string state = absl::AsciiStrToLower(absl::StrReplaceAll(
+      v1::WorkerState_Name(worker.state()), {{"WORKER_STATE_", ""}, {"_", " "}}));
+  if (worker.state() != v1::WORKER_STATE_READY && worker.progress_total_bytes() > 0) {
+    state += fmt::format(" {}%", 100 * worker.progress_bytes() / worker.progress_total_bytes());
+  }
+  return worker.error().empty() ? state : fmt::format("{}: {}", state, worker.error());
+}
+
+// Null if the plan does not use the worker.
+const v1::Plan::Stage* StageOf(const v1::Worker& worker, const v1::Plan& plan) {
+  return worker.has_stage() && worker.stage() < plan.stages_size() ? &plan.stages(worker.stage())
+                                                                   : nullptr;
+}
+
+std::string LayersOf(const v1::Plan::Stage* stage) {
+  if (stage == nullptr) return "-";
+  const v1::Plan::Span& layers = stage->layers();
+  return fmt::format("{}-{}", layers.first(), layers.first() + layers.count() - 1);
+}
+
+Row RowOf(const v1::Worker& worker, const v1::Plan& plan) {
+  const v1::Plan::Stage* stage = StageOf(worker, plan);
+  return {
+      worker.host(),
+      worker.device().id(),
+      worker.device().name(),
+      stage ? fmt::format("{} ({} of {})", worker.stage(), worker.rank() + 1, stage->devices_size())
+            : "-",
+      LayersOf(stage),
+      stage ? FormatSize(worker.planned_bytes()) : "-",
+      FormatSize(worker.device().free_bytes()),
+      StateOf(worker)};
+}
+
+std::string WorkerTable(std::vector<Row> rows) {
+  for (Row& row : rows) {
+    for (std::string& cell : row) cell = Printable(cell);
+  }
+  std::string table;
+  for (const Row& row : rows) {
+    for (size_t column = 0; column + 1 < row.size(); ++column) {
+      size_t width = 0;
+      for (const Row& any : rows) width = std::max(width, any[column].size());
+      table += fmt::format("{:<{}}  ", row[column], width);
+    }
+    table += row.back() + "\n";
+  }
+  return table;
+}
+
+std::string Headline(const v1::GetStatusResponse& status) {
+  return Printable(fmt::format("{}: {}", status.model(), status.detail())) + "\n";
+}
+
+std::vector<Row> WorkerRows(const v1::GetStatusResponse& status) {
+  std::vector<Row> rows = {{"HOST", "DEVICE", "NAME", "STAGE", "LAYERS", "PLANNED", "OF", "STATE"}};
+  for (const v1::Worker& worker : status.workers()) rows.push_back(RowOf(worker, status.plan()));
+  return rows;
+}
+
+std::string ActivityLine(const v1::Activity& activity) {
+  if (activity.kv_pages() + activity.window_pages() == 0) return "";
+  return fmt::format("\n{} running, {} waiting; {} of {} KV pages in use; {} tokens generated\n",
+                     activity.running_sequences(), activity.waiting_sequences(),
+                     activity.used_kv_pages() + activity.used_window_pages(),
+                     activity.kv_pages() + activity.window_pages(), activity.generated_tokens());
+}
+
+std::string StatusReport(const v1::GetStatusResponse& status) {
+  const std::string table = status.workers().empty() ? "" : "\n" + WorkerTable(WorkerRows(status));
+  return Headline(status) + table + ActivityLine(status.activity());
+}
+
+struct Sighting {
+  v1::GetStatusResponse status;
+  absl::Time time = MonotonicNow();
+};
+
+std::string MemoryBar(const v1::Worker& worker) {
+  constexpr int kWidth = 10;
+  const int64_t available = std::max<int64_t>(worker.device().free_bytes(), 1);
+  const int64_t filled = (kWidth * worker.planned_bytes() + available - 1) / available;
+  return fmt::format("[{:.<{}}] {} of {}", std::string(std::clamp<int64_t>(filled, 0, kWidth), '#'),
+                     kWidth, FormatSize(worker.planned_bytes()),
+                     FormatSize(worker.device().free_bytes()));
+}
+
+std::string StepTime(const v1::Worker& worker, const v1::GetStatusResponse& before) {
+  for (const v1::Worker& earlier : before.workers()) {
+    const int64_t steps = worker.steps() - earlier.steps();
+    if (earlier.host() != worker.host() || earlier.pid() != worker.pid() || steps <= 0) continue;
+    const double seconds = worker.step_seconds() - earlier.step_seconds();
+    return fmt::format("{:.1f} ms", 1000 * seconds / static_cast<double>(steps));
+  }
+  return "-";
+}
+
+// The report, with memory bars, events, and the speeds since `before`.
+std::string WatchReport(const Sighting& now, const Sighting& before) {
+  const v1::GetStatusResponse& status = now.status;
+  // The name comes last, since a narrow terminal cuts the end off.
+  std::vector<Row> rows = {{"HOST", "DEVICE", "LAYERS", "STATE", "STEP", "MEMORY", "NAME"}};
+  for (const v1::Worker& worker : status.workers()) {
+    rows.push_back({worker.host(), worker.device().id(), LayersOf(StageOf(worker, status.plan())),
+                    StateOf(worker), StepTime(worker, before.status), MemoryBar(worker),
+                    worker.device().name()});
+  }
+  std::string report =
+      Headline(status) + "\n" + WorkerTable(rows) + ActivityLine(status.activity());
+
+  const int64_t tokens =
+      status.activity().generated_tokens() - before.status.activity().generated_tokens();
+  const double seconds = absl::ToDoubleSeconds(now.time - before.time);
+  report += fmt::format("{:.1f} tokens/s; epoch {}; recoveries: {}\n\n",
+                        tokens > 0 ? static_cast<double>(tokens) / seconds : 0, status.epoch(),
+                        status.recoveries());
+  for (int i = status.events_size(); i-- > std::max(status.events_size() - kWatchedEvents, 0);) {
+    const v1::ClusterEvent& event = status.events(i);
+    const absl::Time when = absl::UnixEpoch() + absl::Seconds(event.unix_seconds());
+    report += fmt::format("{} {} {}\n", absl::FormatTime("%b %d %T", when, absl::LocalTimeZone()),
+                          event.is_warning() ? '!' : ' ', Printable(event.text()));
+  }
+  return report;
+}
+
+// On a terminal, replaces the last frame, cut to the window. Each write leaves the terminal's modes
+// as they were, so any signal may end the program.
+absl::Status PrintFrame(const std::string& frame) {
+  winsize window = {};
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) != 0 || window.ws_row == 0) {
+    return Print(frame + "\n");
+  }
+  std::vector<std::string> lines = absl::StrSplit(frame, '\n');
+  lines.resize(std::min<size_t>(lines.size(), window.ws_row));
+  // Wrapping off, home, lines that each erase their rest, erase what is below, wrapping on.
+  return Print(fmt::format("\x1b[?7l\x1b[H{}\x1b[J\x1b[?7h", fmt::join(lines, "\x1b[K\n")));
+}
+
+// Once it has seen the coordinator, it waits out a restart.
+absl::Status Watch(const Client& client, Sighting before, bool json) {
+  for (absl::StatusOr<v1::GetStatusResponse> status = before.status;; status = client.GetStatus()) {
+    if (status.ok()) {
+      Sighting now = {*std::move(status)};
+      RETURN_IF_ERROR(json ? PrintJson(now.status) : PrintFrame(WatchReport(now, before)));
+      before = std::move(now);
+    } else if (!absl::IsUnavailable(status.status()) &&
+               !absl::IsDeadlineExceeded(status.status())) {
+      return status.status();
+    } else if (json) {
+      LogWarning("{}; trying again", Message(status.status()));
+    } else {
+      RETURN_IF_ERROR(PrintFrame(Printable(Message(status.status())) + "; trying again\n"));
+    }
+    absl::SleepFor(kWatchPeriod);
+  }
+}
+
+absl::Status ShowStatus(const Flags& flags) {
+  ASSIGN_OR_RETURN(const bool json, flags.Switch("json"));
+  ASSIGN_OR_RETURN(const bool watch, flags.Switch("watch"));
+  ASSIGN_OR_RETURN(const ClientOptions coordinator, ReadClientOptions(flags));
+  const Client client(coordinator);
+  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, client.GetStatus());
+  if (watch) return Watch(client, {status}, json);
+  return json ? PrintJson(status) : Print(StatusReport(status));
+}
+
+}  // namespace
+
+Command StatusCommand() {
+  return Command{
+      .name = "status",
+      .summary = "Show what a running coordinator and its workers are doing",
+      .flags = {{"json", "", "Print the GetStatusResponse message", FlagSpec::kSwitch},
+                {"watch", "", "Redraw every second, with speeds and events", FlagSpec::kSwitch}},
+      .run = ShowStatus}
+      .Add(ClientFlags());
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,59 @@
+#include "cli/flags/config_file.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "cli/terminal/files.h"
+#include "yaml-cpp/yaml.h"
+
+namespace plimsoll {
+namespace {
+
+absl::StatusOr<ConfigEntry> EntryOf(const std::string& path, const YAML::Node& key,
+                                    const YAML::Node& value) {
+  ConfigEntry entry{.key = absl::AsciiStrToLower(key.Scalar()),
+                    .origin = fmt::format("{}:{}: {}", path, key.Mark().line + 1, key.Scalar())};
+  std::ranges::replace(entry.key, '_', '-');
+  const std::vector<YAML::Node> items =
+      value.IsSequence() ? std::vector<YAML::Node>(value.begin(), value.end()) : std::vector{value};
+  for (const YAML::Node& item : items) {
+    if (!item.IsScalar())
+      return InvalidArgument("{}: needs a value or a list of values", entry.origin);
+    entry.values.push_back(item.Scalar());
+  }
+  return entry;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<ConfigEntry>> ReadConfigFile(const std::string& path,
+                                                        const std::set<std::string>& known) {
+  ASSIGN_OR_RETURN(const std::string text, ReadSmallFile(path, kMiB));
+  YAML::Node root;
+  try {
+    root = YAML::Load(text);
+  } catch (const YAML::Exception& error) {
+    return InvalidArgument("{}:{}: not YAML: {}", path, error.mark.line + 1, error.msg);
+  }
+  if (!root.IsMap() && !root.IsNull()) {
+    return InvalidArgument("{}: expected lines of 'flag: value', such as 'context: 8192'", path);
+  }
+  std::vector<ConfigEntry> entries;
+  for (const auto& pair : root) {
+    ASSIGN_OR_RETURN(ConfigEntry entry, EntryOf(path, pair.first, pair.second));
+    if (!known.contains(entry.key)) {
+      return InvalidArgument("{}: no command has that flag; the flags are {}", entry.origin,
+                             absl::StrJoin(known, ", "));
+    }
+    if (std::ranges::count(entries, entry.key, &ConfigEntry::key) > 0) {
+      return InvalidArgument("{}: is set twice; keep one, or write a list", entry.origin);
+    }
+    entries.push_back(std::move(entry));
+  }
+  return entries;
+}
+
+}  // namespace plimsoll

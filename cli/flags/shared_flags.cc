@@ -1,0 +1,185 @@
+#include "cli/flags/shared_flags.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "base/log_format.h"
+#include "base/size.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/host_memory.h"
+#include "model/weights/quantize.h"
+#include "worker/process/host_facts.h"
+
+namespace plimsoll {
+namespace {
+
+absl::StatusOr<LogLevel> ParseLogLevel(const std::string& text) {
+  const auto found = std::ranges::find(kLogLevelNames, absl::AsciiStrToLower(text));
+  if (found != std::end(kLogLevelNames)) return static_cast<LogLevel>(found - kLogLevelNames);
+  return InvalidArgument("'{}' is not debug, info, warning or error", text);
+}
+
+absl::StatusOr<LogFormat> ParseLogFormat(const std::string& text) {
+  const auto found = std::ranges::find(kLogFormatNames, absl::AsciiStrToLower(text));
+  if (found != std::end(kLogFormatNames)) return static_cast<LogFormat>(found - kLogFormatNames);
+  return InvalidArgument("'{}' is not text or json", text);
+}
+
+absl::StatusOr<int64_t> ParseLimit(const std::string& text) {
+  ASSIGN_OR_RETURN(const int64_t bytes, ParseSize(text));
+  if (bytes == 0) return InvalidArgument("must be more than 0");
+  return bytes;
+}
+
+// The CPU that --spill would add on this host.
+absl::StatusOr<SpareCpu> ThisHostsCpu(const Flags& flags) {
+  int threads = 0;
+  ASSIGN_OR_RETURN(const MemoryInfo memory, cpu::ReadHostMemory());
+  int64_t bytes = memory.free_bytes;
+  RETURN_IF_ERROR(flags.Read("threads", WholeNumber{1, kMaxThreads}, threads));
+  RETURN_IF_ERROR(flags.Read("host-memory", ParseSize, bytes));
+  ASSIGN_OR_RETURN(const std::vector<DeviceSpec> cpus, ChooseDevices("cpu", threads, 0));
+  threads = cpus.front().threads;
+  return SpareCpu{HostName(), std::min(bytes, memory.free_bytes), threads, CpuName(threads)};
+}
+
+}  // namespace
+
+std::vector<FlagSpec> GeneralFlags() {
+  return {{"config", "FILE", "Read flags from a YAML file of 'flag: value' lines"},
+          {"log-level", "LEVEL", "debug, info, warning or error"},
+          {"log-format", "FORMAT", "text, or json for one object a line (text)"}};
+}
+
+absl::Status ApplyLogFlags(const Flags& flags, const std::string& fallback) {
+  ASSIGN_OR_RETURN(const LogFormat format, flags.ReadOr("log-format", ParseLogFormat, "text"));
+  SetLogFormat(format);
+  ASSIGN_OR_RETURN(const LogLevel level, flags.ReadOr("log-level", ParseLogLevel, fallback));
+  SetLogLevel(level);
+  return absl::OkStatus();
+}
+
+FlagSpec ModelArgument() {
+  return {"model", "MODEL", "A GGUF file, a Hugging Face folder, or hf:ORG/REPO[:QUANT]",
+          FlagSpec::kPositional};
+}
+
+absl::StatusOr<std::string> ReadModelArgument(const Flags& flags) {
+  if (const std::optional<std::string> model = flags.Text("model")) return *model;
+  return InvalidArgument(
+      "name a MODEL: a GGUF file, a Hugging Face folder, or hf:ORG/REPO[:QUANT], such as "
+      "hf:HuggingFaceTB/SmolLM2-135M-Instruct");
+}
+
+std::vector<FlagSpec> SpillFlags() {
+  return {{"spill", "", "Let the CPU hold what the GPUs cannot", FlagSpec::kSwitch},
+          {"host-memory", "SIZE", "The RAM that Plimsoll may use on this host"}};
+}
+
+std::vector<FlagSpec> PlanFlags() {
+  std::vector<FlagSpec> flags = {
+      {"context", "N|auto", "Tokens in one sequence (auto: the most that fit)"},
+      {"concurrency", "N", "Sequences guaranteed that context at once; shorter ones share it (1)"},
+      {"kv-type", "TYPE", "The KV cache's type: f16, bf16, q8_0 or q4_0 (f16)"},
+      {"objective", "GOAL", "Split for latency or for throughput (latency)"},
+      {"stages", "W,W,...", "Force the stages' widths: 1,1 is a pipeline, 3 is tensor parallel"},
+      {"reserve", "SIZE", "Memory to leave free on each device (more on a card with a display)"},
+      {"quantize", "TYPE", "Quantise a 16-bit model while loading: q8_0, q4_0 or none (none)"},
+  };
+  std::ranges::copy(SpillFlags(), std::back_inserter(flags));
+  return flags;
+}
+
+absl::StatusOr<PlanOptions> ReadPlanOptions(const Flags& flags) {
+  PlanOptions options;
+  RETURN_IF_ERROR(flags.Read("context", ParseContext, options.context));
+  RETURN_IF_ERROR(flags.Read("concurrency", WholeNumber{1, kMaxConcurrency}, options.concurrency));
+  RETURN_IF_ERROR(flags.Read("kv-type", ParseKvType, options.kv_type));
+  RETURN_IF_ERROR(flags.Read("objective", ParseObjective, options.objective));
+  RETURN_IF_ERROR(flags.Read("stages", ParseStages, options.stage_widths));
+  RETURN_IF_ERROR(flags.Read("reserve", ParseSize, options.reserve_bytes));
+  ASSIGN_OR_RETURN(options.spill, flags.Switch("spill"));
+  // This only feeds advice, and a flag that it cannot read is refused where it is used.
+  const absl::StatusOr<SpareCpu> cpu = ThisHostsCpu(flags);
+  if (cpu.ok() && !absl::EqualsIgnoreCase(flags.Text("devices").value_or(""), "none")) {
+    options.spare_cpus = {*cpu};
+  }
+  return options;
+}
+
+absl::Status ApplyQuantizeFlag(const Flags& flags, ModelSpec& model) {
+  ASSIGN_OR_RETURN(const auto type, flags.ReadOr("quantize", ParseQuantize, "none"));
+  if (!type) return absl::OkStatus();
+  ASSIGN_OR_RETURN(model, QuantizeOnLoad(std::move(model), *type));
+  return absl::OkStatus();
+}
+
+std::vector<FlagSpec> DeviceFlags() {
+  return {
+      {"devices", "LIST",
+       "One process each, such as cuda:0,cuda:1 or cpu,cpu (every GPU, or the CPU)"},
+      {"memory-limit", "SIZE", "The most memory that each device may use"},
+      {"threads", "N", "Threads for each CPU device (an equal share of the cores)"},
+  };
+}
+
+absl::StatusOr<std::vector<DeviceSpec>> ReadDevices(const Flags& flags) {
+  int threads = 0;
+  int64_t limit_bytes = 0;
+  std::optional<int64_t> host_bytes;
+  RETURN_IF_ERROR(flags.Read("threads", WholeNumber{1, kMaxThreads}, threads));
+  RETURN_IF_ERROR(flags.Read("memory-limit", ParseLimit, limit_bytes));
+  RETURN_IF_ERROR(flags.Read("host-memory", ParseLimit, host_bytes));
+  const auto choose = [&](const std::string& list) {
+    return ChooseDevices(list, threads, limit_bytes);
+  };
+  ASSIGN_OR_RETURN(std::vector<DeviceSpec> devices, flags.ReadOr("devices", choose, "auto"));
+  const auto count = [&](DeviceKind kind) {
+    return std::ranges::count(devices, kind, &DeviceSpec::kind);
+  };
+  ASSIGN_OR_RETURN(const bool spill, flags.Switch("spill"));
+  const bool spills = spill && count(DeviceKind::kCuda) > 0;
+  if (spills && count(DeviceKind::kCpu) == 0) {
+    ASSIGN_OR_RETURN(const std::vector<DeviceSpec> cpus, choose("cpu"));
+    devices.push_back(cpus.front());
+  }
+  for (DeviceSpec& device : devices) {
+    if (device.kind != DeviceKind::kCpu) continue;
+    device.spill_only = device.spill_only || spills;
+    // --memory-limit is what makes a model spill, so it does not cap the spill too.
+    int64_t& limit = device.memory_limit_bytes;
+    if (device.spill_only) limit = 0;
+    if (!host_bytes) continue;
+    const int64_t share = CeilDiv(*host_bytes, count(DeviceKind::kCpu));
+    limit = limit > 0 ? std::min(limit, share) : share;
+  }
+  return devices;
+}
+
+std::vector<FlagSpec> AnswerFlags() {
+  return {
+      {"system", "TEXT", "The system message"},
+      {"max-tokens", "N", "The most tokens in an answer (until the context is full)"},
+      {"temperature", "T", "0 always takes the likeliest token (the model's own, or 1)"},
+      {"seed", "N", "Makes sampling repeatable"},
+  };
+}
+
+absl::StatusOr<ChatOptions> ReadAnswerOptions(const Flags& flags) {
+  ChatOptions options{.system = flags.Text("system")};
+  RETURN_IF_ERROR(flags.Read("max-tokens", WholeNumber{1, std::numeric_limits<int>::max()},
+                             options.max_tokens));
+  RETURN_IF_ERROR(flags.Read("temperature", ParseTemperature, options.temperature));
+  RETURN_IF_ERROR(flags.Read("seed", ParseSeed, options.seed));
+  return options;
+}
+
+FlagSpec ChatTemplateFlag() {
+  return {"chat-template", "FILE", "A Jinja template to use in place of the model's"};
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,22 @@
+// A worker's port for probes. It needs no key, and says only what its own devices are doing.
+#ifndef PLIMSOLL_CLI_HOST_HEALTH_SERVER_H_
+#define PLIMSOLL_CLI_HOST_HEALTH_SERVER_H_
+
+#include <functional>
+#include <memory>
+
+#include "cli/host/service_notifier.h"
+#include "coordinator/api/tcp_server.h"
+
+namespace plimsoll {
+
+inline constexpr int kDefaultHealthPort = 7490;
+
+// GET /healthz and /readyz answer 200 or 503, with the status as text. `observe` is called on each
+// connection's thread.
+absl::StatusOr<std::unique_ptr<TcpServer>> StartHealthServer(const Address& address,
+                                                             std::function<ServiceState()> observe);
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_CLI_HOST_HEALTH_SERVER_H_

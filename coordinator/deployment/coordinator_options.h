@@ -1,0 +1,24 @@
+#ifndef PLIMSOLL_COORDINATOR_DEPLOYMENT_COORDINATOR_OPTIONS_H_
+#define PLIMSOLL_COORDINATOR_DEPLOYMENT_COORDINATOR_OPTIONS_H_
+
+#include "absl/time/time.h"
+#include "planner/core/options.h"
+
+namespace plimsoll {
+
+struct CoordinatorOptions {
+  PlanOptions plan;
+  int wait_for = 1;        // Devices that must have joined before the first plan.
+  int wait_for_spill = 0;  // CPUs for spill only, which a complete roster counts apart.
+  // Set when no devices will join beyond `wait_for`. A first plan that does not fit, or a worker
+  // that cannot load it, is then fatal. Otherwise the coordinator waits for more devices.
+  bool roster_is_complete = true;
+  // Other hosts may yet lend CPUs for spill, so a first plan that does not fit is not the end.
+  bool spill_may_follow = false;
+  int max_queue = 1024;  // Sequences that may wait.
+  absl::Duration recovery_timeout = absl::Minutes(5);
+};
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_COORDINATOR_DEPLOYMENT_COORDINATOR_OPTIONS_H_

@@ -1,0 +1,132 @@
+#include "coordinator/deployment/plan_chooser.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "fmt/core.h"
+#include "planner/move_plan.h"
+#include "proto/shard_spec.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr double kWorthwhileGain = 1.1;
+constexpr int kVacant = -1;
+
+// The unused device that is most like the one in that seat of `base`, and has room for its shard.
+int FindStandIn(const Assignment& base, const Assignment::Seat& seat, const Cluster& cluster,
+                const std::vector<WorkerId>& workers, const std::vector<int>& taken) {
+  const Placement& placement = base.PlacementOf(seat);
+  const Device& former = base.cluster.devices[placement.device];
+  const std::string& host = base.cluster.hosts[former.host].name;
+  std::vector<int> spares;
+  for (int index = 0; index < std::ssize(workers); ++index) {
+    const Device& device = cluster.devices[index];
+    if (std::ranges::count(taken, index) == 0 && device.kind == former.kind &&
+        device.spill_only == former.spill_only &&
+        device.free_bytes >= placement.total_bytes() + placement.reserve_bytes) {
+      spares.push_back(index);
+    }
+  }
+  if (spares.empty()) return kVacant;
+  return std::ranges::max(spares, {}, [&](int index) {
+    const Device& device = cluster.devices[index];
+    return std::tuple(workers[index] == seat.worker, cluster.hosts[device.host].name == host,
+                      device.bandwidth_bytes_per_second);
+  });
+}
+
+}  // namespace
+
+PlanChooser::PlanChooser(const ModelSpec& model, const Roster& roster, PlanOptions options,
+                         uint64_t incarnation)
+    : model_(model), roster_(roster), options_(std::move(options)), incarnation_(incarnation) {}
+
+absl::StatusOr<Assignment> PlanChooser::Best(const std::vector<WorkerId>& workers) const {
+  PlanOptions options = options_;
+  absl::StatusOr<Assignment> made = Assignment::Make(model_, roster_, workers, options);
+  if (longest_context_ == 0 || options.stage_widths.empty() || (made.ok() && made->plan.fits)) {
+    return made;
+  }
+  options.stage_widths.clear();
+  return Assignment::Make(model_, roster_, workers, options);
+}
+
+absl::StatusOr<Assignment> PlanChooser::Choose(const std::vector<WorkerId>& workers) const {
+  absl::StatusOr<Assignment> best = Best(workers);
+  if (!best.ok() || !last_loaded_) return best;
+  std::optional<Reseated> chosen;
+  for (const Assignment* base : {&std::as_const(*best), &*last_loaded_}) {
+    std::optional<Reseated> candidate = Reseat(*base, workers);
+    if (!candidate || Improves(*best, candidate->assignment)) continue;
+    if (!chosen || candidate->kept_bytes > chosen->kept_bytes) chosen = std::move(candidate);
+  }
+  if (chosen) return std::move(chosen->assignment);
+  return best;
+}
+
+bool PlanChooser::Improves(const Assignment& candidate, const Assignment& current) const {
+  const Plan& ours = candidate.plan;
+  const Plan& theirs = current.plan;
+  const int context = ours.limits.context;
+  if (!ours.fits || context < theirs.limits.context) return false;
+  // Free memory wavers, so a little more context counts only if requests were promised it.
+  if (context > kWorthwhileGain * theirs.limits.context ||
+      std::min(context, longest_context_) > theirs.limits.context) {
+    return true;
+  }
+  if (ours.options.stage_widths != theirs.options.stage_widths) {
+    return !ours.options.stage_widths.empty();
+  }
+  return options_.objective == Objective::kLatency
+             ? kWorthwhileGain * ours.predicted.request_seconds < theirs.predicted.request_seconds
+             : ours.predicted.batch_tokens_per_second >
+                   kWorthwhileGain * theirs.predicted.batch_tokens_per_second;
+}
+
+std::string PlanChooser::ShardKey(const Assignment& assignment,
+                                  const Assignment::Seat& seat) const {
+  v1::Load essence;
+  ToProto(assignment.PlacementOf(seat).shard, essence.mutable_shard());
+  ToProto(assignment.plan.limits, essence.mutable_limits());
+  return fmt::format("{:016x}", incarnation_) + essence.SerializeAsString();
+}
+
+void PlanChooser::NoteServing(const Assignment& assignment) {
+  longest_context_ = std::max(longest_context_, assignment.plan.limits.context);
+}
+
+// The shards of `base`, each with the worker that holds it, or else with a stand-in. Absent if
+// nobody holds any, or one finds no room.
+std::optional<PlanChooser::Reseated> PlanChooser::Reseat(
+    const Assignment& base, const std::vector<WorkerId>& workers) const {
+  std::vector<int> devices;  // [seats] Indices into `workers`.
+  int64_t kept_bytes = 0;
+  for (const Assignment::Seat& seat : base.seats) {
+    const std::string key = ShardKey(base, seat);
+    const auto holder = std::ranges::find_if(workers, [&](WorkerId id) {
+      const std::optional<v1::Report>& report = roster_.at(id).report;
+      return report && report->shard_key() == key;
+    });
+    const bool is_held = holder != workers.end();
+    devices.push_back(is_held ? static_cast<int>(holder - workers.begin()) : kVacant);
+    if (is_held) kept_bytes += base.PlacementOf(seat).arena_bytes();
+  }
+  if (kept_bytes == 0) return std::nullopt;
+
+  Assignment moved{.cluster = roster_.ClusterOf(workers), .seats = base.seats};
+  for (size_t i = 0; i < devices.size(); ++i) {
+    if (devices[i] == kVacant) {
+      devices[i] = FindStandIn(base, base.seats[i], moved.cluster, workers, devices);
+    }
+    if (devices[i] == kVacant) return std::nullopt;
+    moved.seats[i].worker = workers[devices[i]];
+  }
+  std::optional<Plan> plan = MovePlan(model_, base.plan, moved.cluster, devices);
+  if (!plan) return std::nullopt;
+  moved.plan = *std::move(plan);
+  return Reseated{std::move(moved), kept_bytes};
+}
+
+}  // namespace plimsoll

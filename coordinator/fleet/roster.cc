@@ -1,0 +1,160 @@
+#include "coordinator/fleet/roster.h"
+
+#include <algorithm>
+#include <limits>
+#include <tuple>
+
+#include "base/address.h"
+#include "base/status.h"
+#include "base/version.h"
+#include "planner/core/options.h"
+
+namespace plimsoll {
+
+LiveDevice LiveDeviceOf(const std::string& host, const v1::DeviceReport& report) {
+  return {.host = host,
+          .host_memory_bytes = report.host_memory_bytes(),
+          .id = report.id(),
+          .name = report.name(),
+          .kind = report.compute_capability() > 0 ? DeviceKind::kCuda : DeviceKind::kCpu,
+          .compute_capability = report.compute_capability(),
+          .threads = report.threads(),
+          .multiprocessors = report.multiprocessors(),
+          .bandwidth_bytes_per_second = report.bandwidth_bytes_per_second(),
+          .has_display = report.has_display(),
+          .free_bytes = report.free_bytes(),
+          .context_bytes = report.context_bytes()};
+}
+
+std::string Member::Place() const {
+  return fmt::format("{} on {}", hello.device().id(), hello.host());
+}
+
+std::string Member::Name() const { return fmt::format("{} (pid {})", Place(), hello.pid()); }
+
+void Member::MakeIdle() {
+  status.Clear();
+  status.set_state(v1::WORKER_STATE_IDLE);
+}
+
+absl::StatusOr<WorkerId> Roster::Add(const v1::Hello& hello, WorkerConnection* link,
+                                     absl::Time now) {
+  if (hello.build() != Version()) {
+    return FailedPrecondition(
+        "the worker is build {} and the coordinator {}; install the same one on both",
+        hello.build(), Version());
+  }
+  if (members_.size() >= kMaxDevices) {
+    return FailedPrecondition("the cluster already has {} devices, which is the limit",
+                              kMaxDevices);
+  }
+  for (const auto& [id, other] : members_) {
+    const int theirs = other.hello.nccl_version();
+    if (theirs != 0 && hello.nccl_version() != 0 && theirs != hello.nccl_version()) {
+      return FailedPrecondition(
+          "the worker has NCCL {} and {} has {}; install the same one on both",
+          hello.nccl_version(), other.Name(), theirs);
+    }
+  }
+  Member& member = members_[next_id_] = {.link = link, .hello = hello, .last_heard = now};
+  member.MakeIdle();
+  return next_id_++;
+}
+
+std::vector<WorkerId> Roster::All() const {
+  std::vector<WorkerId> ids;
+  for (const auto& [id, member] : members_) ids.push_back(id);
+  std::ranges::sort(ids, {}, [this](WorkerId id) {
+    const v1::Hello& hello = at(id).hello;
+    // By length first, which puts cuda:2 before cuda:10.
+    return std::tuple(std::string_view(hello.host()), hello.device().id().size(),
+                      std::string_view(hello.device().id()), hello.pid());
+  });
+  return ids;
+}
+
+std::vector<WorkerId> Roster::Usable() const {
+  std::vector<WorkerId> ids = All();
+  std::erase_if(ids,
+                [this](WorkerId id) { return at(id).is_set_aside() || at(id).vitals.leaving(); });
+  return ids;
+}
+
+std::string Roster::SetAsideReasons() const {
+  std::string reasons;
+  for (const auto& [id, member] : members_) {
+    if (!member.is_set_aside()) continue;
+    reasons += fmt::format("; {} is set aside: {}", member.Name(), member.status.error());
+  }
+  return reasons;
+}
+
+void Roster::PoolReports() {
+  struct Pool {
+    int64_t least_free_bytes = std::numeric_limits<int64_t>::max();
+    int64_t most_free_bytes = 0;
+    int64_t shard_bytes = 0;
+  };
+  std::map<std::string, Pool> pools;
+  for (const auto& [id, member] : members_) {
+    if (!member.report) continue;
+    Pool& pool = pools[member.hello.memory_id()];
+    pool.least_free_bytes = std::min(pool.least_free_bytes, member.report->free_bytes());
+    pool.most_free_bytes = std::max(pool.most_free_bytes, member.report->free_bytes());
+    pool.shard_bytes += member.report->shard_bytes();
+  }
+  for (auto& [id, member] : members_) {
+    const auto found = pools.find(member.hello.memory_id());
+    if (found == pools.end()) continue;
+    // Workers on one device measure it at different moments, and a neighbour may take or drop a
+    // shard in between. Neither of these can be too much.
+    const Pool& pool = found->second;
+    member.hello.mutable_device()->set_free_bytes(
+        std::max(pool.most_free_bytes, pool.least_free_bytes + pool.shard_bytes));
+  }
+}
+
+Cluster Roster::ClusterOf(const std::vector<WorkerId>& ids) const {
+  std::vector<LiveDevice> devices;
+  for (const WorkerId id : ids) {
+    const Member& member = at(id);
+    LiveDevice& device =
+        devices.emplace_back(LiveDeviceOf(member.hello.host(), member.hello.device()));
+    device.free_bytes = BudgetBytes(id);
+    device.link_bytes = member.link_bytes;
+  }
+  return plimsoll::ClusterOf(devices, links_);
+}
+
+int64_t Roster::BudgetBytes(WorkerId id) const {
+  const v1::Hello& hello = at(id).hello;
+  // One that joined since the survey saw less, because of its neighbours' shards.
+  int sharers = 0;
+  int64_t free_bytes = 0;
+  for (const auto& [other_id, other] : members_) {
+    if (other.hello.memory_id() != hello.memory_id()) continue;
+    ++sharers;
+    free_bytes = std::max(free_bytes, other.hello.device().free_bytes());
+  }
+  const int64_t budget = free_bytes / sharers + hello.device().context_bytes();
+  return hello.memory_limit_bytes() > 0 ? std::min(budget, hello.memory_limit_bytes()) : budget;
+}
+
+bool Roster::SharesDevice(WorkerId id) const {
+  return std::ranges::any_of(members_, [&](const auto& other) {
+    return other.first != id && other.second.hello.memory_id() == at(id).hello.memory_id();
+  });
+}
+
+std::string Roster::AddressAmong(WorkerId id, const std::vector<WorkerId>& peers) const {
+  const std::string& own = at(id).hello.address();
+  if (!IsLoopback(own)) return own;
+  // It is on the coordinator's host, so peers elsewhere reach it where they reach the coordinator.
+  for (const WorkerId peer : peers) {
+    const std::string& dialled = at(peer).hello.coordinator_address();
+    if (!IsLoopback(dialled)) return dialled;
+  }
+  return own;
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,154 @@
+#include "coordinator/generation/job_builder.h"
+
+#include <limits>
+#include <utility>
+
+#include "absl/random/random.h"
+#include "absl/time/clock.h"
+#include "base/status.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr int kNoLimit = std::numeric_limits<int>::max();
+
+// Written so that NaN is out of range.
+template <typename T>
+absl::Status CheckRange(std::string_view field, T value, T lowest, T highest) {
+  if (value >= lowest && value <= highest) return absl::OkStatus();
+  if (highest == static_cast<T>(kNoLimit)) {
+    return FieldError(field, fmt::format("is {}, but must be at least {}", value, lowest));
+  }
+  return FieldError(field, fmt::format("is {}, but must be from {} to {}", value, lowest, highest));
+}
+
+absl::Status CheckCount(std::string_view field, size_t count, size_t limit, const char* things) {
+  if (count <= limit) return absl::OkStatus();
+  return FieldError(field, fmt::format("has {} {}, and the limit is {}", count, things, limit));
+}
+
+absl::Status CheckToken(std::string_view field, int32_t token, int vocab) {
+  if (token >= 0 && token < vocab) return absl::OkStatus();
+  return FieldError(field, fmt::format("{} is not a token; ids are 0 to {}", token, vocab - 1));
+}
+
+absl::StatusOr<SampleSettings> SettingsOf(const Request& request, const SamplingDefaults& model) {
+  const SamplingOptions& asked = request.sampling;
+  thread_local absl::BitGen random;
+  SampleSettings settings{
+      .seed = asked.seed.value_or(absl::Uniform<uint64_t>(random)),
+      .temperature = asked.temperature.value_or(model.temperature.value_or(1)),
+      .top_k = asked.top_k.value_or(model.top_k.value_or(0)),
+      .top_p = asked.top_p.value_or(model.top_p.value_or(1)),
+      .min_p = asked.min_p.value_or(model.min_p.value_or(0)),
+      .repetition_penalty = asked.repetition_penalty.value_or(model.repetition_penalty.value_or(1)),
+      .presence_penalty = asked.presence_penalty,
+      .frequency_penalty = asked.frequency_penalty,
+      .top_logprobs = request.top_logprobs.value_or(request.prompt_logprobs ? 0 : -1),
+  };
+  RETURN_IF_ERROR(CheckRange("temperature", settings.temperature, 0.f, 100.f));
+  RETURN_IF_ERROR(CheckRange("top_k", settings.top_k, -1, kNoLimit));
+  RETURN_IF_ERROR(CheckRange("top_p", settings.top_p, 0.f, 1.f));
+  RETURN_IF_ERROR(CheckRange("min_p", settings.min_p, 0.f, 1.f));
+  RETURN_IF_ERROR(CheckRange("repetition_penalty", settings.repetition_penalty, 0.01f, 100.f));
+  RETURN_IF_ERROR(CheckRange("presence_penalty", settings.presence_penalty, -2.f, 2.f));
+  RETURN_IF_ERROR(CheckRange("frequency_penalty", settings.frequency_penalty, -2.f, 2.f));
+  RETURN_IF_ERROR(CheckRange("top_logprobs", request.top_logprobs.value_or(0), 0, kMaxTopLogprobs));
+  if (settings.top_k == -1) settings.top_k = 0;  // How vLLM's clients turn it off.
+  // Both leave only the likeliest token, and dividing by so small a temperature could overflow.
+  if (settings.temperature < 1e-4f || settings.top_p == 0) settings.temperature = 0;
+  return settings;
+}
+
+// An error about one part of a conversation starts with that part's name. Any other is the
+// template's: the fault of its arguments if it renders without them, or else of the messages.
+absl::Status BlameField(const absl::Status& status, const TextModel& text,
+                        Conversation conversation) {
+  const std::string message(Message(status));
+  const size_t colon = message.find(": ");
+  for (const std::string_view part : {"messages[", "tools[", "template_arguments"}) {
+    if (message.starts_with(part) && colon != std::string::npos) {
+      return FieldError(message.substr(0, colon), message.substr(colon + 2));
+    }
+  }
+  const bool had_arguments = !std::exchange(conversation.template_arguments_json, {}).empty();
+  const bool renders_without = had_arguments && text.chat_template &&
+                               text.chat_template->Render(conversation, absl::Now()).ok();
+  return FieldError(renders_without ? "template_arguments" : "messages", message);
+}
+
+// Renders the conversation with a made-up tool in place of its own, and looks for that one's name.
+absl::Status CheckToolsAreShown(const ChatTemplate& chat_template, Conversation conversation) {
+  constexpr std::string_view kName = "plimsollprobe";
+  conversation.tools_json = {
+      fmt::format(R"({{"type": "function", "function": {{"name": "{}", "description": "", )"
+                  R"("parameters": {{"type": "object", "properties": {{}}}}}}}})",
+                  kName)};
+  const absl::StatusOr<MarkedText> prompt = chat_template.Render(conversation, absl::Now());
+  if (!prompt.ok() || prompt->str().find(kName) != std::string::npos) return absl::OkStatus();
+  return FieldError("tools",
+                    "the chat template does not show tools to the model; serve with a "
+                    "--chat-template that does, or leave them out, as tool_choice: \"none\" does");
+}
+
+absl::Status EncodePrompt(const Request& request, const TextModel& text, int vocab,
+                          PreparedJob& prepared) {
+  Job& job = prepared.job;
+  if (const auto* conversation = std::get_if<Conversation>(&request.prompt)) {
+    job.prompt_field = "messages";
+    if (conversation->messages.empty()) return FieldError("messages", "is empty");
+    RETURN_IF_ERROR(CheckCount("messages", conversation->messages.size(), kMaxMessages, "items"));
+    RETURN_IF_ERROR(CheckCount("tools", conversation->tools_json.size(), kMaxTools, "items"));
+    absl::StatusOr<ChatPrompt> chat = EncodeChat(text, *conversation, absl::Now());
+    if (!chat.ok()) return BlameField(chat.status(), text, *conversation);
+    if (!conversation->tools_json.empty()) {
+      RETURN_IF_ERROR(CheckToolsAreShown(*text.chat_template, *conversation));
+    }
+    job.prompt = std::move(chat->tokens);
+    prepared.reply_format = chat->reply_format;
+  } else if (const auto* raw = std::get_if<std::string>(&request.prompt)) {
+    absl::StatusOr<std::vector<int32_t>> tokens = text.tokenizer.Encode(*raw, {});
+    if (!tokens.ok()) return FieldError("prompt", Message(tokens.status()));
+    job.prompt = *std::move(tokens);
+  } else {
+    job.prompt = std::get<std::vector<int32_t>>(request.prompt);
+  }
+  if (job.prompt.empty()) return FieldError(job.prompt_field, "has no tokens");
+  for (const int32_t token : job.prompt)
+    RETURN_IF_ERROR(CheckToken(job.prompt_field, token, vocab));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<PreparedJob> BuildJob(const Request& request, const TextModel& text, int vocab) {
+  PreparedJob prepared;
+  Job& job = prepared.job;
+  job.choices = request.n;
+  job.max_tokens = request.max_tokens.value_or(kNoLimit);
+  job.score_prompt = request.prompt_logprobs;
+  if (!request.ignore_eos) job.end_tokens = text.end_tokens;
+  RETURN_IF_ERROR(CheckRange("n", job.choices, 1, kMaxChoices));
+  RETURN_IF_ERROR(CheckRange("max_tokens", job.max_tokens, job.score_prompt ? 0 : 1, kNoLimit));
+  RETURN_IF_ERROR(CheckCount("stop", request.stop.size(), kMaxStopStrings, "strings"));
+  for (const std::string& stop : request.stop) {
+    RETURN_IF_ERROR(CheckCount("stop", stop.size(), kMaxStopStringBytes, "bytes in one string"));
+  }
+  ASSIGN_OR_RETURN(job.settings, SettingsOf(request, text.sampling_defaults));
+
+  const std::map<int32_t, float>& biases = request.sampling.logit_bias;
+  RETURN_IF_ERROR(CheckCount("logit_bias", biases.size(), kMaxLogitBiases, "entries"));
+  for (const auto& [token, bias] : biases) {
+    RETURN_IF_ERROR(CheckToken("logit_bias", token, vocab));
+    RETURN_IF_ERROR(CheckRange("logit_bias", bias, -100.f, 100.f));
+    job.biases.push_back({token, bias});
+  }
+
+  RETURN_IF_ERROR(EncodePrompt(request, text, vocab, prepared));
+  if (job.max_tokens == 0 && job.prompt.size() == 1) {
+    return FieldError("max_tokens", "is 0, and a prompt of one token has nothing to score");
+  }
+  return prepared;
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,44 @@
+#include "coordinator/request/request.h"
+
+#include <random>
+
+#include "absl/strings/cord.h"
+#include "base/status.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr char kFieldPayload[] = "plimsoll/field";
+constexpr char kOverflowPayload[] = "plimsoll/context_overflow";
+
+}  // namespace
+
+std::string NewRequestId(std::string_view prefix) {
+  std::random_device random;
+  return fmt::format("{}-{:08x}{:08x}{:08x}", prefix, random(), random(), random());
+}
+
+absl::Status FieldError(std::string_view field, std::string_view problem) {
+  absl::Status status = InvalidArgument("{}: {}", field, problem);
+  status.SetPayload(kFieldPayload, absl::Cord(std::string(field)));
+  return status;
+}
+
+std::string FieldOf(const absl::Status& status) {
+  return std::string(status.GetPayload(kFieldPayload).value_or(absl::Cord()));
+}
+
+absl::Status ContextOverflow(std::string_view field, int64_t prompt_tokens, int context) {
+  absl::Status status = FieldError(
+      field, fmt::format("the prompt has {} tokens, and the context of {} tokens must hold it and "
+                         "the answer; shorten it, or serve with a larger --context",
+                         prompt_tokens, context));
+  status.SetPayload(kOverflowPayload, absl::Cord());
+  return status;
+}
+
+bool IsContextOverflow(const absl::Status& status) {
+  return status.GetPayload(kOverflowPayload).has_value();
+}
+
+}  // namespace plimsoll

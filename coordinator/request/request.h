@@ -1,0 +1,98 @@
+// What a client asks of the engine and what it gets back, free of any protocol.
+#ifndef PLIMSOLL_COORDINATOR_REQUEST_REQUEST_H_
+#define PLIMSOLL_COORDINATOR_REQUEST_REQUEST_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "text/chat/chat.h"
+
+namespace plimsoll {
+
+inline constexpr int kMaxChoices = 128;
+inline constexpr int kMaxMessages = 8192;
+inline constexpr int kMaxTools = 512;
+inline constexpr int kMaxStopStrings = 64;
+inline constexpr int kMaxStopStringBytes = 1024;
+inline constexpr int kMaxRequestBytes = 16 << 20;  // Enforced by the front ends.
+
+// What is absent takes the model's own default, or else the value that changes nothing.
+struct SamplingOptions {
+  std::optional<float> temperature;
+  std::optional<int> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<float> repetition_penalty;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  std::map<int32_t, float> logit_bias;
+  std::optional<uint64_t> seed;  // Choice i uses seed + i.
+};
+
+struct Request {
+  std::string id;  // What the client and the log both call it; see NewRequestId.
+  // Text is taken as written: the model's BOS is added, and control tokens in it are parsed.
+  std::variant<std::string, std::vector<int32_t>, Conversation> prompt;
+  SamplingOptions sampling;
+  // Absent, or more than the context has left: until the context is full.
+  std::optional<int> max_tokens;
+  int n = 1;
+  std::vector<std::string> stop;
+  bool ignore_eos = false;
+  std::optional<int> top_logprobs;  // Present, even as 0: report log-probabilities.
+  bool prompt_logprobs = false;     // Score the prompt too. Only then may max_tokens be 0.
+  bool parse_reply = false;         // Take reasoning and tool calls out of a conversation's reply.
+};
+
+struct Candidate {
+  int32_t id = 0;
+  std::string piece;  // Bytes: a token may hold part of a character.
+  float logprob = 0;
+};
+
+struct Token {
+  int32_t id = 0;
+  std::string piece;
+  std::optional<float> logprob;  // If asked for. A prompt's first token has none.
+  std::vector<Candidate> top;
+};
+
+enum class FinishReason { kEndToken, kStopString, kLength, kToolCalls };
+
+// What one choice gained. Text is whole UTF-8, so it can lag behind the tokens.
+struct Event {
+  int choice = 0;
+  std::vector<Token> prompt_tokens;  // With prompt_logprobs, in order, before any output.
+  std::vector<Token> tokens;         // An end token is among them, and adds no text.
+  std::string text;
+  std::string reasoning;
+  std::vector<ToolCall> tool_calls;  // Whole, with ids.
+  std::optional<FinishReason> finish;
+};
+
+struct Usage {
+  int prompt_tokens = 0;
+  int cached_tokens = 0;  // Of the prompt, those found in the prefix cache.
+  int completion_tokens = 0;
+};
+
+// `prefix`, a dash and 96 random bits.
+std::string NewRequestId(std::string_view prefix);
+
+// An InvalidArgument whose message starts with the field's name, which FieldOf gives back.
+absl::Status FieldError(std::string_view field, std::string_view problem);
+// Empty when the error is not about one field.
+std::string FieldOf(const absl::Status& status);
+// The FieldError for a prompt that leaves no room for an answer.
+absl::Status ContextOverflow(std::string_view field, int64_t prompt_tokens, int context);
+bool IsContextOverflow(const absl::Status& status);
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_COORDINATOR_REQUEST_REQUEST_H_

@@ -1,0 +1,129 @@
+// Holds every request in progress: turns the scheduler's decisions into Step messages, and the
+// workers' samples into each request's mailbox. Not thread-safe; Coordinator locks round it.
+#ifndef PLIMSOLL_COORDINATOR_SCHEDULING_DISPATCHER_H_
+#define PLIMSOLL_COORDINATOR_SCHEDULING_DISPATCHER_H_
+
+#include <condition_variable>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "coordinator/scheduling/demand.h"
+#include "coordinator/scheduling/scheduler.h"
+#include "kernels/shapes.h"
+
+namespace plimsoll {
+namespace v1 {
+class Activity;
+class SamplingParams;
+class Step;
+class StepDone;
+}  // namespace v1
+
+// A request in tokens, checked and with every default filled in.
+struct Job {
+  std::vector<int32_t> prompt;
+  const char* prompt_field = "prompt";  // For errors.
+  int choices = 1;
+  int max_tokens = 0;
+  bool score_prompt = false;
+  SampleSettings settings;  // Less its position, history row and bias range.
+  std::vector<LogitBias> biases;
+  std::vector<int32_t> end_tokens;  // Sorted.
+};
+
+struct SampledToken {
+  enum End { kNone, kEndToken, kLength };
+
+  int choice = 0;
+  int32_t token = 0;
+  float logprob = 0;
+  std::vector<std::pair<int32_t, float>> top_logprobs;
+  bool in_prompt = false;
+  End end = kNone;
+  int cached_tokens = 0;
+};
+
+// How often workers failed while computing a request, since the request last made progress. A
+// request that keeps causing failures (a poison request) is first run alone, and then rejected.
+struct FailureCount {
+  int failures = 0;
+  int failures_alone = 0;  // Those with no other request in flight.
+  // Tokens that it has gained since the latest failure.
+  int tokens = 0;
+};
+
+// Shared between the dispatcher and a request's reader, under the coordinator's lock.
+struct Mailbox {
+  Job job;
+  SequenceId first_sequence = 0;  // Choice i is this + i.
+  std::vector<SampledToken> sampled;
+  absl::Status error;
+  bool paused = false;  // Its reader is behind.
+  // The number of the latest step that it took part in.
+  int64_t last_step = 0;
+  FailureCount failure_count;
+  std::condition_variable changed;
+};
+
+class Dispatcher {
+ public:
+  // A request is paused when this many of its tokens are unread.
+  static constexpr int kMailboxTokens = 256;
+
+  explicit Dispatcher(int vocab) : vocab_(vocab) {}
+
+  // Starts again on workers that hold no cache. What was sampled before is not sampled again.
+  void Restart(const Limits& limits, int stages);
+
+  std::shared_ptr<Mailbox> Submit(Job job);
+  void Stop(const Mailbox& mailbox, int choice);
+  void Cancel(const Mailbox& mailbox);
+  // Empties the mailbox, and resumes its request.
+  std::vector<SampledToken> Collect(Mailbox& mailbox);
+  void FailAll(const absl::Status& error);
+  // The requests that are longer than the context of the last Restart.
+  void FailOutgrown(const absl::Status& error);
+
+  // False if there is nothing to send now.
+  bool NextStep(v1::Step& step);
+  // An error means that the worker's reply makes no sense.
+  absl::Status FinishStep(const v1::StepDone& done);
+  // The mailboxes that changed since the last call, whose readers the caller wakes.
+  std::vector<std::shared_ptr<Mailbox>> TakeChanged() { return std::exchange(changed_, {}); }
+
+  bool idle() const { return mailboxes_.empty(); }
+  Demand demand() const;
+  bool has_outgrown() const { return !outgrown_.empty(); }
+  int queued() const { return isolated_ ? scheduler_.waiting() : scheduler_.queued(); }
+  void Describe(v1::Activity& activity) const;
+
+ private:
+  void Fail(std::shared_ptr<Mailbox> mailbox, const absl::Status& error);
+  void SetPaused(Mailbox& mailbox, bool paused);
+  bool IsHeldBack(const Mailbox& mailbox) const;
+  void UpdatePause(const Mailbox& mailbox);
+  void CountFailureOfInterrupted();
+  void ChooseIsolated();
+  void FillSamplingParams(SequenceId id, v1::SamplingParams& spec) const;
+
+  const int vocab_;
+  Scheduler scheduler_;
+  std::map<SequenceId, std::shared_ptr<Mailbox>> mailboxes_;  // Of unfinished sequences.
+  std::vector<std::shared_ptr<Mailbox>> changed_;
+  std::vector<SequenceId> outgrown_;
+  // While some requests are suspected of killing workers, each in turn runs alone.
+  std::shared_ptr<Mailbox> isolated_;
+  bool may_have_suspects_ = false;
+  SequenceId next_sequence_ = 0;
+  int64_t steps_sent_ = 0;
+  int64_t steps_done_ = 0;
+  int64_t generated_tokens_ = 0;
+};
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_COORDINATOR_SCHEDULING_DISPATCHER_H_

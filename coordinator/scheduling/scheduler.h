@@ -1,0 +1,167 @@
+// Continuous batching: decides which tokens each step computes. It is pure logic, with no tensors,
+// clock, threads or network.
+//
+// There is no separate prefill or decode phase. A sequence has tokens that are known and not yet
+// computed, and a step fills one token budget with them in this order:
+//   1. Decodes: sequences with exactly one such token. They take turns if there are too many.
+//   2. Waiting sequences whose whole prompt fits in half of the remaining budget.
+//   3. Chunks of the long prompts that are under way (chunked prefill).
+//   4. Other waiting sequences.
+// Within 2, 3 and 4 the oldest goes first. When KV pages run out, the youngest sequence is
+// preempted: it gives up its pages and is recomputed later, so the oldest always advances.
+#ifndef PLIMSOLL_COORDINATOR_SCHEDULING_SCHEDULER_H_
+#define PLIMSOLL_COORDINATOR_SCHEDULING_SCHEDULER_H_
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "coordinator/scheduling/page_pool.h"
+#include "coordinator/scheduling/window_pool.h"
+#include "shard/shard.h"
+
+namespace plimsoll {
+
+using SequenceId = int64_t;  // A smaller id is an older sequence.
+
+// Stands for the token that the slot's previous step is still sampling.
+inline constexpr int32_t kLastSampled = -1;
+
+// See Step.Run in worker.proto.
+struct ScheduledRun {
+  SequenceId id = 0;
+  int slot = 0;
+  int first_position = 0;
+  std::vector<int32_t> tokens;
+  int first_page = 0;
+  std::vector<PageId> pages;
+  int first_window_page = 0;
+  std::vector<PageId> window_pages;
+  int samples = 0;
+  std::vector<int32_t> forced_tokens;
+  bool first_sample_in_slot = false;
+};
+
+// One sample of a finished step, for a sequence that is still wanted.
+struct Outcome {
+  SequenceId id = 0;
+  int row = 0;  // Among the step's samples.
+  bool in_prompt = false;
+  bool last = false;      // The sequence has reached its length, and is gone.
+  int cached_tokens = 0;  // Of its prompt, when it was first admitted.
+  bool outgrown = false;  // It has filled a context that has shrunk, and waits for a larger one.
+};
+
+class Scheduler {
+ public:
+  // Schedules nothing until Restart.
+  Scheduler() = default;
+
+  // For workers that hold no cache: forgets pages and steps in flight, and keeps every token that
+  // was sampled. Returns the sequences that leave no room in the new context: they wait for a
+  // larger one.
+  std::vector<SequenceId> Restart(const Limits& limits, int stages);
+
+  // The prompt is not empty, and there is room in the context for at least one sample. With
+  // `score_prompt`, every prompt token after the first is a sample too.
+  void Add(SequenceId id, std::vector<int32_t> prompt, int max_tokens, bool score_prompt);
+  // Its pages are free as soon as the steps in flight that touch them have finished. This and
+  // SetPaused ignore a sequence that is gone.
+  void Remove(SequenceId id);
+  // A paused sequence is not computed, and is the first to lose its pages.
+  void SetPaused(SequenceId id, bool paused);
+
+  // The next step, or nothing until something changes. Workers run steps in this order.
+  std::vector<ScheduledRun> Schedule();
+  // How many tokens the oldest step in flight samples, if there is one.
+  std::optional<int> expected_samples() const;
+  // Finishes the oldest step in flight with the tokens that it sampled.
+  std::vector<Outcome> Complete(std::span<const int32_t> sampled);
+
+  // The prompt and what has been sampled after it.
+  std::span<const int32_t> tokens(SequenceId id) const;
+  int running() const { return static_cast<int>(running_.size()); }
+  int waiting() const { return static_cast<int>(waiting_.size()); }
+  // The waiting sequences that lack a slot or pages, as opposed to those paused for a slow reader.
+  int queued() const;
+  const PagePool& pool() const { return pool_; }
+  const PagePool& window_pool() const { return windows_.pages(); }
+  int64_t preemptions() const { return preemptions_; }
+
+ private:
+  // The slot and KV pages that a sequence holds while it is running. Preemption takes them away.
+  struct Allocation {
+    int slot = 0;
+    std::vector<PageId> pages;
+    WindowTable window;
+    int scheduled = 0;   // Tokens whose keys and values are computed or in flight.
+    int pages_sent = 0;  // To the workers' page tables.
+    int window_pages_sent = 0;
+    int pages_published = 0;
+    PrefixId prefix = kEmptyPrefix;  // Of the published pages.
+    int steps_in_flight = 0;
+    int64_t last_step = 0;
+    bool has_sampled = false;
+  };
+  struct Sequence {
+    std::vector<int32_t> tokens;
+    // Three lengths, each counting the prompt. They differ only if the context is too short:
+    //   wanted_end    the prompt plus max_tokens
+    //   promised_end  wanted_end, cut to the context at the time when the sequence was added
+    //   end           wanted_end, cut to the present context, which a recovery may have changed
+    // A sequence that reaches `end` before promised_end is outgrown, and waits for more context.
+    int wanted_end = 0;
+    int promised_end = 0;
+    int end = 0;
+    int next_sample = 0;     // The position of the first sample that is not scheduled.
+    int next_outcome = 0;    // The position of the first sample that has not come back.
+    int cached_tokens = -1;  // Until it is first admitted.
+    bool paused = false;
+    bool outgrown = false;
+    // It is finished or cancelled, but is kept while steps in flight still touch its pages.
+    bool removed = false;
+    Allocation allocation;
+  };
+  using Sequences = std::map<SequenceId, Sequence>;
+  struct InFlightRun {
+    SequenceId id;
+    int samples;
+  };
+  // The step that Schedule is filling, and what is left of its budgets.
+  struct StepBuilder {
+    std::vector<ScheduledRun> runs;
+    int tokens_left = 0;
+    int samples_left = 0;
+  };
+
+  int ComputableTokens(const Sequence& sequence) const;
+  std::optional<SequenceId> ScheduleDecodes(StepBuilder& step);
+  void AdmitNewcomers(StepBuilder& step, int tokens_to_leave);
+  Allocation FindCached(const Sequence& sequence) const;
+  bool HasRoom(const Allocation& cached, int num_pages) const;
+  bool TryAdmit(Sequences::iterator candidate, int most_tokens);
+  bool TryGrow(Sequences::iterator entry);
+  Sequences::iterator FindPaused();
+  void Preempt(Sequences::iterator entry);
+  void AddRun(StepBuilder& step, Sequences::iterator entry);
+  void PublishFullPages(Sequence& sequence);
+  void Vacate(Sequence& sequence);
+
+  Limits limits_;
+  int stages_ = 0;
+  PagePool pool_{0};
+  WindowPool windows_{0, 0};
+  std::vector<int> free_slots_;
+  Sequences running_;
+  Sequences waiting_;
+  std::deque<std::vector<InFlightRun>> in_flight_;
+  int64_t steps_ = 0;
+  int64_t preemptions_ = 0;
+};
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_COORDINATOR_SCHEDULING_SCHEDULER_H_

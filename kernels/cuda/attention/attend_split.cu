@@ -1,0 +1,300 @@
+// Attention for one token at a time, without tensor cores. A block takes up to four heads that
+// share a KV head, over one range of the sequence. Within it, teams of lanes take four keys each,
+// and a lane eight dimensions. The last block of a token to finish merges the ranges.
+#include <algorithm>
+#include <bit>
+
+#include "base/arithmetic.h"
+#include "kernels/cuda/common/kv_cache.cuh"
+#include "kernels/cuda/footprint.h"
+#include "kernels/cuda/launchers.h"
+
+namespace plimsoll::cuda {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr int kResidentBlocks = 3;
+constexpr int kHeads = 4;
+constexpr int kKeysPerTeam = 4;
+constexpr int kMinTeamLanes = 4;
+constexpr int kMinKeysPerSplit = 64;
+
+// Four dimensions of a softmax-weighted sum over some keys. Scores are in powers of two.
+struct Partial {
+  float4 values;  // Weighted by 2^(score - largest).
+  float2 scores;  // The largest, and the sum of the weights.
+
+  PLIMSOLL_DEVICE static Partial Empty() { return {{0, 0, 0, 0}, {kNoScore, 0}}; }
+
+  PLIMSOLL_DEVICE void Merge(const Partial& other) {
+    const float largest = fmaxf(scores.x, other.scores.x);
+    const float mine = Exp2(scores.x - largest), theirs = Exp2(other.scores.x - largest);
+    values = {values.x * mine + other.values.x * theirs, values.y * mine + other.values.y * theirs,
+              values.z * mine + other.values.z * theirs, values.w * mine + other.values.w * theirs};
+    scores = {largest, scores.y * mine + other.scores.y * theirs};
+  }
+};
+
+struct SplitParameters {
+  static constexpr char kName[] = "attend_split";
+  AttendArgs args;
+  bool lone_tokens_only;
+  int team_lanes;  // A power of two.
+  int blocks_per_group;
+  Partial* partials;   // [blocks of one split, splits, kHeads * head_dim / 4]
+  uint32_t* counters;  // [blocks of one split]
+};
+
+struct SharedSums {
+  float4 values[kHeads][kThreads][2];
+  float2 scores[kHeads][kThreads / kMinTeamLanes];
+  bool is_last;
+};
+
+// What one block does.
+struct Task {
+  int token;
+  int kv_head;
+  int first_head;  // May be negative: heads outside [begin_head, end_head) are another rank's.
+  int begin_head, end_head;
+  int oldest_key;          // Of the window.
+  int begin_key, end_key;  // The first is a multiple of kKeysPerTeam, so may be before the oldest.
+  int splits;              // How many of the grid's this token's length is worth.
+};
+
+// False if the block has nothing to do.
+PLIMSOLL_DEVICE bool FindTask(const SplitParameters& p, Task& task) {
+  const AttendArgs& args = p.args;
+  task.token = static_cast<int>(blockIdx.x);
+  if (p.lone_tokens_only) {
+    const Run run = args.batch.runs[blockIdx.x];
+    if (run.num_tokens != 1) return false;
+    task.token = run.first_token;
+  }
+  task.kv_head = static_cast<int>(blockIdx.y) / p.blocks_per_group;
+  const int group_start = task.kv_head * args.group_size - args.group_offset;
+  task.first_head = group_start + static_cast<int>(blockIdx.y) % p.blocks_per_group * kHeads;
+  task.begin_head = max(task.first_head, 0);
+  task.end_head = min(min(task.first_head + kHeads, group_start + args.group_size), args.heads);
+
+  const int length = args.batch.positions[task.token] + 1;
+  task.oldest_key = OldestKey(args, length - 1);
+  const int first_key = task.oldest_key / kKeysPerTeam * kKeysPerTeam;
+  const int share = max(CeilDiv(length - first_key, static_cast<int>(gridDim.z)), kMinKeysPerSplit);
+  const int keys_per_split = RoundUp(share, kThreads / p.team_lanes * kKeysPerTeam);
+  task.splits = CeilDiv(length - first_key, keys_per_split);
+  task.begin_key = first_key + static_cast<int>(blockIdx.z) * keys_per_split;
+  task.end_key = min(task.begin_key + keys_per_split, length);
+  return task.begin_head < task.end_head && task.begin_key < task.end_key;
+}
+
+// One lane's eight dimensions of its team's online softmax.
+struct LaneSums {
+  float values[kHeads][8];
+  float largest[kHeads];
+  float total[kHeads];
+
+  // Turns scores into weights, and rescales what has been summed so far to match.
+  PLIMSOLL_DEVICE void Weigh(float (&scores)[kKeysPerTeam][kHeads]) {
+#pragma unroll
+    for (int head = 0; head < kHeads; ++head) {
+      float top = largest[head];
+#pragma unroll
+      for (int key = 0; key < kKeysPerTeam; ++key) top = fmaxf(top, scores[key][head]);
+      const float decay = Exp2(largest[head] - top);
+      largest[head] = top;
+      total[head] *= decay;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) values[head][i] *= decay;
+#pragma unroll
+      for (int key = 0; key < kKeysPerTeam; ++key) {
+        scores[key][head] = Exp2(scores[key][head] - top);
+        total[head] += scores[key][head];
+      }
+    }
+  }
+};
+
+// Adds the four keys from `first_key` on, which lie in one page. Those outside the window or the
+// range may be stale, so they are read as the nearest key inside, and get no weight.
+template <typename Block>
+PLIMSOLL_DEVICE void AddKeys(const SplitParameters& p, const Task& task, int page, int first_key,
+                             int dim, const float (&queries)[kHeads][8], LaneSums& sums) {
+  const KvStrip<Block> key_strip(p.args.cache, page, kKeys, task.kv_head);
+  const KvStrip<Block> value_strip(p.args.cache, page, kValues, task.kv_head);
+  typename KvStrip<Block>::Eight keys[kKeysPerTeam], values[kKeysPerTeam];
+  const auto nearest = [&](int key) {
+    return min(max(first_key + key, task.oldest_key), task.end_key - 1);
+  };
+#pragma unroll
+  for (int key = 0; key < kKeysPerTeam; ++key) {
+    keys[key] = key_strip.Read(nearest(key), dim);
+    values[key] = value_strip.Read(nearest(key), dim);
+  }
+
+  float scores[kKeysPerTeam][kHeads];
+  float eight[8];
+#pragma unroll
+  for (int key = 0; key < kKeysPerTeam; ++key) {
+    keys[key].Unpack(eight);
+#pragma unroll
+    for (int head = 0; head < kHeads; ++head) {
+      scores[key][head] = nearest(key) == first_key + key ? 0 : -INFINITY;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) scores[key][head] += queries[head][i] * eight[i];
+    }
+  }
+#pragma unroll 1
+  for (int mask = p.team_lanes / 2; mask > 0; mask /= 2) {
+#pragma unroll
+    for (int i = 0; i < kKeysPerTeam * kHeads; ++i) {
+      scores[i / kHeads][i % kHeads] += ShuffleXor(scores[i / kHeads][i % kHeads], mask);
+    }
+  }
+  sums.Weigh(scores);
+#pragma unroll
+  for (int key = 0; key < kKeysPerTeam; ++key) {
+    values[key].Unpack(eight);
+#pragma unroll
+    for (int i = 0; i < kHeads * 8; ++i)
+      sums.values[i / 8][i % 8] += scores[key][i / 8] * eight[i % 8];
+  }
+}
+
+// Leaves each team's sums over the block's range in shared memory.
+template <typename Block>
+PLIMSOLL_DEVICE void SumRange(const SplitParameters& p, const Task& task, SharedSums& shared) {
+  const AttendArgs& args = p.args;
+  const int team = Thread() / p.team_lanes;
+  const bool has_dims = Thread() % p.team_lanes * 8 < args.cache.head_dim;
+  const int dim = has_dims ? Thread() % p.team_lanes * 8 : 0;
+  float queries[kHeads][8];
+  LaneSums sums{};
+#pragma unroll
+  for (int i = 0; i < kHeads; ++i) {
+    const int head = min(max(task.first_head + i, task.begin_head), task.end_head - 1);
+    ReadFloats(args.queries + (int64_t{task.token} * args.heads + head) * args.cache.head_dim + dim,
+               queries[i]);
+#pragma unroll
+    for (int j = 0; j < 8; ++j) queries[i][j] *= has_dims ? args.scale * kLog2E : 0;
+    sums.largest[i] = kNoScore;
+  }
+
+  const int slot = args.batch.slots[task.token];
+  const int stride = kThreads / p.team_lanes * kKeysPerTeam;
+  const auto page_at = [&](int start) {
+    return PageOf(args.batch, slot, min(start + team * kKeysPerTeam, task.end_key - 1));
+  };
+  int page = page_at(task.begin_key);
+#pragma unroll 1
+  for (int start = task.begin_key; start < task.end_key; start += stride) {
+    const int next_page = page_at(start + stride);
+    AddKeys<Block>(p, task, page, start + team * kKeysPerTeam, dim, queries, sums);
+    page = next_page;
+  }
+
+#pragma unroll
+  for (int i = 0; i < kHeads; ++i) {
+    EightFloats<BlockF32>::Write(shared.values[i][Thread()], sums.values[i]);
+    if (Thread() % p.team_lanes == 0) shared.scores[i][team] = {sums.largest[i], sums.total[i]};
+  }
+  __syncthreads();
+}
+
+// Results are counted in quads: four dimensions of one of the block's heads.
+PLIMSOLL_DEVICE Partial MergeTeams(const SplitParameters& p, const SharedSums& shared, int quad) {
+  const int head = quad / (p.args.cache.head_dim / 4), in_head = quad % (p.args.cache.head_dim / 4);
+  Partial merged = Partial::Empty();
+  for (int team = 0; team < kThreads / p.team_lanes; ++team) {
+    merged.Merge({shared.values[head][team * p.team_lanes + in_head / 2][in_head % 2],
+                  shared.scores[head][team]});
+  }
+  return merged;
+}
+
+PLIMSOLL_DEVICE void WriteQuad(const AttendArgs& args, const Task& task, int quad,
+                               const Partial& sum) {
+  const int head = task.first_head + quad / (args.cache.head_dim / 4);
+  if (head < task.begin_head || head >= task.end_head) return;
+  float* out = args.out + int64_t{task.token} * args.out_stride +
+               (task.first_head * args.cache.head_dim + 4 * quad);
+  const float inverse = 1 / sum.scores.y;
+  out[0] = sum.values.x * inverse;
+  out[1] = sum.values.y * inverse;
+  out[2] = sum.values.z * inverse;
+  out[3] = sum.values.w * inverse;
+}
+
+// Grid: (tokens or runs, KV heads * blocks_per_group, splits).
+template <typename Block>
+PLIMSOLL_KERNEL(kThreads, kResidentBlocks)
+void AttendSplitKernel(const SplitParameters p) {
+  AwaitPriorKernel();
+  Task task;
+  if (!FindTask(p, task)) return;
+  SharedSums& shared = *SharedMemory<SharedSums>();
+  SumRange<Block>(p, task, shared);
+
+  const int quads = kHeads * p.args.cache.head_dim / 4;
+  if (task.splits == 1) {
+    for (int quad = Thread(); quad < quads; quad += kThreads) {
+      WriteQuad(p.args, task, quad, MergeTeams(p, shared, quad));
+    }
+    return;
+  }
+
+  const uint32_t block = blockIdx.x * gridDim.y + blockIdx.y;
+  Partial* partials = p.partials + int64_t{block} * gridDim.z * quads;
+  for (int quad = Thread(); quad < quads; quad += kThreads) {
+    partials[blockIdx.z * quads + quad] = MergeTeams(p, shared, quad);
+  }
+  __threadfence();
+  __syncthreads();
+  if (Thread() == 0) {
+    // The counter wraps to zero as the last block arrives.
+    const auto others = static_cast<uint32_t>(task.splits - 1);
+    shared.is_last = atomicInc(p.counters + block, others) == others;
+    __threadfence();
+  }
+  __syncthreads();
+  if (!shared.is_last) return;
+  for (int quad = Thread(); quad < quads; quad += kThreads) {
+    Partial merged = Partial::Empty();
+#pragma unroll 8
+    for (int split = 0; split < task.splits; ++split) {
+      const Partial& partial = partials[split * quads + quad];
+      merged.Merge({LoadFromL2<float4>(&partial.values), LoadFromL2<float2>(&partial.scores)});
+    }
+    WriteQuad(p.args, task, quad, merged);
+  }
+}
+
+}  // namespace
+
+void LaunchAttendSplit(Stream& stream, const AttendArgs& args, bool lone_tokens_only,
+                       const Workspace& workspace) {
+  const auto lanes =
+      static_cast<int>(std::bit_ceil(static_cast<uint32_t>(args.cache.head_dim / 8)));
+  const SplitParameters p{args,
+                          lone_tokens_only,
+                          std::max(lanes, kMinTeamLanes),
+                          CeilDiv(args.group_size, kHeads),
+                          static_cast<Partial*>(workspace.scratch),
+                          workspace.counters};
+  Grid blocks{lone_tokens_only ? args.batch.num_runs : args.batch.num_tokens,
+              args.cache.kv_heads * p.blocks_per_group};
+  if (const int unsplit = blocks.x * blocks.y; unsplit <= kAttentionCounters) {
+    const auto split_bytes = static_cast<int64_t>(sizeof(Partial)) * unsplit * args.cache.head_dim;
+    const int64_t splits =
+        std::min<int64_t>({CeilDiv(2 * kResidentBlocks * stream.limits().multiprocessors, unsplit),
+                           kMaxAttentionSplits, workspace.scratch_bytes / split_bytes});
+    blocks.z = std::max(1, static_cast<int>(splits));
+    if (args.window > 0) blocks.z = std::min(blocks.z, CeilDiv(args.window, kMinKeysPerSplit) + 1);
+  }
+  VisitKvBlock(args.cache.type, [&](auto tag) {
+    Launch<AttendSplitKernel<typename decltype(tag)::Block>>(
+        stream, {blocks, kThreads, sizeof(SharedSums)}, p);
+  });
+}
+
+}  // namespace plimsoll::cuda

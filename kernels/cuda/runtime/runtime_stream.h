@@ -1,0 +1,65 @@
+// A card's one stream, which the kernels, cuBLAS and NCCL share.
+#ifndef PLIMSOLL_KERNELS_CUDA_RUNTIME_RUNTIME_STREAM_H_
+#define PLIMSOLL_KERNELS_CUDA_RUNTIME_RUNTIME_STREAM_H_
+
+#include <cuda_runtime_api.h>
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string_view>
+#include <type_traits>
+
+#include "absl/status/statusor.h"
+#include "kernels/cuda/stream.h"
+
+namespace plimsoll::cuda {
+
+// Owns a handle of one of NVIDIA's libraries.
+template <typename Handle, auto kDestroy>
+struct Destroyer {
+  void operator()(Handle handle) const { kDestroy(handle); }
+};
+template <typename Handle, auto kDestroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Handle, kDestroy>>;
+
+// `doing` finishes the sentence "CUDA failed while ...".
+absl::Status CudaStatus(cudaError_t error, std::string_view doing);
+
+class RuntimeStream {
+ public:
+  static absl::StatusOr<std::unique_ptr<RuntimeStream>> Create(int ordinal, bool can_overlap);
+
+  // Makes the card the calling thread's current one.
+  void Select() const;
+  // The stream, for anything but our own kernels.
+  cudaStream_t Use();
+  // Keeps the first failure.
+  void Check(const absl::Status& status) { status_.Update(status); }
+  void Check(cudaError_t error, std::string_view doing) { Check(CudaStatus(error, doing)); }
+  const absl::Status& status() const { return status_; }
+
+  void Launch(const Kernel& kernel, const LaunchShape& shape, const void* parameters);
+  absl::Status Synchronize();
+  absl::Status Replay(int key, const std::function<absl::Status()>& work);
+  void ForgetRecordings();
+
+ private:
+  using Recording = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+  RuntimeStream(int ordinal, bool can_overlap, cudaStream_t stream)
+      : ordinal_(ordinal), can_overlap_(can_overlap), stream_(stream) {}
+
+  absl::StatusOr<Recording> Record(const std::function<absl::Status()>& work);
+
+  int ordinal_;
+  bool can_overlap_;
+  bool last_may_overlap_ = false;
+  absl::Status status_;
+  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  std::map<int, Recording> recordings_;
+};
+
+}  // namespace plimsoll::cuda
+
+#endif  // PLIMSOLL_KERNELS_CUDA_RUNTIME_RUNTIME_STREAM_H_

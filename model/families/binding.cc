@@ -1,0 +1,257 @@
+#include "model/families/binding.h"
+
+#include <cmath>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "base/status.h"
+#include "model/families/tensor_table.h"
+#include "model/weights/tensor_origin.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr char kWithoutActOrder[] = "use a checkpoint with desc_act false or group_size -1";
+
+Projection PartOf(const Projection& fused, int first_row, int rows) {
+  Projection part{.weight = RowsOf(fused.weight, {first_row, first_row + rows}),
+                  .bias = fused.bias};
+  if (part.bias) {
+    part.bias->offset += RowBytes(part.bias->type, first_row);
+    part.bias->columns = rows;
+  }
+  return part;
+}
+
+// `name` with its '#', if it has one, replaced.
+std::string Numbered(std::string name, int expert) {
+  const size_t mark = name.find('#');
+  return mark == std::string::npos ? name : name.replace(mark, 1, std::to_string(expert));
+}
+
+class Binder {
+ public:
+  Binder(ModelConfig& model_config, TensorTable& table)
+      : config_(model_config),
+        spec_(model_config.spec),
+        family_(*model_config.family),
+        names_(*model_config.names),
+        table_(table) {}
+
+  void Bind() {
+    BindEnds();
+    if (!names_.rope_divisors.empty()) BindRope(spec_.ropes.front());
+    for (size_t i = 0; i < spec_.layers.size() && table_.ok(); ++i) {
+      prefix_ = fmt::format("{}{}.", names_.layer_prefix, i);
+      LayerSpec& layer = spec_.layers[i];
+      BindAttention(layer);
+      layer.ffn_norm =
+          Norm(family_.post_norms ? names_.pre_ffn_norm : names_.ffn_norm, spec_.hidden);
+      if (family_.post_norms) {
+        layer.post_attention_norm = Norm(names_.post_attention_norm, spec_.hidden);
+        layer.post_ffn_norm = Norm(names_.post_ffn_norm, spec_.hidden);
+      }
+      if (layer.experts) {
+        BindExperts(layer);
+      } else {
+        BindFeedForward(layer);
+      }
+    }
+  }
+
+ private:
+  std::string Stem(std::string_view role) const { return prefix_ + std::string(role); }
+
+  Tensor Norm(std::string_view role, int size) {
+    Tensor gain = table_.Vector(Stem(role), size);
+    if (config_.norms_lack_one && table_.ok()) {
+      gain.origin = std::make_shared<TensorOrigin>(
+          TensorOrigin{.matrices = {StoredMatrixOf(gain, 0)}, .addend = 1});
+      gain.type = TensorType::kF32;
+    }
+    return gain;
+  }
+
+  Projection Project(std::string_view role, int rows, int columns, bool needs_bias = false) {
+    const std::string stem = Stem(role);
+    Projection projection{.weight = table_.Matrix(stem, rows, columns)};
+    if (needs_bias || table_.HasBias(stem)) projection.bias = table_.Vector(stem, rows, "bias");
+    return projection;
+  }
+
+  // GPTQ's tools long saved a bias of zeros with every matrix.
+  void DropPlaceholderBias(const std::string& stem) {
+    if (!config_.has_ffn_biases && table_.IsGptq(stem)) table_.DropBias(stem);
+  }
+
+  void BindEnds() {
+    const std::string head = Stem(names_.head);
+    // A tied pair is stored once, under either name.
+    const bool stored_as_head =
+        config_.may_tie_head && !table_.Has(Stem(names_.embedding)) && table_.Has(head);
+    const std::string embedding = stored_as_head ? head : Stem(names_.embedding);
+    spec_.vocab = table_.RowCount(embedding);
+    spec_.embedding = table_.Matrix(embedding, spec_.vocab, spec_.hidden);
+    if (family_.scales_embedding) {
+      spec_.embedding_scale = std::sqrt(static_cast<float>(spec_.hidden));
+    }
+    spec_.final_norm = Norm(names_.final_norm, spec_.hidden);
+    if (!config_.may_tie_head || table_.Has(head)) {
+      spec_.head = table_.Matrix(head, spec_.vocab, spec_.hidden);
+    }
+    if (spec_.embedding.reordered || spec_.head_or_embedding().reordered) {
+      table_.Fail(
+          Unsupported("an output head in GPTQ's act-order is not supported; {}", kWithoutActOrder));
+    }
+  }
+
+  void BindRope(RopeSpec& rope) {
+    const auto divisors = [&](std::string_view role) {
+      return table_.Vector(Stem(role), rope.dims() / 2);
+    };
+    if (rope.short_context > 0 || table_.Has(Stem(names_.long_rope_divisors))) {
+      rope.short_context = config_.original_context;
+      rope.short_rates = rope.rates;
+      rope.rates.divisors = divisors(names_.long_rope_divisors);
+      rope.short_rates.divisors = divisors(names_.short_rope_divisors);
+    } else if (table_.Has(Stem(names_.rope_divisors))) {
+      rope.rates.divisors = divisors(names_.rope_divisors);
+    }
+  }
+
+  void BindAttention(LayerSpec& layer) {
+    const int hidden = spec_.hidden;
+    const int query_width = layer.heads * layer.head_dim;
+    const int kv_width = layer.kv_heads * layer.head_dim;
+    layer.attention_norm = Norm(names_.attention_norm, hidden);
+    if (family_.fused) {
+      const Projection qkv = Project(names_.qkv, query_width + 2 * kv_width, hidden);
+      layer.query = PartOf(qkv, 0, query_width);
+      layer.key = PartOf(qkv, query_width, kv_width);
+      layer.value = PartOf(qkv, query_width + kv_width, kv_width);
+    } else {
+      layer.query = Project(names_.query, query_width, hidden, family_.needs_qkv_bias);
+      layer.key = Project(names_.key, kv_width, hidden, family_.needs_qkv_bias);
+      layer.value = Project(names_.value, kv_width, hidden, family_.needs_qkv_bias);
+    }
+    layer.output = Project(names_.output, hidden, query_width);
+    if (family_.head_norms) {
+      layer.query_norm = Norm(names_.query_norm, layer.head_dim);
+      layer.key_norm = Norm(names_.key_norm, layer.head_dim);
+    }
+  }
+
+  void BindFeedForward(LayerSpec& layer) {
+    const int width = layer.ffn_width;
+    for (const std::string_view role : {names_.gate, names_.up, names_.gate_up, names_.down}) {
+      DropPlaceholderBias(Stem(role));
+    }
+    if (family_.fused) {
+      const Projection gate_up = Project(names_.gate_up, 2 * width, spec_.hidden);
+      layer.gate = PartOf(gate_up, 0, width);
+      layer.up = PartOf(gate_up, width, width);
+    } else {
+      layer.gate = Project(names_.gate, width, spec_.hidden);
+      layer.up = Project(names_.up, width, spec_.hidden);
+    }
+    layer.down = Project(names_.down, spec_.hidden, width);
+    if (layer.down.weight.reordered && table_.ok()) FoldColumnOrder(layer);
+  }
+
+  // Gate and up make the down projection's inputs in the order of its sorted columns, so that the
+  // three can be cut like any others.
+  void FoldColumnOrder(LayerSpec& layer) {
+    const GptqGroups groups = std::get<GptqMatrix>(StoredMatrixOf(layer.down.weight, 0)).groups;
+    for (Projection* projection : {&layer.gate, &layer.up}) {
+      TensorOrigin origin = OriginOf(projection->weight);
+      auto* matrix = std::get_if<GptqMatrix>(&origin.matrices.front());
+      if (matrix == nullptr || projection->bias) {
+        table_.Fail(Unsupported(
+            "GPTQ's act-order is not supported where '{}' has a bias or is not quantised; {}",
+            projection->weight.name, kWithoutActOrder));
+        return;
+      }
+      matrix->row_groups = groups;
+      projection->weight.origin = std::make_shared<TensorOrigin>(std::move(origin));
+    }
+    layer.down.weight.reordered = false;
+  }
+
+  // The first if the layer has none of them, so that the error names the usual tensor.
+  const ExpertNames& FindExpertNames() const {
+    for (const ExpertNames& names : names_.experts) {
+      if (table_.Has(Numbered(Stem(names.gate.empty() ? names.gate_up : names.gate), 0))) {
+        return names;
+      }
+    }
+    return names_.experts.front();
+  }
+
+  Tensor Stack(std::string_view role, int rows, int columns) {
+    if (role.find('#') == std::string_view::npos) {
+      return table_.Matrix(Stem(role), rows, columns, config_.experts);
+    }
+    Tensor stack;
+    TensorOrigin origin;
+    for (int expert = 0; expert < config_.experts && table_.ok(); ++expert) {
+      const std::string stem = Numbered(Stem(role), expert);
+      DropPlaceholderBias(stem);
+      const Tensor matrix = table_.Matrix(stem, rows, columns);
+      if (expert == 0) stack = matrix;
+      if (matrix.type != stack.type) {
+        table_.Fail(Unsupported("tensor '{}' is {} and '{}' is {}; a layer's experts must agree",
+                                stack.name, InfoOf(stack.type).name, matrix.name,
+                                InfoOf(matrix.type).name));
+      }
+      origin.matrices.push_back(StoredMatrixOf(matrix, 0));
+    }
+    stack.stack = config_.experts;
+    stack.origin = std::make_shared<TensorOrigin>(std::move(origin));
+    return stack;
+  }
+
+  void BindExperts(LayerSpec& layer) {
+    const ExpertNames& names = FindExpertNames();
+    const int width = layer.ffn_width;
+    DropPlaceholderBias(Stem(names.router));
+    layer.experts->router = table_.Matrix(Stem(names.router), config_.experts, spec_.hidden);
+    if (names.gate.empty()) {
+      const Tensor gate_up = Stack(names.gate_up, 2 * width, spec_.hidden);
+      layer.gate.weight = RowsOf(gate_up, {0, width});
+      layer.up.weight = RowsOf(gate_up, {width, 2 * width});
+    } else {
+      layer.gate.weight = Stack(names.gate, width, spec_.hidden);
+      layer.up.weight = Stack(names.up, width, spec_.hidden);
+    }
+    layer.down.weight = Stack(names.down, spec_.hidden, width);
+    if (config_.gptq && config_.gptq->act_order && config_.gptq->group_size != 0) {
+      table_.Fail(Unsupported("a mixture of experts in GPTQ's act-order is not supported; {}",
+                              kWithoutActOrder));
+    }
+  }
+
+  const ModelConfig& config_;
+  ModelSpec& spec_;
+  const Family& family_;
+  const TensorNames& names_;
+  TensorTable& table_;
+  std::string prefix_;  // Of the layer that is being bound; empty before the first.
+};
+
+}  // namespace
+
+absl::StatusOr<ModelSpec> BindTensors(ModelConfig model_config,
+                                      const std::vector<Header>& headers) {
+  TensorTable table(model_config.gptq, model_config.is_multimodal);
+  for (int i = 0; i < std::ssize(headers); ++i) {
+    RETURN_IF_ERROR(WithContext(table.Add(headers[i], i), headers[i].file->name()));
+  }
+  const std::string& name = headers.front().file->name();
+  if (table.empty()) return InvalidArgument("{} holds no weights", name);
+  Binder(model_config, table).Bind();
+  RETURN_IF_ERROR(WithContext(table.Finish(model_config.spec), name));
+  return std::move(model_config.spec);
+}
+
+}  // namespace plimsoll

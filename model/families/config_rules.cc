@@ -1,0 +1,82 @@
+#include "model/families/config_rules.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "fmt/format.h"
+#include "model/files/damage.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr int kMaxHeadDim = 256;
+
+absl::Status CheckLayer(const LayerSpec& layer, int experts) {
+  if (layer.heads % layer.kv_heads != 0) {
+    return InvalidArgument("{} heads cannot share {} KV heads evenly", layer.heads, layer.kv_heads);
+  }
+  if (layer.head_dim % 8 != 0 || layer.head_dim > kMaxHeadDim) {
+    return Unsupported("head size {} is not supported; it must be a multiple of 8, at most {}",
+                       layer.head_dim, kMaxHeadDim);
+  }
+  if (layer.ffn_width % 8 != 0) {
+    return Unsupported("feed-forward width {} is not supported; it must be a multiple of 8",
+                       layer.ffn_width);
+  }
+  if (!layer.experts) return absl::OkStatus();
+  const int active = layer.experts->active;
+  if (active > experts)
+    return InvalidArgument("a token cannot use {} of {} experts", active, experts);
+  if (experts > kMaxExperts || active > kMaxActiveExperts) {
+    return Unsupported("using {} of {} experts is not supported; the limits are {} and {}", active,
+                       experts, kMaxActiveExperts, kMaxExperts);
+  }
+  if (layer.activation != Activation::kSilu) {
+    return Unsupported("experts with GELU are not supported; only those with silu are");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status UnsupportedArchitecture(std::string_view name, std::vector<std::string_view> known) {
+  std::ranges::sort(known);
+  known.erase(std::unique(known.begin(), known.end()), known.end());
+  return Unsupported("architecture '{}' is not supported; the supported ones are {}", Excerpt(name),
+                     fmt::join(known, ", "));
+}
+
+void RefuseSoftCapping(ConfigReader& settings) {
+  for (const char* key : {"attn_logit_softcapping", "final_logit_softcapping"}) {
+    if (const double cap = settings.Number(key, 0); cap != 0) {
+      settings.Fail(
+          Unsupported("{} of {} is not supported; only models without soft-capping are", key, cap));
+    }
+  }
+}
+
+absl::Status CheckShapes(const ModelConfig& model_config) {
+  const ModelSpec& spec = model_config.spec;
+  if (spec.hidden % 8 != 0) {
+    return Unsupported("hidden size {} is not supported; it must be a multiple of 8", spec.hidden);
+  }
+  for (const LayerSpec& layer : spec.layers)
+    RETURN_IF_ERROR(CheckLayer(layer, model_config.experts));
+  return absl::OkStatus();
+}
+
+void SetWindows(int window, const std::vector<bool>& marked, ModelSpec& spec) {
+  for (size_t i = 0; i < spec.layers.size(); ++i) {
+    if (!marked[i]) continue;
+    spec.layers[i].window = window < spec.trained_context ? window : 0;
+    spec.layers[i].rope = static_cast<int>(spec.ropes.size()) - 1;
+  }
+}
+
+std::vector<bool> WindowPattern(int layers, int period) {
+  std::vector<bool> marked(layers);
+  for (int i = 0; i < layers; ++i) marked[i] = (i + 1) % period != 0;
+  return marked;
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,36 @@
+// What the settings of both file formats must obey.
+#ifndef PLIMSOLL_MODEL_FAMILIES_CONFIG_RULES_H_
+#define PLIMSOLL_MODEL_FAMILIES_CONFIG_RULES_H_
+
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "model/families/model_config.h"
+#include "model/formats/config_reader.h"
+
+namespace plimsoll {
+
+inline constexpr int kMaxLayers = 1024;
+inline constexpr int kMaxHeads = 1024;
+inline constexpr int kMaxWidth = 1 << 20;
+inline constexpr int kMaxContext = 1 << 27;
+inline constexpr int kDefaultWindowPattern = 6;
+
+absl::Status UnsupportedArchitecture(std::string_view name, std::vector<std::string_view> known);
+
+// Refuses soft-capping, which both formats call the same.
+void RefuseSoftCapping(ConfigReader& settings);
+
+absl::Status CheckShapes(const ModelConfig& model_config);
+
+// Gives `window` to the layers that are marked, with the second RoPE if the model has one. A window
+// that holds the trained context is none.
+void SetWindows(int window, const std::vector<bool>& marked, ModelSpec& spec);
+
+// Marks all but the last of every `period` layers.
+std::vector<bool> WindowPattern(int layers, int period);
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_MODEL_FAMILIES_CONFIG_RULES_H_

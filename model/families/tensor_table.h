@@ -1,0 +1,60 @@
+// A model's tensors by name, checked against their files and handed out once each.
+#ifndef PLIMSOLL_MODEL_FAMILIES_TENSOR_TABLE_H_
+#define PLIMSOLL_MODEL_FAMILIES_TENSOR_TABLE_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "model/families/gptq.h"
+#include "model/formats/header.h"
+#include "model/spec.h"
+
+namespace plimsoll {
+
+// A `stem` is a name without its ".weight" or ".bias". The first error sticks, and a tensor that
+// is asked for after it means nothing.
+class TensorTable {
+ public:
+  // Of a multimodal model, only the text model's tensors are kept, under the names that they have
+  // in a model of text alone.
+  TensorTable(std::optional<GptqSettings> gptq, bool is_multimodal)
+      : gptq_(gptq), is_multimodal_(is_multimodal) {}
+
+  // Each tensor must have a supported type, and lie inside the file apart from the others.
+  absl::Status Add(const Header& header, int file);
+  bool empty() const { return tensors_.empty(); }
+
+  bool Has(const std::string& stem) const { return RowCount(stem) > 0; }
+  bool HasBias(const std::string& stem) const { return tensors_.contains(stem + ".bias"); }
+  int RowCount(const std::string& stem) const;  // 0 if it is missing.
+  bool IsGptq(const std::string& stem) const { return tensors_.contains(stem + ".qweight"); }
+
+  Tensor Matrix(const std::string& stem, int rows, int columns, int stack = 1);
+  Tensor Vector(const std::string& stem, int size, std::string_view suffix = "weight");
+  void DropBias(const std::string& stem) { tensors_.erase(stem + ".bias"); }
+
+  void Fail(const absl::Status& error) { status_.Update(error); }
+  bool ok() const { return status_.ok(); }
+  // Fails if a tensor is left. Otherwise sets the totals, and the quantisation if it has no name.
+  absl::Status Finish(ModelSpec& spec) const;
+
+ private:
+  Tensor Take(const std::string& name, int rows, int columns, int stack = 1);
+  Tensor TakeGptq(const std::string& stem, int rows, int columns);
+  Tensor Count(Tensor tensor);
+
+  const std::optional<GptqSettings> gptq_;
+  const bool is_multimodal_;
+  std::map<std::string, Tensor, std::less<>> tensors_;
+  std::map<TensorType, int64_t> values_taken_;
+  absl::Status status_;
+};
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_MODEL_FAMILIES_TENSOR_TABLE_H_

@@ -1,0 +1,70 @@
+// How the files hold a tensor whose bytes do not lie in them as they are loaded.
+#ifndef PLIMSOLL_MODEL_WEIGHTS_TENSOR_ORIGIN_H_
+#define PLIMSOLL_MODEL_WEIGHTS_TENSOR_ORIGIN_H_
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "base/range.h"
+#include "model/spec.h"
+
+namespace plimsoll {
+
+struct FilePlace {
+  int file = 0;
+  int64_t offset = 0;
+};
+
+// Row-major, in the tensor's own type or in a float type that is converted to it.
+struct PlainMatrix {
+  TensorType type = TensorType::kF32;
+  FilePlace values;
+};
+
+// Which columns of a GPTQ matrix share a scale and a zero point.
+struct GptqGroups {
+  int columns = 0;
+  int size = 0;                    // A multiple of 32. The last group may have fewer.
+  std::optional<FilePlace> index;  // int32 [columns]: each column's group.
+  bool scattered = false;          // Act-order. Otherwise a group's columns are neighbours.
+};
+
+// Loaded with its columns sorted by group: as Q4_0 if it is symmetric, and otherwise as Q4_1.
+struct GptqMatrix {
+  FilePlace codes;   // int32 [columns / 8, stored_rows]: 8 columns in each, lowest bits first.
+  FilePlace zeros;   // int32 [groups, stored_rows / 8]
+  FilePlace scales;  // scale_type [groups, stored_rows]
+  TensorType scale_type = TensorType::kF16;
+  bool zeros_lack_one = true;
+  int stored_rows = 0;
+  int first_row = 0;  // Above 0 for a later part of a fused matrix.
+  GptqGroups groups;
+  // Those of the matrix that takes this one's outputs, if they are scattered: the rows are loaded
+  // in the order of its sorted columns.
+  std::optional<GptqGroups> row_groups;
+};
+
+using StoredMatrix = std::variant<PlainMatrix, GptqMatrix>;
+
+struct TensorOrigin {
+  std::vector<StoredMatrix> matrices;  // One for each of the stack.
+  float addend = 0;                    // To each value of a plain matrix.
+};
+
+// Where one matrix of the stack lies, whether or not the tensor has an origin.
+StoredMatrix StoredMatrixOf(const Tensor& tensor, int expert);
+
+// The tensor's origin, or one that means the same as having none.
+TensorOrigin OriginOf(const Tensor& tensor);
+
+// Whether reading any of its rows takes a pass over all of them.
+bool HasScatteredRows(const Tensor& tensor);
+
+// Those rows of each of its matrices, as a tensor.
+Tensor RowsOf(const Tensor& tensor, Range rows);
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_MODEL_WEIGHTS_TENSOR_ORIGIN_H_

@@ -1,0 +1,64 @@
+// What a user may ask of the planner, and how each option is typed.
+#ifndef PLIMSOLL_PLANNER_CORE_OPTIONS_H_
+#define PLIMSOLL_PLANNER_CORE_OPTIONS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "model/spec.h"
+#include "shard/shard.h"
+
+namespace plimsoll {
+
+enum class Objective { kLatency, kThroughput };
+
+// A host's CPU, as `--spill` adds it to the devices.
+struct SpareCpu {
+  std::string host;
+  int64_t memory_bytes = 0;  // RAM for all of the host's workers; 0 when unknown.
+  int threads = 0;           // 0 when unknown.
+  std::string name = "CPU";  // As its worker would report it, when the instruction set is known.
+};
+
+struct PlanOptions {
+  std::optional<int> context;  // Absent: the longest that fits, up to the trained length.
+  int concurrency = 1;
+  TensorType kv_type = TensorType::kF16;
+  Objective objective = Objective::kLatency;
+  std::vector<int> stage_widths;         // Empty: the planner chooses.
+  std::optional<int64_t> reserve_bytes;  // Left free on each device.
+  bool spill = false;                    // CPU stages may hold what the GPUs cannot.
+  // Whether the command takes `--gpu`. If not, more cards are a hint in words and not advice.
+  bool accepts_gpu_flag = false;
+  // What `--spill` adds, so that it can be advised.
+  std::vector<SpareCpu> spare_cpus;
+  // Whether `--host-memory` describes the only host, so that advice may give it more.
+  bool describes_host_memory = false;
+};
+
+// The parsers ignore letter case and surrounding spaces, and read what the names write.
+
+// `auto`, `8192`, `32k` (32 x 1024) or `1m`.
+absl::StatusOr<std::optional<int>> ParseContext(std::string_view text);
+std::string ContextName(std::optional<int> context);
+
+absl::StatusOr<TensorType> ParseKvType(std::string_view text);
+std::string KvTypeName(TensorType type);  // "q8_0"
+
+// `none`, `q8_0` or `q4_0`.
+absl::StatusOr<std::optional<TensorType>> ParseQuantize(std::string_view text);
+
+absl::StatusOr<Objective> ParseObjective(std::string_view text);
+std::string ObjectiveName(Objective objective);
+
+// `auto`, which is no widths, or `2,1`.
+absl::StatusOr<std::vector<int>> ParseStages(std::string_view text);
+std::string StagesName(const std::vector<int>& widths);
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_PLANNER_CORE_OPTIONS_H_

@@ -1,0 +1,23 @@
+// The sizes of a step and of the KV pools that a plan may choose among.
+#ifndef PLIMSOLL_PLANNER_COST_STEP_LIMITS_H_
+#define PLIMSOLL_PLANNER_COST_STEP_LIMITS_H_
+
+#include <vector>
+
+#include "model/spec.h"
+#include "planner/core/options.h"
+#include "planner/hardware/cluster.h"
+#include "shard/shard.h"
+
+namespace plimsoll {
+
+// The limits that a plan may have at this context, roomiest first. A model fits if it fits with the
+// last. There are several only for a model so small that full-size steps would outweigh it, and for
+// throughput with windowed layers. They do not depend on the devices' memory, and the last does not
+// shrink when the context grows, so that there is one edge between what fits and what does not.
+std::vector<Limits> LimitChoices(const ModelSpec& model, const Cluster& cluster,
+                                 const PlanOptions& options, int context);
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_PLANNER_COST_STEP_LIMITS_H_

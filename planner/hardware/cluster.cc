@@ -1,0 +1,108 @@
+#include "planner/hardware/cluster.h"
+
+#include <algorithm>
+
+#include "fmt/core.h"
+#include "planner/core/constants.h"
+#include "planner/hardware/catalogue.h"
+#include "planner/hardware/cluster_builder.h"
+#include "planner/hardware/link_types.h"
+
+namespace plimsoll {
+namespace {
+
+// The CPU workers of a host share its memory bus.
+void EstimateCpu(const LiveDevice& live, const std::vector<LiveDevice>& all, Device& device) {
+  int host_threads = 0;
+  for (const LiveDevice& other : all) {
+    if (other.host == live.host && other.kind == live.kind) {
+      host_threads += std::max(1, other.threads);
+    }
+  }
+  const int threads = std::max(1, live.threads);
+  const CpuFigures& cpu = CpuNamed(live.name);
+  const double host_bytes_per_second = std::min(
+      cpu.first_thread_bytes_per_second + (host_threads - 1) * cpu.further_thread_bytes_per_second,
+      kHostMemoryBytesPerSecond);
+  device.bandwidth_bytes_per_second = host_bytes_per_second * threads / host_threads;
+  device.operations_per_second = threads * cpu.operations_per_second;
+}
+
+void EstimateGpu(const LiveDevice& live, Cluster& cluster, Device& device) {
+  const absl::StatusOr<CardMatch> match = FindCard(live.name);
+  AssumeLink(cluster.hosts[device.host], match.ok() ? match->card.link : kUsualLink);
+  if (match.ok()) {
+    const Device known = DeviceOf(match->card);
+    device.bandwidth_bytes_per_second = known.bandwidth_bytes_per_second;
+    device.operations_per_second = known.operations_per_second;
+    return;
+  }
+  device.bandwidth_bytes_per_second = kUnknownGpuBytesPerSecond;
+  device.operations_per_second =
+      (live.multiprocessors > 0 ? live.multiprocessors : kUnknownGpuMultiprocessors) *
+      ArchitectureOf(live.compute_capability).operations_per_second_per_multiprocessor;
+  AddNote(cluster,
+          fmt::format("{} is not in the catalogue, so its speed is a rougher guess.", live.name));
+}
+
+// `slowest` has no name until it holds a measurement.
+void KeepSlowest(const MeasuredLink& link, Link& slowest) {
+  if (slowest.name.empty()) slowest = {"network", link.bytes_per_second};
+  slowest.bytes_per_second = std::min(slowest.bytes_per_second, link.bytes_per_second);
+  slowest.latency_seconds = std::max(slowest.latency_seconds, link.latency_seconds);
+}
+
+void UseMeasurements(const std::vector<MeasuredLink>& links, Cluster& cluster) {
+  for (Host& host : cluster.hosts) {
+    Link cards;
+    for (const MeasuredLink& link : links) {
+      if (link.from_host != host.name || link.bytes_per_second <= 0) continue;
+      if (link.between_gpus) {
+        KeepSlowest(link, cards);
+      } else if (std::ranges::count(cluster.hosts, link.to_host, &Host::name) > 0) {
+        KeepSlowest(link, cluster.network);
+      }
+    }
+    if (cards.name.empty()) continue;
+    // The speed model adds the cost of the call itself, which a measurement includes.
+    host.link = GpuLinkOf(cards.bytes_per_second, std::max(cards.latency_seconds - kNcclCallSeconds,
+                                                           kNvLinks[0].latency_seconds));
+    host.link_assumed = false;
+  }
+}
+
+}  // namespace
+
+Cluster ClusterOf(const std::vector<LiveDevice>& devices, const std::vector<MeasuredLink>& links) {
+  Cluster cluster;
+  for (const LiveDevice& live : devices) {
+    auto host = std::ranges::find(cluster.hosts, live.host, &Host::name);
+    if (host == cluster.hosts.end()) {
+      host = cluster.hosts.insert(host, {live.host, live.host_memory_bytes});
+    }
+    Device device{.name = live.name,
+                  .id = live.id,
+                  .host = static_cast<int>(host - cluster.hosts.begin()),
+                  .kind = live.kind,
+                  .compute_capability = live.compute_capability,
+                  .has_display = live.has_display,
+                  .free_bytes = live.free_bytes,
+                  .link_bytes = live.link_bytes,
+                  .spill_only = live.id == kSpillCpuId};
+    device.context_bytes = live.context_bytes;  // Even 0: the free memory already lacks it.
+    if (live.kind == DeviceKind::kCpu) {
+      EstimateCpu(live, devices, device);
+    } else {
+      EstimateGpu(live, cluster, device);
+    }
+    if (live.bandwidth_bytes_per_second > 0) {
+      device.bandwidth_bytes_per_second = live.bandwidth_bytes_per_second;
+    }
+    cluster.devices.push_back(std::move(device));
+  }
+  UseMeasurements(links, cluster);
+  AssumeNetwork(cluster);
+  return cluster;
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,89 @@
+// The hardware that a plan is made for. Plain data.
+#ifndef PLIMSOLL_PLANNER_HARDWARE_CLUSTER_H_
+#define PLIMSOLL_PLANNER_HARDWARE_CLUSTER_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernels/shapes.h"
+
+namespace plimsoll {
+
+// The id of a live CPU that is lent for spill only.
+inline constexpr char kSpillCpuId[] = "cpu:spill";
+
+struct Link {
+  std::string name;  // "pcie4x16", "1gbe"
+  double bytes_per_second = 0;
+  double latency_seconds = 0;
+};
+
+struct Host {
+  std::string name;
+  int64_t memory_bytes = 0;  // RAM; 0 when unknown.
+  Link link;                 // Between its GPUs.
+  // Nobody named the link, so it is the best that all of the host's cards support.
+  bool link_assumed = false;
+};
+
+struct Device {
+  std::string name;  // "NVIDIA GeForce RTX 3090"
+  std::string id;    // Within its host: "cuda:0", "cpu"
+  int host = 0;      // Index into Cluster::hosts.
+  DeviceKind kind = DeviceKind::kCpu;
+  int compute_capability = 0;
+  bool has_display = false;
+  int64_t memory_bytes = 0;  // The card's size as nvidia-smi reports it; 0 when unknown.
+  // What Plimsoll may take in all, the libraries' share included, before --reserve.
+  int64_t free_bytes = 0;
+  // Measured on a live device; the planner estimates what is absent.
+  std::optional<int64_t> context_bytes;  // CUDA context, kernel images and cuBLAS.
+  std::optional<int64_t> link_bytes;     // NCCL's buffers, for all of its communicators.
+  double bandwidth_bytes_per_second = 0;
+  double operations_per_second = 0;  // In matrix products over many tokens.
+  bool spill_only = false;  // A CPU that holds only what the others cannot, and only with --spill.
+};
+
+struct Cluster {
+  std::vector<Host> hosts;
+  std::vector<Device> devices;
+  Link network;                    // Between hosts.
+  std::vector<std::string> notes;  // What was assumed in describing it, for the report.
+};
+
+// What a worker reports of its device.
+struct LiveDevice {
+  std::string host;
+  int64_t host_memory_bytes = 0;
+  std::string id;
+  std::string name;
+  DeviceKind kind = DeviceKind::kCpu;
+  int compute_capability = 0;
+  int threads = 0;
+  int multiprocessors = 0;
+  double bandwidth_bytes_per_second = 0;  // 0 when unknown.
+  bool has_display = false;
+  int64_t free_bytes = 0;  // As Device::free_bytes.
+  int64_t context_bytes = 0;
+  std::optional<int64_t> link_bytes;
+};
+
+// A timed transfer between two hosts, or between two GPUs of one.
+struct MeasuredLink {
+  std::string from_host;
+  std::string to_host;
+  bool between_gpus = false;
+  double bytes_per_second = 0;
+  double latency_seconds = 0;
+};
+
+// Devices keep their order. Speeds that a report lacks come from the catalogue. The network, and
+// each host's link, is the slowest of its `links` among these devices' hosts, or else is assumed.
+Cluster ClusterOf(const std::vector<LiveDevice>& devices,
+                  const std::vector<MeasuredLink>& links = {});
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_PLANNER_HARDWARE_CLUSTER_H_

@@ -1,0 +1,81 @@
+#include "planner/hardware/link_types.h"
+
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "base/status.h"
+#include "planner/core/constants.h"
+#include "planner/hardware/spelling.h"
+
+namespace plimsoll {
+namespace {
+
+Link LinkOf(const LinkFigures& figures) {
+  return {figures.name, figures.bytes_per_second, figures.latency_seconds};
+}
+
+}  // namespace
+
+absl::StatusOr<Link> LinkNamed(std::string_view name) {
+  const std::string typed = Squeezed(name);
+  for (const LinkFigures& figures : kNvLinks) {
+    if (typed == Squeezed(figures.name)) return LinkOf(figures);
+  }
+  for (int generation = 1; generation <= std::ssize(kPcieLaneBytesPerSecond); ++generation) {
+    for (const int lanes : {1, 2, 4, 8, 16}) {
+      const std::string plain = fmt::format("pcie{}x{}", generation, lanes);
+      // Also "PCIe 4.0 x16" and "PCIe Gen4 x16".
+      if (typed != plain && typed != fmt::format("pcie{}0x{}", generation, lanes) &&
+          typed != fmt::format("pciegen{}x{}", generation, lanes)) {
+        continue;
+      }
+      return Link{plain, kPcieBandwidthShare * kPcieLaneBytesPerSecond[generation - 1] * lanes,
+                  kPcieLatencySeconds};
+    }
+  }
+  return InvalidArgument(
+      "'{}' is not a link between GPUs; write nvlink, nvlink-bridge, or a PCIe generation and lane "
+      "count such as pcie4x16 or pcie3x1",
+      name);
+}
+
+Link GpuLinkOf(double bytes_per_second, double latency_seconds) {
+  // More than PCIe 4 carries. The name makes a plan allow for NCCL's larger buffers over NVLink.
+  constexpr double kNvLinkBytesPerSecond = 32e9;
+  return {bytes_per_second > kNvLinkBytesPerSecond ? "nvlink-speed" : "card-to-card",
+          bytes_per_second, latency_seconds};
+}
+
+absl::StatusOr<Link> NetworkNamed(std::string_view name) {
+  // The point is all that tells 2.5gbe from 25gbe.
+  const auto has_point = [](std::string_view text) {
+    return text.find_first_of(".,") != text.npos;
+  };
+  const std::string typed =
+      absl::StrReplaceAll(Squeezed(name), {{"gbps", "gbe"}, {"gbits", "gbe"}, {"gbit", "gbe"}});
+  std::vector<std::string> names;
+  for (const LinkFigures& figures : kNetworks) {
+    if (typed == Squeezed(figures.name) && has_point(name) == has_point(figures.name)) {
+      return LinkOf(figures);
+    }
+    names.emplace_back(figures.name);
+  }
+  return InvalidArgument("'{}' is not a network; choose from {}", name, absl::StrJoin(names, ", "));
+}
+
+const Link& SharedMemoryLink() {
+  static const Link link = LinkOf(kSharedMemory);
+  return link;
+}
+
+const Link& LinkBetween(const Cluster& cluster, int from, int to) {
+  static const Link loopback = LinkOf(kLoopback);
+  const Device& a = cluster.devices[from];
+  const Device& b = cluster.devices[to];
+  if (a.host != b.host) return cluster.network;
+  if (a.kind == DeviceKind::kCpu || b.kind == DeviceKind::kCpu) return loopback;
+  return cluster.hosts[a.host].link;
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,64 @@
+#include "planner/hardware/spill.h"
+
+#include <algorithm>
+
+#include "fmt/core.h"
+#include "planner/core/constants.h"
+#include "planner/hardware/cluster_builder.h"
+
+namespace plimsoll {
+
+void AddSpillCpus(Cluster& cluster, const std::vector<SpareCpu>& cpus) {
+  for (const SpareCpu& cpu : cpus) {
+    const auto host = static_cast<int>(std::ranges::find(cluster.hosts, cpu.host, &Host::name) -
+                                       cluster.hosts.begin());
+    if (cpu.memory_bytes == 0 || host == std::ssize(cluster.hosts)) continue;
+    const auto present = std::ranges::find_if(cluster.devices, [&](const Device& device) {
+      return device.host == host && device.kind == DeviceKind::kCpu;
+    });
+    if (present != cluster.devices.end()) {
+      if (present->spill_only) present->free_bytes = cpu.memory_bytes;
+      continue;
+    }
+    if (cluster.devices.size() >= kMaxDevices) return;
+    const LiveDevice report{.id = kSpillCpuId,
+                            .name = cpu.name,
+                            .threads = cpu.threads > 0 ? cpu.threads : kUnknownCpuThreads,
+                            .free_bytes = cpu.memory_bytes};
+    cluster.devices.emplace_back(ClusterOf({report}).devices.front()).host = host;
+    if (cpu.threads > 0) continue;
+    AddNote(cluster, fmt::format("A CPU is taken to have {} cores that read {:.0f} GB/s together; "
+                                 "a cluster file can describe another.",
+                                 kUnknownCpuThreads, kHostMemoryBytesPerSecond / 1e9));
+  }
+}
+
+void DescribeSpareCpus(std::optional<int64_t> host_memory_bytes, Cluster& cluster,
+                       PlanOptions& options) {
+  options.spare_cpus.clear();
+  for (int i = 0; i < std::ssize(cluster.hosts); ++i) {
+    const Host& host = cluster.hosts[i];
+    int64_t bytes = host_memory_bytes.value_or(host.memory_bytes);
+    if (host.memory_bytes > 0) bytes = std::min(bytes, host.memory_bytes);
+    const bool lists_cpu = std::ranges::any_of(cluster.devices, [&](const Device& device) {
+      return device.host == i && device.kind == DeviceKind::kCpu;
+    });
+    if (!lists_cpu) options.spare_cpus.push_back({host.name, bytes});
+  }
+  for (Device& device : cluster.devices) {
+    if (device.spill_only && host_memory_bytes) {
+      device.free_bytes = std::min(device.free_bytes, *host_memory_bytes);
+    }
+  }
+  if (options.spill) AddSpillCpus(cluster, options.spare_cpus);
+}
+
+std::vector<int> DevicesInPlay(const Cluster& cluster, const PlanOptions& options) {
+  std::vector<int> devices;
+  for (int i = 0; i < std::ssize(cluster.devices); ++i) {
+    if (options.spill || !cluster.devices[i].spill_only) devices.push_back(i);
+  }
+  return devices;
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,142 @@
+#include "planner/report/memory_chart.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/size.h"
+#include "fmt/core.h"
+#include "planner/core/wording.h"
+#include "planner/report/report_parts.h"
+#include "shard/layout.h"
+
+namespace plimsoll {
+namespace {
+
+// The plot's corners, in the picture's units.
+constexpr double kLeft = 76;
+constexpr double kRight = 870;
+constexpr double kTop = 44;
+constexpr double kBottom = 310;
+constexpr int kMostTicks = 8;
+constexpr size_t kKvPart = 1;
+// From the bottom up: what does not grow lies under what does.
+constexpr size_t kStackOrder[] = {0, 3, 2, kKvPart};
+
+struct Axes {
+  double tokens;
+  double bytes;
+
+  double X(double context) const { return kLeft + (kRight - kLeft) * context / tokens; }
+  double Y(double size) const { return kBottom - (kBottom - kTop) * size / bytes; }
+};
+
+std::string Line(std::string_view style, double x1, double y1, double x2, double y2) {
+  return fmt::format(R"(<line class="{}" x1="{:.1f}" y1="{:.1f}" x2="{:.1f}" y2="{:.1f}"/>)", style,
+                     x1, y1, x2, y2);
+}
+
+std::string Label(std::string_view anchor, double x, double y, std::string_view text) {
+  return fmt::format("<text text-anchor=\"{}\" x=\"{:.1f}\" y=\"{:.1f}\">{}</text>\n", anchor, x, y,
+                     text);
+}
+
+int64_t TickStep(double range) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(range / kMostTicks) + 1));
+}
+
+std::string Ticks(const Axes& axes) {
+  std::string svg;
+  for (int64_t bytes = 0; bytes <= axes.bytes; bytes += TickStep(axes.bytes)) {
+    const double y = axes.Y(static_cast<double>(bytes));
+    svg +=
+        Line("grid", kLeft - 4, y, kRight, y) + Label("end", kLeft - 8, y + 4, FormatSize(bytes));
+  }
+  for (int64_t tokens = 0; tokens <= axes.tokens; tokens += TickStep(axes.tokens)) {
+    svg += Label("middle", axes.X(static_cast<double>(tokens)), kBottom + 18, WithCommas(tokens));
+  }
+  return svg + Label("middle", (kLeft + kRight) / 2, kBottom + 38, "context, in tokens");
+}
+
+// A dashed line at a context, labelled in this row above the plot.
+std::string Mark(const Axes& axes, int context, int row, std::string_view name) {
+  const double x = axes.X(context);
+  const double y = kTop - 8 - 16 * row;
+  const bool on_right = x > (kLeft + kRight) / 2;
+  return Line("mark", x, y - 10, x, kBottom) +
+         Label(on_right ? "end" : "start", x + (on_right ? -5 : 5), y,
+               fmt::format("{}: {}", name, WithCommas(context)));
+}
+
+// The plan's KV as its context varies: windowed layers' pages stop growing at the knee.
+class KvCurve {
+ public:
+  KvCurve(const Plan& plan, const ModelSpec& model) {
+    const Limits& limits = plan.limits;
+    const double tokens_per_page = 1.0 * kPageTokens / plan.options.concurrency;
+    const int64_t least_pages =
+        WindowPages(limits.window, plan.options.concurrency, limits.step_tokens);
+    knee_tokens_ = tokens_per_page * std::max<int64_t>(least_pages, limits.window_pages);
+    for (const Placement* placement : plan.Placements()) {
+      const ShardLayout layout = LayOutShard(model, placement->shard, limits);
+      int64_t windowed = 0;
+      for (int i = 0; i < std::ssize(layout.layers); ++i) {
+        if (model.layers[placement->shard.layers.begin + i].window == 0) continue;
+        windowed += layout.layers[i].kv_pages.bytes;
+      }
+      full_per_token_ += (layout.kv_bytes - windowed) / (limits.kv_pages * tokens_per_page);
+      if (windowed > 0) windowed_per_token_ += windowed / (limits.window_pages * tokens_per_page);
+    }
+  }
+
+  double knee_tokens() const { return knee_tokens_; }
+  double Bytes(double tokens) const {
+    return full_per_token_ * tokens + windowed_per_token_ * std::min(tokens, knee_tokens_);
+  }
+
+ private:
+  double knee_tokens_ = 0;
+  double full_per_token_ = 0;
+  double windowed_per_token_ = 0;
+};
+
+}  // namespace
+
+std::string MemoryChart(const Plan& plan, const ModelSpec& model, const Cluster& cluster) {
+  std::array<double, 4> parts = {};
+  double needed = 0;
+  double available = 0;
+  for (const Placement* placement : plan.Placements()) {
+    for (size_t i = 0; i < parts.size(); ++i) parts[i] += PartsOf(*placement)[i];
+    needed += placement->total_bytes();
+    available += placement->total_bytes() + SpareBytes(cluster, *placement);
+  }
+  const int context = plan.limits.context;
+  const double tokens = 1.15 * std::max(context, std::min(plan.max_context, model.trained_context));
+  const KvCurve kv(plan, model);
+  const double knee = std::min(tokens, kv.knee_tokens());
+  const Axes axes{tokens, 1.1 * std::max(available, needed - parts[kKvPart] + kv.Bytes(tokens))};
+
+  std::string svg = R"(<svg viewBox="0 0 900 356" role="img" aria-label="Memory against context">)";
+  svg += Ticks(axes);
+  double below = 0;
+  for (const size_t part : kStackOrder) {
+    svg += fmt::format("<polygon class=\"p{}\" points=\"{},{:.1f}", part, kLeft, axes.Y(below));
+    for (const double at : {0.0, knee, tokens}) {
+      svg += fmt::format(" {:.1f},{:.1f}", axes.X(at),
+                         axes.Y(below + (part == kKvPart ? kv.Bytes(at) : parts[part])));
+    }
+    svg += fmt::format(" {},{:.1f}\"/>\n", kRight, axes.Y(below));
+    below += parts[part];
+  }
+  svg += Line("edge", kLeft, axes.Y(available), kRight, axes.Y(available));
+  svg += Label("start", kLeft + 6, axes.Y(available) - 6,
+               "the plan's devices can give " + FormatSize(static_cast<int64_t>(available)));
+  svg += Mark(axes, context, 0, plan.fits ? "this plan" : "does not fit");
+  if (plan.max_context > 0 && plan.max_context != context && plan.max_context <= tokens) {
+    svg += Mark(axes, plan.max_context, 1,
+                plan.unused.empty() ? "longest that fits" : "longest with all devices");
+  }
+  return svg + "</svg>";
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,188 @@
+#include "planner/report/report_parts.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "base/size.h"
+#include "fmt/core.h"
+#include "planner/core/wording.h"
+#include "shard/layout.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr size_t kMostNamesInALine = 4;
+
+// "a, b, c, d and 3 more"
+std::string Shortened(std::vector<std::string> names) {
+  if (names.size() <= kMostNamesInALine) return absl::StrJoin(names, ", ");
+  const size_t more = names.size() - kMostNamesInALine;
+  names.resize(kMostNamesInALine);
+  return fmt::format("{} and {} more", absl::StrJoin(names, ", "), more);
+}
+
+std::string DescribeHostMemory(const Plan& plan, const Cluster& cluster) {
+  std::vector<std::string> hosts;
+  for (size_t i = 0; i < cluster.hosts.size(); ++i) {
+    if (plan.host_memory_bytes[i] == 0) continue;
+    const Host& host = cluster.hosts[i];
+    std::string text = FormatSize(plan.host_memory_bytes[i]);
+    if (host.memory_bytes > 0) text += " of " + FormatSize(host.memory_bytes);
+    if (cluster.hosts.size() > 1) text += " on " + host.name;
+    hosts.push_back(text);
+  }
+  const bool only_gpus = std::ranges::all_of(plan.stages, [](const Stage& stage) {
+    return stage.ranks.front().shard.kind == DeviceKind::kCuda;
+  });
+  return fmt::format("about {}{}", Shortened(hosts),
+                     only_gpus ? ", whatever the model's size" : "");
+}
+
+std::string DescribeWindow(const Limits& limits, const ModelSpec& model) {
+  return fmt::format(
+      "{} of {} keep only the last {} of a sequence; all sequences share room for {} there, which "
+      "--concurrency raises",
+      WindowedLayers(model), Counted(std::ssize(model.layers), "layer"),
+      Counted(limits.window, "token"), WithCommas(int64_t{limits.window_pages} * kPageTokens));
+}
+
+std::string DescribeSpill(const Plan& plan, const ModelSpec& model, const Cluster& cluster) {
+  int64_t weight_bytes = 0;
+  for (const Placement* placement : plan.Placements()) {
+    if (cluster.devices[placement->device].spill_only) weight_bytes += placement->weight_bytes;
+  }
+  return fmt::format("{} of {} on the CPU, with {} of weights", plan.spilled_layers,
+                     Counted(std::ssize(model.layers), "layer"), FormatSize(weight_bytes));
+}
+
+}  // namespace
+
+const ExpertsSpec* FirstExperts(const ModelSpec& model) {
+  for (const LayerSpec& layer : model.layers) {
+    if (layer.experts) return &*layer.experts;
+  }
+  return nullptr;
+}
+
+int WindowedLayers(const ModelSpec& model) {
+  return static_cast<int>(
+      std::ranges::count_if(model.layers, [](const LayerSpec& layer) { return layer.window > 0; }));
+}
+
+std::array<int64_t, 4> PartsOf(const Placement& placement) {
+  return {placement.weight_bytes, placement.kv_bytes, placement.scratch_bytes,
+          placement.runtime_bytes};
+}
+
+std::string DescribeModel(const ModelSpec& model) {
+  const auto parameters = static_cast<double>(model.parameters);
+  const bool billions = parameters >= 1e9;
+  std::string text =
+      fmt::format("{}: {} {}{}, {:.1f}{} parameters, {}, {}", model.name, model.family,
+                  model.quantisation, model.quantised_on_load ? " (quantised while loading)" : "",
+                  parameters / (billions ? 1e9 : 1e6), billions ? "B" : "M",
+                  FormatSize(model.weight_bytes), Counted(std::ssize(model.layers), "layer"));
+  if (const ExpertsSpec* experts = FirstExperts(model)) {
+    text += fmt::format(", {} of {} experts for each token", experts->active, experts->router.rows);
+  }
+  return text;
+}
+
+std::string DescribeSplit(const Plan& plan) {
+  const size_t devices = plan.Placements().size();
+  if (devices == 1) return "one device";
+  if (plan.stages.size() == 1) return fmt::format("{} devices in tensor parallel", devices);
+  if (plan.stages.size() == devices) return fmt::format("a pipeline of {} devices", devices);
+  if (plan.stages.size() > kMostNamesInALine) {
+    return fmt::format("{} devices, in a pipeline of {} stages", devices, plan.stages.size());
+  }
+  std::vector<int> widths;
+  for (const Stage& stage : plan.stages) widths.push_back(static_cast<int>(stage.ranks.size()));
+  return fmt::format("{} devices, in a pipeline of tensor-parallel stages of {}", devices,
+                     absl::StrJoin(widths, " + "));
+}
+
+std::string DescribeDevice(const Cluster& cluster, int index) {
+  const Device& device = cluster.devices[index];
+  const std::string host = cluster.hosts.size() > 1 ? cluster.hosts[device.host].name + " " : "";
+  if (device.kind == DeviceKind::kCpu) return host + device.name;  // The name says as much.
+  return fmt::format("{}{} {}", host, device.id, device.name);
+}
+
+std::string DescribeLayers(Range layers) {
+  if (layers.size() == 1) return fmt::format("layer {}", layers.begin);
+  return fmt::format("layers {}-{}", layers.begin, layers.end - 1);
+}
+
+std::string DescribeShare(const ModelSpec& model, const Shard& shard) {
+  const LayerSpec& layer = model.layers[shard.layers.begin];
+  const LayerSlice& slice = shard.slices.front();
+  const std::string kv_heads = Counted(KvHeadsOf(layer, slice.heads).size(), "KV head");
+  if (shard.width == 1) return fmt::format("{}, {}", Counted(layer.heads, "head"), kv_heads);
+  return fmt::format("{} of {} heads, {}, {} of {} columns{}", slice.heads.size(), layer.heads,
+                     kv_heads, WithCommas(slice.ffn.size()), WithCommas(layer.ffn_width),
+                     layer.experts ? " of each expert" : "");
+}
+
+int64_t SpareBytes(const Cluster& cluster, const Placement& placement) {
+  const int64_t usable = cluster.devices[placement.device].free_bytes - placement.reserve_bytes;
+  return std::max<int64_t>(0, usable) - placement.total_bytes();
+}
+
+std::string DescribeUse(const Cluster& cluster, const Placement& placement) {
+  const int64_t spare = SpareBytes(cluster, placement);
+  return fmt::format("takes {} of the {} free{}", FormatSize(placement.total_bytes()),
+                     FormatSize(cluster.devices[placement.device].free_bytes),
+                     spare < 0 ? fmt::format(": {} over", FormatSize(-spare)) : "");
+}
+
+std::string DescribeFlags(const Advice& advice) { return absl::StrJoin(advice.flags, " "); }
+
+std::vector<Fact> KeyFacts(const Plan& plan, const ModelSpec& model, const Cluster& cluster) {
+  std::vector<Fact> facts = {
+      {"Context",
+       fmt::format("{}: {}", Counted(plan.limits.context, "token"), plan.context_reason)},
+      {"KV cache", fmt::format("{}, for {} at once; {}", KvTypeName(plan.limits.kv_type),
+                               Counted(plan.options.concurrency, "full sequence"),
+                               plan.max_context == 0 ? "no context fits"
+                                                     : "memory allows a context of " +
+                                                           WithCommas(plan.max_context))}};
+  if (plan.limits.window > 0) facts.push_back({"Window", DescribeWindow(plan.limits, model)});
+  if (plan.spilled_layers > 0) facts.push_back({"Spill", DescribeSpill(plan, model, cluster)});
+  if (plan.fits) {
+    const Prediction& predicted = plan.predicted;
+    const auto estimate = [](double rate, const std::string& detail) {
+      return fmt::format("{} tokens/s (estimate), {}", FormatRate(rate), detail);
+    };
+    facts.push_back({"Decode", estimate(predicted.decode_tokens_per_second,
+                                        "limited by " + predicted.decode_bottleneck)});
+    facts.push_back({"Prefill", estimate(predicted.prefill_tokens_per_second,
+                                         "limited by " + predicted.prefill_bottleneck)});
+    facts.push_back(
+        {"Batched", estimate(predicted.batch_tokens_per_second,
+                             "over " + Counted(predicted.batch_streams, "short stream"))});
+  }
+  facts.push_back({"Host RAM", DescribeHostMemory(plan, cluster)});
+  return facts;
+}
+
+std::vector<Fact> Remarks(const Plan& plan, const Cluster& cluster) {
+  std::vector<Fact> remarks;
+  if (plan.faster) {
+    remarks.push_back(
+        {"Faster", fmt::format("{}: {}", plan.faster->text, DescribeFlags(*plan.faster))});
+  }
+  std::vector<std::string> names;
+  for (size_t i = 0; i < plan.unused.size(); ++i) {
+    const UnusedDevice& unused = plan.unused[i];
+    names.push_back(DescribeDevice(cluster, unused.device));
+    if (i + 1 < plan.unused.size() && plan.unused[i + 1].reason == unused.reason) continue;
+    remarks.push_back({"Left out", fmt::format("{}: {}.", Shortened(names), unused.reason)});
+    names.clear();
+  }
+  for (const std::string& warning : plan.warnings) remarks.push_back({"Warning", warning});
+  for (const std::string& note : plan.notes) remarks.push_back({"Note", note});
+  return remarks;
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,129 @@
+#include "planner/search/search.h"
+
+#include <algorithm>
+
+#include "planner/core/binary_search.h"
+#include "planner/cost/step_limits.h"
+#include "planner/search/fit_search.h"
+#include "planner/search/speed_search.h"
+#include "planner/search/stage_partitioner.h"
+
+namespace plimsoll {
+namespace {
+
+// More than any model and cache within the limits, and less than would overflow over all devices.
+constexpr int64_t kMostExtraBytes = int64_t{1} << 52;
+// The nearest split is found to within this part of what it lacks.
+constexpr int kNearestPrecision = 64;
+constexpr int kBatchCounts[] = {1, 2, 3, 4, 8, 16};
+
+}  // namespace
+
+int ContextLimit(int concurrency) {
+  return std::min(kMaxContext / kPageTokens, kMaxKvPages / concurrency) * kPageTokens;
+}
+
+int BatchStreams(const Limits& limits) { return std::min(limits.slots, limits.step_tokens); }
+
+Search::Search(ShardBytesTable& bytes_table, const Cluster& cluster, PlanOptions options)
+    : bytes_table_(bytes_table),
+      cluster_(cluster),
+      options_(std::move(options)),
+      orders_(OrdersForFit(cluster, options_, bytes_table.granularity().max_width())) {}
+
+Limits Search::SmallestLimits(int context) const {
+  return LimitChoices(bytes_table_.model(), cluster_, options_, context).back();
+}
+
+std::optional<Split> Search::AnyFit(const Limits& limits, int64_t extra_bytes) {
+  StagePartitioner partitioner(bytes_table_, cluster_, options_, limits, extra_bytes);
+  for (const DeviceOrder& order : orders_) {
+    if (std::optional<Split> split = FindFit(partitioner, order)) return split;
+  }
+  return std::nullopt;
+}
+
+bool Search::Fits(int context) { return AnyFit(SmallestLimits(context), 0).has_value(); }
+
+int Search::LongestContext() {
+  const int most_pages = ContextLimit(options_.concurrency) / kPageTokens;
+  int longest_pages = 0;
+  for (const DeviceOrder& order : orders_) {
+    const auto fits = [&](int pages) {
+      StagePartitioner partitioner(bytes_table_, cluster_, options_,
+                                   SmallestLimits(pages * kPageTokens));
+      return FindFit(partitioner, order).has_value();
+    };
+    if (longest_pages < most_pages && fits(longest_pages + 1)) {
+      longest_pages = Largest(longest_pages + 1, most_pages, fits);
+    }
+  }
+  return longest_pages * kPageTokens;
+}
+
+int Search::LongestContext(const Solution& solution) {
+  const auto fits = [&](int pages) {
+    StagePartitioner partitioner(bytes_table_, cluster_, options_,
+                                 SmallestLimits(pages * kPageTokens));
+    return std::ranges::all_of(solution.split,
+                               [&](const StageSplit& stage) { return partitioner.Holds(stage); });
+  };
+  const int most_pages = ContextLimit(options_.concurrency) / kPageTokens;
+  return Largest(solution.limits.pages_per_slot(), most_pages, fits) * kPageTokens;
+}
+
+std::vector<Workload> Search::Workloads(const Limits& limits) const {
+  if (options_.objective == Objective::kLatency) return {OneRequest()};
+  const int most_stages = static_cast<int>(cluster_.devices.size());
+  std::vector<Workload> workloads;
+  for (const int batches : kBatchCounts) {
+    if (batches > std::min(most_stages, BatchStreams(limits))) break;
+    workloads.push_back(ManyStreams(BatchStreams(limits), batches));
+  }
+  return workloads;
+}
+
+Solution Search::Solve(const Limits& limits, int64_t extra_bytes, const Split& fitting,
+                       const std::vector<DeviceOrder>& orders) {
+  StagePartitioner partitioner(bytes_table_, cluster_, options_, limits, extra_bytes);
+  Solution best{.limits = limits, .split = fitting};
+  for (const Workload& workload : Workloads(limits)) {
+    const SpeedModel speed(bytes_table_.model(), cluster_, limits.kv_type, workload);
+    Split split = FindFastest(partitioner, speed, orders, best.split);
+    EvenOut(partitioner, speed, split);
+    const double seconds = speed.Seconds(split);
+    if (best.seconds == 0 || seconds < best.seconds) best = {limits, std::move(split), seconds};
+  }
+  return best;
+}
+
+Solution Search::Fastest(int context) {
+  const std::vector<Limits> choices =
+      LimitChoices(bytes_table_.model(), cluster_, options_, context);
+  auto limits = choices.begin();
+  std::optional<Split> fitting;
+  while (!(fitting = AnyFit(*limits, 0))) ++limits;
+  return Solve(*limits, 0, *fitting,
+               OrdersForSpeed(cluster_, options_, bytes_table_.granularity().max_width()));
+}
+
+std::optional<Solution> Search::Nearest(int context) {
+  const Limits limits = SmallestLimits(context);
+  int64_t too_little = 0;
+  int64_t enough = kKiB;
+  std::optional<Split> fitting;
+  while (!(fitting = AnyFit(limits, enough))) {
+    if (enough >= kMostExtraBytes) return std::nullopt;
+    too_little = enough;
+    enough *= 4;
+  }
+  while (enough - too_little > enough / kNearestPrecision + 1) {
+    const int64_t middle = too_little + (enough - too_little) / 2;
+    std::optional<Split> split = AnyFit(limits, middle);
+    (split ? enough : too_little) = middle;
+    if (split) fitting = std::move(split);
+  }
+  return Solve(limits, enough, *fitting, {});
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,61 @@
+// The questions that a plan and its advice ask of one model, cluster and set of options.
+#ifndef PLIMSOLL_PLANNER_SEARCH_SEARCH_H_
+#define PLIMSOLL_PLANNER_SEARCH_SEARCH_H_
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "planner/core/options.h"
+#include "planner/cost/shard_bytes_table.h"
+#include "planner/cost/speed.h"
+#include "planner/cost/split.h"
+#include "planner/hardware/cluster.h"
+#include "planner/search/device_order.h"
+
+namespace plimsoll {
+
+struct Solution {
+  Limits limits;
+  Split split;
+  double seconds = 0;  // What the objective minimises.
+};
+
+// The longest context whose pages can be counted at this concurrency.
+int ContextLimit(int concurrency);
+
+// How many streams the throughput objective is for.
+int BatchStreams(const Limits& limits);
+
+// Keeps references to `bytes_table` and `cluster`. Ignores options.context.
+class Search {
+ public:
+  Search(ShardBytesTable& bytes_table, const Cluster& cluster, PlanOptions options);
+
+  bool Fits(int context);
+  // 0 if none fits.
+  int LongestContext();
+  // The context must fit.
+  Solution Fastest(int context);
+  // For a context that does not fit: the split that overfills its devices least. Absent when the
+  // forced widths cannot be formed from these devices.
+  std::optional<Solution> Nearest(int context);
+  // The longest context that this split holds with the same shares, and so at the same speed.
+  int LongestContext(const Solution& solution);
+
+ private:
+  Limits SmallestLimits(int context) const;
+  std::optional<Split> AnyFit(const Limits& limits, int64_t extra_bytes);
+  std::vector<Workload> Workloads(const Limits& limits) const;
+  Solution Solve(const Limits& limits, int64_t extra_bytes, const Split& fitting,
+                 const std::vector<DeviceOrder>& orders);
+
+  ShardBytesTable& bytes_table_;
+  const Cluster& cluster_;
+  PlanOptions options_;
+  std::vector<DeviceOrder> orders_;
+};
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_PLANNER_SEARCH_SEARCH_H_

@@ -1,0 +1,267 @@
+#include "text/chat/chat_template.h"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "base/status.h"
+#include "text/jinja/json.h"
+#include "text/jinja/template.h"
+#include "text/utf8.h"
+
+namespace plimsoll {
+namespace {
+
+using jinja::Dict;
+using jinja::List;
+using jinja::Value;
+
+// Some templates spell a control token from the role, as '<|' + role + '|>'. These roles may.
+constexpr std::string_view kKnownRoles[] = {"system", "developer", "user",    "assistant",
+                                            "tool",   "function",  "ipython", "observation"};
+
+// The first row whose marks all appear in a template gives its style.
+struct StyleMarks {
+  ToolCallStyle style;
+  std::string_view first, second;
+};
+constexpr StyleMarks kStyleMarks[] = {
+    {ToolCallStyle::kQwenXml, "<tool_call>", "<parameter="},
+    {ToolCallStyle::kNone, "<tool_call>", "<arg_key>"},  // GLM: the same tags, another body.
+    {ToolCallStyle::kHermes, "<tool_call>", "arguments"},
+    {ToolCallStyle::kMistral, "[TOOL_CALLS]", ""},
+    {ToolCallStyle::kLlama3, "<|start_header_id|>ipython", "\"parameters\""},
+};
+
+bool Contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+ToolCallStyle StyleOf(std::string_view source) {
+  for (const StyleMarks& row : kStyleMarks) {
+    if (Contains(source, row.first) && Contains(source, row.second)) return row.style;
+  }
+  return ToolCallStyle::kNone;
+}
+
+// Mistral's templates refuse any id but nine letters and digits, and clients replay ids from
+// elsewhere. A call and its result get the same stand-in: an FNV-1a hash in base 36.
+std::string MistralCallId(const std::string& id) {
+  constexpr size_t kSize = 9;
+  if (id.size() == kSize && std::ranges::all_of(id, absl::ascii_isalnum)) return id;
+  uint64_t hash = 0xCBF29CE484222325;
+  for (const uint8_t byte : id) hash = (hash ^ byte) * 0x100000001B3;
+  constexpr std::string_view kDigits = "0123456789abcdefghijklmnopqrstuvwxyz";
+  std::string stand_in;
+  for (; stand_in.size() < kSize; hash /= kDigits.size())
+    stand_in += kDigits[hash % kDigits.size()];
+  return stand_in;
+}
+
+absl::StatusOr<Value> ParseObject(std::string_view json, std::string_view field) {
+  absl::StatusOr<Value> value = jinja::ParseJson(json.empty() ? "{}" : json);
+  RETURN_IF_ERROR(WithContext(value.status(), field));
+  if (!value->is_dict())
+    return InvalidArgument("{}: must be a JSON object, and is {}", field, value->type_name());
+  return value;
+}
+
+// OpenAI's API lets a function leave out its description and its parameters.
+Value WithDefaults(const Value& tool) {
+  const Value* given = tool.dict().Find("function");
+  if (given == nullptr || !given->is_dict()) return tool;
+  Dict function = given->dict();
+  if (const Value* text = function.Find("description"); text == nullptr || !text->is_string()) {
+    function.Set("description", Value::Text(""));
+  }
+  if (const Value* schema = function.Find("parameters"); schema == nullptr || !schema->is_dict()) {
+    Dict no_parameters;
+    no_parameters.Set("type", Value::Text("object"));
+    no_parameters.Set("properties", Value(Dict()));
+    function.Set("parameters", Value(std::move(no_parameters)));
+  }
+  Dict filled = tool.dict();
+  filled.Set("function", Value(std::move(function)));
+  return Value(std::move(filled));
+}
+
+bool HasSeveralCalls(const ChatMessage& message) { return message.tool_calls.size() > 1; }
+
+// Gives each call a turn of its own, followed by its result.
+Conversation OneCallPerTurn(Conversation conversation) {
+  std::vector<ChatMessage> given = std::exchange(conversation.messages, {});
+  for (auto next = given.begin(); next != given.end();) {
+    ChatMessage turn = std::move(*next++);
+    if (!HasSeveralCalls(turn)) {
+      conversation.messages.push_back(std::move(turn));
+      continue;
+    }
+    const auto results_end =
+        std::find_if(next, given.end(), [](const ChatMessage& m) { return m.role != "tool"; });
+    for (const ToolCall& call : std::exchange(turn.tool_calls, {})) {
+      turn.tool_calls = {call};
+      conversation.messages.push_back(std::exchange(turn, {.role = turn.role}));
+      const auto result = std::find_if(next, results_end, [&](const ChatMessage& m) {
+        return m.tool_call_id == call.id || m.tool_call_id.empty() || call.id.empty();
+      });
+      if (result == results_end) continue;
+      std::iter_swap(next, result);
+      conversation.messages.push_back(std::move(*next++));
+    }
+  }
+  return conversation;
+}
+
+// As a template does that writes out a null content without looking at it.
+bool PrintsNone(const MarkedText& text) {
+  constexpr std::string_view kNone = "None";
+  for (size_t at = 0; (at = text.str().find(kNone, at)) != std::string::npos; ++at) {
+    if (text.AuthorOf(at, kNone.size()) == Author::kModel) return true;
+  }
+  return false;
+}
+
+// Puts a conversation into the shape that templates expect.
+struct Converter {
+  static absl::Status SetText(Dict& dict, std::string_view key, const std::string& text,
+                              std::string_view owner) {
+    RETURN_IF_ERROR(WithContext(CheckUtf8(text), fmt::format("{}.{}", owner, key)));
+    dict.Set(key, Value::Text(text, Author::kUser));
+    return absl::OkStatus();
+  }
+
+  absl::Status SetCallId(Dict& dict, std::string_view key, const std::string& id,
+                         std::string_view owner) const {
+    if (id.empty()) return absl::OkStatus();
+    return SetText(dict, key, style == ToolCallStyle::kMistral ? MistralCallId(id) : id, owner);
+  }
+
+  absl::StatusOr<Value> Call(const ToolCall& call, const std::string& field) const {
+    Dict function;
+    RETURN_IF_ERROR(SetText(function, "name", call.name, field));
+    ASSIGN_OR_RETURN(const Value arguments, ParseObject(call.arguments_json, field + ".arguments"));
+    function.Set("arguments", arguments);
+    Dict dict;
+    RETURN_IF_ERROR(SetCallId(dict, "id", call.id, field));
+    dict.Set("type", Value::Text("function"));
+    dict.Set("function", Value(std::move(function)));
+    return Value(std::move(dict));
+  }
+
+  absl::StatusOr<Value> Message(const ChatMessage& message, const std::string& field) const {
+    Dict dict;
+    if (std::ranges::count(kKnownRoles, message.role) > 0) {
+      dict.Set("role", Value::Text(message.role == "developer" && !knows_developer ? "system"
+                                                                                   : message.role));
+    } else {
+      RETURN_IF_ERROR(SetText(dict, "role", message.role, field));
+    }
+    if (message.content_is_null) {
+      dict.Set("content", null_as_empty ? Value::Text("") : Value::None());
+    } else {
+      RETURN_IF_ERROR(SetText(dict, "content", message.content, field));
+    }
+    if (!message.reasoning_content.empty()) {
+      RETURN_IF_ERROR(SetText(dict, "reasoning_content", message.reasoning_content, field));
+      dict.Set("thinking", *dict.Find("reasoning_content"));
+    }
+    if (!message.name.empty()) RETURN_IF_ERROR(SetText(dict, "name", message.name, field));
+    List calls;
+    for (const ToolCall& call : message.tool_calls) {
+      ASSIGN_OR_RETURN(Value value,
+                       Call(call, fmt::format("{}.tool_calls[{}]", field, calls.size())));
+      calls.push_back(std::move(value));
+    }
+    if (!calls.empty()) dict.Set("tool_calls", Value(std::move(calls)));
+    RETURN_IF_ERROR(SetCallId(dict, "tool_call_id", message.tool_call_id, field));
+    return Value(std::move(dict));
+  }
+
+  absl::StatusOr<Dict> Variables(const Conversation& conversation) const {
+    List messages;
+    for (const ChatMessage& message : conversation.messages) {
+      ASSIGN_OR_RETURN(Value value, Message(message, fmt::format("messages[{}]", messages.size())));
+      messages.push_back(std::move(value));
+    }
+    List tools;
+    for (const std::string& json : conversation.tools_json) {
+      ASSIGN_OR_RETURN(Value value, ParseObject(json, fmt::format("tools[{}]", tools.size())));
+      tools.push_back(fill_in_tools ? WithDefaults(value) : value);
+    }
+    Dict variables;
+    variables.Set("messages", Value(std::move(messages)));
+    variables.Set("tools", tools.empty() && !fill_in_tools ? Value::None() : Value(tools));
+    variables.Set("add_generation_prompt", Value(conversation.add_generation_prompt));
+    for (const auto& [name, spelling] : special_tokens) variables.Set(name, Value::Text(spelling));
+    ASSIGN_OR_RETURN(const Value extra,
+                     ParseObject(conversation.template_arguments_json, "template_arguments"));
+    for (const auto& [name, value] : extra.dict().entries()) {
+      if (variables.Find(name) != nullptr)
+        return InvalidArgument("template_arguments: cannot set \"{}\"", name.str());
+      variables.Set(name, value);
+    }
+    if (variables.Find("documents") == nullptr) variables.Set("documents", Value::None());
+    return variables;
+  }
+
+  const std::map<std::string, std::string>& special_tokens;
+  ToolCallStyle style;
+  bool knows_developer;
+  bool null_as_empty = false;
+  bool fill_in_tools = false;  // An empty list for none, and defaults for what each leaves out.
+};
+
+absl::StatusOr<std::shared_ptr<const jinja::Template>> Parse(std::string_view source) {
+  auto parsed = jinja::Template::Parse(source);
+  if (parsed.ok()) return parsed;
+  return InvalidArgument("{}; give a working one with --chat-template FILE",
+                         Message(parsed.status()));
+}
+
+}  // namespace
+
+ChatTemplate::ChatTemplate(const Source& source)
+    : plain_(Parse(source.text)),
+      with_tools_(source.tool_use_text.empty() ? plain_ : Parse(source.tool_use_text)),
+      special_tokens_(source.special_tokens),
+      tool_style_(StyleOf(source.tool_use_text.empty() ? source.text : source.tool_use_text)),
+      knows_developer_(Contains(source.text, "'developer'") ||
+                       Contains(source.text, "\"developer\"")) {}
+
+absl::StatusOr<MarkedText> ChatTemplate::Render(const Conversation& conversation,
+                                                absl::Time now) const {
+  const auto& program = conversation.tools_json.empty() ? plain_ : with_tools_;
+  RETURN_IF_ERROR(program.status());
+  absl::Status malformed;
+  const auto render = [&](bool null_as_empty) {
+    Converter converter = {special_tokens_, tool_style_, knows_developer_, null_as_empty};
+    const auto make_variables = [&] {
+      absl::StatusOr<Dict> variables = converter.Variables(conversation);
+      malformed = variables.status();
+      return variables;
+    };
+    absl::StatusOr<MarkedText> text = (*program)->Render(make_variables, now);
+    if (!absl::IsFailedPrecondition(text.status())) return text;
+    // A template written only for tool use trips over None, and over a tool that lacks a part.
+    converter.fill_in_tools = true;
+    return (*program)->Render(make_variables, now);
+  };
+  // The first try is what `transformers` would pass.
+  absl::StatusOr<MarkedText> text = render(/*null_as_empty=*/false);
+  if (!malformed.ok()) return InvalidArgument("{}", Message(malformed));
+  const std::vector<ChatMessage>& messages = conversation.messages;
+  if (std::ranges::any_of(messages, &ChatMessage::content_is_null) &&
+      (!text.ok() || PrintsNone(*text))) {
+    text = render(/*null_as_empty=*/true);
+  }
+  // Llama 3 may make several calls at once, which its own templates then refuse.
+  if (absl::IsInvalidArgument(text.status()) && tool_style_ == ToolCallStyle::kLlama3 &&
+      std::ranges::any_of(messages, HasSeveralCalls)) {
+    return Render(OneCallPerTurn(conversation), now);
+  }
+  if (!text.ok()) return InvalidArgument("{}", Message(text.status()));
+  return text;
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,51 @@
+#ifndef PLIMSOLL_TEXT_CHAT_CHAT_TEMPLATE_H_
+#define PLIMSOLL_TEXT_CHAT_CHAT_TEMPLATE_H_
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "text/conversation.h"
+#include "text/marked_text.h"
+#include "text/reply/reply_format.h"
+
+namespace plimsoll {
+
+namespace jinja {
+class Template;
+}
+
+// A model's Jinja template, given the variables that `transformers` gives it. Immutable, so safe
+// to share between threads; cheap to copy.
+class ChatTemplate {
+ public:
+  struct Source {
+    std::string text;
+    std::string tool_use_text;  // If not empty, serves the conversations that have tools.
+    std::map<std::string, std::string> special_tokens;  // "bos_token" to "<s>", and so on.
+  };
+
+  // Text that does not parse is reported by status() and Render(), so that raw prompts still work.
+  explicit ChatTemplate(const Source& source);
+
+  const absl::Status& status() const { return plain_.status(); }
+
+  // InvalidArgument if the conversation is malformed, or the template refuses it or passes a limit.
+  absl::StatusOr<MarkedText> Render(const Conversation& conversation, absl::Time now) const;
+
+  // How the template tells the model to call tools; kNone if in no way that ReplyParser reads.
+  ToolCallStyle tool_style() const { return tool_style_; }
+
+ private:
+  absl::StatusOr<std::shared_ptr<const jinja::Template>> plain_;
+  absl::StatusOr<std::shared_ptr<const jinja::Template>> with_tools_;
+  std::map<std::string, std::string> special_tokens_;
+  ToolCallStyle tool_style_;
+  bool knows_developer_;  // Otherwise that role is passed as "system".
+};
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_TEXT_CHAT_CHAT_TEMPLATE_H_

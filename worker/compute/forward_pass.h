@@ -1,0 +1,58 @@
+// The model, written once over the kernel interface.
+#ifndef PLIMSOLL_WORKER_COMPUTE_FORWARD_PASS_H_
+#define PLIMSOLL_WORKER_COMPUTE_FORWARD_PASS_H_
+
+#include <vector>
+
+#include "absl/status/status.h"
+#include "kernels/communicator.h"
+#include "worker/compute/shard_context.h"
+
+namespace plimsoll {
+
+struct StepShape {
+  int tokens = 0;
+  int runs = 0;
+  int samples = 0;
+};
+
+// Queues a shard's operations on the inputs that are in its arena. The calls depend on nothing but
+// the StepShape, so they can be recorded and replayed.
+class ForwardPass {
+ public:
+  // `group` joins the ranks of the stage, and is null in a stage of one. `stage_vocab` is each
+  // rank's share of the vocabulary. The context and the group must outlive it.
+  ForwardPass(const ShardContext& context, Communicator* group, std::vector<Range> stage_vocab);
+
+  // From the tokens in the first stage, and from rank 0's residual stream in the others. Ends with
+  // the residual stream on every rank and, in the last stage, the logits on rank 0.
+  absl::Status Compute(const StepShape& shape) const;
+  // In the last stage: from the logits to the sample results, on every rank that sees samples.
+  absl::Status Sample(const StepShape& shape) const;
+
+ private:
+  absl::Status Start(int tokens) const;
+  absl::Status Attention(const LayerSpec& spec, const LayerLayout& layer, Batch batch) const;
+  absl::Status FeedForward(const LayerSpec& spec, const LayerLayout& layer, int tokens) const;
+  absl::Status AddToResidual(const MatrixSlice& weight, const std::optional<VectorSlice>& post_norm,
+                             const float* x, int tokens) const;
+  // Over the stage's ranks. `x` is [tokens, hidden].
+  absl::Status Sum(float* x, int tokens) const;
+  // Only rank 0 keeps the old residual, so the sum over ranks counts it once and needs no buffer.
+  bool keeps_residual() const { return context_.shard.rank == 0; }
+  absl::Status Logits(int rows) const;
+  absl::Status Broadcast(void* data, int64_t bytes) const;
+  RmsNorm NormOf(const VectorSlice& gain) const;
+
+  const ShardContext& context_;
+  const ShardLayout& layout_;
+  const Arena& arena_;
+  Backend& backend_;
+  Communicator* const group_;
+  const std::vector<Range> stage_vocab_;
+  float* const residual_;  // [tokens, hidden]
+};
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_WORKER_COMPUTE_FORWARD_PASS_H_

@@ -1,0 +1,155 @@
+#include "worker/compute/shard_runner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/size.h"
+#include "base/status.h"
+#include "plimsoll/v1/worker.pb.h"
+
+namespace plimsoll {
+namespace {
+
+// Decode steps of up to this many sequences are replayed; the planner allows for their graphs.
+constexpr int kMaxReplayedTokens = 8;
+
+// Runs of zeros that all write to page 0, each with one sample.
+v1::Step DummyStep(int runs, int tokens_per_run) {
+  v1::Step step;
+  for (int slot = 0; slot < runs; ++slot) {
+    v1::Step::Run& run = *step.add_runs();
+    run.set_slot(slot);
+    run.mutable_tokens()->Resize(tokens_per_run, 0);
+    run.set_samples(1);
+  }
+  return step;
+}
+
+bool CoversVocab(const std::vector<Range>& shares, const Shard& shard, int vocab) {
+  int covered = 0;
+  for (const Range& share : shares) {
+    if (share.begin != covered || share.end <= share.begin) return false;
+    covered = share.end;
+  }
+  return covered == vocab && std::ssize(shares) == shard.width && shares[shard.rank] == shard.vocab;
+}
+
+}  // namespace
+
+absl::StatusOr<ShardContext> AllocateShard(const ModelSpec& model, const Shard& shard,
+                                           const Limits& limits, Backend& backend) {
+  RETURN_IF_ERROR(ValidateShard(model, shard, limits));
+  if (shard.kind != backend.info().kind) return Internal("the shard is for another kind of device");
+  ShardLayout layout = LayOutShard(model, shard, limits);
+  ASSIGN_OR_RETURN(const MemoryInfo memory, backend.Memory());
+  if (memory.free_bytes < layout.total_bytes()) {
+    return ResourceExhausted(
+        "its shard takes {} and only {} is free, less than when the plan was made; stop what else "
+        "uses the device, or leave it room with --reserve",
+        FormatSize(layout.total_bytes()), FormatSize(memory.free_bytes));
+  }
+  ASSIGN_OR_RETURN(DeviceBuffer buffer, backend.Allocate(layout.total_bytes()));
+  return ShardContext{model, shard, limits, std::move(layout), backend, Arena(std::move(buffer))};
+}
+
+absl::StatusOr<std::unique_ptr<ShardRunner>> ShardRunner::Create(
+    const ShardContext& context, const std::vector<Range>& stage_vocab, Links& links) {
+  const Shard& shard = context.shard;
+  const bool is_leader = shard.rank == 0;
+  if ((shard.width > 1) != (links.group != nullptr) ||
+      (is_leader && !context.is_first_stage()) != (links.previous != nullptr) ||
+      (is_leader && !context.is_last_stage()) != (links.next != nullptr)) {
+    return Internal("the shard does not match this worker's links");
+  }
+  if (context.is_last_stage() && !CoversVocab(stage_vocab, shard, context.model.vocab)) {
+    return Internal("the stage's shares of the vocabulary do not match the shard");
+  }
+  std::unique_ptr<ShardRunner> runner(new ShardRunner(context, stage_vocab, links));
+  if (shard.kind == DeviceKind::kCuda) RETURN_IF_ERROR(runner->WarmUp());
+  return runner;
+}
+
+ShardRunner::ShardRunner(const ShardContext& context, const std::vector<Range>& stage_vocab,
+                         Links& links)
+    : context_(context),
+      links_(links),
+      inputs_(context_),
+      forward_(context_, links.group.get(), stage_vocab),
+      results_(context_.limits.sampled_rows) {
+  const ShardLayout& layout = context_.layout;
+  context_.backend.SetWorkspace(context_.arena.At<std::byte>(layout.workspace),
+                                layout.workspace_shape);
+  if (links_.group) links_.group->LendScratch(context_.arena.At<float>(layout.peer_sums));
+}
+
+// This also frees the graphs. They captured this epoch's links, whose teardown waits for them.
+ShardRunner::~ShardRunner() { context_.backend.SetWorkspace(nullptr, {}); }
+
+absl::Status ShardRunner::RunStep(const v1::Step& step, v1::StepDone& done) {
+  ASSIGN_OR_RETURN(const StepShape shape, inputs_.Upload(step));
+  RETURN_IF_ERROR(PassResidual(links_.previous.get(), Transfer::kReceive, shape.tokens));
+  RETURN_IF_ERROR(ComputeAndSample(shape, /*may_replay=*/true));
+  RETURN_IF_ERROR(PassResidual(links_.next.get(), Transfer::kSend, shape.tokens));
+  done.set_number(step.number());
+  if (!context_.sees_samples() || shape.samples == 0) return context_.backend.Synchronize();
+
+  const std::span<SampleResult> results = std::span(results_).first(shape.samples);
+  RETURN_IF_ERROR(context_.backend.CopyOut(
+      results.data(), context_.arena.At<SampleResult>(context_.layout.sample_results),
+      results.size_bytes()));
+  inputs_.RememberSamples(results);
+  for (int row = 0; row < shape.samples && context_.samples(); ++row) {
+    const SampleResult& result = results[row];
+    v1::StepDone::Sample& sample = *done.add_samples();
+    sample.set_token(result.token);
+    const int top = inputs_.top_logprobs(row);
+    if (top < 0 || result.token < 0) continue;
+    sample.set_logprob(result.logprob);
+    sample.mutable_top_tokens()->Add(result.top_tokens, result.top_tokens + top);
+    sample.mutable_top_logprobs()->Add(result.top_logprobs, result.top_logprobs + top);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ShardRunner::WarmUp() {
+  const Limits& limits = context_.limits;
+  const auto run = [this](const v1::Step& step, bool may_replay) {
+    ASSIGN_OR_RETURN(const StepShape shape, inputs_.Upload(step));
+    RETURN_IF_ERROR(ComputeAndSample(shape, may_replay));
+    return context_.backend.Synchronize();
+  };
+  // Libraries choose their kernels by size, and load each at first use.
+  for (int tokens = std::min(limits.step_tokens, limits.context); tokens > 1; tokens /= 2) {
+    RETURN_IF_ERROR(run(DummyStep(1, tokens), /*may_replay=*/false));
+  }
+  const int most_runs = std::min(limits.slots, limits.sampled_rows);
+  RETURN_IF_ERROR(run(DummyStep(most_runs, 1), /*may_replay=*/false));
+  for (int runs = 1; runs <= std::min(most_runs, kMaxReplayedTokens); ++runs) {
+    for (const bool may_replay : {false, true})
+      RETURN_IF_ERROR(run(DummyStep(runs, 1), may_replay));
+  }
+  return absl::OkStatus();
+}
+
+// Every rank of a stage sees the same shape, so all replay or none does, as NCCL requires.
+absl::Status ShardRunner::ComputeAndSample(const StepShape& shape, bool may_replay) {
+  const auto work = [&] {
+    RETURN_IF_ERROR(forward_.Compute(shape));
+    return forward_.Sample(shape);
+  };
+  const bool is_small_decode = shape.tokens <= kMaxReplayedTokens && shape.runs == shape.tokens &&
+                               shape.samples == shape.runs;
+  return may_replay && is_small_decode ? context_.backend.Replay(shape.tokens, work) : work();
+}
+
+absl::Status ShardRunner::PassResidual(Communicator* edge, Transfer::Direction direction,
+                                       int tokens) const {
+  if (edge == nullptr) return absl::OkStatus();
+  const Transfer transfer{.direction = direction,
+                          .peer = direction == Transfer::kSend ? 1 : 0,
+                          .data = context_.arena.At<float>(context_.layout.residual),
+                          .bytes = int64_t{sizeof(float)} * tokens * context_.model.hidden};
+  return edge->Exchange({&transfer, 1});
+}
+
+}  // namespace plimsoll

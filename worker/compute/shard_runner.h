@@ -1,0 +1,55 @@
+#ifndef PLIMSOLL_WORKER_COMPUTE_SHARD_RUNNER_H_
+#define PLIMSOLL_WORKER_COMPUTE_SHARD_RUNNER_H_
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/compute/forward_pass.h"
+#include "worker/compute/shard_context.h"
+#include "worker/compute/step_inputs.h"
+#include "worker/links/links.h"
+
+namespace plimsoll {
+namespace v1 {
+class Step;
+class StepDone;
+}  // namespace v1
+
+// Checks the shard, and takes its one allocation. The model and the back end must outlive it.
+absl::StatusOr<ShardContext> AllocateShard(const ModelSpec& model, const Shard& shard,
+                                           const Limits& limits, Backend& backend);
+
+// Runs a shard's steps over one epoch's links.
+class ShardRunner {
+ public:
+  // Takes all the device memory that libraries will ever need, and needs no weight. The ranks of a
+  // stage must call this together. `stage_vocab` is each one's Shard::vocab. Past its weights the
+  // arena must be zero. The context and the links must outlive the runner.
+  static absl::StatusOr<std::unique_ptr<ShardRunner>> Create(const ShardContext& context,
+                                                             const std::vector<Range>& stage_vocab,
+                                                             Links& links);
+  ~ShardRunner();
+
+  // Fills `done` on the rank that samples.
+  absl::Status RunStep(const v1::Step& step, v1::StepDone& done);
+
+  const ShardContext& context() const { return context_; }
+
+ private:
+  ShardRunner(const ShardContext& context, const std::vector<Range>& stage_vocab, Links& links);
+
+  absl::Status WarmUp();
+  absl::Status ComputeAndSample(const StepShape& shape, bool may_replay);
+  absl::Status PassResidual(Communicator* edge, Transfer::Direction direction, int tokens) const;
+
+  const ShardContext& context_;
+  Links& links_;
+  StepInputs inputs_;
+  ForwardPass forward_;
+  std::vector<SampleResult> results_;  // [sampled_rows]
+};
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_WORKER_COMPUTE_SHARD_RUNNER_H_

@@ -1,0 +1,181 @@
+#include "worker/compute/step_inputs.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "plimsoll/v1/worker.pb.h"
+
+namespace plimsoll {
+namespace {
+
+// Makes a token the greedy choice. Log-probabilities are taken before biases, so this scores it.
+constexpr float kForcingBias = 1e30f;
+
+absl::Status CheckRange(const char* what, int64_t value, int64_t lowest, int64_t highest) {
+  if (value >= lowest && value <= highest) return absl::OkStatus();
+  return Internal("a step's {} is {}, outside {} to {}", what, value, lowest, highest);
+}
+
+absl::Status CheckEach(const char* what, const google::protobuf::RepeatedField<int32_t>& values,
+                       int lowest, int highest) {
+  for (const int32_t value : values) RETURN_IF_ERROR(CheckRange(what, value, lowest, highest));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+StepInputs::StepInputs(const ShardContext& context)
+    : context_(context), slots_(context.limits.slots) {
+  const ShardLayout& layout = context.layout;
+  const Region& last = context.samples()         ? layout.sample_settings
+                       : context.is_last_stage() ? layout.sampled_rows
+                                                 : layout.runs;
+  staging_.resize(last.offset + last.bytes - layout.tokens.offset);
+}
+
+absl::StatusOr<StepShape> StepInputs::Upload(const v1::Step& step) {
+  const ShardLayout& layout = context_.layout;
+  Backend& backend = context_.backend;
+  RETURN_IF_ERROR(CheckRange("number of runs", step.runs_size(), 1, context_.limits.slots));
+  biases_.clear();
+  sampling_slots_.clear();
+  StepShape shape;
+  for (const v1::Step::Run& run : step.runs()) {
+    RETURN_IF_ERROR(Check(run, shape));
+    const auto update = [&](const Region& table, int first, const auto& pages) {
+      if (pages.empty()) return;
+      const int64_t index = int64_t{run.slot()} * context_.limits.pages_per_slot() + first;
+      backend.CopyIn(context_.arena.At<int32_t>(table) + index, pages.data(),
+                     pages.size() * sizeof(int32_t));
+    };
+    update(layout.page_table, run.first_page(), run.pages());
+    update(layout.window_page_table, run.first_window_page(), run.window_pages());
+    if (run.has_sampling() && context_.samples()) {
+      RETURN_IF_ERROR(StartSampling(run.slot(), run.sampling()));
+    }
+    StageTokens(run, shape);
+    if (context_.is_last_stage()) StageSamples(run, shape);
+    shape = {shape.tokens + run.tokens_size(), shape.runs + 1, shape.samples + run.samples()};
+  }
+  backend.CopyIn(context_.arena.At<std::byte>(layout.tokens), staging_.data(),
+                 std::ssize(staging_));
+  if (!biases_.empty()) {
+    backend.CopyIn(context_.arena.At<LogitBias>(layout.logit_biases), biases_.data(),
+                   std::span(biases_).size_bytes());
+  }
+  return shape;
+}
+
+void StepInputs::RememberSamples(std::span<const SampleResult> results) {
+  for (size_t row = 0; row < results.size(); ++row) {
+    // After a failed sample any token will do: the coordinator is ending that request.
+    slots_[sampling_slots_[row]].last_sampled = std::max(results[row].token, 0);
+  }
+}
+
+int StepInputs::top_logprobs(int row) const {
+  return slots_[sampling_slots_[row]].settings.top_logprobs;
+}
+
+template <typename T>
+T* StepInputs::Staged(const Region& region) {
+  return reinterpret_cast<T*>(staging_.data() + (region.offset - context_.layout.tokens.offset));
+}
+
+absl::Status StepInputs::Check(const v1::Step::Run& run, const StepShape& before) const {
+  const Limits& limits = context_.limits;
+  const int last_token = context_.model.vocab - 1;
+  const int count = run.tokens_size();
+  RETURN_IF_ERROR(CheckRange("slot", run.slot(), 0, limits.slots - 1));
+  RETURN_IF_ERROR(CheckRange("token count", count, 1, limits.step_tokens - before.tokens));
+  RETURN_IF_ERROR(CheckRange("position", run.first_position(), 0, limits.context - count));
+  RETURN_IF_ERROR(CheckEach("token", run.tokens(), -1, last_token));
+  RETURN_IF_ERROR(CheckRange("page table index", run.first_page(), 0,
+                             limits.pages_per_slot() - run.pages_size()));
+  RETURN_IF_ERROR(CheckEach("page", run.pages(), 0, limits.kv_pages - 1));
+  RETURN_IF_ERROR(CheckRange("window page table index", run.first_window_page(), 0,
+                             limits.pages_per_slot() - run.window_pages_size()));
+  RETURN_IF_ERROR(CheckEach("window page", run.window_pages(), 0, limits.window_pages - 1));
+  RETURN_IF_ERROR(CheckRange("sample count", run.samples(), 0,
+                             std::min(count, limits.sampled_rows - before.samples)));
+  // Rows are sampled in parallel, and two of one sequence would race on its history.
+  RETURN_IF_ERROR(
+      CheckRange("count of free samples", run.samples() - run.forced_tokens_size(), 0, 1));
+  return CheckEach("forced token", run.forced_tokens(), 0, last_token);
+}
+
+absl::Status StepInputs::StartSampling(int slot, const v1::SamplingParams& spec) {
+  const int vocab = context_.model.vocab;
+  RETURN_IF_ERROR(CheckRange("bias count", spec.logit_bias_size(), 0, kMaxLogitBiases));
+  RETURN_IF_ERROR(CheckRange("top_logprobs", spec.top_logprobs(), -1, kMaxTopLogprobs));
+  RETURN_IF_ERROR(CheckEach("history token", spec.history(), 0, vocab - 1));
+  Slot& state = slots_[slot];
+  state.settings = {.seed = spec.seed(),
+                    .temperature = spec.temperature(),
+                    .top_k = spec.top_k(),
+                    .top_p = spec.top_p(),
+                    .min_p = spec.min_p(),
+                    .history_row = spec.history().empty() ? -1 : slot,
+                    .repetition_penalty = spec.repetition_penalty(),
+                    .presence_penalty = spec.presence_penalty(),
+                    .frequency_penalty = spec.frequency_penalty(),
+                    .top_logprobs = std::min(spec.top_logprobs(), vocab)};
+  state.biases.clear();
+  for (const auto& [token, bias] : spec.logit_bias()) {
+    RETURN_IF_ERROR(CheckRange("biased token", token, 0, vocab - 1));
+    state.biases.push_back({token, bias});
+  }
+  if (spec.history().empty()) return absl::OkStatus();
+
+  std::vector<uint16_t> history(vocab);
+  for (int position = 0; position < spec.history_size(); ++position) {
+    uint16_t& entry = history[spec.history(position)];
+    if (position < spec.prompt_tokens()) {
+      entry |= kInPrompt;
+    } else if ((entry & kCountMask) < kCountMask) {
+      ++entry;
+    }
+  }
+  context_.backend.CopyIn(
+      context_.arena.At<uint16_t>(context_.layout.history) + int64_t{slot} * vocab, history.data(),
+      std::span(history).size_bytes());
+  return absl::OkStatus();
+}
+
+void StepInputs::StageTokens(const v1::Step::Run& run, const StepShape& before) {
+  const ShardLayout& layout = context_.layout;
+  Staged<Run>(layout.runs)[before.runs] = {before.tokens, run.tokens_size(), run.first_position(),
+                                           run.slot()};
+  for (int i = 0; i < run.tokens_size(); ++i) {
+    const int32_t token = run.tokens(i) < 0 ? slots_[run.slot()].last_sampled : run.tokens(i);
+    Staged<int32_t>(layout.tokens)[before.tokens + i] = token;
+    Staged<int32_t>(layout.positions)[before.tokens + i] = run.first_position() + i;
+    Staged<int32_t>(layout.slots)[before.tokens + i] = run.slot();
+  }
+}
+
+void StepInputs::StageSamples(const v1::Step::Run& run, const StepShape& before) {
+  const ShardLayout& layout = context_.layout;
+  const Slot& slot = slots_[run.slot()];
+  for (int sample = 0; sample < run.samples(); ++sample) {
+    const int token_in_run = run.tokens_size() - run.samples() + sample;
+    Staged<int32_t>(layout.sampled_rows)[before.samples + sample] = before.tokens + token_in_run;
+    sampling_slots_.push_back(run.slot());
+    if (!context_.samples()) continue;
+
+    const int first_bias = static_cast<int>(biases_.size());
+    SampleSettings settings = slot.settings;
+    if (sample < run.forced_tokens_size()) {
+      settings = {.top_logprobs = settings.top_logprobs};
+      biases_.push_back({run.forced_tokens(sample), kForcingBias});
+    } else {
+      biases_.insert(biases_.end(), slot.biases.begin(), slot.biases.end());
+    }
+    settings.position = run.first_position() + token_in_run + 1;
+    settings.first_bias = first_bias;
+    settings.num_biases = static_cast<int>(biases_.size()) - first_bias;
+    Staged<SampleSettings>(layout.sample_settings)[before.samples + sample] = settings;
+  }
+}
+
+}  // namespace plimsoll

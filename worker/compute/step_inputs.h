@@ -1,0 +1,55 @@
+#ifndef PLIMSOLL_WORKER_COMPUTE_STEP_INPUTS_H_
+#define PLIMSOLL_WORKER_COMPUTE_STEP_INPUTS_H_
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/compute/forward_pass.h"
+#include "worker/compute/shard_context.h"
+
+namespace plimsoll {
+namespace v1 {
+class SamplingParams;
+class Step;
+class Step_Run;
+}  // namespace v1
+
+// Checks each Step and puts it on the device. Keeps what later steps leave unsaid: each slot's page
+// table, its way of sampling and its last token.
+class StepInputs {
+ public:
+  // `context` must outlive it.
+  explicit StepInputs(const ShardContext& context);
+
+  absl::StatusOr<StepShape> Upload(const v1::Step& step);
+  // The results of the step that was uploaded last.
+  void RememberSamples(std::span<const SampleResult> results);
+  // How many alternatives that step's row asked for.
+  int top_logprobs(int row) const;
+
+ private:
+  struct Slot {
+    int32_t last_sampled = 0;
+    SampleSettings settings;
+    std::vector<LogitBias> biases;
+  };
+
+  template <typename T>
+  T* Staged(const Region& region);
+  absl::Status Check(const v1::Step_Run& run, const StepShape& before) const;
+  absl::Status StartSampling(int slot, const v1::SamplingParams& spec);
+  void StageTokens(const v1::Step_Run& run, const StepShape& before);
+  void StageSamples(const v1::Step_Run& run, const StepShape& before);
+
+  const ShardContext& context_;
+  std::vector<Slot> slots_;
+  std::vector<std::byte> staging_;   // The arena from `tokens` to the end of `sample_settings`.
+  std::vector<LogitBias> biases_;    // Of the step.
+  std::vector<int> sampling_slots_;  // [samples]
+};
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_WORKER_COMPUTE_STEP_INPUTS_H_

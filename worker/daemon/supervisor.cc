@@ -1,0 +1,128 @@
+#include "worker/daemon/supervisor.h"
+
+#include <sys/wait.h>
+
+#include <memory>
+#include <utility>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/sleep.h"
+#include "base/status.h"
+#include "worker/links/peer_to_peer.h"
+#include "worker/process/child_process.h"
+#include "worker/process/watchdog.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr absl::Duration kPollPeriod = absl::Milliseconds(50);
+// A child that dies sooner than this after its start is restarted with a growing pause.
+constexpr absl::Duration kHealthyLife = absl::Seconds(30);
+constexpr int kMaxEarlyCrashes = 8;
+
+}  // namespace
+
+struct Supervisor::Child {
+  Command command;
+  std::unique_ptr<ChildProcess> process;  // The latest, which may have ended.
+  bool is_running = false;
+  bool is_being_replaced = false;              // Its end is no crash.
+  absl::Time start_at = absl::InfinitePast();  // When it started, or is to start.
+  int early_crashes = 0;
+  bool was_restarted = false;
+  absl::Status failure;
+};
+
+Supervisor::Supervisor(std::vector<Command> commands, std::vector<std::string> variables)
+    : variables_(std::move(variables)) {
+  for (Command& command : commands) children_.push_back({std::move(command)});
+  thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
+}
+
+Supervisor::~Supervisor() = default;
+
+std::vector<absl::Status> Supervisor::failures() const {
+  const std::lock_guard lock(mutex_);
+  return failures_;
+}
+
+std::vector<Supervisor::Report> Supervisor::reports() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<Report> reports;
+  for (const Child& child : children_) {
+    reports.push_back({child.process ? child.process->Notes() : "", child.failure});
+  }
+  return reports;
+}
+
+bool Supervisor::peer_to_peer_failed() const {
+  const std::lock_guard lock(mutex_);
+  return peer_to_peer_failed_;
+}
+
+void Supervisor::Run(const std::stop_token& stop) {
+  do {
+    const std::lock_guard lock(mutex_);
+    for (Child& child : children_) Tend(child);
+  } while (SleepUnlessStopped(stop, kPollPeriod));
+
+  // Workers hold only caches, so there is nothing for them to save.
+  for (const Child& child : children_) {
+    if (child.is_running) child.process->Kill();
+  }
+}
+
+void Supervisor::Tend(Child& child) {
+  if (child.is_running) {
+    const std::optional<int> wait_status = child.process->Poll();
+    if (!wait_status) return;
+    if (*wait_status == W_EXITCODE(kExitWithoutPeerToPeer, 0) && !peer_to_peer_failed_) {
+      TurnOffPeerToPeer();
+    }
+    child.is_running = false;
+    if (!std::exchange(child.is_being_replaced, false)) OnExit(child, *wait_status);
+  }
+  if (MonotonicNow() < child.start_at) return;
+  child.start_at = MonotonicNow();
+  child.process = std::make_unique<ChildProcess>(child.command.arguments, variables_);
+  child.is_running = true;
+}
+
+// NCCL reads the setting once in a process, and both ends of a transfer must agree on it.
+void Supervisor::TurnOffPeerToPeer() {
+  peer_to_peer_failed_ = true;
+  variables_.emplace_back(kWithoutPeerToPeer);
+  LogWarning("restarting this host's workers with {}", kWithoutPeerToPeer);
+  for (Child& child : children_) {
+    child.is_being_replaced = child.is_running;
+    if (child.is_running) child.process->Kill();
+  }
+}
+
+void Supervisor::OnExit(Child& child, int wait_status) {
+  child.early_crashes =
+      MonotonicNow() - child.start_at < kHealthyLife ? child.early_crashes + 1 : 0;
+  // Just after a fault, a card may be too busy to open. Status 2 is the user's to put right.
+  const bool crashed = WIFSIGNALED(wait_status) || WEXITSTATUS(wait_status) == kExitForRestart ||
+                       (child.was_restarted && WEXITSTATUS(wait_status) != 2);
+  const std::string what =
+      fmt::format("the worker for {} {}", child.command.name, DescribeExit(wait_status));
+  if (crashed && child.early_crashes < kMaxEarlyCrashes) {
+    LogWarning("{}; restarting it", what);
+    child.was_restarted = true;
+    child.start_at = MonotonicNow() + absl::Milliseconds(50) * (1 << child.early_crashes);
+    return;
+  }
+  if (child.was_restarted) LogError("{}; giving it up", what);
+  child.start_at = absl::InfiniteFuture();
+  if (crashed) {
+    child.failure = Internal("{}, {} times in a row", what, kMaxEarlyCrashes);
+  } else {
+    child.failure =
+        WEXITSTATUS(wait_status) == 2 ? InvalidArgument("{}", what) : Internal("{}", what);
+  }
+  failures_.push_back(child.failure);
+}
+
+}  // namespace plimsoll

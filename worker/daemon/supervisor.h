@@ -1,0 +1,56 @@
+#ifndef PLIMSOLL_WORKER_DAEMON_SUPERVISOR_H_
+#define PLIMSOLL_WORKER_DAEMON_SUPERVISOR_H_
+
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace plimsoll {
+
+// Keeps one child process running for each device, and restarts any that crashes. Children die with
+// it: when it is destroyed, and when its process is killed.
+class Supervisor {
+ public:
+  struct Command {
+    std::string name;                    // For messages.
+    std::vector<std::string> arguments;  // For this same executable, from argv[0] on.
+  };
+
+  // Children get this process's environment with `variables` (NAME=VALUE) set.
+  Supervisor(std::vector<Command> commands, std::vector<std::string> variables);
+  ~Supervisor();
+
+  // One for each child that will not be restarted: it said why and exited, or it keeps crashing.
+  std::vector<absl::Status> failures() const;
+
+  struct Report {
+    std::string notes;  // Of its latest process: see ChildProcess.
+    absl::Status failure;
+  };
+  // In the order of the commands.
+  std::vector<Report> reports() const;
+  // A child exited with kExitWithoutPeerToPeer, so all were restarted with NCCL_P2P_DISABLE=1.
+  bool peer_to_peer_failed() const;
+
+ private:
+  struct Child;
+
+  void Run(const std::stop_token& stop);
+  void Tend(Child& child);
+  void TurnOffPeerToPeer();
+  void OnExit(Child& child, int wait_status);
+
+  mutable std::mutex mutex_;
+  std::vector<std::string> variables_;
+  std::vector<Child> children_;
+  bool peer_to_peer_failed_ = false;
+  std::vector<absl::Status> failures_;
+  std::jthread thread_;  // Starts every child: the kernel ends a child when its parent thread does.
+};
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_WORKER_DAEMON_SUPERVISOR_H_

@@ -1,0 +1,163 @@
+#include "worker/process/device.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <set>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "base/arithmetic.h"
+#include "base/folded.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "base/version.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/cuda_module.h"
+#include "planner/core/options.h"
+#include "planner/hardware/cluster.h"
+#include "plimsoll/v1/doctor.pb.h"
+#include "plimsoll/v1/worker.pb.h"
+#include "worker/process/child_process.h"
+#include "worker/process/host_facts.h"
+
+namespace plimsoll {
+namespace {
+
+// Physical cores, since a second thread on one adds no memory bandwidth, within a container's
+// quota.
+int UsableCores() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return 1;
+  std::set<std::string> cores;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    const std::string siblings = FirstWordOf(
+        fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
+    cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
+  }
+  int64_t count = std::ssize(cores);
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
+    count = std::min(count, CeilDiv(quota, period));
+  }
+  return static_cast<int>(count);
+}
+
+std::vector<DeviceSpec> EveryGpuOrElseTheCpu() {
+  const absl::StatusOr<int> gpus = CountCudaDevices();
+  if (!gpus.ok()) LogWarning("using the CPU, not the GPU: {}", Message(gpus.status()));
+  std::vector<DeviceSpec> devices;
+  for (int i = 0; i < gpus.value_or(0); ++i) devices.push_back({DeviceKind::kCuda, i});
+  if (devices.empty()) devices.push_back({DeviceKind::kCpu});
+  return devices;
+}
+
+absl::Status CheckExists(const DeviceSpec& device) {
+  if (device.kind == DeviceKind::kCpu) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const int gpus, CountCudaDevices());
+  if (device.ordinal < gpus) return absl::OkStatus();
+  return NotFound("there is no {}: this host has {} NVIDIA GPUs; try --devices {}", device.Id(),
+                  gpus, gpus > 0 ? "cuda:0" : "cpu");
+}
+
+// For the parent process, which reports on its devices without opening them.
+void NoteOpening(const DeviceSpec& device,
+                 const absl::StatusOr<std::unique_ptr<Backend>>& backend) {
+  v1::Hello hello;
+  const absl::Status status = backend.ok() ? Introduce(device, **backend, hello) : backend.status();
+  v1::DeviceNotes notes;
+  v1::DeviceFacts& facts = *notes.mutable_device();
+  *facts.mutable_report() = hello.device();
+  facts.set_error(Message(status));
+  facts.set_memory_id(hello.memory_id());
+  facts.set_nccl_version(hello.nccl_version());
+  LeaveNote(notes.SerializeAsString());
+}
+
+}  // namespace
+
+std::string DeviceSpec::Id() const {
+  if (spill_only) return kSpillCpuId;
+  return kind == DeviceKind::kCpu ? "cpu" : fmt::format("cuda:{}", ordinal);
+}
+
+absl::StatusOr<DeviceSpec> ParseDevice(std::string_view id) {
+  const std::string name = Folded(id);
+  if (name == "cpu") return DeviceSpec{DeviceKind::kCpu};
+  if (name == kSpillCpuId) return DeviceSpec{.spill_only = true};
+  int ordinal = 0;
+  if (name == "cuda" ||
+      (name.starts_with("cuda:") && absl::SimpleAtoi(name.substr(5), &ordinal) && ordinal >= 0)) {
+    return DeviceSpec{DeviceKind::kCuda, ordinal};
+  }
+  return InvalidArgument("'{}' is not a device; write a list such as cuda:0,cuda:1 or cpu,cpu", id);
+}
+
+absl::StatusOr<std::vector<DeviceSpec>> ChooseDevices(std::string_view list, int threads,
+                                                      int64_t memory_limit_bytes) {
+  const std::string names = Folded(list);
+  std::vector<DeviceSpec> devices;
+  if (names == "auto") {
+    devices = EveryGpuOrElseTheCpu();
+  } else if (names != "none") {
+    for (const absl::string_view name : absl::StrSplit(names, ',')) {
+      ASSIGN_OR_RETURN(const DeviceSpec device, ParseDevice(std::string(name)));
+      RETURN_IF_ERROR(CheckExists(device));
+      devices.push_back(device);
+    }
+  }
+  if (devices.size() > kMaxDevices) {
+    return InvalidArgument("{} devices are listed, and the limit is {}", devices.size(),
+                           kMaxDevices);
+  }
+  const int cpus =
+      static_cast<int>(std::ranges::count(devices, DeviceKind::kCpu, &DeviceSpec::kind));
+  if (threads == 0 && cpus > 0) threads = UsableCores() / cpus;
+  for (DeviceSpec& device : devices) {
+    device.threads = std::max(threads, 1);
+    device.memory_limit_bytes = memory_limit_bytes;
+  }
+  return devices;
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const DeviceSpec& device) {
+  absl::StatusOr<std::unique_ptr<Backend>> backend;
+  if (device.kind == DeviceKind::kCuda) {
+    backend = CreateCudaBackend(device.ordinal);
+  } else {
+    backend = CreateCpuBackend({.threads = device.threads});
+  }
+  NoteOpening(device, backend);
+  return backend;
+}
+
+absl::Status Introduce(const DeviceSpec& device, Backend& backend, v1::Hello& hello) {
+  const DeviceInfo& info = backend.info();
+  hello.set_build(Version());
+  hello.set_nccl_version(info.nccl_version);
+  hello.set_host(HostName());
+  hello.set_pid(getpid());
+  hello.set_memory_id(info.kind == DeviceKind::kCuda ? info.uuid : HostIdentity());
+  hello.set_memory_limit_bytes(device.memory_limit_bytes);
+
+  ASSIGN_OR_RETURN(const MemoryInfo memory, backend.Memory());
+  v1::DeviceReport& report = *hello.mutable_device();
+  report.set_id(device.Id());
+  report.set_name(info.name);
+  report.set_total_bytes(memory.total_bytes);
+  report.set_free_bytes(memory.free_bytes);
+  report.set_context_bytes(info.context_bytes);
+  report.set_compute_capability(info.compute_capability);
+  report.set_threads(info.threads);
+  report.set_multiprocessors(info.multiprocessors);
+  report.set_bandwidth_bytes_per_second(info.bandwidth_bytes_per_second);
+  report.set_has_display(info.has_display);
+  report.set_host_memory_bytes(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  return absl::OkStatus();
+}
+
+}  // namespace plimsoll

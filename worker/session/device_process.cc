@@ -1,0 +1,74 @@
+#include "worker/session/device_process.h"
+
+#include <unistd.h>
+
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "plimsoll/v1/worker.pb.h"
+#include "worker/delivery/supply.h"
+#include "worker/process/device_status.h"
+#include "worker/session/coordinator_stream.h"
+#include "worker/session/session.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr absl::Duration kRedialPause = absl::Milliseconds(500);
+
+bool IsRefusal(const absl::Status& status) {
+  return absl::IsUnauthenticated(status) || absl::IsFailedPrecondition(status) ||
+         absl::IsUnimplemented(status);
+}
+
+}  // namespace
+
+absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& options) {
+  const DeviceStatusReporter status_reporter(device.Id());
+  ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, OpenDevice(device));
+  DeviceState state(*backend);
+  CatchLeaveSignal();
+  std::string advertised;
+  if (!options.advertise.empty()) {
+    const absl::StatusOr<Route> route = RouteTo({options.advertise, kDefaultGrpcPort});
+    if (!route.ok()) return InvalidArgument("--advertise: {}", Message(route.status()));
+    advertised = route->remote;
+  }
+  const std::string coordinator = options.coordinator.ToString();
+  bool has_complained = false;
+  while (true) {
+    DeviceStatusReporter::NoteDialling();
+    while (IsLeaving()) pause();  // Until the daemon ends it.
+    v1::WorkerMessage message;
+    v1::Hello& hello = *message.mutable_hello();
+    RETURN_IF_ERROR(Introduce(device, *backend, hello));
+    hello.set_supervisor_pid(getppid());
+    hello.mutable_device()->set_free_bytes(hello.device().free_bytes() + state.shard_bytes());
+    const absl::StatusOr<Route> route = RouteTo(options.coordinator);
+    absl::Status ending = route.status();
+    if (route.ok()) {
+      hello.set_address(advertised.empty() ? route->local : advertised);
+      hello.set_coordinator_address(route->remote);
+      ASSIGN_OR_RETURN(const auto stream, CoordinatorStream::Open(options, message));
+      const auto on_accepted = [&] {
+        LogInfo("{} joined the coordinator at {}", device.Id(), coordinator);
+        has_complained = false;
+        DeviceStatusReporter::NoteJoined();
+      };
+      ending = RunSession(state, *stream, on_accepted, SupplyFromCoordinator(options));
+    }
+    if (IsLeaving()) continue;
+    if (IsRefusal(ending)) {
+      return WithContext(ending, fmt::format("cannot join {}", coordinator));
+    }
+    if (!std::exchange(has_complained, true)) {
+      LogWarning("{} has no coordinator at {}, and keeps trying: {}", device.Id(), coordinator,
+                 Message(ending));
+    }
+    absl::SleepFor(kRedialPause);
+  }
+}
+
+}  // namespace plimsoll

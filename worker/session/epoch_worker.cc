@@ -1,0 +1,233 @@
+#include "worker/session/epoch_worker.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "plimsoll/v1/worker.pb.h"
+#include "proto/shard_spec.h"
+#include "worker/compute/shard_loader.h"
+
+namespace plimsoll {
+namespace {
+
+// With no progress.
+constexpr absl::Duration kLoadTimeout = absl::Minutes(30);
+constexpr absl::Duration kProgressPeriod = absl::Milliseconds(200);
+
+// Over the whole arena, so that caches help no more than they help a step. The mean, not the best,
+// because ranks that share a memory bus measure at the same time.
+absl::StatusOr<double> MeasureBandwidth(const ShardContext& context) {
+  const int64_t bytes = context.layout.total_bytes() / kDeviceAlignment * kDeviceAlignment;
+  const absl::Time start = MonotonicNow();
+  double bytes_read = 0;
+  while (MonotonicNow() - start < absl::Milliseconds(500)) {
+    context.backend.ReadThrough(context.arena.At<std::byte>({}), bytes);
+    RETURN_IF_ERROR(context.backend.Synchronize());
+    bytes_read += static_cast<double>(bytes);
+  }
+  return bytes_read / absl::ToDoubleSeconds(MonotonicNow() - start);
+}
+
+}  // namespace
+
+EpochWorker::EpochWorker(DeviceState& device, const ModelSupply& supply,
+                         std::shared_ptr<Rendezvous> rendezvous, Reply reply)
+    : device_(device),
+      backend_(device.backend),
+      supply_(supply),
+      rendezvous_(std::move(rendezvous)),
+      reply_(std::move(reply)) {
+  backend_.Switch(/*on=*/false);
+  device_.meter.SkipWorkAfter(rendezvous_->ended());
+}
+
+EpochWorker::~EpochWorker() {
+  runner_.reset();
+  if (!device_.shard || !device_.shard->key.empty()) return;
+  device_.watchdog.Watch("freeing a shard", kConnectTimeout, {});
+  device_.shard.reset();
+}
+
+void EpochWorker::Handle(const v1::CoordinatorMessage& message) {
+  if (failed_) return;
+  const absl::Status status = CarryOut(message);
+  device_.watchdog.Rest();
+  if (status.ok()) return;
+  failed_ = true;
+  if (!rendezvous_->ended().stop_requested()) LogWarning("{}", Message(status));
+  v1::WorkerMessage failure;
+  failure.mutable_failed()->set_code(status.raw_code());
+  failure.mutable_failed()->set_message(Message(status));
+  reply_(failure);
+}
+
+absl::Status EpochWorker::CarryOut(const v1::CoordinatorMessage& message) {
+  RETURN_IF_ERROR(checker_.Check(message));
+  if (message.has_step()) return Step(message.step());
+  if (message.has_probe()) return Probe(message.probe());
+  if (message.has_load()) return Load(message.load());
+  return message.has_connect() ? Connect(message.connect()) : Survey();
+}
+
+absl::Status EpochWorker::Survey() {
+  Watch("measuring the device's memory", kConnectTimeout);
+  const absl::Status health = backend_.Synchronize();
+  // Only a new process can use a GPU again after a fault.
+  if (!health.ok()) ExitForRestart(Message(health));
+  ASSIGN_OR_RETURN(const MemoryInfo memory, backend_.Memory());
+  v1::WorkerMessage message;
+  message.mutable_report()->set_free_bytes(memory.free_bytes);
+  if (device_.shard) {
+    message.mutable_report()->set_shard_key(device_.shard->key);
+    message.mutable_report()->set_shard_bytes(device_.shard_bytes());
+  }
+  reply_(message);
+  return absl::OkStatus();
+}
+
+absl::Status EpochWorker::Connect(const v1::Connect& request) {
+  if (runner_) return Internal("a Connect after the Load");
+  Watch("connecting to the other workers", 2 * kConnectTimeout);
+  // Not at the Load, when another worker on this device may already be asking for the memory.
+  if (device_.shard && device_.shard->key != request.shard_key()) device_.shard.reset();
+  ASSIGN_OR_RETURN(const MemoryInfo before, backend_.Memory());
+  ASSIGN_OR_RETURN(links_, ConnectLinks(request, backend_, *rendezvous_));
+  ASSIGN_OR_RETURN(const MemoryInfo after, backend_.Memory());
+  v1::WorkerMessage message;
+  // On a shared card the difference includes the other workers' links, which errs on the safe side.
+  message.mutable_connected()->set_link_bytes(
+      backend_.network() == nullptr ? 0 : before.free_bytes - after.free_bytes);
+  reply_(message);
+  return absl::OkStatus();
+}
+
+absl::Status EpochWorker::Load(const v1::Load& request) {
+  if (runner_) return Internal("a second Load in one epoch");
+  Watch("loading the model", kLoadTimeout);
+  step_timeout_ = absl::Seconds(request.step_timeout_seconds());
+  if (device_.shard && device_.shard->key == request.shard_key()) {
+    LogInfo("keeping its shard");
+    RETURN_IF_ERROR(AwaitStage(request.shard()));
+    // An interrupted step may have left anything in the pages and the workspace.
+    const ShardContext& context = *device_.shard->context;
+    const int64_t weight_bytes = context.layout.weight_bytes;
+    backend_.Zero(context.arena.At<std::byte>({.offset = weight_bytes}),
+                  context.layout.total_bytes() - weight_bytes);
+    RETURN_IF_ERROR(StartRunner(request));
+  } else {
+    device_.shard.reset();
+    RETURN_IF_ERROR(ReadShard(request));
+  }
+  v1::WorkerMessage message;
+  message.mutable_loaded()->set_allocated_bytes(device_.shard_bytes());
+  reply_(message);
+  return absl::OkStatus();
+}
+
+absl::Status EpochWorker::ReadShard(const v1::Load& request) {
+  auto held = std::make_unique<HeldShard>();
+  ASSIGN_OR_RETURN(held->model, supply_(request, rendezvous_->ended(),
+                                        std::bind_front(&EpochWorker::ReportProgress, this)));
+  RETURN_IF_ERROR(AwaitStage(request.shard()));
+  ASSIGN_OR_RETURN(ShardContext context, AllocateShard(held->model.spec, FromProto(request.shard()),
+                                                       FromProto(request.limits()), backend_));
+  held->context.emplace(std::move(context));
+  HeldShard& shard = *(device_.shard = std::move(held));
+  if (device_.shard_bytes() != request.arena_bytes()) {
+    return Internal(
+        "its shard takes {} bytes and the plan says {}; install the same build on every host",
+        device_.shard_bytes(), request.arena_bytes());
+  }
+  RETURN_IF_ERROR(StartRunner(request));
+  RETURN_IF_ERROR(
+      LoadWeights(shard.model, *shard.context, [this](int64_t done_bytes, int64_t total_bytes) {
+        return ReportProgress(/*downloading=*/false, done_bytes, total_bytes);
+      }));
+  shard.key = request.shard_key();
+  return absl::OkStatus();
+}
+
+absl::Status EpochWorker::StartRunner(const v1::Load& request) {
+  std::vector<Range> stage_vocab;
+  for (const auto& share : request.stage_vocab()) stage_vocab.push_back(FromProto(share));
+  ASSIGN_OR_RETURN(runner_, ShardRunner::Create(*device_.shard->context, stage_vocab, links_));
+  return absl::OkStatus();
+}
+
+// Otherwise a GPU would wait for a peer's download inside a spinning collective. The peer's own
+// watchdog bounds this wait.
+absl::Status EpochWorker::AwaitStage(const v1::ShardSpec& shard) {
+  const auto key = [&](int rank) {
+    return fmt::format("fetched {}/{}", shard.layers().begin(), rank);
+  };
+  rendezvous_->Publish(key(shard.rank()), "");
+  for (int rank = 0; rank < shard.width();) {
+    Watch("loading the model", kLoadTimeout);
+    const absl::Status arrived = rendezvous_->Await(key(rank)).status();
+    if (absl::IsDeadlineExceeded(arrived)) continue;
+    RETURN_IF_ERROR(arrived);
+    ++rank;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status EpochWorker::Step(const v1::Step& step) {
+  if (!runner_) return Internal("a Step before the Load");
+  Watch("running a step", step_timeout_);
+  int64_t attended_positions = 0;
+  for (const v1::Step::Run& run : step.runs()) {
+    const int position = std::clamp(run.first_position(), 0, runner_->context().limits.context);
+    attended_positions += int64_t{position} * run.tokens_size();
+  }
+  device_.meter.SetAttendedPositions(attended_positions);
+  const absl::Time start = MonotonicNow();
+  v1::WorkerMessage message;
+  RETURN_IF_ERROR(
+      backend_.TimeStep([&] { return runner_->RunStep(step, *message.mutable_step_done()); }));
+  if (rendezvous_->ended().stop_requested()) return Cancelled("the step was cut short");
+  ++device_.steps;
+  device_.step_seconds += absl::ToDoubleSeconds(MonotonicNow() - start);
+  if (runner_->context().samples()) reply_(message);
+  return absl::OkStatus();
+}
+
+absl::Status EpochWorker::Probe(const v1::Probe& request) {
+  if (!runner_) return Internal("a Probe before the Load");
+  Watch("measuring the device", step_timeout_);
+  v1::WorkerMessage message;
+  v1::Probed& probed = *message.mutable_probed();
+  for (const auto& [operation, time] : backend_.Switch(request.profile())) {
+    (*probed.mutable_operation_seconds())[operation] = absl::ToDoubleSeconds(time);
+  }
+  const Range layers = runner_->context().shard.layers;
+  if (request.has_bandwidth_of_layer() && request.bandwidth_of_layer() >= layers.begin &&
+      request.bandwidth_of_layer() < layers.end) {
+    ASSIGN_OR_RETURN(const double bandwidth, MeasureBandwidth(runner_->context()));
+    probed.set_bandwidth_bytes_per_second(bandwidth);
+  }
+  reply_(message);
+  return absl::OkStatus();
+}
+
+void EpochWorker::Watch(const char* task, absl::Duration limit) {
+  device_.watchdog.Watch(task, limit, rendezvous_->ended());
+}
+
+bool EpochWorker::ReportProgress(bool downloading, int64_t done_bytes, int64_t total_bytes) {
+  const absl::Time now = MonotonicNow();
+  if (now - last_progress_ >= kProgressPeriod) {
+    last_progress_ = now;
+    Watch("loading the model", kLoadTimeout);
+    v1::WorkerMessage message;
+    message.mutable_progress()->set_downloading(downloading);
+    message.mutable_progress()->set_done_bytes(done_bytes);
+    message.mutable_progress()->set_total_bytes(total_bytes);
+    reply_(message);
+  }
+  return !rendezvous_->ended().stop_requested();
+}
+
+}  // namespace plimsoll
