@@ -1,11 +1,13 @@
 """Runs clang-tidy on every tracked C++ and CUDA source: tidy.py BUILD_DIR CACHE_DIR.
 
-A source whose preprocessed text has passed these checks before is not checked again.
+Sources are checked as they are compiled, most of them several to a unity file. A file whose
+preprocessed text has passed these checks before is not checked again.
 """
 
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -20,7 +22,7 @@ def output_of(*command: str, folder: Path = ROOT) -> bytes:
     return subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout
 
 
-def flags_by_source() -> dict[Path, list[str]]:
+def flags_by_file() -> dict[Path, list[str]]:
     """A .cu file is checked as the C++ that the host model compiles: clang 14 predates CUDA 12."""
     flags = {}
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
@@ -30,13 +32,20 @@ def flags_by_source() -> dict[Path, list[str]]:
     return flags
 
 
-def check(source: Path, flags: list[str], settings: bytes) -> bool:
+def sources_in(file: Path) -> set[Path]:
+    if file.parent.name != "Unity":
+        return {file}
+    return {Path(name).resolve() for name in re.findall(r'#include "(.*)"', file.read_text())}
+
+
+def check(file: Path, flags: list[str], settings: bytes) -> bool:
     flags = [flag for flag in flags if not flag.startswith("-W")]
-    text = output_of("c++", *flags, "-E", "-P", "-C", str(source), folder=BUILD)
+    text = output_of("c++", *flags, "-E", "-P", "-C", str(file), folder=BUILD)
     stamp = CACHE / hashlib.sha256(settings + text.replace(bytes(ROOT), b"")).hexdigest()
     if stamp.exists():
         return True
-    command = ["clang-tidy", "--quiet", str(source), "--", *flags]
+    config = f"--config-file={ROOT / '.clang-tidy'}"
+    command = ["clang-tidy", "--quiet", config, str(file), "--", *flags]
     result = subprocess.run(command, cwd=BUILD, capture_output=True, text=True)
     if result.returncode == 0:
         stamp.touch()
@@ -48,16 +57,21 @@ def check(source: Path, flags: list[str], settings: bytes) -> bool:
 def main() -> int:
     CACHE.mkdir(parents=True, exist_ok=True)
     settings = (ROOT / ".clang-tidy").read_bytes() + output_of("clang-tidy", "--version")
-    flags = flags_by_source()
-    tracked = [
+    flags = flags_by_file()
+    unchecked = {
         ROOT / name for name in output_of("git", "ls-files", "*.cc", "*.cu").decode().split()
-    ]
-    built = [source for source in tracked if source in flags]
+    }
+    # The largest first, so that a source which is built twice is checked once where that can be.
+    files = []
+    for file in sorted(flags, key=lambda file: -len(sources_in(file))):
+        if sources_in(file) & unchecked:
+            files.append(file)
+            unchecked -= sources_in(file)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        passed = list(pool.map(lambda source: check(source, flags[source], settings), built))
-    for source in sorted(set(tracked) - set(built)):
+        passed = list(pool.map(lambda file: check(file, flags[file], settings), files))
+    for source in sorted(unchecked):
         print(f"clang-tidy: {source.relative_to(ROOT)} is not in this build")
-    print(f"clang-tidy: {sum(passed)} of {len(built)} sources are clean")
+    print(f"clang-tidy: {sum(passed)} of {len(files)} translation units are clean")
     return 0 if all(passed) else 1
 
 

@@ -55,6 +55,7 @@ def gpu(plimsoll):
     )
     # The devices are opened before the model is.
     if "no-such-model" not in probe.stderr:
+        assert not Path("/dev/nvidiactl").exists(), f"CUDA cannot start here: {probe.stderr}"
         pytest.skip(f"no usable GPU: {probe.stderr.strip()}")
 
 
