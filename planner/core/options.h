@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/arithmetic.h"
 #include "model/spec.h"
 #include "shard/shard.h"
 
@@ -32,6 +33,9 @@ struct PlanOptions {
   std::vector<int> stage_widths;         // Empty: the planner chooses.
   std::optional<int64_t> reserve_bytes;  // Left free on each device.
   bool spill = false;                    // CPU stages may hold what the GPUs cannot.
+  // RAM that the coordinator's process may take on its host. The default is for the process itself,
+  // with a large vocabulary; a server adds its budget for what requests hold.
+  int64_t coordinator_bytes = 128 * kMiB;
   // Whether the command takes `--gpu`. If not, more cards are a hint in words and not advice.
   bool accepts_gpu_flag = false;
   // What `--spill` adds, so that it can be advised.
