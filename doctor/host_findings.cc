@@ -32,7 +32,7 @@ v1::Finding DriverFinding(const v1::HostFacts& host) {
   }
   if (host.driver_cards() > 0) {
     return finding(v1::SEVERITY_OK,
-                   fmt::format("the driver runs CUDA {}.{}, and this build uses CUDA {}",
+                   fmt::format("the driver runs CUDA {}.{}, and this build needs CUDA {}",
                                host.driver_cuda_version() / 1000,
                                host.driver_cuda_version() % 1000 / 10, host.build_cuda_major()));
   }

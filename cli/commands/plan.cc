@@ -20,12 +20,14 @@
 #include "planner/hardware/cluster_flags.h"
 #include "planner/hardware/spill.h"
 #include "planner/report/report.h"
+#include "worker/process/host_facts.h"
 
 namespace plimsoll {
 namespace {
 
 // The devices go through a roster, as they would under `run`, so that both make the same plan.
 absl::StatusOr<Cluster> ThisHost(const Flags& flags) {
+  RETURN_IF_ERROR(RequireWorkingCuda(flags.Text("devices").value_or("auto")));
   ASSIGN_OR_RETURN(const std::vector<DeviceSpec> devices, ReadDevices(flags));
   if (devices.empty()) return InvalidArgument("--devices none leaves nothing to plan on");
   Roster roster;

@@ -98,7 +98,7 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& f
                                                                   const Access& access) {
   ASSIGN_OR_RETURN(const std::string source, ReadModelArgument(flags));
   const std::string device_list = flags.Text("devices").value_or("auto");
-  if (!access.is_private) RETURN_IF_ERROR(RequireWorkingCuda(device_list));
+  RETURN_IF_ERROR(RequireWorkingCuda(device_list));
   ASSIGN_OR_RETURN(const std::vector<DeviceSpec> devices, ReadDevices(flags));
   if (devices.empty() && access.is_private) {
     return InvalidArgument("--devices none leaves nothing to run on; it is for 'plimsoll serve'");

@@ -1,9 +1,7 @@
 include(${PROJECT_SOURCE_DIR}/cmake/Cuda.cmake)
 
 target_sources(kernels PRIVATE ../cuda_module.cc)
-target_link_libraries(kernels PRIVATE ${CMAKE_DL_LIBS})
-set_source_files_properties(../cuda_module.cc TARGET_DIRECTORY kernels
-  PROPERTIES COMPILE_DEFINITIONS PLIMSOLL_CUDA_MAJOR=${PLIMSOLL_CUDA_MAJOR})
+target_link_libraries(kernels PRIVATE absl::strings ${CMAKE_DL_LIBS})
 
 # The back end and its kernels need no toolkit: the tests compile both for the host.
 plimsoll_library(cuda_backend SOURCES cuda_backend.cc products.cc PUBLIC base)
@@ -16,11 +14,23 @@ set(kernel_sources
 set_target_properties(cuda_backend PROPERTIES
   EXCLUDE_FROM_ALL ON KERNEL_SOURCES "${kernel_sources}" CUDA_MAJOR ${PLIMSOLL_CUDA_MAJOR})
 
+# The executable would load a module that an earlier build left behind.
+set(module_folder ${CMAKE_INSTALL_BINDIR}/../lib/plimsoll)
+set(stale libplimsoll_cuda.so.12 libplimsoll_cuda.so.13)
+list(REMOVE_ITEM stale libplimsoll_cuda.so.${PLIMSOLL_CUDA_MAJOR})
+if(NOT PLIMSOLL_CUDA_MAJOR)
+  list(APPEND stale libplimsoll_cuda.so)
+endif()
+foreach(name ${stale})
+  file(REMOVE ${PROJECT_BINARY_DIR}/${name})
+  install(CODE "file(REMOVE \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${module_folder}/${name}\")")
+endforeach()
+
 if(NOT PLIMSOLL_CUDA_MAJOR)
   return()
 endif()
 
-add_library(plimsoll_cuda MODULE
+add_library(plimsoll_cuda SHARED
   ${kernel_sources}
   runtime/blas.cc runtime/driver_memory.cc runtime/nccl_network.cc runtime/runtime_device.cc
   runtime/runtime_stream.cc)
@@ -32,6 +42,7 @@ target_compile_definitions(plimsoll_cuda
   PRIVATE PLIMSOLL_CUDA_BUILT_FOR="${PLIMSOLL_CUDA_BUILT_FOR}")
 target_link_options(plimsoll_cuda PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(plimsoll_cuda PROPERTIES
+  SOVERSION ${PLIMSOLL_CUDA_MAJOR}
   CXX_VISIBILITY_PRESET hidden
   CUDA_VISIBILITY_PRESET hidden
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
@@ -39,4 +50,4 @@ set_target_properties(plimsoll_cuda PROPERTIES
   INSTALL_RPATH $ORIGIN
   INSTALL_RPATH_USE_LINK_PATH ON
   BUILD_WITH_INSTALL_RPATH ON)
-install(TARGETS plimsoll_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_BINDIR}/../lib/plimsoll)
+install(TARGETS plimsoll_cuda LIBRARY DESTINATION ${module_folder})

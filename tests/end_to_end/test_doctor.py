@@ -75,10 +75,8 @@ def faulty(plimsoll, tools_dir, tmp_path_factory):
 
 
 @pytest.fixture
-def cards(driver, has_cuda, tmp_path):
+def cards(driver, tmp_path):
     """The environment for `faulty`."""
-    if not has_cuda:
-        pytest.skip("this build has no CUDA")
     return lambda count, fault="": (
         driver(count) | {"FAKE_FAULT": fault, "FAKE_LINK_FOLDER": str(tmp_path)}
     )
@@ -112,6 +110,18 @@ def test_old_driver_or_build_without_cuda_is_named(plimsoll, driver, has_cuda, d
     diagnosis = examine(plimsoll, "doctor", "--devices", devices, env=driver(cuda=11040))
     [error] = found(diagnosis, "driver", "ERROR")
     assert ("runs CUDA 11.4 at most" if has_cuda else "this build has no CUDA support") in error
+
+
+@pytest.mark.parametrize("command", ["run", "plan"])
+def test_card_that_cannot_be_used_is_not_swapped_for_the_cpu(
+    plimsoll, driver, tiny_gguf, tmp_path, command
+):
+    without_module = shutil.copy(plimsoll, tmp_path)
+    arguments = [command, tiny_gguf, *(GREEDY if command == "run" else [])]
+    result = run(without_module, *arguments, env=driver())
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "this build has no CUDA support" in result.stderr
+    assert run(without_module, *arguments, "--devices", "cpu", env=driver()).returncode == 0
 
 
 def test_driver_that_kills_its_caller_still_gets_a_report(plimsoll, driver):

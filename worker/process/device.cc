@@ -50,6 +50,11 @@ int UsableCores() {
 std::vector<DeviceSpec> EveryGpuOrElseTheCpu() {
   const absl::StatusOr<int> gpus = CountCudaDevices();
   if (!gpus.ok()) LogWarning("using the CPU, not the GPU: {}", Message(gpus.status()));
+  if (gpus.value_or(-1) == 0 && ScanPciBus().nvidia_cards > 0) {
+    LogWarning(
+        "using the CPU: this host has an NVIDIA card, but no driver shows it; 'plimsoll doctor' "
+        "says more, and --devices cpu silences this");
+  }
   std::vector<DeviceSpec> devices;
   for (int i = 0; i < gpus.value_or(0); ++i) devices.push_back({DeviceKind::kCuda, i});
   if (devices.empty()) devices.push_back({DeviceKind::kCpu});

@@ -89,7 +89,7 @@ bool WantsGpus(std::string_view device_list) {
 }
 
 absl::Status RequireWorkingCuda(std::string_view device_list) {
-  if (!WantsGpus(device_list) || BuildCudaMajor() == 0) return absl::OkStatus();
+  if (!WantsGpus(device_list)) return absl::OkStatus();
   return CountCudaDevices().status();
 }
 

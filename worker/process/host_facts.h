@@ -30,8 +30,8 @@ PciBus ScanPciBus(const std::string& folder = "/sys/bus/pci/devices");
 
 // Whether the list names a GPU or leaves the choice open.
 bool WantsGpus(std::string_view device_list);
-// An error if it does, and CUDA is built in and does not
-// start: a daemon that went on with the CPU would be found out only by its speed.
+// An error if it does, and the host has a card that cannot be used: a command that went on with the
+// CPU would be found out only by its speed.
 absl::Status RequireWorkingCuda(std::string_view device_list);
 // All but the addresses, devices and links.
 v1::HostFacts GatherHostFacts(std::string_view device_list);

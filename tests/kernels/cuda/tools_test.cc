@@ -43,6 +43,17 @@ TEST(CudaLoader, TheModuleLoads) {
   EXPECT_THAT(CreateCudaBackend(1), FailsWith(kUnavailable, "cuda:1: CUDA failed while opening"));
 }
 
+TEST(CudaLoader, MachineCodeServesItsOwnGenerationAndPtxTheLaterOnes) {
+  EXPECT_TRUE(HasCodeFor("sm_75, sm_80, sm_90", 86));
+  EXPECT_TRUE(HasCodeFor("sm_75, sm_80, sm_90", 89));
+  EXPECT_TRUE(HasCodeFor("sm_75, sm_80, sm_90", 120));
+  EXPECT_TRUE(HasCodeFor("sm_61", 86));
+  EXPECT_FALSE(HasCodeFor("sm_75, sm_90", 86));
+  EXPECT_FALSE(HasCodeFor("sm_86, sm_90", 80));
+  EXPECT_FALSE(HasCodeFor("sm_75", 61));
+  EXPECT_FALSE(HasCodeFor("", 86));
+}
+
 constexpr int kThreads = 64;
 
 struct Probe {
