@@ -1,5 +1,11 @@
 cmake_minimum_required(VERSION 3.25)
 project(Plimsoll VERSION 0.1.0 LANGUAGES C CXX)
+# Newer CMakes would warn of Boost's own package file, and of ".." in an install's destination.
+foreach(policy CMP0167 CMP0177)
+  if(POLICY ${policy})
+    cmake_policy(SET ${policy} NEW)
+  endif()
+endforeach()
 
 option(PLIMSOLL_TESTS "Build the tests and benchmarks" ON)
 option(PLIMSOLL_WERROR "Treat compiler warnings as errors" OFF)

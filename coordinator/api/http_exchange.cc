@@ -89,7 +89,7 @@ std::string HttpExchange::StartHead(int status, std::string_view content_type) {
   return fmt::format(
       "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nCache-Control: no-store\r\n"
       "X-Content-Type-Options: nosniff\r\n{}{}",
-      status, http::obsolete_reason(http::int_to_status(status)), content_type,
+      status, std::string(http::obsolete_reason(http::int_to_status(status))), content_type,
       request_id_.empty() ? "" : fmt::format("X-Request-Id: {}\r\n", request_id_),
       KeepsAlive() ? "" : "Connection: close\r\n");
 }
