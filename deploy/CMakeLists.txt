@@ -32,11 +32,14 @@ set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, passwd")
 get_property(cuda_version GLOBAL PROPERTY PLIMSOLL_CUDA_VERSION)
 if(cuda_version MATCHES "^([0-9]+)\\.([0-9]+)")
   set(CPACK_DEBIAN_PACKAGE_RELEASE cuda${CMAKE_MATCH_1})
-  get_property(nccl_version GLOBAL PROPERTY PLIMSOLL_NCCL_VERSION)
-  # NVIDIA's packages. The driver is not named: it comes in too many forms.
+  # Without a provider for the adapter, NCCL takes TCP in place of InfiniBand or RoCE.
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ibverbs-providers)
+  get_property(nccl_version GLOBAL PROPERTY PLIMSOLL_NCCL_PACKAGE_VERSION)
+  # NVIDIA's packages. NCCL's version is exact, because a higher one may be a build for a newer CUDA.
+  # The driver is not named: it comes in too many forms.
   if(NOT PLIMSOLL_BUNDLE_CUDA)
     string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS
-      ", libcublas-${CMAKE_MATCH_1}-${CMAKE_MATCH_2}, libnccl2 (>= ${nccl_version})")
+      ", libcublas-${CMAKE_MATCH_1}-${CMAKE_MATCH_2}, libnccl2 (= ${nccl_version})")
   endif()
 endif()
 

@@ -36,8 +36,8 @@ add_library(plimsoll_cuda SHARED
   runtime/runtime_stream.cc)
 plimsoll_unity_build(plimsoll_cuda)
 target_link_libraries(plimsoll_cuda
-  PRIVATE cuda_backend CUDA::cudart_static CUDA::cublas ${NCCL_LIBRARY} ${CMAKE_DL_LIBS})
-target_include_directories(plimsoll_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  PRIVATE cuda_backend CUDA::cudart_static ${CUBLAS_LIBRARY} ${NCCL_LIBRARY} ${CMAKE_DL_LIBS})
+target_include_directories(plimsoll_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR} ${CUBLAS_INCLUDE_DIR})
 target_compile_definitions(plimsoll_cuda
   PRIVATE PLIMSOLL_CUDA_BUILT_FOR="${PLIMSOLL_CUDA_BUILT_FOR}")
 target_link_options(plimsoll_cuda PRIVATE LINKER:--exclude-libs,ALL)
@@ -46,8 +46,10 @@ set_target_properties(plimsoll_cuda PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   CUDA_VISIBILITY_PRESET hidden
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
-  # cuBLAS and NCCL may be put beside the module, or stay where the build found them.
-  INSTALL_RPATH $ORIGIN
-  INSTALL_RPATH_USE_LINK_PATH ON
-  BUILD_WITH_INSTALL_RPATH ON)
+  INSTALL_RPATH $ORIGIN)
+if(NOT PLIMSOLL_BUNDLE_CUDA)
+  # cuBLAS and NCCL stay where the build found them.
+  set_target_properties(plimsoll_cuda PROPERTIES
+    INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+endif()
 install(TARGETS plimsoll_cuda LIBRARY DESTINATION ${module_folder})
