@@ -21,7 +21,11 @@ target_link_libraries(plimsoll PRIVATE
 set_target_properties(plimsoll PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # Commands run once and do no arithmetic, so they are not worth the time that optimising takes.
 target_compile_options(plimsoll PRIVATE -O0)
-get_property(gpu_support GLOBAL PROPERTY PLIMSOLL_GPU_SUPPORT)
+# A wheel's CUDA modules are each built in a tree of their own, and are listed here.
+set(gpu_support ${PLIMSOLL_GPU_SUPPORT})
+if(PLIMSOLL_WHEEL_MODULES)
+  list(JOIN PLIMSOLL_WHEEL_MODULES "\\n" gpu_support)
+endif()
 set_source_files_properties(terminal/build_info.cc
   PROPERTIES COMPILE_DEFINITIONS "PLIMSOLL_GPU_SUPPORT=\"${gpu_support}\"")
 if(TARGET plimsoll_cuda)

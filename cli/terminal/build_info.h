@@ -5,8 +5,8 @@
 
 namespace plimsoll {
 
-// For --version: a line with the release and commit, then one with the CUDA and NCCL versions and
-// the GPU architectures of the build. Loads no NVIDIA library.
+// For --version: a line with the release and commit, then one for each CUDA module with its CUDA
+// and NCCL versions and GPU architectures. Loads no NVIDIA library.
 std::string BuildInfo();
 
 }  // namespace plimsoll

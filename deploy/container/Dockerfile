@@ -1,13 +1,12 @@
 # From the top of a checkout:
 #   docker build -f deploy/container/Dockerfile -t plimsoll:0.1.0 .
 # CUDA 12 serves every card from Pascal on. --build-arg CUDA_VERSION=13.0.1 chooses another toolkit,
-# and --build-arg BACKEND=cpu none.
+# and --build-arg BACKEND=cpu none. This builds the wheel instead, on any host with Docker:
+#   docker build -f deploy/container/Dockerfile --target wheel --output build-wheel .
 ARG BACKEND=cuda
 ARG CUDA_VERSION=12.9.1
 
 FROM nvidia/cuda:${CUDA_VERSION}-devel-ubuntu22.04 AS toolkit
-RUN install -D -t /opt/nccl/include /usr/include/nccl.h \
-    && install -D -t /opt/nccl/lib /usr/lib/*-linux-gnu/libnccl.so.2
 
 # The build is on Debian 12, whose libraries Plimsoll is written against.
 FROM debian:12 AS tools-cpu
@@ -15,20 +14,28 @@ ENV PACKAGE_OPTIONS=-DPLIMSOLL_CUDA=OFF
 
 FROM debian:12 AS tools-cuda
 COPY --from=toolkit /usr/local/cuda/ /usr/local/cuda/
-COPY --from=toolkit /opt/nccl/ /opt/nccl/
-ENV PACKAGE_OPTIONS="-DPLIMSOLL_CUDA=ON -DPLIMSOLL_BUNDLE_CUDA=ON -DCUDAToolkit_ROOT=/usr/local/cuda -DNCCL_ROOT=/opt/nccl"
+# NCCL is not taken from NVIDIA's image, where it varies or is absent: ./dev fetches a pinned one.
+ENV PACKAGE_OPTIONS=-DPLIMSOLL_CUDA=ON
 
 FROM tools-${BACKEND} AS build
 # With .git, since the commit is part of the version that workers must share.
 COPY . /source
 RUN --mount=type=cache,target=/root/.cache/ccache /source/dev package $PACKAGE_OPTIONS
 
+FROM tools-${BACKEND} AS build-wheel
+COPY . /source
+RUN --mount=type=cache,target=/root/.cache/ccache /source/dev wheel $PACKAGE_OPTIONS
+
+FROM scratch AS wheel
+COPY --from=build-wheel /source/build-wheel/*.whl /
+
 FROM debian:12-slim
-# curl is for health checks. The secrets that the package makes must not be shared by every container.
+# curl is for health checks, and without ibverbs-providers NCCL takes TCP in place of InfiniBand or
+# RoCE. The secrets that the package makes must not be shared by every container.
 RUN --mount=from=build,source=/source/build-package,target=/package \
     useradd --uid 7470 --user-group --home-dir /var/cache/plimsoll --shell /usr/sbin/nologin plimsoll \
     && apt-get update \
-    && apt-get install -y --no-install-recommends curl /package/plimsoll_*.deb \
+    && apt-get install -y --no-install-recommends curl ibverbs-providers /package/plimsoll_*.deb \
     && rm -r /etc/plimsoll /var/lib/apt/lists/* \
     && install -d -o plimsoll -g plimsoll /var/cache/plimsoll
 # NVIDIA_VISIBLE_DEVICES stays unset, or a container that was given no GPU would see them all.
