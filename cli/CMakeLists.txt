@@ -7,7 +7,8 @@ add_executable(plimsoll
   main.cc
   commands/all_quants.cc commands/bench.cc commands/bench_run.cc commands/chat.cc
   commands/chat_session.cc commands/completion.cc commands/doctor.cc commands/doctor_client.cc
-  commands/doctor_device.cc commands/helm_values.cc commands/plan.cc commands/reference.cc
+  commands/doctor_device.cc commands/doctor_report.cc
+  commands/helm_values.cc commands/plan.cc commands/reference.cc
   commands/run.cc commands/serve.cc commands/status.cc commands/tokenize.cc commands/worker.cc
   flags/access_flags.cc flags/command.cc flags/config_file.cc flags/flags.cc flags/shared_flags.cc
   host/health_server.cc host/local_cluster.cc host/local_workers.cc host/service_notifier.cc

@@ -76,6 +76,19 @@ v1::Finding DeviceFinding(const v1::DeviceFacts& device) {
                                 FormatSize(report.free_bytes()), FormatSize(report.total_bytes())));
 }
 
+void AddKernelFindings(const v1::DeviceFacts& card, std::vector<v1::Finding>& findings) {
+  const v1::KernelCheck& check = card.kernel_check();
+  const auto add = [&](v1::Severity severity, const std::string& summary) {
+    findings.push_back(
+        NewFinding("kernels", severity, fmt::format("{}: {}", card.report().id(), summary),
+                   severity == v1::SEVERITY_OK ? "" : "send the report to Plimsoll's authors"));
+  };
+  for (const std::string& path : check.turned_off()) add(v1::SEVERITY_WARNING, path);
+  if (!check.error().empty()) return add(v1::SEVERITY_ERROR, check.error());
+  add(v1::SEVERITY_OK,
+      fmt::format("its kernels agree with the CPU's in {} cases", check.cases_size()));
+}
+
 void AddHeldMemory(const v1::DeviceReport& card, std::vector<v1::Finding>& findings) {
   const int64_t own_bytes = card.context_bytes() > 0 ? card.context_bytes() : kUsualContextBytes;
   const int64_t held_bytes = card.total_bytes() - card.free_bytes() - own_bytes;
@@ -207,6 +220,7 @@ v1::Diagnosis DiagnoseHost(const v1::HostFacts& host) {
   std::set<std::string> cards;
   for (const v1::DeviceFacts& device : host.devices()) {
     findings.push_back(DeviceFinding(device));
+    if (device.has_kernel_check()) AddKernelFindings(device, findings);
     const v1::DeviceReport& report = device.report();
     if (report.id().starts_with("cuda") && cards.insert(report.id()).second)
       AddHeldMemory(report, findings);

@@ -23,4 +23,8 @@ plimsoll_library(kernels
 # every call to the function. It did so to the widening of Q4_0 keys.
 target_compile_options(kernels PRIVATE -fno-delete-null-pointer-checks)
 
+plimsoll_library(kernel_check
+  SOURCES check/cases.cc check/fixture.cc check/kernel_check.cc check/random_weights.cc
+  PUBLIC kernels)
+
 add_subdirectory(cuda)

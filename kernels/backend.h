@@ -7,10 +7,12 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <stop_token>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "kernels/communicator.h"
+#include "kernels/kernel_paths.h"
 #include "kernels/operations.h"
 
 namespace plimsoll {
@@ -24,6 +26,10 @@ struct DeviceInfo {
   int multiprocessors = 0;     // GPU only, as are the rest
   double bandwidth_bytes_per_second = 0;
   bool has_display = false;
+  bool overlaps_kernels = false;
+  std::string driver_release;   // "535.183.01"; empty if the driver does not say.
+  int driver_cuda_version = 0;  // The newest CUDA that the driver runs: 12020 for 12.2.
+  int cuda_version = 0;         // Of the module's own runtime.
   int nccl_version = 0;
   int64_t context_bytes = 0;  // What the context, kernel images and cuBLAS took, as measured.
 };
@@ -42,14 +48,16 @@ class DeviceNetwork {
   virtual ~DeviceNetwork() = default;
   // Rank 0 makes a ticket for each group, and the others are handed it.
   virtual absl::StatusOr<std::string> NewTicket() = 0;
-  // Blocks until all ranks have joined.
+  // Blocks until all ranks have joined. Soon after `give_up` is requested, the back end stops
+  // waiting for the peers. Its waits then fail, as they do after an error of the communicator,
+  // until the communicator is destroyed.
   virtual absl::StatusOr<std::unique_ptr<Communicator>> Join(const std::string& ticket, int rank,
-                                                             int size) = 0;
+                                                             int size, std::stop_token give_up) = 0;
 };
 
 // One device, used from one thread. Calls that return nothing are queued in order; the first
 // failure among them sticks, and Synchronize reports it. Only Allocate takes device memory, and
-// Replay the first time that it sees a key.
+// recording.
 class Backend {
  public:
   // The most that one call of UploadRows takes.
@@ -62,6 +70,8 @@ class Backend {
   virtual absl::StatusOr<MemoryInfo> Memory() = 0;
   // Null for a device whose memory is the host's.
   virtual DeviceNetwork* network() = 0;
+  // Null for a device that has one way to do each operation.
+  virtual PathSwitches* paths() { return nullptr; }
 
   // Zeroed, really backed by memory, and aligned to kDeviceAlignment.
   virtual absl::StatusOr<DeviceBuffer> Allocate(int64_t bytes) = 0;
@@ -96,6 +106,11 @@ class Backend {
   // network(). The caller promises that every `work` with this key makes the same calls with the
   // same arguments, so a GPU records it once as a graph. Only device memory's contents may differ.
   virtual absl::Status Replay(int key, const std::function<absl::Status()>& work) = 0;
+  // Makes Replay's recording ahead of time, and runs nothing. A failure does not stick, unless it
+  // is a communicator's.
+  virtual absl::Status Record(int /*key*/, const std::function<absl::Status()>& /*work*/) {
+    return absl::OkStatus();
+  }
 };
 
 }  // namespace plimsoll

@@ -25,6 +25,7 @@ constexpr int kOldestCardOfCuda13 = 75;
 // CUresult values, as this file is built without CUDA's headers.
 constexpr int kCudaStubLibrary = 34;
 constexpr int kCudaNoDevice = 100;
+constexpr int kCudaSystemNotReady = 802;
 // CUdevice_attribute values.
 constexpr int kComputeCapabilityMajor = 75;
 constexpr int kComputeCapabilityMinor = 76;
@@ -181,9 +182,11 @@ absl::StatusOr<CudaDriver> AskCudaDriver() {
   const char* reason = nullptr;
   Find<int(int, const char**)>(library, "cuGetErrorString")(result, &reason);
   return FailedPrecondition(
-      "the NVIDIA driver does not start: {} (error {}); check nvidia-smi and reboot if the driver "
-      "was updated, or pass --devices cpu",
-      reason != nullptr ? reason : "no reason given", result);
+      "the NVIDIA driver does not start: {} (error {}); {}, or pass --devices cpu",
+      reason != nullptr ? reason : "no reason given", result,
+      result == kCudaSystemNotReady
+          ? "a host with NVSwitch needs nvidia-fabricmanager running, of the driver's own version"
+          : "check nvidia-smi and reboot if the driver was updated");
 }
 
 absl::Status CheckCudaDriver(const CudaDriver& driver, int build_cuda_major) {

@@ -13,6 +13,7 @@ class ForwardingBackend : public Backend {
   const DeviceInfo& info() const override { return inner_.info(); }
   absl::StatusOr<MemoryInfo> Memory() override { return inner_.Memory(); }
   DeviceNetwork* network() override { return inner_.network(); }
+  PathSwitches* paths() override { return inner_.paths(); }
   absl::StatusOr<DeviceBuffer> Allocate(int64_t bytes) override { return inner_.Allocate(bytes); }
   void SetWorkspace(std::byte* workspace, const WorkspaceShape& shape) override {
     inner_.SetWorkspace(workspace, shape);
@@ -42,6 +43,9 @@ class ForwardingBackend : public Backend {
   void Sample(const SampleArgs& args) override { inner_.Sample(args); }
   absl::Status Replay(int key, const std::function<absl::Status()>& work) override {
     return inner_.Replay(key, work);
+  }
+  absl::Status Record(int key, const std::function<absl::Status()>& work) override {
+    return inner_.Record(key, work);
   }
 
  protected:

@@ -2,6 +2,6 @@ find_package(GTest REQUIRED)
 find_package(benchmark REQUIRED)
 include(GoogleTest)
 
-foreach(folder base model text kernels planner doctor worker coordinator fuzz)
+foreach(folder base model text kernels simulated planner doctor worker coordinator fuzz)
   add_subdirectory(${folder})
 endforeach()

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support.simulated_host import SimulatedHost
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -57,6 +58,24 @@ def gpu(plimsoll):
     if "no-such-model" not in probe.stderr:
         assert not Path("/dev/nvidiactl").exists(), f"CUDA cannot start here: {probe.stderr}"
         pytest.skip(f"no usable GPU: {probe.stderr.strip()}")
+
+
+@pytest.fixture
+def simulated(build_dir, tmp_path_factory):
+    """Makes a SimulatedHost. The test fails if one of them refuses a call."""
+    hosts = []
+
+    def make(gpus="3090", **options):
+        try:
+            hosts.append(SimulatedHost(build_dir, tmp_path_factory.mktemp("gpu"), gpus, **options))
+        except FileNotFoundError as error:
+            pytest.skip(str(error))
+        return hosts[-1]
+
+    yield make
+    assert [refusal for host in hosts for refusal in host.refusals()] == []
+    for host in hosts:
+        shutil.rmtree(host.folder)
 
 
 @pytest.fixture(scope="session")

@@ -3,14 +3,15 @@ find_package(Gloo REQUIRED)
 # Everything between a coordinator's stream and a device. No gRPC, so tests drive it directly.
 plimsoll_library(worker_core
   SOURCES
-    compute/forward_pass.cc compute/shard_loader.cc compute/shard_runner.cc compute/step_inputs.cc
+    compute/first_run_check.cc compute/forward_pass.cc compute/shard_loader.cc
+    compute/shard_runner.cc compute/step_inputs.cc
     links/gloo_communicator.cc links/link_speed.cc links/links.cc links/nccl_environment.cc
     links/peer_to_peer.cc links/rendezvous.cc links/shared_memory_group.cc links/tcp_link.cc
     delivery/model_supply.cc
     process/child_process.cc process/device.cc process/device_status.cc process/host_facts.cc
     process/watchdog.cc
     session/epoch_worker.cc session/message_checker.cc session/session.cc
-  PUBLIC base kernels model planner worker_messages
+  PUBLIC base kernel_check kernels model planner worker_messages
   PRIVATE absl::random_random doctor gloo shard_spec version)
 
 plimsoll_library(worker

@@ -7,6 +7,7 @@
 #include "base/version.h"
 #include "cli/commands/doctor_client.h"
 #include "cli/commands/doctor_device.h"
+#include "cli/commands/doctor_report.h"
 #include "cli/flags/access_flags.h"
 #include "cli/flags/command.h"
 #include "cli/flags/shared_flags.h"
@@ -108,7 +109,7 @@ absl::StatusOr<v1::Diagnosis> DiagnoseThisHost(const Flags& flags) {
     if (host.driver_error().empty()) host.add_devices()->set_error(Message(devices.status()));
     devices.emplace();
   }
-  ExamineDevices(*devices, host);
+  ExamineDevices(*devices, /*checks_kernels=*/flags.Has("report"), host);
   v1::Diagnosis diagnosis = DiagnoseHost(host);
   ASSIGN_OR_RETURN(*diagnosis.mutable_cluster_file(), ClusterFileOf(host, *devices));
   return diagnosis;
@@ -145,6 +146,15 @@ absl::Status RunDoctor(const Flags& flags) {
                                                       : DiagnoseThisHost(flags));
   RETURN_IF_ERROR(json ? PrintJson(diagnosis)
                        : Print(DiagnosisReport(diagnosis, TakesColour(STDOUT_FILENO))));
+  if (const std::optional<std::string> path = flags.Text("report")) {
+    // Before its lines are wrapped, which could cut a path in two.
+    v1::Diagnosis shared = diagnosis;
+    for (v1::Finding& finding : *shared.mutable_findings()) {
+      finding.set_summary(WithoutUsersPaths(finding.summary()));
+      finding.set_cure(WithoutUsersPaths(finding.cure()));
+    }
+    RETURN_IF_ERROR(WriteFile(*path, BugReport(shared, DiagnosisReport(shared, /*colour=*/false))));
+  }
   if (const std::optional<std::string> path = flags.Text("save-cluster")) {
     if (diagnosis.cluster_file().empty()) {
       return FailedPrecondition("{} was not written: there is no working device to describe",
@@ -163,6 +173,7 @@ Command DoctorCommand() {
       .name = "doctor",
       .summary = "Check this host or a running cluster, and say how to cure what is wrong",
       .flags = {{"json", "", "Print the Diagnosis message", FlagSpec::kSwitch},
+                {"report", "FILE", "Run every GPU kernel too, and write what a bug report needs"},
                 {"save-cluster", "FILE",
                  "Write the devices and measured links, for plan --cluster"}},
       .run = RunDoctor}

@@ -9,6 +9,7 @@
 #include "absl/time/clock.h"
 #include "base/arithmetic.h"
 #include "base/clock.h"
+#include "cli/commands/doctor_report.h"
 #include "cli/flags/command.h"
 #include "cli/terminal/signals.h"
 #include "kernels/cpu/cpu_backend.h"
@@ -31,7 +32,7 @@ constexpr int64_t kTestBytes = 32 * kMiB;
 constexpr char kTicketVariable[] = "PLIMSOLL_NCCL_TICKET";
 
 absl::StatusOr<std::unique_ptr<Communicator>> JoinCards(Backend& backend, int rank, int size) {
-  SetNcclEnvironment("127.0.0.1", /*shares_device=*/false);
+  SetNcclEnvironment({.address = "127.0.0.1"}, backend.info());
   v1::DeviceNotes notes;
   if (const char* ticket = std::getenv(kTicketVariable)) {
     notes.set_ticket(absl::HexStringToBytes(ticket));
@@ -39,7 +40,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> JoinCards(Backend& backend, int ra
     ASSIGN_OR_RETURN(*notes.mutable_ticket(), backend.network()->NewTicket());
     LeaveNote(notes.SerializeAsString());
   }
-  return backend.network()->Join(notes.ticket(), rank, size);
+  return backend.network()->Join(notes.ticket(), rank, size, {});
 }
 
 // Every card takes the pairs in the same order, and the earlier card of a pair times it.
@@ -71,9 +72,15 @@ absl::Status RunDoctorDevice(const Flags& flags) {
   }
   ASSIGN_OR_RETURN(DeviceSpec device, flags.ReadOr("device", ParseDevice, ""));
   RETURN_IF_ERROR(flags.Read("threads", WholeNumber{1, kMaxThreads}, device.threads));
+  ReserveNcclEnvironment();
   const absl::StatusOr<std::unique_ptr<Backend>> backend = OpenDevice(device);
   if (!backend.ok()) return absl::UnavailableError("");
   if (flags.Has("card")) TestPairs(**backend, flags.List("card"));
+  if (flags.Has("check-kernels") && (*backend)->paths() != nullptr) {
+    v1::DeviceNotes notes;
+    *notes.mutable_device() = ExamineCard(**backend);
+    LeaveNote(notes.SerializeAsString());
+  }
   return absl::OkStatus();
 }
 
@@ -95,10 +102,12 @@ absl::Status FailureOf(ChildProcess& child, const DeviceSpec& device) {
   return Internal("the process for {} {}", device.Id(), DescribeExit(*child.Poll()));
 }
 
-void OpenEach(const std::vector<DeviceSpec>& devices, v1::HostFacts& host) {
+void OpenEach(const std::vector<DeviceSpec>& devices, bool checks_kernels, v1::HostFacts& host) {
   std::deque<ChildProcess> children;
   for (const DeviceSpec& device : devices) {
-    children.emplace_back(ArgumentsFor(device), std::vector<std::string>());
+    std::vector<std::string> arguments = ArgumentsFor(device);
+    if (checks_kernels) arguments.emplace_back("--check-kernels");
+    children.emplace_back(std::move(arguments), std::vector<std::string>());
   }
   const absl::Time deadline = MonotonicNow() + kLongestOpening;
   for (size_t i = 0; i < devices.size(); ++i) {
@@ -155,7 +164,10 @@ void TestCardLinks(const std::vector<DeviceSpec>& cards, const std::vector<std::
 
 Command DoctorDeviceCommand() {
   return {.name = "doctor-device",
-          .flags = {{"device"}, {"threads"}, {"card", "", "", FlagSpec::kRepeated}},
+          .flags = {{"device"},
+                    {"threads"},
+                    {"check-kernels", "", "", FlagSpec::kSwitch},
+                    {"card", "", "", FlagSpec::kRepeated}},
           .run = RunDoctorDevice};
 }
 
@@ -171,8 +183,9 @@ absl::Status CheckDriverAnswers() {
                 : "hung for " + absl::FormatDuration(kLongestDriverStart));
 }
 
-void ExamineDevices(const std::vector<DeviceSpec>& devices, v1::HostFacts& host) {
-  OpenEach(devices, host);
+void ExamineDevices(const std::vector<DeviceSpec>& devices, bool checks_kernels,
+                    v1::HostFacts& host) {
+  OpenEach(devices, checks_kernels, host);
   std::vector<DeviceSpec> cards;
   std::vector<std::string> uuids;
   for (int i = 0; i < std::ssize(devices); ++i) {

@@ -17,7 +17,8 @@ class HostFacts;
 absl::Status CheckDriverAnswers();
 
 // Adds the devices to `host`, in order, and the link between each pair of working cards.
-void ExamineDevices(const std::vector<DeviceSpec>& devices, v1::HostFacts& host);
+void ExamineDevices(const std::vector<DeviceSpec>& devices, bool checks_kernels,
+                    v1::HostFacts& host);
 
 }  // namespace plimsoll
 

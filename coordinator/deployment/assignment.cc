@@ -91,6 +91,8 @@ v1::Connect Assignment::ConnectFor(const Seat& seat, const ModelSpec& model,
   for (const Seat& peer : seats) peers.push_back(peer.worker);
   connect.set_address(roster.AddressAmong(seat.worker, peers));
   connect.set_shares_device(roster.SharesDevice(seat.worker));
+  connect.set_spans_hosts(roster.SpansHosts(peers));
+  connect.set_uses_rdma(roster.CanUseRdma(peers));
   connect.set_message_bytes(sizeof(float) * plan.limits.step_tokens * model.hidden);
   return connect;
 }

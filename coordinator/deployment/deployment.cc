@@ -141,6 +141,7 @@ void Deployment::StartProbe(const v1::Probe& probe) {
 
 void Deployment::Abandon(const absl::Status& failure, absl::Time now) {
   now_ = now;
+  SuspectRdma();
   const bool awaits_spill = options_.spill_may_follow && phase_ == Phase::kSurveying &&
                             absl::IsResourceExhausted(failure);
   if (!has_served() && options_.roster_is_complete && !awaits_spill &&

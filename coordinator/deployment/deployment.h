@@ -91,6 +91,7 @@ class Deployment {
   void OnPhaseReply(WorkerId id, const v1::WorkerMessage& message);
   absl::Status MakeAssignment();
   void Connect();
+  void SuspectRdma();
   void Load();
   void StartServing();
   std::string WhatIsMissing() const;
@@ -130,6 +131,7 @@ class Deployment {
   bool last_failure_had_culprit_ = false;
   int replans_for_links_ = 0;
   bool links_were_forgotten_ = false;
+  bool connects_over_rdma_ = false;  // Between hosts, in the last Connect.
   int failures_in_a_row_ = 0;
   std::set<std::string> lost_devices_;
   bool is_recovering_ = false;

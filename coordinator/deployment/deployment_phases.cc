@@ -133,6 +133,7 @@ void Deployment::Connect() {
     v1::CoordinatorMessage message = Release();
     if (const std::optional<Assignment::Seat> seat = SeatOf(id)) {
       *message.mutable_connect() = assignment_->ConnectFor(*seat, model_.spec, roster_);
+      connects_over_rdma_ = message.connect().uses_rdma() && message.connect().spans_hosts();
       message.mutable_connect()->set_shard_key(chooser_.ShardKey(*assignment_, *seat));
       member.status.set_state(v1::WORKER_STATE_CONNECTING);
     } else if (!member.report || member.report->shard_bytes() == 0) {
@@ -143,6 +144,17 @@ void Deployment::Connect() {
     Send(id, std::move(message));
     awaited_.insert(id);
   }
+}
+
+// A fabric that is set up wrongly shows as an error or a hang while connecting, and TCP may work.
+void Deployment::SuspectRdma() {
+  if (phase_ != Phase::kConnecting || !std::exchange(connects_over_rdma_, false)) return;
+  roster_.GiveUpRdma();
+  failures_in_a_row_ = 0;
+  Note(
+      LogLevel::kWarning,
+      "the workers did not connect over InfiniBand or RoCE, so NCCL will use TCP, which is slower, "
+      "until the coordinator restarts; NCCL_DEBUG=INFO shows why");
 }
 
 void Deployment::Load() {

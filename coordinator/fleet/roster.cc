@@ -23,7 +23,8 @@ LiveDevice LiveDeviceOf(const std::string& host, const v1::DeviceReport& report)
           .bandwidth_bytes_per_second = report.bandwidth_bytes_per_second(),
           .has_display = report.has_display(),
           .free_bytes = report.free_bytes(),
-          .context_bytes = report.context_bytes()};
+          .context_bytes = report.context_bytes(),
+          .driver_cuda_version = report.driver_cuda_version()};
 }
 
 std::string Member::Place() const {
@@ -143,6 +144,22 @@ int64_t Roster::BudgetBytes(WorkerId id) const {
 bool Roster::SharesDevice(WorkerId id) const {
   return std::ranges::any_of(members_, [&](const auto& other) {
     return other.first != id && other.second.hello.memory_id() == at(id).hello.memory_id();
+  });
+}
+
+bool Roster::SpansHosts(const std::vector<WorkerId>& ids) const {
+  return std::ranges::any_of(ids, [&](WorkerId id) {
+    return at(id).hello.host() != at(ids[0]).hello.host() ||
+           AddressAmong(id, ids) != AddressAmong(ids[0], ids);
+  });
+}
+
+bool Roster::CanUseRdma(const std::vector<WorkerId>& ids) const {
+  std::vector<WorkerId> gpus = ids;
+  std::erase_if(gpus,
+                [this](WorkerId id) { return at(id).hello.device().compute_capability() == 0; });
+  return !has_given_up_rdma_ && !gpus.empty() && std::ranges::all_of(gpus, [this](WorkerId id) {
+    return at(id).hello.has_rdma() && !SharesDevice(id);
   });
 }
 

@@ -77,6 +77,12 @@ class Roster {
   // The memory that a plan may give the worker.
   int64_t BudgetBytes(WorkerId id) const;
   bool SharesDevice(WorkerId id) const;
+  // Whether some of them reach each other over a network.
+  bool SpansHosts(const std::vector<WorkerId>& ids) const;
+  // Each NCCL rank chooses its network alone, and ranks that choose differently hang. So their GPUs
+  // use RDMA only if all can.
+  bool CanUseRdma(const std::vector<WorkerId>& ids) const;
+  void GiveUpRdma() { has_given_up_rdma_ = true; }
   // Where `peers` can reach the worker.
   std::string AddressAmong(WorkerId id, const std::vector<WorkerId>& peers) const;
 
@@ -84,6 +90,7 @@ class Roster {
   std::map<WorkerId, Member> members_;
   std::vector<MeasuredLink> links_;
   WorkerId next_id_ = 0;
+  bool has_given_up_rdma_ = false;
 };
 
 }  // namespace plimsoll

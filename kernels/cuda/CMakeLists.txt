@@ -6,7 +6,7 @@ target_link_libraries(kernels PRIVATE absl::strings ${CMAKE_DL_LIBS})
 # The back end and its kernels need no toolkit: the tests compile both for the host.
 plimsoll_library(cuda_backend SOURCES cuda_backend.cc products.cc PUBLIC base)
 set(kernel_sources
-  attention/attend_split.cu attention/attend_tiles.cu
+  attention/attend_plain.cu attention/attend_split.cu attention/attend_tiles.cu
   common/activations.cu common/weights.cu
   experts/experts_matmul.cu experts/experts_matvec.cu experts/routing.cu
   matmul/matmul.cu matmul/matvec.cu matmul/read_through.cu
@@ -30,10 +30,14 @@ if(NOT PLIMSOLL_CUDA_MAJOR)
   return()
 endif()
 
-add_library(plimsoll_cuda SHARED
-  ${kernel_sources}
+set(runtime_sources
   runtime/blas.cc runtime/driver_memory.cc runtime/nccl_network.cc runtime/runtime_device.cc
   runtime/runtime_stream.cc)
+add_library(plimsoll_cuda SHARED ${kernel_sources} ${runtime_sources})
+# The simulated cards compile these against stand-ins for the libraries.
+set_target_properties(plimsoll_cuda PROPERTIES
+  RUNTIME_SOURCES "${runtime_sources}"
+  NVIDIA_HEADERS "${CUDAToolkit_INCLUDE_DIRS};${NCCL_INCLUDE_DIR}")
 plimsoll_unity_build(plimsoll_cuda)
 target_link_libraries(plimsoll_cuda
   PRIVATE cuda_backend CUDA::cudart_static ${CUBLAS_LIBRARY} ${NCCL_LIBRARY} ${CMAKE_DL_LIBS})

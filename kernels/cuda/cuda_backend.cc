@@ -48,6 +48,7 @@ class CudaBackend final : public Backend {
   const DeviceInfo& info() const override { return device_->info(); }
   absl::StatusOr<MemoryInfo> Memory() override { return device_->Memory(); }
   DeviceNetwork* network() override { return device_->network(); }
+  PathSwitches* paths() override { return &device_->paths(); }
 
   absl::StatusOr<DeviceBuffer> Allocate(int64_t bytes) override {
     ASSIGN_OR_RETURN(DeviceBuffer buffer, device_->Allocate(bytes));
@@ -122,6 +123,9 @@ class CudaBackend final : public Backend {
 
   absl::Status Synchronize() override {
     RETURN_IF_ERROR(device_->Synchronize());
+    if (device_->paths().ran_out) {
+      return FailedPrecondition("every kernel that could do an operation has been turned off");
+    }
     return misuse_;
   }
 
@@ -136,10 +140,17 @@ class CudaBackend final : public Backend {
   void Attend(const AttendArgs& args) override {
     const Batch& batch = args.batch;
     if (batch.num_tokens == 0) return;
+    PathSwitches& paths = device_->paths();
     const bool tiled = batch.num_tokens > std::max(batch.num_runs, kMaxUntiledTokens) &&
-                       CanAttendInTiles(device_->limits(), args.cache);
+                       CanAttendInTiles(device_->limits(), args.cache) &&
+                       paths.Take(KernelPath::kAttentionTiles);
     if (tiled) LaunchAttendTiles(*device_, args);
-    if (!tiled || batch.num_runs > 1) LaunchAttendSplit(*device_, args, tiled, workspace_);
+    if (tiled && batch.num_runs == 1) return;
+    if (paths.Take(KernelPath::kAttentionSplit)) {
+      LaunchAttendSplit(*device_, args, tiled, workspace_);
+    } else {
+      LaunchAttendPlain(*device_, args, tiled);
+    }
   }
 
   void Project(const ProjectArgs& args) override {
@@ -189,7 +200,14 @@ class CudaBackend final : public Backend {
   }
 
   absl::Status Replay(int key, const std::function<absl::Status()>& work) override {
-    return device_->Replay(key, work);
+    if (!device_->paths().Take(KernelPath::kGraphs)) return work();
+    RETURN_IF_ERROR(device_->Record(key, work));
+    return device_->Replay(key);
+  }
+
+  absl::Status Record(int key, const std::function<absl::Status()>& work) override {
+    return device_->paths().IsOn(KernelPath::kGraphs) ? device_->Record(key, work)
+                                                      : absl::OkStatus();
   }
 
  private:

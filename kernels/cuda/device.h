@@ -49,9 +49,16 @@ class Device : public Stream {
   virtual void Gemm(const GemmArgs& args) = 0;
   virtual absl::Status Synchronize() = 0;
 
-  // As Backend::Replay.
-  virtual absl::Status Replay(int key, const std::function<absl::Status()>& work) = 0;
+  // As Backend::Record. Does nothing if the key has a recording.
+  virtual absl::Status Record(int key, const std::function<absl::Status()>& work) = 0;
+  // The key has a recording.
+  virtual absl::Status Replay(int key) = 0;
   virtual void ForgetRecordings() = 0;
+
+  PathSwitches& paths() { return paths_; }
+
+ private:
+  PathSwitches paths_;
 };
 
 }  // namespace plimsoll::cuda

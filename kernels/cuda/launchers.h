@@ -166,6 +166,11 @@ void LaunchMixExperts(Stream& stream, const ExpertsArgs& args, const float* resu
 void LaunchAttendSplit(Stream& stream, const AttendArgs& args, bool lone_tokens_only,
                        const Workspace& workspace);
 
+// attend_plain.cu
+
+// The slow and simple twin of LaunchAttendSplit.
+void LaunchAttendPlain(Stream& stream, const AttendArgs& args, bool lone_tokens_only);
+
 // attend_tiles.cu
 
 bool CanAttendInTiles(const DeviceLimits& limits, const KvCache& cache);

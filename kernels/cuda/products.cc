@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <initializer_list>
 #include <optional>
 #include <span>
 
@@ -11,7 +12,10 @@
 namespace plimsoll::cuda {
 namespace {
 
-enum class Tier { kMatvec, kMatmul, kBlas };
+using enum KernelPath;
+
+// One of kMatvec, kMatmul and kBlas.
+using Tier = KernelPath;
 
 constexpr int kMaxMatmulTokens = 128;
 // Without tensor cores, eight passes over packed weights move fewer bytes than unpacking them once.
@@ -25,14 +29,34 @@ TensorType BlasType(const DeviceLimits& limits, TensorType type) {
   return type == TensorType::kBF16 && limits.has_bf16() ? TensorType::kBF16 : TensorType::kF16;
 }
 
-Tier ChooseTier(const DeviceLimits& limits, const Input& input, std::span<const Matrix> matrices) {
-  const int tokens_per_pass = MatvecTokensPerPass(limits, input, matrices);
-  if (tokens_per_pass > 0 && input.tokens <= kMaxMatvecTokens) return Tier::kMatvec;
+struct Candidate {
+  KernelPath path;
+  bool is_able;
+};
+
+// The first that is able and on.
+std::optional<KernelPath> TakeFirst(Device& device, std::initializer_list<Candidate> candidates) {
+  for (const auto& [path, is_able] : candidates) {
+    if (is_able && device.paths().Take(path)) return path;
+  }
+  device.paths().ran_out = true;
+  return std::nullopt;
+}
+
+std::optional<Tier> ChooseTier(Device& device, const Input& input,
+                               std::span<const Matrix> matrices) {
+  const int tokens_per_pass = MatvecTokensPerPass(device.limits(), input, matrices);
   const bool quantized =
       std::ranges::all_of(matrices, [](const Matrix& matrix) { return IsQuantized(matrix.type); });
-  if (quantized && limits.has_mma() && input.tokens <= kMaxMatmulTokens) return Tier::kMatmul;
-  if (quantized && input.tokens <= kMaxMatvecPasses * tokens_per_pass) return Tier::kMatvec;
-  return Tier::kBlas;
+  const bool can_matvec = tokens_per_pass > 0, can_matmul = quantized && device.limits().has_mma();
+  return TakeFirst(device,
+                   {{kMatvec, can_matvec && input.tokens <= kMaxMatvecTokens},
+                    {kMatmul, can_matmul && input.tokens <= kMaxMatmulTokens},
+                    {kMatvec, quantized && input.tokens <= kMaxMatvecPasses * tokens_per_pass},
+                    {kBlas, true},
+                    // These two take any number of tokens, only slower than cuBLAS.
+                    {kMatmul, can_matmul},
+                    {kMatvec, can_matvec}});
 }
 
 // The size of the fewest even pieces, of at most `most`, that cover `total`.
@@ -85,12 +109,12 @@ Input InOrder(Device& device, const Workspace& workspace, const Input& input,
 
 // Whether one pass over the input serves all the matrices.
 bool GoTogether(const Input& input, Tier tier, std::span<const Matrix> matrices) {
-  return ShareAnOrder(matrices) || (tier == Tier::kMatvec && input.tokens <= kMaxMatvecTokens);
+  return ShareAnOrder(matrices) || (tier == kMatvec && input.tokens <= kMaxMatvecTokens);
 }
 
 void MultiplyTogether(Device& device, const Workspace& workspace, Tier tier, const Input& input,
                       std::span<const Matrix> matrices, std::span<Product> products) {
-  if (tier == Tier::kMatvec) {
+  if (tier == kMatvec) {
     Output outputs[kMaxMatrices];
     for (size_t i = 0; i < matrices.size(); ++i) {
       outputs[i] = {products[i].data, products[i].stride};
@@ -102,7 +126,7 @@ void MultiplyTogether(Device& device, const Workspace& workspace, Tier tier, con
     products[i].token_scales = workspace.token_scales;
     products[i].bias = matrices[i].bias;
   }
-  if (tier == Tier::kMatmul) {
+  if (tier == kMatmul) {
     LaunchPrepare(device, input, order, TensorType::kF16, workspace);
     LaunchMatmul(device, input, matrices, workspace, products);
     return;
@@ -138,7 +162,7 @@ void Multiply(Device& device, const Workspace& workspace, Tier tier, const Input
   }
   for (size_t i = 0; i < matrices.size(); ++i) {
     Workspace share = workspace;
-    if (tier == Tier::kMatmul) {
+    if (tier == kMatmul) {
       // The parts of each product stay in the scratch until all are finished.
       share.scratch_bytes = workspace.scratch_bytes / kMaxMatrices / 16 * 16;
       share.scratch = static_cast<std::byte*>(workspace.scratch) + i * share.scratch_bytes;
@@ -150,13 +174,14 @@ void Multiply(Device& device, const Workspace& workspace, Tier tier, const Input
 void RunOneMatrix(Device& device, const Workspace& workspace, const Input& input,
                   const Matrix& matrix, const Output& out) {
   const std::span<const Matrix> matrices(&matrix, 1);
-  const Tier tier = ChooseTier(device.limits(), input, matrices);
-  if (tier == Tier::kMatvec) {
+  const std::optional<Tier> tier = ChooseTier(device, input, matrices);
+  if (!tier) return;
+  if (tier == kMatvec) {
     return LaunchMatvec(device, InOrder(device, workspace, input, matrices), matrices, {&out, 1});
   }
   Product product =
       out.accumulate ? Product{workspace.products, matrix.rows} : Product{out.data, out.stride};
-  Multiply(device, workspace, tier, input, matrices, {&product, 1});
+  Multiply(device, workspace, *tier, input, matrices, {&product, 1});
   LaunchFinish(device, product, input.tokens, matrix.rows, out);
 }
 
@@ -201,13 +226,14 @@ void RunQkv(Device& device, const Workspace& workspace, const QkvArgs& args) {
   const Matrix matrices[] = {args.query, args.key, args.value};
   Product products[] = {
       {args.queries, args.query.rows}, {args.keys, args.key.rows}, {args.values, args.value.rows}};
-  const Tier tier = ChooseTier(device.limits(), input, matrices);
+  const std::optional<Tier> tier = ChooseTier(device, input, matrices);
+  if (!tier) return;
   // A head's norm or a block of the cache needs many rows at once, which belong to different warps.
   const bool rows_stand_alone = args.query_gain == nullptr && !IsQuantized(args.cache.type);
-  if (tier == Tier::kMatvec && rows_stand_alone && GoTogether(input, tier, matrices)) {
+  if (tier == kMatvec && rows_stand_alone && GoTogether(input, *tier, matrices)) {
     return LaunchMatvecQkv(device, InOrder(device, workspace, input, matrices), args);
   }
-  Multiply(device, workspace, tier, input, matrices, products);
+  Multiply(device, workspace, *tier, input, matrices, products);
   LaunchFinishQkv(device, products, args);
 }
 
@@ -219,12 +245,13 @@ void RunProject(Device& device, const Workspace& workspace, const ProjectArgs& a
 void RunGateUp(Device& device, const Workspace& workspace, const GateUpArgs& args) {
   const Input input{args.x, nullptr, args.num_tokens, args.gate.columns, args.norm};
   const Matrix matrices[] = {args.gate, args.up};
-  const Tier tier = ChooseTier(device.limits(), input, matrices);
-  if (tier == Tier::kMatvec && ShareAnOrder(matrices)) {
+  const std::optional<Tier> tier = ChooseTier(device, input, matrices);
+  if (!tier) return;
+  if (tier == kMatvec && ShareAnOrder(matrices)) {
     return LaunchMatvecGateUp(device, InOrder(device, workspace, input, matrices), args);
   }
   Product products[] = {{args.out, args.gate.rows}, {workspace.products, args.up.rows}};
-  Multiply(device, workspace, tier, input, matrices, products);
+  Multiply(device, workspace, *tier, input, matrices, products);
   LaunchFinishGateUp(device, products[0], products[1], args);
 }
 
@@ -234,12 +261,17 @@ void RunExperts(Device& device, const Workspace& workspace, const ExpertsArgs& a
       std::ranges::none_of(std::array{args.gate, args.up, args.down}, [](const MatrixStack& stack) {
         return stack.first.type == TensorType::kF32;
       });
+  const bool can_go_by_token = CanRunExpertsByToken(device.limits(), args);
+  const std::optional<KernelPath> path = TakeFirst(
+      device, {{kExpertsByToken, can_go_by_token && !IsWorthGrouping(args, on_tensor_cores)},
+               {kExpertsOnTensorCores, on_tensor_cores},
+               {kExpertsInFloats, true},
+               {kExpertsByToken, can_go_by_token}});
+  if (!path) return;
   LaunchScoreExperts(device, args, workspace.routing);
-  if (!IsWorthGrouping(args, on_tensor_cores) && CanRunExpertsByToken(device.limits(), args)) {
-    return LaunchExpertsByToken(device, args, workspace);
-  }
+  if (path == kExpertsByToken) return LaunchExpertsByToken(device, args, workspace);
   RunExpertsInGroups(device, workspace, args,
-                     on_tensor_cores ? TensorType::kF16 : TensorType::kF32);
+                     path == kExpertsOnTensorCores ? TensorType::kF16 : TensorType::kF32);
 }
 
 void RunLogits(Device& device, const Workspace& workspace, const LogitsArgs& args) {

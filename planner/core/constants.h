@@ -32,19 +32,23 @@ struct GpuArchitecture {
   // What the driver keeps of the size that nvidia-smi reports: 450 on an RTX 3090, 469 on an L4
   // and 616 on an H200. The other rows are assumed.
   int driver_mib;
+  // NCCL's kernels, and the stack that the driver then keeps for the resident threads. From the
+  // code in NCCL 2.28.9 for sm_75, 80, 86 and 90; the other rows are assumed.
+  int nccl_code_mib;
+  int nccl_stack_kib_per_multiprocessor;
 };
 
 inline constexpr GpuArchitecture kGpuArchitectures[] = {
-    {0, kHbm, 0.34e12, 300, 150},          // P100
-    {61, kPascalGddr, 0.39e12, 250, 150},  // Pascal
-    {70, kHbm, 1.56e12, 400, 450},         // V100
-    {75, kGddr, 0.79e12, 300, 450},        // Turing
-    {80, kHbm, 2.89e12, 550, 800},         // A100
-    {86, kGddr, 0.87e12, 400, 450},        // Ampere
-    {89, kGddr, 1.29e12, 500, 470},        // Ada
-    {90, kHbm, 7.49e12, 700, 620},         // Hopper
-    {100, kHbm, 15.2e12, 800, 800},        // B200
-    {120, kGddr, 1.23e12, 600, 650},       // Blackwell with GDDR7
+    {0, kHbm, 0.34e12, 300, 150, 44, 96},          // P100
+    {61, kPascalGddr, 0.39e12, 250, 150, 44, 96},  // Pascal
+    {70, kHbm, 1.56e12, 400, 450, 44, 960},        // V100
+    {75, kGddr, 0.79e12, 300, 450, 44, 48},        // Turing
+    {80, kHbm, 2.89e12, 550, 800, 43, 960},        // A100
+    {86, kGddr, 0.87e12, 400, 450, 43, 720},       // Ampere
+    {89, kGddr, 1.29e12, 500, 470, 43, 720},       // Ada
+    {90, kHbm, 7.49e12, 700, 620, 95, 1904},       // Hopper
+    {100, kHbm, 15.2e12, 800, 800, 95, 1904},      // B200
+    {120, kGddr, 1.23e12, 600, 650, 95, 1428},     // Blackwell with GDDR7
 };
 
 constexpr const GpuArchitecture& ArchitectureOf(int compute_capability) {
@@ -145,14 +149,13 @@ inline constexpr double kNcclFullBandwidthLatencyFactor = 5.7;
 // Assumed: in a pipeline each token goes back to the coordinator before the next step starts.
 inline constexpr double kPipelineTurnSeconds = 300e-6;
 
-// Device memory that is first taken during warm-up, after the context was measured: eight decode
-// graphs, the cuBLAS kernels that load on first use, and NCCL's work lists. Assumed.
+// Device memory that is first taken during warm-up, after the context was measured: the cuBLAS
+// kernels that load on first use, and NCCL's work lists. Assumed. kernels/cuda/graph_footprint.h
+// has the graphs.
 inline constexpr int64_t kWarmUpBytes = 64 * kMiB;
-inline constexpr int64_t kGraphsBytesPerLayer = 256 * kKiB;
 
 // Device memory of NCCL's communicators. Assumed, from its buffer sizes (12 MiB for each channel
 // and peer) and reports of 544 to 688 MB for a communicator over NVLink.
-inline constexpr int64_t kNcclKernelsBytes = 96 * kMiB;
 inline constexpr int64_t kPcieGroupBytes = 96 * kMiB;
 inline constexpr int64_t kPcieEdgeBytes = 48 * kMiB;
 inline constexpr int64_t kNvLinkGroupBytes = 680 * kMiB;

@@ -1,11 +1,24 @@
 #include "planner/cost/runtime_bytes.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "kernels/cuda/graph_footprint.h"
 #include "planner/core/constants.h"
 
 namespace plimsoll {
 namespace {
+
+int64_t NcclKernelsBytes(const Device& device) {
+  constexpr double kMostMultiprocessors = 192;
+  const GpuArchitecture& architecture = ArchitectureOf(device.compute_capability);
+  // A described card has only its rate to show its size.
+  const double multiprocessors =
+      std::min(device.operations_per_second / architecture.operations_per_second_per_multiprocessor,
+               kMostMultiprocessors);
+  return architecture.nccl_code_mib * kMiB +
+         std::lround(multiprocessors) * architecture.nccl_stack_kib_per_multiprocessor * kKiB;
+}
 
 int64_t LinkBytes(const Cluster& cluster, const Device& device, const Role& role) {
   const int groups = role.width > 1 ? 1 : 0;
@@ -13,7 +26,7 @@ int64_t LinkBytes(const Cluster& cluster, const Device& device, const Role& role
   if (groups + edges == 0) return 0;
   if (device.link_bytes) return *device.link_bytes;
   const bool nvlink = cluster.hosts[device.host].link.name.starts_with("nvlink");
-  return kNcclKernelsBytes + groups * (nvlink ? kNvLinkGroupBytes : kPcieGroupBytes) +
+  return NcclKernelsBytes(device) + groups * (nvlink ? kNvLinkGroupBytes : kPcieGroupBytes) +
          edges * (nvlink ? kNvLinkEdgeBytes : kPcieEdgeBytes);
 }
 
@@ -39,10 +52,14 @@ int64_t ContextBytes(const Device& device) {
                                        kMiB);
 }
 
+int64_t WarmUpBytes(int driver_cuda_version, int width, int layers) {
+  return kWarmUpBytes + layers * cuda::GraphBytesPerLayer(driver_cuda_version, width > 1);
+}
+
 int64_t RuntimeBytes(const Cluster& cluster, const Device& device, const Role& role, int layers) {
   if (device.spill_only) return WorkerProcessBytes(cluster, device.host);
   if (device.kind == DeviceKind::kCpu) return 0;
-  return ContextBytes(device) + kWarmUpBytes + layers * kGraphsBytesPerLayer +
+  return ContextBytes(device) + WarmUpBytes(device.driver_cuda_version, role.width, layers) +
          LinkBytes(cluster, device, role);
 }
 

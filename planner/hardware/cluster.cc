@@ -88,6 +88,7 @@ Cluster ClusterOf(const std::vector<LiveDevice>& devices, const std::vector<Meas
                   .has_display = live.has_display,
                   .free_bytes = live.free_bytes,
                   .link_bytes = live.link_bytes,
+                  .driver_cuda_version = live.driver_cuda_version,
                   .spill_only = live.id == kSpillCpuId};
     device.context_bytes = live.context_bytes;  // Even 0: the free memory already lacks it.
     if (live.kind == DeviceKind::kCpu) {

@@ -41,6 +41,7 @@ struct Device {
   // Measured on a live device; the planner estimates what is absent.
   std::optional<int64_t> context_bytes;  // CUDA context, kernel images and cuBLAS.
   std::optional<int64_t> link_bytes;     // NCCL's buffers, for all of its communicators.
+  int driver_cuda_version = 0;           // 12040 for 12.4; 0 when unknown.
   double bandwidth_bytes_per_second = 0;
   double operations_per_second = 0;  // In matrix products over many tokens.
   bool spill_only = false;  // A CPU that holds only what the others cannot, and only with --spill.
@@ -68,6 +69,7 @@ struct LiveDevice {
   int64_t free_bytes = 0;  // As Device::free_bytes.
   int64_t context_bytes = 0;
   std::optional<int64_t> link_bytes;
+  int driver_cuda_version = 0;
 };
 
 // A timed transfer between two hosts, or between two GPUs of one.

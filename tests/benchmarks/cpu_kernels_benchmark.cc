@@ -12,9 +12,9 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "benchmark/benchmark.h"
+#include "kernels/check/random_weights.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/footprint.h"
-#include "tests/kernels/random_weights.h"
 
 namespace plimsoll {
 namespace {

@@ -12,7 +12,7 @@ from support.models import Shape, make_model
 
 GREEDY = ["once", "--raw", "--temperature", 0, "--max-tokens", 4, "--context", 64]
 MISMATCH = (
-    "is an sm_75 card, and this build has code for sm_86, sm_90 (CUDA 13.0); "
+    "is an sm_75 card, and this build has code for sm_61, sm_80, sm_90 (CUDA 13.0); "
     "build again with -DPLIMSOLL_CUDA_ARCHITECTURES=75"
 )
 
@@ -66,19 +66,17 @@ def has_cuda(plimsoll):
     return examine(plimsoll, "doctor", "--devices", "none")["hosts"][0]["build_cuda_major"] > 0
 
 
-@pytest.fixture(scope="module")
-def faulty(plimsoll, tools_dir, tmp_path_factory):
-    """The executable, with tests/doctor/faulty_cards.cc as its CUDA module."""
-    folder = tmp_path_factory.mktemp("faulty")
-    (folder / "libplimsoll_cuda.so").symlink_to(tools_dir / "libfaulty_cards.so")
-    return shutil.copy(plimsoll, folder)
+@pytest.fixture
+def faulty(simulated):
+    """The executable, with the simulated CUDA module."""
+    return simulated().plimsoll
 
 
 @pytest.fixture
-def cards(driver, tmp_path):
+def cards(simulated):
     """The environment for `faulty`."""
-    return lambda count, fault="": (
-        driver(count) | {"FAKE_FAULT": fault, "FAKE_LINK_FOLDER": str(tmp_path)}
+    return lambda count, fault="none", **options: (
+        simulated(f"{count}xt4", faults=[fault], **options).env
     )
 
 
@@ -135,7 +133,7 @@ def test_worker_whose_cuda_does_not_start_says_why_and_exits(faulty, cards, driv
     with Server(faulty, tiny_gguf, "--devices", "none") as server:
         for env, cause in [
             (driver(start_result=803), "the NVIDIA driver does not start"),
-            (cards(1, "no-context"), "cuda:0: CUDA failed while creating a context"),
+            (cards(1, "busy"), "cuda:0: CUDA failed while creating a context"),
             (cards(1, "no-code"), MISMATCH),
         ]:
             result = run(faulty, "worker", "--join", server.grpc, env=env)
@@ -152,7 +150,7 @@ def test_card_without_code_is_named_before_any_work(faulty, cards, bf16_model):
 
 def test_cards_are_opened_timed_and_saved(faulty, cards, tiny_gguf, tmp_path):
     saved = tmp_path / "cards.yaml"
-    diagnosis = examine(faulty, "doctor", "--save-cluster", saved, env=cards(3, "desktop"))
+    diagnosis = examine(faulty, "doctor", "--save-cluster", saved, env=cards(3, held_mib=840))
     assert diagnosis["healthy"]
     assert len(found(diagnosis, "device", "OK")) == 3
     assert "cuda:0: other programs hold 840" in found(diagnosis, "memory", "WARNING")[0]
@@ -162,7 +160,7 @@ def test_cards_are_opened_timed_and_saved(faulty, cards, tiny_gguf, tmp_path):
     slowest = min(link["bytes_per_second"] for link in links)
     assert float(rate) * 1e9 == pytest.approx(slowest, rel=1e-3)
     devices = plan(faulty, tiny_gguf, "--cluster", saved, "--stages", "3")["devices"]
-    assert [device["free_bytes"] >> 20 for device in devices] == [8192 - 840] * 3
+    assert [device["free_bytes"] >> 20 for device in devices] == [15360 - 430 - 840] * 3
 
 
 @pytest.mark.parametrize("fault", ["hang", "damage"])

@@ -1,6 +1,6 @@
 plimsoll_library(kernel_test_support
-  SOURCES random_weights.cc reference.cc rig.cc
-  PUBLIC kernels)
+  SOURCES reference.cc rig.cc
+  PUBLIC kernel_check)
 
 # Objects, since nothing refers to a test and the linker would leave it in an archive.
 add_library(backend_suite OBJECT

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
-#include "tests/kernels/random_weights.h"
+#include "kernels/check/random_weights.h"
 #include "tests/kernels/reference.h"
 
 namespace plimsoll {

@@ -112,7 +112,7 @@ TEST(Qwen72BOnThree3090s, AtTheTrainedContextBlamesKvAndAdvises) {
   ASSERT_FALSE(planned.plan.fits);
   EXPECT_NEAR(planned.KvMiB(), 40960, 8);
   EXPECT_THAT(planned.plan.problem,
-              testing::StartsWith("The KV cache is too large: memory is 22."));
+              testing::StartsWith("The KV cache is too large: memory is 23."));
   const std::vector<Advice>& advice = planned.plan.advice;
   EXPECT_THAT(advice, HasFlags({"--context", std::to_string(planned.plan.max_context)}));
   EXPECT_THAT(advice, HasFlags({"--kv-type", "q4_0"}));

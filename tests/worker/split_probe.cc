@@ -68,8 +68,8 @@ class Spy : public ForwardingBackend, public DeviceNetwork {
     return std::to_string(++tickets);
   }
 
-  absl::StatusOr<std::unique_ptr<Communicator>> Join(const std::string& ticket, int rank,
-                                                     int size) override {
+  absl::StatusOr<std::unique_ptr<Communicator>> Join(const std::string& ticket, int rank, int size,
+                                                     std::stop_token /*give_up*/) override {
     ASSIGN_OR_RETURN(auto link, JoinGlooGroup(*host_links_, ticket, "127.0.0.1", rank, size));
     return std::make_unique<HostLink>(*this, std::move(link), size);
   }
@@ -101,6 +101,10 @@ class Spy : public ForwardingBackend, public DeviceNetwork {
 
   absl::Status Replay(int key, const std::function<absl::Status()>& work) override {
     return logits_ != nullptr ? work() : ForwardingBackend::Replay(key, work);
+  }
+
+  absl::Status Record(int key, const std::function<absl::Status()>& work) override {
+    return logits_ != nullptr ? absl::OkStatus() : ForwardingBackend::Record(key, work);
   }
 
   std::atomic<int64_t> held_bytes = 0;

@@ -50,7 +50,10 @@ class ProgressMeter : public ForwardingBackend {
   void Qkv(const QkvArgs& args) override {
     // Nothing may wait while a graph is recorded.
     if (!is_cpu_ && !is_replaying_) {
-      if (queued_work_ >= kWorkBetweenWaits) Synchronize().IgnoreError();  // A failure sticks.
+      if (queued_work_ >= kWorkBetweenWaits || queued_layers_ >= kLayersBetweenWaits) {
+        Synchronize().IgnoreError();  // The step's own wait will fail too.
+      }
+      ++queued_layers_;
       queued_work_ += int64_t{args.batch.num_tokens} * args.query.columns * args.query.columns +
                       attended_positions_ * args.query.rows / kAttendedPerWeight;
     }
@@ -62,10 +65,10 @@ class ProgressMeter : public ForwardingBackend {
   void Experts(const ExpertsArgs& args) override { UnlessEnded(&Backend::Experts, args); }
 
   absl::Status Replay(int key, const std::function<absl::Status()>& work) override {
-    is_replaying_ = true;
-    absl::Status status = inner().Replay(key, work);
-    is_replaying_ = false;
-    return status;
+    return WithoutWaits(&Backend::Replay, key, work);
+  }
+  absl::Status Record(int key, const std::function<absl::Status()>& work) override {
+    return WithoutWaits(&Backend::Record, key, work);
   }
 
  private:
@@ -77,15 +80,29 @@ class ProgressMeter : public ForwardingBackend {
   // Attention does a sixth of the arithmetic for each unit, but less efficiently.
   static constexpr int kAttendedPerWeight = 2;
 
+  // A stream holds about a thousand launches. Behind a collective whose peer is lost, the next one
+  // would block, and only a wait can be given up.
+  static constexpr int kLayersBetweenWaits = 32;
+
+  template <typename Call>
+  absl::Status WithoutWaits(Call call, int key, const std::function<absl::Status()>& work) {
+    is_replaying_ = true;
+    absl::Status status = (inner().*call)(key, work);
+    is_replaying_ = false;
+    return status;
+  }
+
   absl::Status NoteWait(absl::Status status) {
     queued_work_ = 0;
+    queued_layers_ = 0;
+    has_failed_ = !status.ok();
     ++waits_;
     return status;
   }
 
   template <typename Args>
   void UnlessEnded(void (Backend::*operation)(const Args&), const Args& args) {
-    if (!epoch_ended_.stop_requested()) (inner().*operation)(args);
+    if (!has_failed_ && !epoch_ended_.stop_requested()) (inner().*operation)(args);
   }
 
   const bool is_cpu_;
@@ -93,6 +110,8 @@ class ProgressMeter : public ForwardingBackend {
   std::atomic<int64_t> waits_ = 0;
   int64_t queued_work_ = 0;
   int64_t attended_positions_ = 0;
+  int queued_layers_ = 0;
+  bool has_failed_ = false;  // The last wait did, and so will the next while its cause lasts.
   bool is_replaying_ = false;
   std::stop_token epoch_ended_;
 };

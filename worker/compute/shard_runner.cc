@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/log.h"
 #include "base/size.h"
 #include "base/status.h"
+#include "kernels/cuda/graph_footprint.h"
+#include "planner/cost/runtime_bytes.h"
 #include "plimsoll/v1/worker.pb.h"
 
 namespace plimsoll {
 namespace {
-
-// Decode steps of up to this many sequences are replayed; the planner allows for their graphs.
-constexpr int kMaxReplayedTokens = 8;
 
 // Runs of zeros that all write to page 0, each with one sample.
 v1::Step DummyStep(int runs, int tokens_per_run) {
@@ -76,10 +76,13 @@ ShardRunner::ShardRunner(const ShardContext& context, const std::vector<Range>& 
       inputs_(context_),
       forward_(context_, links.group.get(), stage_vocab),
       results_(context_.limits.sampled_rows) {
-  const ShardLayout& layout = context_.layout;
-  context_.backend.SetWorkspace(context_.arena.At<std::byte>(layout.workspace),
-                                layout.workspace_shape);
-  if (links_.group) links_.group->LendScratch(context_.arena.At<float>(layout.peer_sums));
+  LendWorkspace();
+  if (links_.group) links_.group->LendScratch(context_.arena.At<float>(context_.layout.peer_sums));
+}
+
+void ShardRunner::LendWorkspace() {
+  context_.backend.SetWorkspace(context_.arena.At<std::byte>(context_.layout.workspace),
+                                context_.layout.workspace_shape);
 }
 
 // This also frees the graphs. They captured this epoch's links, whose teardown waits for them.
@@ -88,7 +91,7 @@ ShardRunner::~ShardRunner() { context_.backend.SetWorkspace(nullptr, {}); }
 absl::Status ShardRunner::RunStep(const v1::Step& step, v1::StepDone& done) {
   ASSIGN_OR_RETURN(const StepShape shape, inputs_.Upload(step));
   RETURN_IF_ERROR(PassResidual(links_.previous.get(), Transfer::kReceive, shape.tokens));
-  RETURN_IF_ERROR(ComputeAndSample(shape, /*may_replay=*/true));
+  RETURN_IF_ERROR(ComputeAndSample(shape));
   RETURN_IF_ERROR(PassResidual(links_.next.get(), Transfer::kSend, shape.tokens));
   done.set_number(step.number());
   if (!context_.sees_samples() || shape.samples == 0) return context_.backend.Synchronize();
@@ -113,33 +116,83 @@ absl::Status ShardRunner::RunStep(const v1::Step& step, v1::StepDone& done) {
 
 absl::Status ShardRunner::WarmUp() {
   const Limits& limits = context_.limits;
-  const auto run = [this](const v1::Step& step, bool may_replay) {
+  Backend& backend = context_.backend;
+  const auto run = [&](const v1::Step& step) {
     ASSIGN_OR_RETURN(const StepShape shape, inputs_.Upload(step));
-    RETURN_IF_ERROR(ComputeAndSample(shape, may_replay));
-    return context_.backend.Synchronize();
+    RETURN_IF_ERROR(ComputeAndSample(shape));
+    return backend.Synchronize();
   };
+  ASSIGN_OR_RETURN(const MemoryInfo before, backend.Memory());
   // Libraries choose their kernels by size, and load each at first use.
   for (int tokens = std::min(limits.step_tokens, limits.context); tokens > 1; tokens /= 2) {
-    RETURN_IF_ERROR(run(DummyStep(1, tokens), /*may_replay=*/false));
+    RETURN_IF_ERROR(run(DummyStep(1, tokens)));
   }
   const int most_runs = std::min(limits.slots, limits.sampled_rows);
-  RETURN_IF_ERROR(run(DummyStep(most_runs, 1), /*may_replay=*/false));
-  for (int runs = 1; runs <= std::min(most_runs, kMaxReplayedTokens); ++runs) {
-    for (const bool may_replay : {false, true})
-      RETURN_IF_ERROR(run(DummyStep(runs, 1), may_replay));
-  }
+  const int driver = backend.info().driver_cuda_version;
+  const int wanted_graphs = std::min(most_runs, cuda::MostReplayedTokens(driver));
+  if (most_runs > wanted_graphs) RETURN_IF_ERROR(run(DummyStep(most_runs, 1)));
+  for (int runs = 1; runs <= wanted_graphs; ++runs) RETURN_IF_ERROR(run(DummyStep(runs, 1)));
+
+  ASSIGN_OR_RETURN(const int graphs, RecordGraphs(wanted_graphs));
+  ASSIGN_OR_RETURN(replayed_tokens_, LeastInStage(graphs));
+  for (int runs = 1; runs <= replayed_tokens_; ++runs) RETURN_IF_ERROR(run(DummyStep(runs, 1)));
+
+  ASSIGN_OR_RETURN(const MemoryInfo after, backend.Memory());
+  LogInfo("warm-up and {} graphs took {}, and the plan allows {}", replayed_tokens_,
+          FormatSize(std::max<int64_t>(0, before.free_bytes - after.free_bytes)),
+          FormatSize(WarmUpBytes(driver, context_.shard.width, context_.shard.layers.size())));
   return absl::OkStatus();
 }
 
-// Every rank of a stage sees the same shape, so all replay or none does, as NCCL requires.
-absl::Status ShardRunner::ComputeAndSample(const StepShape& shape, bool may_replay) {
-  const auto work = [&] {
-    RETURN_IF_ERROR(forward_.Compute(shape));
-    return forward_.Sample(shape);
-  };
-  const bool is_small_decode = shape.tokens <= kMaxReplayedTokens && shape.runs == shape.tokens &&
-                               shape.samples == shape.runs;
-  return may_replay && is_small_decode ? context_.backend.Replay(shape.tokens, work) : work();
+absl::StatusOr<int> ShardRunner::RecordGraphs(int wanted) {
+  Backend& backend = context_.backend;
+  if (!backend.paths()->IsOn(KernelPath::kGraphs)) return 0;
+  for (int runs = 1; runs <= wanted; ++runs) {
+    ASSIGN_OR_RETURN(const StepShape shape, inputs_.Upload(DummyStep(runs, 1)));
+    const absl::Status recorded = backend.Record(runs, [&] { return Queue(shape); });
+    if (recorded.ok()) continue;
+    // A communicator is of no use after an error. The next epoch has new ones, and no graphs.
+    const absl::Status health = backend.Synchronize();
+    // The graphs so far may have left too little for the libraries, so only half are kept.
+    const int kept = health.ok() ? (runs - 1) / 2 : 0;
+    LogWarning("decoding{} will be slower, without graphs: {}{}",
+               kept > 0 ? fmt::format(" more than {} at once", kept) : "", Message(recorded),
+               absl::IsResourceExhausted(recorded) ? "; a larger --reserve leaves them room" : "");
+    if (!health.ok()) {
+      backend.paths()->off |= Only(KernelPath::kGraphs);
+      return recorded;
+    }
+    LendWorkspace();
+    return RecordGraphs(kept);
+  }
+  return wanted;
+}
+
+// NCCL requires that all the ranks replay a collective, or none.
+absl::StatusOr<int> ShardRunner::LeastInStage(int graphs) {
+  if (!links_.group) return graphs;
+  // Entry i counts the ranks that have more than i. The residual is at least this long.
+  float counts[cuda::MostReplayedTokens(0)] = {};
+  std::fill_n(counts, graphs, 1.0f);
+  float* device = context_.arena.At<float>(context_.layout.residual);
+  context_.backend.CopyIn(device, counts, sizeof(counts));
+  RETURN_IF_ERROR(links_.group->AllReduce(device, std::ssize(counts)));
+  RETURN_IF_ERROR(context_.backend.CopyOut(counts, device, sizeof(counts)));
+  context_.backend.Zero(device, sizeof(counts));
+  return static_cast<int>(std::ranges::count(counts, static_cast<float>(context_.shard.width)));
+}
+
+absl::Status ShardRunner::Queue(const StepShape& shape) {
+  RETURN_IF_ERROR(forward_.Compute(shape));
+  return forward_.Sample(shape);
+}
+
+// Every rank of a stage sees the same shape, so all replay or none does.
+absl::Status ShardRunner::ComputeAndSample(const StepShape& shape) {
+  const bool is_replayed =
+      shape.tokens <= replayed_tokens_ && shape.runs == shape.tokens && shape.samples == shape.runs;
+  return is_replayed ? context_.backend.Replay(shape.tokens, [&] { return Queue(shape); })
+                     : Queue(shape);
 }
 
 absl::Status ShardRunner::PassResidual(Communicator* edge, Transfer::Direction direction,

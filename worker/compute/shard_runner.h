@@ -39,8 +39,14 @@ class ShardRunner {
  private:
   ShardRunner(const ShardContext& context, const std::vector<Range>& stage_vocab, Links& links);
 
+  // Also forgets the graphs.
+  void LendWorkspace();
   absl::Status WarmUp();
-  absl::Status ComputeAndSample(const StepShape& shape, bool may_replay);
+  // For decode steps of 1 to `wanted` sequences. Returns for how many it succeeded.
+  absl::StatusOr<int> RecordGraphs(int wanted);
+  absl::StatusOr<int> LeastInStage(int graphs);
+  absl::Status Queue(const StepShape& shape);
+  absl::Status ComputeAndSample(const StepShape& shape);
   absl::Status PassResidual(Communicator* edge, Transfer::Direction direction, int tokens) const;
 
   const ShardContext& context_;
@@ -48,6 +54,7 @@ class ShardRunner {
   StepInputs inputs_;
   ForwardPass forward_;
   std::vector<SampleResult> results_;  // [sampled_rows]
+  int replayed_tokens_ = 0;            // Decode steps of up to so many sequences have graphs.
 };
 
 }  // namespace plimsoll

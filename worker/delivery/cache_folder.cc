@@ -28,11 +28,6 @@ constexpr absl::Duration kLongestTurn = absl::Seconds(30);
 constexpr std::chrono::days kLongestDisuse{30};
 constexpr std::chrono::hours kLongestWrite{1};
 
-fs::path DefaultCacheDir() {
-  const char* base = std::getenv("XDG_CACHE_HOME");
-  return (base != nullptr && *base != '\0' ? fs::path(base) : ExpandHome("~/.cache")) / "plimsoll";
-}
-
 absl::Status WithCure(const absl::Status& status) {
   return {status.code(),
           Message(status) + "; name another folder with --cache-dir or XDG_CACHE_HOME"};
@@ -97,11 +92,17 @@ bool DiskReservation::Release(int64_t bytes) {
   return ftruncate(file_.get(), bytes_) == 0;
 }
 
+fs::path CacheDirOrDefault(const std::string& cache_dir) {
+  if (!cache_dir.empty()) return cache_dir;
+  const char* base = std::getenv("XDG_CACHE_HOME");
+  return (base != nullptr && *base != '\0' ? fs::path(base) : ExpandHome("~/.cache")) / "plimsoll";
+}
+
 CacheFolder::CacheFolder(fs::path path, Descriptor lock)
     : path_(std::move(path)), lock_(std::move(lock)) {}
 
 absl::StatusOr<CacheFolder> CacheFolder::Open(const std::string& cache_dir, uint64_t model_id) {
-  const fs::path root = (cache_dir.empty() ? DefaultCacheDir() : fs::path(cache_dir)) / kFormat;
+  const fs::path root = CacheDirOrDefault(cache_dir) / kFormat;
   const fs::path path = root / fmt::format("{:016x}", model_id);
   std::error_code error;
   fs::create_directories(path, error);

@@ -14,6 +14,9 @@
 
 namespace plimsoll {
 
+// `cache_dir` is the value of --cache-dir, and may be empty.
+std::filesystem::path CacheDirOrDefault(const std::string& cache_dir);
+
 // Disk space that no other process can take. It is a file with no name, so it ends with its
 // process.
 class DiskReservation {

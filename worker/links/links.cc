@@ -198,7 +198,8 @@ absl::StatusOr<std::unique_ptr<Communicator>> Join(const v1::LinkSpec& spec, boo
     return std::make_unique<StagedEdge>(backend, std::move(host));
   }
   if (network == nullptr) return Internal("this device has no NCCL");
-  SetNcclEnvironment(request.address(), request.shares_device());
+  SetNcclEnvironment({request.address(), request.shares_device(), request.uses_rdma()},
+                     backend.info());
   const Whereabouts own{HostIdentity(), backend.info().uuid, UsesPeerToPeer()};
   ASSIGN_OR_RETURN(const auto neighbours, FindNeighbours(spec, own, rendezvous));
   for (const auto& [rank, neighbour] : neighbours) {
@@ -213,7 +214,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> Join(const v1::LinkSpec& spec, boo
   }
   ASSIGN_OR_RETURN(const std::string ticket, rendezvous.Await(spec.name()));
   ASSIGN_OR_RETURN(std::unique_ptr<Communicator> link,
-                   network->Join(ticket, spec.rank(), spec.size()));
+                   network->Join(ticket, spec.rank(), spec.size(), rendezvous.ended()));
   RETURN_IF_ERROR(TestLink(*link, spec, is_group, neighbours, request.message_bytes(), backend));
   return link;
 }
@@ -226,7 +227,11 @@ absl::StatusOr<Links> ConnectLinks(const v1::Connect& request, Backend& backend,
   const auto connect = [&](const v1::LinkSpec& spec, std::unique_ptr<Communicator>& link) {
     if (spec.size() == 0) return absl::OkStatus();
     auto joined = Join(spec, /*is_group=*/&link == &links.group, request, backend, rendezvous);
-    if (absl::IsInternal(joined.status()) || absl::IsDataLoss(joined.status())) {
+    // NCCL's other errors come with their own cures.
+    const bool may_be_the_network = absl::IsUnavailable(joined.status()) ||
+                                    absl::IsDeadlineExceeded(joined.status()) ||
+                                    absl::IsAborted(joined.status());
+    if (!joined.ok() && !(may_be_the_network && request.spans_hosts())) {
       return AsLinkError(joined.status(), spec.name());
     }
     if (!joined.ok()) {

@@ -1,46 +1,127 @@
 #include "worker/links/nccl_environment.h"
 
-#include <cstdlib>
-#include <utility>
+#include <dlfcn.h>
+#include <ifaddrs.h>
+#include <netdb.h>
 
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <optional>
+#include <string_view>
+
+#include "absl/cleanup/cleanup.h"
 #include "absl/random/random.h"
 #include "base/address.h"
-#include "fmt/core.h"
-#include "kernels/cuda_module.h"
+#include "base/log.h"
+#include "kernels/backend.h"
+#include "worker/process/host_facts.h"
 #include "worker/process/watchdog.h"
 
 namespace plimsoll {
 namespace {
 
-void SetDefault(const char* name, const std::string& value) {
-  setenv(name, value.c_str(), /*replace=*/0);
+// All that NcclVariables can give.
+constexpr const char* kNcclVariables[] = {
+    "NCCL_CUMEM_ENABLE",  "NCCL_CUMEM_HOST_ENABLE", "NCCL_GRAPH_REGISTER", "NCCL_HOSTID",
+    "NCCL_IB_DISABLE",    "NCCL_NSOCKS_PERTHREAD",  "NCCL_RAS_ENABLE",     "NCCL_RUNTIME_CONNECT",
+    "NCCL_SOCKET_FAMILY", "NCCL_SOCKET_IFNAME",     "NCCL_SOCKET_NTHREADS"};
+
+// In Mbit/s. From here on one socket, which is NCCL's default, cannot fill the link.
+constexpr int kFastEthernet = 40'000;
+
+std::string_view ValueOf(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr ? value : "";
+}
+
+bool IsIpv6(const std::string& address) { return address.find(':') != std::string::npos; }
+
+// NCCL can be told an interface but not an address, and takes the interface's first.
+void WarnOfAnotherAddress(const std::string& address) {
+  const std::optional<std::string> interface = InterfaceWith(address);
+  ifaddrs* entries = nullptr;
+  if (!interface || getifaddrs(&entries) != 0) return;
+  const absl::Cleanup free_entries = [entries] { freeifaddrs(entries); };
+  for (const ifaddrs* entry = entries; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_name != *interface || entry->ifa_addr == nullptr ||
+        entry->ifa_addr->sa_family != (IsIpv6(address) ? AF_INET6 : AF_INET)) {
+      continue;
+    }
+    char first[NI_MAXHOST] = "";
+    getnameinfo(entry->ifa_addr, sizeof(sockaddr_in6), first, sizeof(first), nullptr, 0,
+                NI_NUMERICHOST);
+    if (first == address) return;
+    return LogWarning(
+        "NCCL listens on {}, the first address of {}, and not on {}; the other hosts must be able "
+        "to reach both",
+        first, *interface, address);
+  }
 }
 
 }  // namespace
 
-void SetNcclEnvironment(const std::string& own_address, bool shares_device) {
-  static const std::pair first_settings(own_address, shares_device);
-  if (first_settings != std::pair(own_address, shares_device)) {
-    ExitForRestart("the new plan needs other NCCL settings");
+bool NcclWouldUseRdma() {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  if (ValueOf("NCCL_IB_DISABLE") == "1" || !fs::exists("/dev/infiniband", error)) return false;
+  for (const auto& adapter : fs::directory_iterator("/sys/class/infiniband", error)) {
+    for (const auto& port : fs::directory_iterator(adapter.path() / "ports", error)) {
+      // The file reads "4: ACTIVE".
+      if (FirstWordOf(port.path() / "state") != "4:") continue;
+      return dlopen("libibverbs.so.1", RTLD_NOW) != nullptr;
+    }
   }
+  return false;
+}
+
+std::map<std::string, std::string> NcclVariables(const NcclSettings& settings,
+                                                 const DeviceInfo& card) {
+  std::map<std::string, std::string> variables = {
+      {"NCCL_RAS_ENABLE", "0"},  // It would listen on a fixed port.
+      // Both would let NCCL take memory after its links are measured.
+      {"NCCL_RUNTIME_CONNECT", "0"},
+      {"NCCL_GRAPH_REGISTER", "0"}};
   // NCCL would take the first interface, which may be a VPN's or a container bridge's.
-  if (const std::optional<std::string> interface = InterfaceWith(own_address)) {
-    SetDefault("NCCL_SOCKET_IFNAME", "=" + *interface);
+  if (const std::optional<std::string> interface = InterfaceWith(settings.address)) {
+    variables["NCCL_SOCKET_IFNAME"] = "=" + *interface;
+    variables["NCCL_SOCKET_FAMILY"] = IsIpv6(settings.address) ? "AF_INET6" : "AF_INET";
+    int speed = 0;
+    std::ifstream(fmt::format("/sys/class/net/{}/speed", *interface)) >> speed;
+    if (speed >= kFastEthernet) {
+      variables["NCCL_SOCKET_NTHREADS"] = variables["NCCL_NSOCKS_PERTHREAD"] = "4";
+    }
   }
-  SetDefault("NCCL_RAS_ENABLE", "0");  // It would listen on a fixed port.
-  // Both would let NCCL take memory after its links are measured.
-  SetDefault("NCCL_RUNTIME_CONNECT", "0");
-  SetDefault("NCCL_GRAPH_REGISTER", "0");
+  // Before 2.22 each call in a graph allocates, which this kind of memory rounds up to 2 MiB.
+  if (card.nccl_version < 22200) variables["NCCL_CUMEM_ENABLE"] = "0";
   // NCCL's guide: under older drivers its default kind of host memory can fail between cards that
   // have no peer-to-peer access, which is most GeForce cards. It then uses /dev/shm.
-  if (AskCudaDriver().value_or(CudaDriver{}).cuda_version < 13000) {
-    SetDefault("NCCL_CUMEM_HOST_ENABLE", "0");
+  if (card.driver_cuda_version < 13000) variables["NCCL_CUMEM_HOST_ENABLE"] = "0";
+  // NCCL refuses two ranks on one card unless it believes that they are on different hosts.
+  if (settings.shares_device) {
+    variables["NCCL_HOSTID"] =
+        fmt::format("plimsoll-{:x}", absl::Uniform<uint64_t>(absl::BitGen()));
   }
-  if (shares_device) {
-    // NCCL refuses two ranks on one card unless it believes that they are on different hosts.
-    SetDefault("NCCL_HOSTID",
-               fmt::format("plimsoll-{:x}", absl::Uniform<uint64_t>(absl::BitGen())));
-    SetDefault("NCCL_IB_DISABLE", "1");
+  if (!settings.uses_rdma) variables["NCCL_IB_DISABLE"] = "1";
+  return variables;
+}
+
+void ReserveNcclEnvironment() {
+  for (const char* name : kNcclVariables) setenv(name, "", /*replace=*/0);
+}
+
+void SetNcclEnvironment(const NcclSettings& settings, const DeviceInfo& card) {
+  static std::optional<NcclSettings> in_force;
+  if (in_force == settings) return;
+  if (in_force) ExitForRestart("the new plan needs other NCCL settings");
+  in_force = settings;
+  if (ValueOf("NCCL_SOCKET_IFNAME").empty()) WarnOfAnotherAddress(settings.address);
+  const std::map<std::string, std::string> variables = NcclVariables(settings, card);
+  for (const char* name : kNcclVariables) {
+    if (!ValueOf(name).empty()) continue;
+    // One that is left empty would hide its line in /etc/nccl.conf.
+    variables.contains(name) ? setenv(name, variables.at(name).c_str(), /*replace=*/1)
+                             : unsetenv(name);
   }
 }
 

@@ -20,6 +20,7 @@
 #include "planner/hardware/cluster.h"
 #include "plimsoll/v1/doctor.pb.h"
 #include "plimsoll/v1/worker.pb.h"
+#include "worker/links/nccl_environment.h"
 #include "worker/process/child_process.h"
 #include "worker/process/host_facts.h"
 
@@ -80,6 +81,10 @@ void NoteOpening(const DeviceSpec& device,
   facts.set_error(Message(status));
   facts.set_memory_id(hello.memory_id());
   facts.set_nccl_version(hello.nccl_version());
+  if (backend.ok()) {
+    facts.set_driver_release((*backend)->info().driver_release);
+    facts.set_cuda_version((*backend)->info().cuda_version);
+  }
   LeaveNote(notes.SerializeAsString());
 }
 
@@ -144,6 +149,9 @@ absl::Status Introduce(const DeviceSpec& device, Backend& backend, v1::Hello& he
   const DeviceInfo& info = backend.info();
   hello.set_build(Version());
   hello.set_nccl_version(info.nccl_version);
+  // Asked once, before this process changes NCCL's variables.
+  static const bool has_rdma = info.kind == DeviceKind::kCuda && NcclWouldUseRdma();
+  hello.set_has_rdma(has_rdma);
   hello.set_host(HostName());
   hello.set_pid(getpid());
   hello.set_memory_id(info.kind == DeviceKind::kCuda ? info.uuid : HostIdentity());
@@ -161,6 +169,7 @@ absl::Status Introduce(const DeviceSpec& device, Backend& backend, v1::Hello& he
   report.set_multiprocessors(info.multiprocessors);
   report.set_bandwidth_bytes_per_second(info.bandwidth_bytes_per_second);
   report.set_has_display(info.has_display);
+  report.set_driver_cuda_version(info.driver_cuda_version);
   report.set_host_memory_bytes(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   return absl::OkStatus();
 }

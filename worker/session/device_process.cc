@@ -8,7 +8,10 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "plimsoll/v1/worker.pb.h"
+#include "worker/compute/first_run_check.h"
+#include "worker/delivery/cache_folder.h"
 #include "worker/delivery/supply.h"
+#include "worker/links/nccl_environment.h"
 #include "worker/process/device_status.h"
 #include "worker/session/coordinator_stream.h"
 #include "worker/session/session.h"
@@ -26,9 +29,13 @@ bool IsRefusal(const absl::Status& status) {
 }  // namespace
 
 absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& options) {
+  ReserveNcclEnvironment();
   const DeviceStatusReporter status_reporter(device.Id());
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, OpenDevice(device));
   DeviceState state(*backend);
+  state.prove_kernels = [&](const ModelSpec& model, const Shard& shard, const Limits& limits) {
+    return ProveKernels(model, shard, limits, *backend, CacheDirOrDefault(options.cache_dir));
+  };
   CatchLeaveSignal();
   std::string advertised;
   if (!options.advertise.empty()) {

@@ -2,6 +2,7 @@
 #define PLIMSOLL_WORKER_SESSION_DEVICE_STATE_H_
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -34,6 +35,8 @@ struct DeviceState {
   Profiler backend;
   Watchdog watchdog;
   std::unique_ptr<HeldShard> shard;  // Between epochs, whole or null.
+  // Called before a shard is allocated, if it is set. See ProveKernels.
+  std::function<absl::Status(const ModelSpec&, const Shard&, const Limits&)> prove_kernels;
   absl::Time last_joined = absl::InfinitePast();
   std::atomic<int64_t> steps = 0;
   std::atomic<double> step_seconds = 0;

@@ -46,6 +46,7 @@ EpochWorker::EpochWorker(DeviceState& device, const ModelSupply& supply,
 
 EpochWorker::~EpochWorker() {
   runner_.reset();
+  links_ = {};
   if (!device_.shard || !device_.shard->key.empty()) return;
   device_.watchdog.Watch("freeing a shard", kConnectTimeout, {});
   device_.shard.reset();
@@ -131,6 +132,10 @@ absl::Status EpochWorker::ReadShard(const v1::Load& request) {
   auto held = std::make_unique<HeldShard>();
   ASSIGN_OR_RETURN(held->model, supply_(request, rendezvous_->ended(),
                                         std::bind_front(&EpochWorker::ReportProgress, this)));
+  if (device_.prove_kernels) {
+    RETURN_IF_ERROR(device_.prove_kernels(held->model.spec, FromProto(request.shard()),
+                                          FromProto(request.limits())));
+  }
   RETURN_IF_ERROR(AwaitStage(request.shard()));
   ASSIGN_OR_RETURN(ShardContext context, AllocateShard(held->model.spec, FromProto(request.shard()),
                                                        FromProto(request.limits()), backend_));

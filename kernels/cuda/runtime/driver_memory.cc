@@ -18,13 +18,23 @@ bool Call(const char* name, Args... args) {
   return function != nullptr && reinterpret_cast<int (*)(Args...)>(function)(args...) == 0;
 }
 
+bool IsStarted() {
+  static const bool is_started = Call("nvmlInit_v2");
+  return is_started;
+}
+
 }  // namespace
 
+std::string DriverRelease() {
+  char release[80] = "";
+  if (IsStarted()) Call("nvmlSystemGetDriverVersion", release, unsigned{sizeof(release)});
+  return release;
+}
+
 std::optional<int64_t> FreeBytesByDriver(const std::string& uuid) {
-  static const bool is_started = Call("nvmlInit_v2");
   void* card = nullptr;
   NvmlMemory memory{};
-  if (is_started && Call("nvmlDeviceGetHandleByUUID", uuid.c_str(), &card) &&
+  if (IsStarted() && Call("nvmlDeviceGetHandleByUUID", uuid.c_str(), &card) &&
       Call("nvmlDeviceGetMemoryInfo", card, &memory)) {
     return static_cast<int64_t>(memory.free);
   }

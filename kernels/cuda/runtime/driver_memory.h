@@ -11,6 +11,9 @@ namespace plimsoll::cuda {
 // before this process has a context. Nothing where that library is missing.
 std::optional<int64_t> FreeBytesByDriver(const std::string& uuid);
 
+// "535.183.01", by the same library. Empty without it.
+std::string DriverRelease();
+
 }  // namespace plimsoll::cuda
 
 #endif  // PLIMSOLL_KERNELS_CUDA_RUNTIME_DRIVER_MEMORY_H_

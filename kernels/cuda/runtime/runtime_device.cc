@@ -25,6 +25,13 @@ int Attribute(cudaDeviceAttr attribute, int ordinal) {
   return value;
 }
 
+// 12040 for 12.4.
+int VersionBy(cudaError_t (*ask)(int*)) {
+  int version = 0;
+  ask(&version);
+  return version;
+}
+
 DeviceInfo Describe(const cudaDeviceProp& card, int ordinal) {
   const std::string hex = absl::BytesToHexString({card.uuid.bytes, sizeof(card.uuid.bytes)});
   return {.kind = DeviceKind::kCuda,
@@ -38,6 +45,9 @@ DeviceInfo Describe(const cudaDeviceProp& card, int ordinal) {
               2e3 * Attribute(cudaDevAttrMemoryClockRate, ordinal) * card.memoryBusWidth / 8,
           // The driver limits a kernel's time on a card that draws a screen.
           .has_display = Attribute(cudaDevAttrKernelExecTimeout, ordinal) != 0,
+          .driver_release = DriverRelease(),
+          .driver_cuda_version = VersionBy(cudaDriverGetVersion),
+          .cuda_version = VersionBy(cudaRuntimeGetVersion),
           .nccl_version = NcclVersion()};
 }
 
@@ -64,11 +74,10 @@ absl::StatusOr<DeviceLimits> LoadKernels(const cudaDeviceProp& card) {
   return limits;
 }
 
-bool CanOverlapKernels(const DeviceLimits& limits) {
+bool CanOverlapKernels(const DeviceLimits& limits, const DeviceInfo& info) {
   // Graphs record overlapping launches from CUDA 12.3 on.
-  int driver_version = 0;
-  cudaDriverGetVersion(&driver_version);
-  return limits.overlaps_kernels() && std::min(driver_version, CUDART_VERSION) >= 12030 &&
+  return limits.overlaps_kernels() &&
+         std::min(info.driver_cuda_version, info.cuda_version) >= 12030 &&
          std::getenv("PLIMSOLL_CUDA_NO_OVERLAP") == nullptr;
 }
 
@@ -82,8 +91,8 @@ class RuntimeDevice final : public Device {
     device->free_bytes_before_ = FreeBytesByDriver(device->info_.uuid);
     RETURN_IF_ERROR(CudaStatus(cudaSetDevice(ordinal), "creating a context"));
     ASSIGN_OR_RETURN(device->limits_, LoadKernels(card));
-    ASSIGN_OR_RETURN(device->stream_,
-                     RuntimeStream::Create(ordinal, CanOverlapKernels(device->limits_)));
+    device->info_.overlaps_kernels = CanOverlapKernels(device->limits_, device->info_);
+    ASSIGN_OR_RETURN(device->stream_, RuntimeStream::Create(ordinal));
     for (StagingSlot& slot : device->staging_) {
       void* memory = nullptr;
       RETURN_IF_ERROR(CudaStatus(cudaMallocHost(&memory, kStagingBytes), "pinning host memory"));
@@ -94,7 +103,8 @@ class RuntimeDevice final : public Device {
       slot.released.reset(event);
     }
     ASSIGN_OR_RETURN(device->blas_, Blas::Create(*device->stream_, device->limits_));
-    device->network_ = CreateNcclNetwork(*device->stream_);
+    device->network_ =
+        CreateNcclNetwork(*device->stream_, static_cast<int64_t>(card.totalGlobalMem));
     return device;
   }
 
@@ -132,7 +142,7 @@ class RuntimeDevice final : public Device {
     RETURN_IF_ERROR(status);
     // cudaFree waits for the work that is queued.
     return DeviceBuffer(static_cast<std::byte*>(memory), [this](std::byte* data) {
-      stream_->Select();
+      stream_->Drain();
       cudaFree(data);
     });
   }
@@ -162,16 +172,20 @@ class RuntimeDevice final : public Device {
   }
 
   void Launch(const Kernel& kernel, const LaunchShape& shape, const void* parameters) override {
-    stream_->Launch(kernel, shape, parameters);
+    LaunchShape allowed = shape;
+    allowed.may_overlap =
+        shape.may_overlap && info_.overlaps_kernels && paths().Take(KernelPath::kOverlap);
+    stream_->Launch(kernel, allowed, parameters);
   }
 
   void Gemm(const GemmArgs& args) override { blas_->Gemm(args); }
   absl::Status Synchronize() override { return stream_->Synchronize(); }
 
-  absl::Status Replay(int key, const std::function<absl::Status()>& work) override {
-    return stream_->Replay(key, work);
+  absl::Status Record(int key, const std::function<absl::Status()>& work) override {
+    return stream_->Record(key, work);
   }
 
+  absl::Status Replay(int key) override { return stream_->Replay(key); }
   void ForgetRecordings() override { stream_->ForgetRecordings(); }
 
  private:
@@ -193,7 +207,7 @@ class RuntimeDevice final : public Device {
 }  // namespace plimsoll::cuda
 
 void PlimsollDescribeCudaBuild(plimsoll::CudaBuild& build) {
-  build = {CUDART_VERSION, PLIMSOLL_CUDA_BUILT_FOR};
+  build = {plimsoll::cuda::VersionBy(cudaRuntimeGetVersion), PLIMSOLL_CUDA_BUILT_FOR};
 }
 
 void PlimsollCreateCudaBackend(int ordinal,

@@ -1,16 +1,27 @@
 #include "kernels/cuda/runtime/runtime_stream.h"
 
+#include <thread>
 #include <utility>
 
+#include "absl/time/clock.h"
+#include "base/clock.h"
 #include "base/status.h"
 
 namespace plimsoll::cuda {
+namespace {
+
+// A wait spins at first, since a token's latency includes it. A long one lets the core go.
+constexpr absl::Duration kLongestSpin = absl::Milliseconds(200);
+constexpr absl::Duration kPollPeriod = absl::Milliseconds(1);
+
+}  // namespace
 
 absl::Status CudaStatus(cudaError_t error, std::string_view doing) {
   if (error == cudaSuccess) return absl::OkStatus();
-  const bool has_no_code = error == cudaErrorNoKernelImageForDevice ||
-                           error == cudaErrorInvalidDeviceFunction ||
-                           error == cudaErrorUnsupportedPtxVersion;
+  const bool has_no_code =
+      error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction ||
+      error == cudaErrorSymbolNotFound || error == cudaErrorJitCompilerNotFound ||
+      error == cudaErrorUnsupportedPtxVersion;
   return {has_no_code                          ? absl::StatusCode::kUnimplemented
           : error == cudaErrorMemoryAllocation ? absl::StatusCode::kResourceExhausted
                                                : absl::StatusCode::kUnavailable,
@@ -18,12 +29,11 @@ absl::Status CudaStatus(cudaError_t error, std::string_view doing) {
                       cudaGetErrorName(error))};
 }
 
-absl::StatusOr<std::unique_ptr<RuntimeStream>> RuntimeStream::Create(int ordinal,
-                                                                     bool can_overlap) {
+absl::StatusOr<std::unique_ptr<RuntimeStream>> RuntimeStream::Create(int ordinal) {
   cudaStream_t stream = nullptr;
   RETURN_IF_ERROR(
       CudaStatus(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream"));
-  return std::unique_ptr<RuntimeStream>(new RuntimeStream(ordinal, can_overlap, stream));
+  return std::unique_ptr<RuntimeStream>(new RuntimeStream(ordinal, stream));
 }
 
 void RuntimeStream::Select() const {
@@ -48,7 +58,7 @@ void RuntimeStream::Launch(const Kernel& kernel, const LaunchShape& shape, const
   config.blockDim = dim3(shape.threads);
   config.dynamicSmemBytes = shape.shared_bytes;
   config.attrs = &overlap;
-  config.numAttrs = can_overlap_ && last_may_overlap_ && shape.may_overlap ? 1 : 0;
+  config.numAttrs = last_may_overlap_ && shape.may_overlap ? 1 : 0;
   config.stream = Use();
   void* arguments[] = {const_cast<void*>(parameters)};
   if (const cudaError_t error = cudaLaunchKernelExC(&config, kernel.entry, arguments)) {
@@ -59,18 +69,48 @@ void RuntimeStream::Launch(const Kernel& kernel, const LaunchShape& shape, const
   last_may_overlap_ = shape.may_overlap;
 }
 
-absl::Status RuntimeStream::Synchronize() {
-  Check(cudaStreamSynchronize(Use()), "running queued work");
-  return status_;
+absl::Status RuntimeStream::Await() {
+  cudaStream_t stream = Use();
+  if (peers_ == nullptr || peers_->empty()) {
+    Check(cudaStreamSynchronize(stream), "running queued work");
+    return absl::OkStatus();
+  }
+  const absl::Time start = MonotonicNow();
+  for (absl::Time next_check = start;;) {
+    const cudaError_t state = cudaStreamQuery(stream);
+    if (state != cudaErrorNotReady) {
+      Check(state, "running queued work");
+      return peers_->Check();
+    }
+    const absl::Time now = MonotonicNow();
+    if (now >= next_check) {
+      RETURN_IF_ERROR(peers_->Check());
+      next_check = now + kPollPeriod;
+    }
+    now - start < kLongestSpin ? std::this_thread::yield() : absl::SleepFor(kPollPeriod);
+  }
 }
 
-absl::StatusOr<RuntimeStream::Recording> RuntimeStream::Record(
+absl::Status RuntimeStream::Synchronize() {
+  const absl::Status of_peers = Await();
+  return status_.ok() ? of_peers : status_;
+}
+
+void RuntimeStream::Drain() {
+  if (Await().ok()) return;
+  peers_->Abort();
+  Check(cudaStreamSynchronize(Use()), "giving up its links");
+}
+
+absl::StatusOr<RuntimeStream::Recording> RuntimeStream::Capture(
     const std::function<absl::Status()>& work) {
   // Relaxed, because cuBLAS and NCCL may call CUDA for their own ends meanwhile.
   RETURN_IF_ERROR(CudaStatus(cudaStreamBeginCapture(Use(), cudaStreamCaptureModeRelaxed),
                              "starting to record a step"));
-  absl::Status status = work();
-  status.Update(status_);
+  const absl::Status worked = work();
+  // Nothing has run, so no harm is done to the card. A fault of its own shows at the next wait.
+  absl::Status status = std::exchange(status_, absl::OkStatus());
+  status.Update(worked);
   cudaGraph_t captured = nullptr;
   status.Update(CudaStatus(cudaStreamEndCapture(Use(), &captured), "recording a step"));
   const Owned<cudaGraph_t, cudaGraphDestroy> graph(captured);
@@ -79,16 +119,26 @@ absl::StatusOr<RuntimeStream::Recording> RuntimeStream::Record(
   cudaGraphExec_t executable = nullptr;
   RETURN_IF_ERROR(CudaStatus(cudaGraphInstantiateWithFlags(&executable, graph.get(), 0),
                              "preparing a recorded step"));
-  return Recording(executable);
+  Recording recording(executable);
+  // Otherwise the first replay would take the graph's device memory, and might not get it.
+  RETURN_IF_ERROR(CudaStatus(cudaGraphUpload(executable, Use()), "uploading a recorded step"));
+  return recording;
 }
 
-absl::Status RuntimeStream::Replay(int key, const std::function<absl::Status()>& work) {
+absl::Status RuntimeStream::Record(int key, const std::function<absl::Status()>& work) {
   RETURN_IF_ERROR(status_);
-  if (!recordings_.contains(key)) {
-    ASSIGN_OR_RETURN(Recording recording, Record(work));
-    recordings_[key] = std::move(recording);
+  if (recordings_.contains(key)) return absl::OkStatus();
+  absl::StatusOr<Recording> recording = Capture(work);
+  if (recording.ok()) {
+    recordings_[key] = *std::move(recording);
+  } else {
+    cudaGetLastError();  // Clears it, or cuBLAS would report it as its own.
   }
-  Check(cudaGraphLaunch(recordings_[key].get(), Use()), "replaying a step");
+  return recording.status();
+}
+
+absl::Status RuntimeStream::Replay(int key) {
+  Check(cudaGraphLaunch(recordings_.at(key).get(), Use()), "replaying a step");
   return status_;
 }
 

@@ -26,9 +26,20 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Handle, k
 // `doing` finishes the sentence "CUDA failed while ...".
 absl::Status CudaStatus(cudaError_t error, std::string_view doing);
 
+// Queued work that depends on other processes, and so may never end.
+class Peers {
+ public:
+  virtual ~Peers() = default;
+  virtual bool empty() const = 0;
+  // An error once it is no use to wait for the stream.
+  virtual absl::Status Check() = 0;
+  // Makes all such work end, with garbage for its results.
+  virtual void Abort() = 0;
+};
+
 class RuntimeStream {
  public:
-  static absl::StatusOr<std::unique_ptr<RuntimeStream>> Create(int ordinal, bool can_overlap);
+  static absl::StatusOr<std::unique_ptr<RuntimeStream>> Create(int ordinal);
 
   // Makes the card the calling thread's current one.
   void Select() const;
@@ -40,22 +51,30 @@ class RuntimeStream {
   const absl::Status& status() const { return status_; }
 
   void Launch(const Kernel& kernel, const LaunchShape& shape, const void* parameters);
+  // Null takes them back.
+  void SetPeers(Peers* peers) { peers_ = peers; }
+  // A failure of the peers does not stick, and leaves work queued.
   absl::Status Synchronize();
-  absl::Status Replay(int key, const std::function<absl::Status()>& work);
+  // Leaves nothing queued, even if the peers must be given up. It goes before any call that waits
+  // and cannot be interrupted, such as cudaFree.
+  void Drain();
+  absl::Status Record(int key, const std::function<absl::Status()>& work);
+  absl::Status Replay(int key);
   void ForgetRecordings();
 
  private:
   using Recording = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
-  RuntimeStream(int ordinal, bool can_overlap, cudaStream_t stream)
-      : ordinal_(ordinal), can_overlap_(can_overlap), stream_(stream) {}
+  RuntimeStream(int ordinal, cudaStream_t stream) : ordinal_(ordinal), stream_(stream) {}
 
-  absl::StatusOr<Recording> Record(const std::function<absl::Status()>& work);
+  absl::StatusOr<Recording> Capture(const std::function<absl::Status()>& work);
+  // Returns the peers' failure. The card's own goes into `status_`.
+  absl::Status Await();
 
   int ordinal_;
-  bool can_overlap_;
   bool last_may_overlap_ = false;
   absl::Status status_;
+  Peers* peers_ = nullptr;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   std::map<int, Recording> recordings_;
 };

@@ -8,12 +8,18 @@ set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX COMPILE_OP
 add_library(emulated_kernels STATIC ${kernel_sources} block_model.cc intrinsics_model.cc)
 target_include_directories(emulated_kernels PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_options(emulated_kernels PUBLIC -Wno-unknown-pragmas)
+# Inside a module, the usual model would make each use of threadIdx a call.
+target_compile_options(emulated_kernels PRIVATE -ftls-model=initial-exec)
 target_link_libraries(emulated_kernels PRIVATE Boost::context)
+
+plimsoll_library(gemm_model SOURCES gemm_model.cc PUBLIC kernels)
+# So that its sums are vectorised. A card adds in an order of its own too.
+target_compile_options(gemm_model PRIVATE -O3 -fassociative-math -fno-signed-zeros -fno-trapping-math)
 
 plimsoll_library(emulated_cuda
   SOURCES emulated_backend.cc
   PUBLIC kernels
-  PRIVATE cuda_backend emulated_kernels)
+  PRIVATE cuda_backend emulated_kernels gemm_model)
 
 plimsoll_library(cuda_test_support SOURCES random_layer.cc PUBLIC kernel_test_support)
 plimsoll_test(cuda_test
@@ -31,8 +37,8 @@ target_compile_definitions(cuda_tools_test
   PRIVATE PLIMSOLL_CUDA_MAJOR=$<TARGET_PROPERTY:cuda_backend,CUDA_MAJOR>)
 
 plimsoll_test_tool(nccl_ranks SOURCES nccl_ranks.cc LIBRARIES kernel_test_support worker_core)
-add_test(NAME NcclRanksShareOneCard COMMAND nccl_ranks)
-set_tests_properties(NcclRanksShareOneCard PROPERTIES
+add_test(NAME NcclRanksAgree COMMAND nccl_ranks)
+set_tests_properties(NcclRanksAgree PROPERTIES
   SKIP_RETURN_CODE 77 TIMEOUT 600 RESOURCE_LOCK gpu)
 
 plimsoll_test_tool(cuda_benchmark

@@ -1,5 +1,7 @@
 #include "tests/kernels/cuda/block_model.h"
 
+#include <alloca.h>
+
 #include <algorithm>
 #include <boost/context/fiber.hpp>
 #include <boost/context/protected_fixedsize_stack.hpp>
@@ -36,12 +38,12 @@ struct Thread {
 class Machine {
  public:
   void Run(const DeviceLimits& device_limits, const Kernel& launched, const LaunchShape& shape,
-           const void* parameters);
+           const void* parameters, int lost_block);
 
   // Leaves the running thread in `state` until the scheduler makes it ready again.
   void Yield(State state) {
     running->state = state;
-    scheduler_ = std::move(scheduler_).resume();
+    RunNextLane();
   }
 
   DeviceLimits limits;
@@ -53,18 +55,26 @@ class Machine {
  private:
   void RunBlock(const LaunchShape& shape);
   void RunWarp(int first_thread);
+  // After the warp's last lane, the scheduler runs.
+  void RunNextLane();
+  context::fiber NewFiber(int thread);
   int InOrder(int index, int count) const { return backwards_ ? count - 1 - index : index; }
 
   const void* parameters_ = nullptr;
   bool backwards_ = false;
+  int first_thread_ = 0;  // Of the warp that is running.
+  int turn_ = 0;          // How many of its lanes have been resumed in this round.
   context::fiber scheduler_;
+  // Where the running fiber, and the one before it, are kept while they do not run.
+  context::fiber* own_slot_ = &scheduler_;
+  context::fiber* last_slot_ = nullptr;
   std::vector<Thread> threads_{kMaxThreads};
 };
 
 constinit thread_local Machine* machine = nullptr;
 
 void Machine::Run(const DeviceLimits& device_limits, const Kernel& launched,
-                  const LaunchShape& shape, const void* parameters) {
+                  const LaunchShape& shape, const void* parameters, int lost_block) {
   limits = device_limits;
   kernel = launched;
   parameters_ = parameters;
@@ -77,27 +87,45 @@ void Machine::Run(const DeviceLimits& device_limits, const Kernel& launched,
     Fail("it asks for too much shared memory");
 
   for (int i = 0; i < shape.threads; ++i) {
-    if (threads_[i].fiber) continue;
-    threads_[i].fiber =
-        context::fiber(std::allocator_arg, context::protected_fixedsize_stack(kStackBytes),
-                       [this](context::fiber&& scheduler) -> context::fiber {
-                         scheduler_ = std::move(scheduler);
-                         for (;;) {
-                           reinterpret_cast<Entry>(const_cast<void*>(kernel.entry))(parameters_);
-                           Yield(State::kDone);
-                         }
-                       });
+    if (!threads_[i].fiber) threads_[i].fiber = NewFiber(i);
   }
   blockDim = {static_cast<unsigned>(shape.threads), 1, 1};
   gridDim = {static_cast<unsigned>(x), static_cast<unsigned>(y), static_cast<unsigned>(z)};
   for (int i = 0; i < x * y * z; ++i) {
     const auto block = static_cast<unsigned>(InOrder(i, x * y * z));
+    if (static_cast<int>(block) == lost_block) continue;
     blockIdx = {block % gridDim.x, block / gridDim.x % gridDim.y, block / gridDim.x / gridDim.y};
     RunBlock(shape);
   }
   // A period of three, so that a loop of two or four kernels sees each of them both ways.
   static thread_local int launches = 0;
   backwards_ = ++launches % 3 == 1;
+}
+
+context::fiber Machine::NewFiber(int thread) {
+  return {std::allocator_arg, context::protected_fixedsize_stack(kStackBytes),
+          [this, thread](context::fiber&& last) -> context::fiber {
+            *last_slot_ = std::move(last);
+            // Otherwise the lanes' stacks would all fall in the same few sets of the cache.
+            *static_cast<volatile char*>(alloca(1 + thread % kLanes * 448)) = 0;
+            for (;;) {
+              reinterpret_cast<Entry>(const_cast<void*>(kernel.entry))(parameters_);
+              Yield(State::kDone);
+            }
+          }};
+}
+
+// Straight from lane to lane, which is half the switches and keeps returns predictable.
+void Machine::RunNextLane() {
+  context::fiber* next = &scheduler_;
+  if (turn_ < kLanes) {
+    threadIdx.x = first_thread_ + InOrder(turn_++, kLanes);
+    running = &threads_[threadIdx.x];
+    next = &running->fiber;
+  }
+  last_slot_ = std::exchange(own_slot_, next);
+  context::fiber last = std::move(*next).resume();
+  *last_slot_ = std::move(last);
 }
 
 void Machine::RunBlock(const LaunchShape& shape) {
@@ -126,14 +154,11 @@ void Machine::RunBlock(const LaunchShape& shape) {
 void Machine::RunWarp(int first_thread) {
   Thread* lanes = &threads_[first_thread];
   for (;;) {
-    int waiting = 0;
-    for (int i = 0; i < kLanes; ++i) {
-      const int lane = InOrder(i, kLanes);
-      threadIdx.x = first_thread + lane;
-      running = &lanes[lane];
-      running->fiber = std::move(running->fiber).resume();
-      waiting += running->state == State::kInWarpInstruction;
-    }
+    first_thread_ = first_thread;
+    turn_ = 0;
+    RunNextLane();
+    const auto waiting =
+        std::ranges::count(lanes, lanes + kLanes, State::kInWarpInstruction, &Thread::state);
     if (waiting == 0) return;
     for (int lane = 0; lane < kLanes; ++lane) {
       if (waiting != kLanes || lanes[lane].instruction != lanes[0].instruction) {
@@ -147,10 +172,10 @@ void Machine::RunWarp(int first_thread) {
 }  // namespace
 
 void RunGrid(const DeviceLimits& limits, const Kernel& kernel, const LaunchShape& shape,
-             const void* parameters) {
+             const void* parameters, int lost_block) {
   static thread_local const auto owner = std::make_unique<Machine>();
   machine = owner.get();
-  machine->Run(limits, kernel, shape, parameters);
+  machine->Run(limits, kernel, shape, parameters, lost_block);
 }
 
 void Fail(const char* problem) {

@@ -21,9 +21,9 @@ struct Index {
 // What Kernel::entry points to.
 using Entry = void (*)(const void* parameters);
 
-// Runs the whole grid on the calling thread.
+// Runs the whole grid on the calling thread. To plant a fault, leave out `lost_block`.
 void RunGrid(const DeviceLimits& limits, const Kernel& kernel, const LaunchShape& shape,
-             const void* parameters);
+             const void* parameters, int lost_block = -1);
 
 // The rest is for the kernel that is running.
 

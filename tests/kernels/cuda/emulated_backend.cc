@@ -7,42 +7,18 @@
 #include <deque>
 #include <functional>
 #include <map>
-#include <numeric>
 #include <utility>
 #include <vector>
 
 #include "base/status.h"
 #include "kernels/cuda/cuda_backend.h"
-#include "kernels/dequantize.h"
 #include "tests/kernels/cuda/block_model.h"
+#include "tests/kernels/cuda/gemm_model.h"
 
 namespace plimsoll::cuda {
 namespace {
 
 constexpr int64_t kMemoryBytes = 8 * kGiB;
-
-// Row `row` of one of a product's operands.
-std::vector<float> OperandRow(const GemmArgs& args, const void* operand, int stride, int row) {
-  const auto* first = static_cast<const std::byte*>(operand) + row * RowBytes(args.type, stride);
-  std::vector<float> values(args.columns);
-  Dequantize(args.type, {first, first + RowBytes(args.type, args.columns)}, values);
-  return values;
-}
-
-void RunGemm(const GemmArgs& args) {
-  std::vector<std::vector<float>> tokens;
-  for (int token = 0; token < args.tokens; ++token) {
-    tokens.push_back(OperandRow(args, args.x, args.x_stride, token));
-  }
-  for (int row = 0; row < args.rows; ++row) {
-    const std::vector<float> weights = OperandRow(args, args.weights, args.weight_stride, row);
-    for (int token = 0; token < args.tokens; ++token) {
-      float& out = args.out[int64_t{token} * args.out_stride + row];
-      out = std::transform_reduce(weights.begin(), weights.end(), tokens[token].begin(),
-                                  args.accumulate ? out : 0.0f);
-    }
-  }
-}
 
 // Work runs as late as a card might run it: when the host waits for it.
 class EmulatedDevice final : public Device {
@@ -122,16 +98,18 @@ class EmulatedDevice final : public Device {
     return status_;
   }
 
-  absl::Status Replay(int key, const std::function<absl::Status()>& work) override {
-    if (!recordings_.contains(key)) {
-      std::vector<Work> recording;
-      recording_ = &recording;
-      const absl::Status status = work();
-      recording_ = nullptr;
-      RETURN_IF_ERROR(status);
-      recordings_[key] = std::move(recording);
-    }
-    for (const Work& item : recordings_[key]) Queue(item);
+  absl::Status Record(int key, const std::function<absl::Status()>& work) override {
+    if (recordings_.contains(key)) return absl::OkStatus();
+    std::vector<Work> recording;
+    recording_ = &recording;
+    const absl::Status status = work();
+    recording_ = nullptr;
+    if (status.ok()) recordings_[key] = std::move(recording);
+    return status;
+  }
+
+  absl::Status Replay(int key) override {
+    for (const Work& item : recordings_.at(key)) Queue(item);
     return status_;
   }
 

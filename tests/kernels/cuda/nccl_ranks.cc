@@ -1,4 +1,5 @@
-// Three NCCL ranks on one card, each in a process of its own. Exits with 77 where there is no card.
+// Three NCCL ranks, each in a process of its own, on as many cards as there are. Exits with 77
+// where there is none.
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -33,7 +34,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> Join(DeviceNetwork& network, int r
     mailbox.ticket_bytes = static_cast<int>(ticket.copy(mailbox.ticket, sizeof(mailbox.ticket)));
   }
   while (mailbox.ticket_bytes == 0) usleep(1000);
-  return network.Join(std::string(mailbox.ticket, mailbox.ticket_bytes), rank, kRanks);
+  return network.Join(std::string(mailbox.ticket, mailbox.ticket_bytes), rank, kRanks, {});
 }
 
 // Each rank passes its values to the next, and then all add up what they hold. The first round is
@@ -69,8 +70,12 @@ absl::Status PassAndAdd(Rig& rig, Communicator& ranks, int rank, int count) {
 }
 
 absl::Status RunRank(int rank, Mailbox& mailbox) {
-  SetNcclEnvironment("127.0.0.1", /*shares_device=*/true);
-  ASSIGN_OR_RETURN(auto backend, CreateCudaBackend(0));
+  ASSIGN_OR_RETURN(const int cards, CountCudaDevices());
+  ASSIGN_OR_RETURN(auto backend, CreateCudaBackend(rank % cards));
+  // Ranks 0 and 2 of two cards share one. Only on cards of their own do ranks use shared memory or
+  // peer-to-peer.
+  const bool shares_device = rank >= cards || rank + cards < kRanks;
+  SetNcclEnvironment({"127.0.0.1", shares_device}, backend->info());
   Rig rig(std::move(backend));
   ASSIGN_OR_RETURN(const auto ranks, Join(*rig.backend().network(), rank, mailbox));
   for (const int count : {1, 4097, 1 << 20}) RETURN_IF_ERROR(PassAndAdd(rig, *ranks, rank, count));

@@ -1,5 +1,5 @@
-#ifndef PLIMSOLL_TESTS_KERNELS_RANDOM_WEIGHTS_H_
-#define PLIMSOLL_TESTS_KERNELS_RANDOM_WEIGHTS_H_
+#ifndef PLIMSOLL_KERNELS_CHECK_RANDOM_WEIGHTS_H_
+#define PLIMSOLL_KERNELS_CHECK_RANDOM_WEIGHTS_H_
 
 #include <cstddef>
 #include <random>
@@ -20,4 +20,4 @@ std::vector<std::byte> RandomWeights(Random& random, TensorType type, int rows, 
 
 }  // namespace plimsoll
 
-#endif  // PLIMSOLL_TESTS_KERNELS_RANDOM_WEIGHTS_H_
+#endif  // PLIMSOLL_KERNELS_CHECK_RANDOM_WEIGHTS_H_

@@ -1,4 +1,4 @@
-#include "tests/kernels/random_weights.h"
+#include "kernels/check/random_weights.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,0 +1,73 @@
+#ifndef PLIMSOLL_KERNELS_CHECK_CASES_H_
+#define PLIMSOLL_KERNELS_CHECK_CASES_H_
+
+// Small operations that between them take every path that a model's steps will take.
+#include <compare>
+#include <functional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/check/fixture.h"
+
+namespace plimsoll {
+
+// What decides which kernels, and which branches of them, a layer's attention runs.
+struct AttentionKind {
+  TensorType weights = TensorType::kF16;
+  TensorType kv_type = TensorType::kF16;
+  int head_dim = 128;
+  RopePairs rope_pairs = RopePairs::kAdjacent;
+  bool has_head_norms = false;
+  bool has_window = false;
+  bool has_column_orders = false;
+
+  auto operator<=>(const AttentionKind&) const = default;
+};
+
+struct FeedForwardKind {
+  TensorType weights = TensorType::kF16;
+  Activation activation = Activation::kSilu;
+  bool has_column_orders = false;
+
+  auto operator<=>(const FeedForwardKind&) const = default;
+};
+
+// What a shard asks of the kernels.
+struct KernelUse {
+  std::set<TensorType> products;  // The types of all its matrices, but for experts.
+  std::set<AttentionKind> attention;
+  std::set<FeedForwardKind> feed_forward;
+  std::set<TensorType> experts;
+  std::set<TensorType> embeddings;
+  std::set<TensorType> heads;
+  bool has_post_norms = false;
+  int step_tokens = 0;
+};
+
+// Every type and option, though not in every combination.
+KernelUse EveryKernelUse();
+
+// A case whose inputs are in place.
+struct Trial {
+  // Only queues operations, so it can be recorded. It is for one run.
+  std::function<void()> run;
+  // Waits, and gives the results in rows of `width`.
+  std::function<absl::StatusOr<std::vector<float>>()> read;
+  int width = 0;
+};
+
+struct KernelCase {
+  std::string name;  // Tells it from any other: "Q4_K product of 6 tokens".
+  // The largest difference from the CPU, as a share of a row's length. Both sides round.
+  double tolerance = 0;
+  std::function<Trial(Fixture&)> prepare;
+};
+
+// Those that test one path come before those that use several.
+std::vector<KernelCase> CasesFor(const KernelUse& use);
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_KERNELS_CHECK_CASES_H_

@@ -1,0 +1,65 @@
+// Attention at its simplest, for a card on which attend_split.cu gives wrong results. A warp takes
+// one head of one token and goes through its keys in turn. A lane has eight dimensions.
+#include "kernels/cuda/common/kv_cache.cuh"
+#include "kernels/cuda/launchers.h"
+
+namespace plimsoll::cuda {
+namespace {
+
+struct PlainParameters {
+  static constexpr char kName[] = "attend_plain";
+  AttendArgs args;
+  bool lone_tokens_only;
+};
+
+// Grid: (tokens or runs, heads).
+template <typename Block>
+PLIMSOLL_KERNEL(kWarpLanes, 1)
+void AttendPlainKernel(const PlainParameters p) {
+  AwaitPriorKernel();
+  const AttendArgs& args = p.args;
+  int token = static_cast<int>(blockIdx.x);
+  if (p.lone_tokens_only) {
+    const Run run = args.batch.runs[blockIdx.x];
+    if (run.num_tokens != 1) return;
+    token = run.first_token;
+  }
+  const int head = static_cast<int>(blockIdx.y), head_dim = args.cache.head_dim;
+  const int kv_head = (head + args.group_offset) / args.group_size;
+  // Lanes past the head's end go along for the shuffles, and add nothing.
+  const bool has_dims = 8 * Lane() < head_dim;
+  const int dim = has_dims ? 8 * Lane() : 0;
+  float query[8];
+  ReadFloats(args.queries + (int64_t{token} * args.heads + head) * head_dim + dim, query);
+
+  float sums[8] = {}, largest = kNoScore, total = 0;
+  const int position = args.batch.positions[token];
+  for (int key = OldestKey(args, position); key <= position; ++key) {
+    const int page = PageOf(args.batch, args.batch.slots[token], key);
+    float keys[8], values[8], product = 0;
+    KvStrip<Block>(args.cache, page, kKeys, kv_head).Read(key, dim).Unpack(keys);
+    KvStrip<Block>(args.cache, page, kValues, kv_head).Read(key, dim).Unpack(values);
+    for (int i = 0; i < 8; ++i) product += query[i] * keys[i];
+    const float score = WarpReduce(has_dims ? product : 0.0f, Plus{}) * args.scale * kLog2E;
+    const float top = fmaxf(largest, score);
+    const float decay = Exp2(largest - top), weight = Exp2(score - top);
+    for (int i = 0; i < 8; ++i) sums[i] = sums[i] * decay + values[i] * weight;
+    total = total * decay + weight;
+    largest = top;
+  }
+  if (!has_dims) return;
+  float* out = args.out + int64_t{token} * args.out_stride + head * head_dim + dim;
+  for (int i = 0; i < 8; ++i) out[i] = sums[i] / total;
+}
+
+}  // namespace
+
+void LaunchAttendPlain(Stream& stream, const AttendArgs& args, bool lone_tokens_only) {
+  const Grid blocks{lone_tokens_only ? args.batch.num_runs : args.batch.num_tokens, args.heads};
+  VisitKvBlock(args.cache.type, [&](auto tag) {
+    Launch<AttendPlainKernel<typename decltype(tag)::Block>>(
+        stream, {blocks, kWarpLanes}, PlainParameters{args, lone_tokens_only});
+  });
+}
+
+}  // namespace plimsoll::cuda

@@ -1,0 +1,42 @@
+#ifndef PLIMSOLL_KERNELS_CUDA_GRAPH_FOOTPRINT_H_
+#define PLIMSOLL_KERNELS_CUDA_GRAPH_FOOTPRINT_H_
+
+// What the driver takes for the graphs of decode steps. The planner allows for it, and workers
+// record no more than it says.
+#include <cstdint>
+
+#include "base/arithmetic.h"
+#include "kernels/cuda/footprint.h"
+
+namespace plimsoll::cuda {
+
+// Drivers before 550, which run CUDA 12.3 at most, take far more for each kernel of a graph. 0 is
+// a driver that is not known, and is taken for a newer one.
+constexpr bool HasCostlyGraphs(int driver_cuda_version) {
+  return driver_cuda_version > 0 && driver_cuda_version < 12040;
+}
+
+// From PyTorch's notes on CUDA graph trees, and NVIDIA's own figure for later drivers.
+constexpr int64_t GraphBytesPerKernel(int driver_cuda_version) {
+  return (HasCostlyGraphs(driver_cuda_version) ? 64 : 10) * kKiB;
+}
+
+// There is a graph for each number of sequences up to this. Past the first tier a layer has over
+// twice the kernels, which is not worth an old driver's price.
+constexpr int MostReplayedTokens(int driver_cuda_version) {
+  return HasCostlyGraphs(driver_cuda_version) ? kMaxMatvecTokens : 8;
+}
+
+// Of all the graphs together. The counts are those of quantised weights, with one kernel to spare
+// for head norms or experts. A layer that has more takes the rest from the warm-up's allowance.
+constexpr int64_t GraphBytesPerLayer(int driver_cuda_version, bool is_tensor_parallel) {
+  int kernels = 0;
+  for (int tokens = 1; tokens <= MostReplayedTokens(driver_cuda_version); ++tokens) {
+    kernels += (tokens <= kMaxMatvecTokens ? 6 : 14) + (is_tensor_parallel ? 2 : 0);
+  }
+  return kernels * GraphBytesPerKernel(driver_cuda_version);
+}
+
+}  // namespace plimsoll::cuda
+
+#endif  // PLIMSOLL_KERNELS_CUDA_GRAPH_FOOTPRINT_H_

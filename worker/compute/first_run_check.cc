@@ -1,0 +1,140 @@
+#include "worker/compute/first_run_check.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <set>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "base/version.h"
+#include "kernels/check/kernel_check.h"
+#include "shard/layout.h"
+#include "worker/process/watchdog.h"
+
+namespace plimsoll {
+namespace {
+
+constexpr char kReportIt[] = "please send what 'plimsoll doctor --report FILE' writes";
+
+KernelUse KernelUseOf(const ModelSpec& model, const Shard& shard, const Limits& limits) {
+  KernelUse use{.step_tokens = limits.step_tokens};
+  for (int i = shard.layers.begin; i < shard.layers.end; ++i) {
+    const LayerSpec& layer = model.layers[i];
+    for (const Projection* projection : {&layer.query, &layer.key, &layer.value, &layer.output}) {
+      use.products.insert(projection->weight.type);
+    }
+    for (const Projection* projection : {&layer.gate, &layer.up, &layer.down}) {
+      (layer.experts ? use.experts : use.products).insert(projection->weight.type);
+    }
+    use.attention.insert({.weights = layer.query.weight.type,
+                          .kv_type = limits.kv_type,
+                          .head_dim = layer.head_dim,
+                          .rope_pairs = model.ropes[layer.rope].pairs,
+                          .has_head_norms = layer.query_norm.has_value(),
+                          .has_window = layer.window > 0,
+                          .has_column_orders = layer.query.weight.reordered});
+    const Tensor& gate = layer.gate.weight;
+    if (!layer.experts) use.feed_forward.insert({gate.type, layer.activation, gate.reordered});
+    use.has_post_norms |= layer.post_attention_norm || layer.post_ffn_norm;
+  }
+  if (shard.layers.begin == 0) use.embeddings.insert(model.embedding.type);
+  if (shard.layers.end == std::ssize(model.layers)) {
+    use.heads.insert(model.head_or_embedding().type);
+    use.products.insert(model.head_or_embedding().type);
+  }
+  return use;
+}
+
+// A text file that is only added to. A line is "off PATHS REASON" or "right PATHS CASE", where
+// PATHS is a PathSet's bits: those that the reason turned off, or all that were off when the case
+// passed.
+class Verdicts {
+ public:
+  Verdicts(const std::string& cache_dir, const DeviceInfo& card) {
+    path_ = std::filesystem::path(cache_dir) / "kernel-checks" /
+            fmt::format("{}-driver-{}-{}-cuda-{}{}-{}.txt", card.uuid, card.driver_release,
+                        card.driver_cuda_version, card.cuda_version,
+                        card.overlaps_kernels ? "-overlap" : "", Version());
+    std::ifstream file(path_);
+    std::string verdict, text;
+    for (PathSet paths; std::getline(file >> verdict >> paths >> std::ws, text);) {
+      if (verdict == "off") turned_off_.push_back({paths, text});
+      if (verdict == "right") right_.emplace(paths.to_ulong(), text);
+    }
+  }
+
+  const std::filesystem::path& path() const { return path_; }
+  const std::vector<TurnedOff>& turned_off() const { return turned_off_; }
+
+  bool IsRight(const KernelCase& test, const PathSet& off) const {
+    return right_.contains({off.to_ulong(), test.name});
+  }
+
+  // False if it could not be written.
+  bool Add(const KernelCheck& check, const PathSet& off) const {
+    std::string lines;
+    for (const auto& [paths, reason] : check.turned_off) {
+      lines += fmt::format("off {} {}\n", paths.to_string(), Printable(reason));
+    }
+    for (const CaseOutcome& outcome : check.cases) {
+      // Where a fault cut the check short, they passed with other paths than are now off.
+      if (check.status.ok()) lines += fmt::format("right {} {}\n", off.to_string(), outcome.name);
+    }
+    std::error_code error;
+    std::filesystem::create_directories(path_.parent_path(), error);
+    return static_cast<bool>(std::ofstream(path_, std::ios::app) << lines << std::flush);
+  }
+
+ private:
+  std::filesystem::path path_;
+  std::vector<TurnedOff> turned_off_;
+  std::set<std::pair<uint64_t, std::string>> right_;
+};
+
+void WarnOfPaths(const TurnedOff& off, const DeviceInfo& card, const Verdicts& verdicts) {
+  LogWarning("on this {}, {}, so it runs more slowly, without {}; {}. Delete {} to check again",
+             card.name, off.reason, NamesOf(off.paths), kReportIt, verdicts.path().string());
+}
+
+}  // namespace
+
+absl::Status ProveKernels(const ModelSpec& model, const Shard& shard, const Limits& limits,
+                          Backend& backend, const std::string& cache_dir) {
+  PathSwitches* paths = backend.paths();
+  if (paths == nullptr) return absl::OkStatus();
+  RETURN_IF_ERROR(ValidateShard(model, shard, limits));
+  const DeviceInfo& card = backend.info();
+  const Verdicts verdicts(cache_dir, card);
+  for (const TurnedOff& off : verdicts.turned_off()) {
+    if ((off.paths & ~paths->off).any()) WarnOfPaths(off, card, verdicts);
+    paths->off |= off.paths;
+  }
+  const std::vector<KernelCase> cases = CasesFor(KernelUseOf(model, shard, limits));
+  if (std::ranges::all_of(cases,
+                          [&](const auto& test) { return verdicts.IsRight(test, paths->off); })) {
+    return absl::OkStatus();
+  }
+
+  const absl::Time start = MonotonicNow();
+  const KernelCheck check = CheckKernels(backend, cases);
+  const bool is_remembered = verdicts.Add(check, paths->off);
+  for (const TurnedOff& off : check.turned_off) WarnOfPaths(off, card, verdicts);
+  if (!check.recording.ok()) {
+    LogWarning("decoding will be slower, without graphs: {}", Message(check.recording));
+  }
+  if (check.status.ok()) {
+    LogInfo("checked its kernels against the CPU's in {} cases, in {:.1f} s", cases.size(),
+            absl::ToDoubleSeconds(MonotonicNow() - start));
+    return absl::OkStatus();
+  }
+  if (!absl::IsDataLoss(check.status) && !check.turned_off.empty() && is_remembered) {
+    ExitForRestart("a kernel failed its check");
+  }
+  return FailedPrecondition("this {} cannot be trusted: {}; leave it out with --devices, and {}",
+                            card.name, Message(check.status), kReportIt);
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,24 @@
+#ifndef PLIMSOLL_WORKER_COMPUTE_FIRST_RUN_CHECK_H_
+#define PLIMSOLL_WORKER_COMPUTE_FIRST_RUN_CHECK_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "kernels/backend.h"
+#include "model/spec.h"
+#include "shard/shard.h"
+
+namespace plimsoll {
+
+// Compares the kernels that the shard will use with the CPU's, and turns off, with a warning, the
+// paths that disagree. An error if that leaves none. A kernel that faults the card ends the
+// process, and the next one does without it.
+//
+// Verdicts are kept under `cache_dir` for each build, card and driver, so a case runs only once. It
+// does nothing on a CPU. The back end must have no workspace.
+absl::Status ProveKernels(const ModelSpec& model, const Shard& shard, const Limits& limits,
+                          Backend& backend, const std::string& cache_dir);
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_WORKER_COMPUTE_FIRST_RUN_CHECK_H_
