@@ -41,6 +41,8 @@ void ReportFailure(const absl::Status& status) {
 int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);  // A peer that has gone is an error to handle.
   setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", /*replace=*/0);  // So that cuda:N is nvidia-smi's N.
+  // gRPC's own resolver asks only DNS, and so knows neither mDNS names nor the rest of NSS.
+  setenv("GRPC_DNS_RESOLVER", "native", /*replace=*/0);
   const absl::Status status = plimsoll::Main(argc, argv);
   if (!status.message().empty() && !absl::IsCancelled(status)) plimsoll::ReportFailure(status);
   return plimsoll::ExitStatusOf(status);

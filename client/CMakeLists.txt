@@ -3,7 +3,7 @@ find_package(gRPC REQUIRED)
 
 # Neither is a plimsoll_library: they are installed, and so link nothing else of the project but the
 # protos. Workers and the coordinator share the first.
-add_library(plimsoll_tls STATIC tls.cc tls_diagnosis.cc)
+add_library(plimsoll_tls STATIC tls.cc)
 target_include_directories(plimsoll_tls PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_link_libraries(plimsoll_tls
   PUBLIC absl::statusor absl::time

@@ -79,15 +79,10 @@ class Client::Connection {
         (code == absl::StatusCode::kUnavailable || code == absl::StatusCode::kDeadlineExceeded) &&
         (*channel_)->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY;
     if (!unreachable) return {code, status.error_message()};
-    if (code == absl::StatusCode::kUnavailable) {
-      if (const absl::Status cause = DiagnoseTls(options_.address, options_.tls); !cause.ok()) {
-        return {cause.code(), absl::StrCat(options_.address, ": ", cause.message())};
-      }
-    }
-    return {code, "no coordinator answers at " + options_.address +
-                      "; check that `plimsoll serve` is running and that this is its --listen "
-                      "address (" +
-                      status.error_message() + ")"};
+    return {code, absl::StrCat("no coordinator answers at ", options_.address,
+                               "; check that `plimsoll serve` is running and that this is its "
+                               "--listen address; ",
+                               kTlsHint, " (", status.error_message(), ")")};
   }
 
   const ClientOptions options_;

@@ -25,7 +25,7 @@ struct StreamOptions {
 
 // Connects on the first call, and never through a proxy. Safe to use from many threads; copies
 // share a connection. Unavailable, and ResourceExhausted for a full queue, are worth a retry.
-// A wrong key, or a TLS handshake that cannot succeed, is Unauthenticated.
+// A wrong key is Unauthenticated, and a TLS handshake that fails is Unavailable.
 class Client {
  public:
   explicit Client(ClientOptions options = {});

@@ -1,5 +1,4 @@
-// TLS for whoever dials a coordinator, and the certificate files that both ends read. gRPC only
-// says that a handshake failed, so the causes are found here, with OpenSSL.
+// TLS for whoever dials a coordinator, and the certificate files that both ends read.
 #ifndef PLIMSOLL_CLIENT_TLS_H_
 #define PLIMSOLL_CLIENT_TLS_H_
 
@@ -40,9 +39,10 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> NewChannel(const std::string& add
                                                           const std::optional<TlsOptions>& tls,
                                                           grpc::ChannelArguments arguments);
 
-// For when such a channel did not connect: tries handshakes of its own, for a few seconds at most.
-// Unauthenticated, with the cause and the cure, if TLS or the lack of it is why; otherwise OK.
-absl::Status DiagnoseTls(const std::string& address, const std::optional<TlsOptions>& tls);
+// For when such a channel did not connect. gRPC does not say why a handshake failed.
+inline constexpr char kTlsHint[] =
+    "if it is up, check that both ends use TLS or neither does, and that each trusts the other's "
+    "certificate (--tls-ca, --tls-server-name, --tls-cert)";
 
 }  // namespace plimsoll
 

@@ -1,8 +1,9 @@
 find_package(OpenSSL REQUIRED)
+find_package(Protobuf REQUIRED)
 find_package(gRPC REQUIRED)
 
 plimsoll_library(coordinator_request
-  SOURCES request/request.cc net/secret.cc
+  SOURCES request/memory_budget.cc request/request.cc net/secret.cc
   PUBLIC base
   PRIVATE absl::cord OpenSSL::Crypto)
 plimsoll_unity_build(coordinator_request WHOLE)
@@ -33,9 +34,9 @@ plimsoll_library(coordinator
     services/cluster_diagnostics.cc services/cluster_service.cc services/delivery_service.cc
     services/doctor_service.cc services/worker_service.cc
   PUBLIC coordinator_core message_json monitor
-  PRIVATE coordinator_api delivery doctor gRPC::grpc++_reflection grpc_support internal_services
-          plimsoll_services)
+  PRIVATE coordinator_api delivery doctor grpc_support internal_services)
 plimsoll_unity_build(coordinator WHOLE)
 
+add_subdirectory(net)
 add_subdirectory(api)
 add_subdirectory(monitor)

@@ -5,25 +5,23 @@
 #include <memory>
 #include <optional>
 #include <thread>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "base/address.h"
 #include "coordinator/core/coordinator.h"
 #include "coordinator/monitor/metrics.h"
+#include "coordinator/net/front_door.h"
+#include "coordinator/net/http/web_guard.h"
 #include "coordinator/net/secret.h"
 #include "coordinator/net/server_tls.h"
 #include "coordinator/request/engine.h"
 
-namespace grpc {
-class Server;
-class Service;
-}  // namespace grpc
-
 namespace plimsoll {
 
 class ClusterDiagnostics;
+class HealthService;
 class HttpServer;
+class RpcServer;
 
 struct ServerOptions {
   CoordinatorOptions coordinator;
@@ -33,6 +31,8 @@ struct ServerOptions {
   Secret join_token;
   Secret local_token;  // See WorkerGate.
   Secret api_key;
+  WebGuard web_guard;
+  int64_t request_memory = kDefaultRequestMemory;  // The server adds it to its plans.
 };
 
 class Server {
@@ -44,7 +44,7 @@ class Server {
 
   Coordinator& coordinator() { return coordinator_; }
   Engine& engine() { return *engine_; }
-  // With the ports that were bound.
+  // As they were bound.
   const Address& grpc_address() const { return options_.listen; }
   const std::optional<Address>& http_address() const { return options_.http; }
   // Where the workers that this process starts join, in plain text.
@@ -53,7 +53,8 @@ class Server {
  private:
   Server(Model model, TextModel text, ServerOptions options);
 
-  absl::Status Listen();
+  absl::Status ListenForGrpc();
+  absl::Status ListenForHttp();
   void KeepTime(const std::stop_token& stop);
 
   const Model model_;
@@ -61,12 +62,13 @@ class Server {
   ServerOptions options_;
   const WorkerGate gate_;
   Address local_address_;
+  FrontDoor door_;  // Before the coordinator, which wakes requests through it.
+  const std::unique_ptr<HealthService> health_;
   Coordinator coordinator_;
   Metrics metrics_;
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<ClusterDiagnostics> diagnostics_;
-  std::vector<std::unique_ptr<grpc::Service>> services_;
-  std::unique_ptr<grpc::Server> grpc_;
+  std::unique_ptr<RpcServer> grpc_;
   std::unique_ptr<HttpServer> http_;
   std::jthread timekeeper_;
 };

@@ -1,4 +1,9 @@
+find_package(Boost 1.74 REQUIRED)
 find_package(Gloo REQUIRED)
+
+# Apart from the other links, so that they need not wait for Asio to compile.
+plimsoll_library(tcp_link SOURCES links/tcp_link.cc PUBLIC base PRIVATE Boost::headers)
+target_compile_options(tcp_link PRIVATE $<$<CONFIG:Release>:-O1>)
 
 # Everything between a coordinator's stream and a device. No gRPC, so tests drive it directly.
 plimsoll_library(worker_core
@@ -6,13 +11,13 @@ plimsoll_library(worker_core
     compute/first_run_check.cc compute/forward_pass.cc compute/shard_loader.cc
     compute/shard_runner.cc compute/step_inputs.cc
     links/gloo_communicator.cc links/link_speed.cc links/links.cc links/nccl_environment.cc
-    links/peer_to_peer.cc links/rendezvous.cc links/shared_memory_group.cc links/tcp_link.cc
+    links/peer_to_peer.cc links/rendezvous.cc links/shared_memory_group.cc
     delivery/model_supply.cc
     process/child_process.cc process/device.cc process/device_status.cc process/host_facts.cc
     process/watchdog.cc
     session/epoch_worker.cc session/message_checker.cc session/session.cc
   PUBLIC base kernel_check kernels model planner worker_messages
-  PRIVATE absl::random_random doctor gloo shard_spec version)
+  PRIVATE absl::random_random doctor gloo shard_spec tcp_link version)
 
 plimsoll_library(worker
   SOURCES

@@ -61,12 +61,12 @@ absl::Status RunWorker(const Flags& flags) {
   const auto observe = [&] {
     return WorkerServiceState(device_status->Health(), devices.size(), supervisor->failures());
   };
-  std::unique_ptr<TcpServer> health_server;
+  std::unique_ptr<HealthServer> health_server;
   if (health_address) {
     auto started = StartHealthServer(*health_address, observe);
     RETURN_IF_ERROR(WithContext(started.status(), "--health"));
     health_server = *std::move(started);
-    health_address->port = health_server->port();
+    health_address = health_server->http->address();
     LogInfo("health checks listen on {}", health_address->ToString());
   }
   const ServiceNotifier notifier(observe);

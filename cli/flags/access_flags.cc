@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/size.h"
 #include "cli/terminal/files.h"
@@ -62,6 +63,35 @@ absl::StatusOr<Address> ParseGrpcAddress(const std::string& text) {
 absl::StatusOr<std::optional<Address>> ParseHttpAddress(const std::string& text) {
   if (absl::AsciiStrToLower(text) == "none") return std::nullopt;
   return ParseAddress(text, kDefaultHttpPort);
+}
+
+// Each value of the flag may list several, with commas.
+template <typename Parser>
+absl::StatusOr<std::vector<std::string>> ReadList(const Flags& flags, const char* flag,
+                                                  Parser parse) {
+  std::vector<std::string> entries;
+  for (const std::string& value : flags.List(flag)) {
+    for (const absl::string_view text : absl::StrSplit(value, ',', absl::SkipWhitespace())) {
+      absl::StatusOr<std::string> entry = parse(std::string(text));
+      if (!entry.ok()) return WithContext(entry.status(), fmt::format("--{}", flag));
+      entries.push_back(*std::move(entry));
+    }
+  }
+  return entries;
+}
+
+absl::StatusOr<WebGuard> ReadWebGuard(const Flags& flags, const std::optional<Address>& http) {
+  WebGuard guard{.own_name = http ? http->host : ""};
+  ASSIGN_OR_RETURN(guard.origins, ReadList(flags, "allow-origin", ParseOrigin));
+  ASSIGN_OR_RETURN(guard.hosts, ReadList(flags, "allow-host", ParseHostName));
+  return guard;
+}
+
+absl::StatusOr<int64_t> ParseRequestMemory(const std::string& text) {
+  ASSIGN_OR_RETURN(const int64_t bytes, ParseSize(text));
+  if (bytes >= kLeastRequestMemory) return bytes;
+  return InvalidArgument("'{}' is too little; give at least {}", text,
+                         FormatSize(kLeastRequestMemory));
 }
 
 absl::Status CheckExposure(const Access& access) {
@@ -140,22 +170,30 @@ absl::StatusOr<std::optional<TlsOptions>> ReadClientTls(const Flags& flags) {
 }  // namespace
 
 std::vector<FlagSpec> ListenFlags() {
-  return {{"listen", "ADDR", "For gRPC clients and workers (127.0.0.1:7470)"},
-          {"http", "ADDR|none", "For the OpenAI API and health checks (127.0.0.1:7480)"},
-          ApiKeyFlag(),
-          JoinTokenFlag(),
-          {"insecure", "", "Listen beyond loopback with no key or token", FlagSpec::kSwitch},
-          {"tls-cert", "FILE", "Speak TLS on both ports, with this certificate and its chain"},
-          KeyFlag(),
-          {"tls-worker-ca", "FILE", "Workers must show a certificate that this CA signed"},
-          AdvertiseFlag(),
-          CacheFlag()};
+  return {
+      {"listen", "ADDR", "For gRPC clients and workers (127.0.0.1:7470)"},
+      {"http", "ADDR|none", "For the OpenAI API and health checks (127.0.0.1:7480)"},
+      {"allow-origin", "ORIGIN", "Let web pages of this origin, or of * for any, call the API",
+       FlagSpec::kRepeated},
+      {"allow-host", "NAME", "Answer HTTP under this name too, as behind a proxy; * for any",
+       FlagSpec::kRepeated},
+      {"request-memory", "SIZE", "The RAM that all requests may take in the coordinator (512MiB)"},
+      ApiKeyFlag(),
+      JoinTokenFlag(),
+      {"insecure", "", "Listen beyond loopback with no key or token", FlagSpec::kSwitch},
+      {"tls-cert", "FILE", "Speak TLS on both ports, with this certificate and its chain"},
+      KeyFlag(),
+      {"tls-worker-ca", "FILE", "Workers must show a certificate that this CA signed"},
+      AdvertiseFlag(),
+      CacheFlag()};
 }
 
 absl::StatusOr<Access> ReadAccess(const Flags& flags) {
   Access access;
   ASSIGN_OR_RETURN(access.listen, flags.ReadOr("listen", ParseGrpcAddress, "127.0.0.1"));
   ASSIGN_OR_RETURN(access.http, flags.ReadOr("http", ParseHttpAddress, "127.0.0.1"));
+  ASSIGN_OR_RETURN(access.web_guard, ReadWebGuard(flags, access.http));
+  RETURN_IF_ERROR(flags.Read("request-memory", ParseRequestMemory, access.request_memory));
   ASSIGN_OR_RETURN(access.join_token, ReadJoinToken(flags));
   ASSIGN_OR_RETURN(access.api_key, ReadApiKey(flags));
   if (!access.api_key.empty() && access.api_key == access.join_token) {

@@ -13,7 +13,9 @@
 #include "base/address.h"
 #include "cli/flags/command.h"
 #include "client/client_options.h"
+#include "coordinator/net/http/web_guard.h"
 #include "coordinator/net/server_tls.h"
+#include "coordinator/request/memory_budget.h"
 #include "worker/process/join_options.h"
 
 namespace plimsoll {
@@ -24,6 +26,8 @@ struct Access {
   std::string join_token;
   std::string api_key;
   std::optional<ServerTls> tls;
+  WebGuard web_guard;
+  int64_t request_memory = kDefaultRequestMemory;
   bool is_private = false;  // No worker can join from outside.
 };
 

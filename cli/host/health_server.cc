@@ -2,39 +2,27 @@
 
 #include <utility>
 
-#include "base/clock.h"
-#include "coordinator/api/http_exchange.h"
+#include "base/status.h"
 
 namespace plimsoll {
-namespace {
 
-HttpAnswer AnswerTo(std::string_view path, const ServiceState& state) {
-  HttpAnswer answer{.content_type = "text/plain", .body = state.status + "\n"};
-  if (path == "/healthz") {
-    answer.status = state.is_alive ? 200 : 503;
-  } else if (path == "/readyz") {
-    answer.status = state.is_ready ? 200 : 503;
-  } else {
-    answer.status = 404;
-    answer.body = "a worker has only /healthz and /readyz\n";
-  }
-  return answer;
-}
-
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<TcpServer>> StartHealthServer(
-    const Address& address, std::function<ServiceState()> observe) {
-  return TcpServer::Start(address, [observe = std::move(observe)](Socket& socket) {
-    std::string input;
-    while (true) {
-      HttpExchange exchange(socket, input);
-      if (!exchange.ReadHead().ok()) return;
-      exchange.Respond(AnswerTo(exchange.path(), observe())).IgnoreError();
-      if (!exchange.reusable()) break;
-    }
-    socket.Drain(MonotonicNow() + absl::Seconds(1));
-  });
+absl::StatusOr<std::unique_ptr<HealthServer>> StartHealthServer(
+    const Address& address, const std::function<ServiceState()>& observe) {
+  const auto probe = [&observe](bool ServiceState::*is_good) -> HttpRoute::Page {
+    return [observe, is_good](const HttpHead&) {
+      const ServiceState state = observe();
+      return HttpAnswer{state.*is_good ? 200 : 503, "text/plain", {}, state.status + "\n"};
+    };
+  };
+  const auto format_error = [](const absl::Status& error) {
+    return HttpAnswer{absl::IsNotFound(error) ? 404 : 400, "text/plain", {}, Message(error) + "\n"};
+  };
+  HttpSite site{{{"GET", "/healthz", probe(&ServiceState::is_alive), /*needs_key=*/false},
+                 {"GET", "/readyz", probe(&ServiceState::is_ready), /*needs_key=*/false}},
+                format_error};
+  auto server = std::make_unique<HealthServer>();
+  ASSIGN_OR_RETURN(server->http, HttpServer::Start(server->door, address, std::move(site)));
+  return server;
 }
 
 }  // namespace plimsoll

@@ -6,16 +6,21 @@
 #include <memory>
 
 #include "cli/host/service_notifier.h"
-#include "coordinator/api/tcp_server.h"
+#include "coordinator/net/http/http_server.h"
 
 namespace plimsoll {
 
 inline constexpr int kDefaultHealthPort = 7490;
 
-// GET /healthz and /readyz answer 200 or 503, with the status as text. `observe` is called on each
-// connection's thread.
-absl::StatusOr<std::unique_ptr<TcpServer>> StartHealthServer(const Address& address,
-                                                             std::function<ServiceState()> observe);
+struct HealthServer {
+  FrontDoor door{kLeastRequestMemory};
+  std::unique_ptr<HttpServer> http;
+};
+
+// GET /healthz and /readyz answer 200 or 503, with the status as text. `observe` is called on the
+// server's thread.
+absl::StatusOr<std::unique_ptr<HealthServer>> StartHealthServer(
+    const Address& address, const std::function<ServiceState()>& observe);
 
 }  // namespace plimsoll
 

@@ -91,6 +91,7 @@ Access LocalCluster::PrivateAccess() {
   return {.listen = {"127.0.0.1", 0},
           .join_token = RandomSecret(),
           .api_key = RandomSecret(),
+          .request_memory = 128 * kMiB,  // There is one client.
           .is_private = true};
 }
 
@@ -109,7 +110,9 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& f
                         .tls = access.tls,
                         .join_token = Secret(access.join_token),
                         .local_token = Secret(local_token),
-                        .api_key = Secret(access.api_key)};
+                        .api_key = Secret(access.api_key),
+                        .web_guard = access.web_guard,
+                        .request_memory = access.request_memory};
   ASSIGN_OR_RETURN(options.coordinator, ReadCoordinatorOptions(flags, devices));
   ASSIGN_OR_RETURN(Model model, OpenModel(source));
   RETURN_IF_ERROR(ApplyQuantizeFlag(flags, model.spec));

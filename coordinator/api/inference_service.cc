@@ -1,104 +1,108 @@
 #include "coordinator/api/inference_service.h"
 
+#include <utility>
+
 #include "base/status.h"
 #include "coordinator/api/inference_proto.h"
-#include "coordinator/api/relay.h"
-#include "coordinator/net/grpc_support.h"
-#include "plimsoll/v1/inference.grpc.pb.h"
 
 namespace plimsoll {
 namespace {
 
-class InferenceService final : public v1::Inference::Service {
+// One message for each event.
+template <typename Response>
+class MessageStream final : public Reply {
  public:
-  InferenceService(Engine& engine, Secret api_key)
-      : engine_(engine), api_key_(std::move(api_key)) {}
+  explicit MessageStream(std::unique_ptr<Generation> generation)
+      : generation_(std::move(generation)) {}
 
-  grpc::Status Generate(grpc::ServerContext* context, const v1::GenerateRequest* request,
-                        grpc::ServerWriter<v1::GenerateResponse>* writer) override {
-    return ToGrpc(Stream(*context, *request, *writer));
+  absl::StatusOr<std::optional<ReplyPart>> Next() override {
+    ASSIGN_OR_RETURN(const std::optional<Event> event, generation_->Next(absl::ZeroDuration()));
+    if (!event) return std::nullopt;
+    Response response;
+    ToProto(*event, response);
+    if (generation_->done()) ToProto(generation_->usage(), *response.mutable_usage());
+    return ReplyPart{absl::Cord(response.SerializeAsString()), generation_->done()};
   }
-
-  grpc::Status Chat(grpc::ServerContext* context, const v1::ChatRequest* request,
-                    grpc::ServerWriter<v1::ChatResponse>* writer) override {
-    return ToGrpc(Stream(*context, *request, *writer));
-  }
-
-  grpc::Status Tokenize(grpc::ServerContext* context, const v1::TokenizeRequest* request,
-                        v1::TokenizeResponse* response) override {
-    if (const absl::Status admitted = Admit(*context); !admitted.ok()) return ToGrpc(admitted);
-    const Tokenizer& tokenizer = engine_.text().tokenizer;
-    const bool special = !request->no_special();
-    const auto ids =
-        tokenizer.Encode(request->text(), {.add_special = special, .parse_special = special});
-    if (!ids.ok()) return ToGrpc(WithContext(ids.status(), "text"));
-    for (const int32_t id : *ids) {
-      response->add_ids(id);
-      response->add_pieces(std::string(tokenizer.Piece(id)));
-    }
-    return grpc::Status::OK;
-  }
-
-  grpc::Status GetModel(grpc::ServerContext* context, const v1::GetModelRequest*,
-                        v1::GetModelResponse* response) override {
-    if (const absl::Status admitted = Admit(*context); !admitted.ok()) return ToGrpc(admitted);
-    const ModelInfo info = engine_.model_info();
-    response->set_name(info.name);
-    response->set_family(info.family);
-    response->set_quantization(info.quantisation);
-    response->set_parameters(info.parameters);
-    response->set_vocab_size(info.vocab);
-    response->set_context(info.context);
-    response->set_trained_context(info.trained_context);
-    response->set_has_chat_template(engine_.text().chat_template.has_value());
-    response->set_ready(engine_.Readiness().ok());
-    return grpc::Status::OK;
-  }
+  bool is_stream() const override { return true; }
+  int64_t backlog_bytes() const override { return generation_->backlog_bytes(); }
 
  private:
-  absl::Status Admit(const grpc::ServerContext& context) const {
-    return Authenticate(context, api_key_, "API key");
-  }
+  const std::unique_ptr<Generation> generation_;
+};
 
-  template <typename Proto>
-  absl::StatusOr<std::unique_ptr<Generation>> Begin(const Proto& proto, const std::string& id) {
-    absl::StatusOr<Request> request = FromProto(proto);
+template <typename Proto, typename Response>
+RpcMethod GeneratingMethod(const char* path, Engine& engine) {
+  const auto respond = [&engine](CallInput input) -> ReplyOr {
+    Proto proto;
+    const absl::Status parsed = ParseMessage(input, proto);
+    absl::StatusOr<Request> request = parsed.ok() ? FromProto(proto) : parsed;
     if (!request.ok()) {
-      engine_.NoteUnreadable(id, request.status());
+      engine.NoteUnreadable(input.id, request.status());
       return request.status();
     }
-    request->id = id;
-    auto generation = engine_.Generate(*request);
+    request->id = input.id;
+    request->on_progress = std::move(input.wake);
+    auto generation = engine.Generate(*request);
     if (!generation.ok()) return NameFieldAsIn(proto, generation.status());
-    return generation;
-  }
+    return std::make_unique<MessageStream<Response>>(*std::move(generation));
+  };
+  return {path,
+          {.respond = respond,
+           .id_prefix = "grpc",
+           .note_unread = std::bind_front(&Engine::NoteUnreadable, &engine)}};
+}
 
-  template <typename Proto, typename Response>
-  absl::Status Stream(grpc::ServerContext& context, const Proto& proto,
-                      grpc::ServerWriter<Response>& writer) {
-    RETURN_IF_ERROR(Admit(context));
-    const std::string id = NewRequestId("grpc");
-    context.AddInitialMetadata("x-request-id", id);
-    ASSIGN_OR_RETURN(const std::unique_ptr<Generation> generation, Begin(proto, id));
-    const absl::Status gone = Cancelled("the call was cancelled");
-    return Relay(
-        *generation, [&] { return context.IsCancelled() ? gone : absl::OkStatus(); },
-        [&](const Event& event) {
-          Response response;
-          ToProto(event, response);
-          if (generation->done()) ToProto(generation->usage(), *response.mutable_usage());
-          return writer.Write(response) ? absl::OkStatus() : gone;
-        });
+ReplyOr Tokenize(const Tokenizer& tokenizer, CallInput input) {
+  v1::TokenizeRequest request;
+  RETURN_IF_ERROR(ParseMessage(input, request));
+  RETURN_IF_ERROR(input.budget.CheckWork(BytesToTokenize(request.text().size())));
+  const bool special = !request.no_special();
+  const auto ids =
+      tokenizer.Encode(request.text(), {.add_special = special, .parse_special = special});
+  if (!ids.ok()) return WithContext(ids.status(), "text");
+  // Messages that are joined read as one, and a piece takes 20 times less once it is serialised.
+  constexpr int kTokensAtOnce = 4096;
+  absl::Cord reply;
+  v1::TokenizeResponse part;
+  for (const int32_t& id : *ids) {
+    part.add_ids(id);
+    part.add_pieces(std::string(tokenizer.Piece(id)));
+    if (part.ids_size() < kTokensAtOnce && &id != &ids->back()) continue;
+    reply.Append(part.SerializeAsString());
+    part.Clear();
   }
+  return WholeReply(std::move(reply), input.budget);
+}
 
-  Engine& engine_;
-  const Secret api_key_;
-};
+absl::StatusOr<v1::GetModelResponse> DescribeModel(const Engine& engine) {
+  const ModelInfo info = engine.model_info();
+  v1::GetModelResponse response;
+  response.set_name(info.name);
+  response.set_family(info.family);
+  response.set_quantization(info.quantisation);
+  response.set_parameters(info.parameters);
+  response.set_vocab_size(info.vocab);
+  response.set_context(info.context);
+  response.set_trained_context(info.trained_context);
+  response.set_has_chat_template(engine.text().chat_template.has_value());
+  response.set_ready(engine.Readiness().ok());
+  return response;
+}
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewInferenceService(Engine& engine, const Secret& api_key) {
-  return std::make_unique<InferenceService>(engine, api_key);
+RpcService InferenceService(Engine& engine) {
+  const auto tokenize = [&engine](CallInput input) {
+    return Tokenize(engine.text().tokenizer, std::move(input));
+  };
+  return {{
+      GeneratingMethod<v1::GenerateRequest, v1::GenerateResponse>("/plimsoll.v1.Inference/Generate",
+                                                                  engine),
+      GeneratingMethod<v1::ChatRequest, v1::ChatResponse>("/plimsoll.v1.Inference/Chat", engine),
+      {"/plimsoll.v1.Inference/Tokenize", {.respond = tokenize}},
+      UnaryMethod<v1::GetModelRequest>("/plimsoll.v1.Inference/GetModel", std::nullopt,
+                                       [&engine](const auto&) { return DescribeModel(engine); }),
+  }};
 }
 
 }  // namespace plimsoll

@@ -3,33 +3,51 @@
 #include <cmath>
 #include <limits>
 
+#include "absl/container/flat_hash_map.h"
 #include "coordinator/request/request.h"
 #include "nlohmann/json.hpp"
 
 namespace plimsoll {
 namespace {
 
-// Checks a document before it is built: building takes memory by the value, and time by the square
-// of an object's keys.
-class LimitChecker final : public Json::json_sax_t {
+// Builds a document within the limits. The library's own builder has none, and searches and copies
+// an ordered object as it grows.
+class DocumentBuilder final : public Json::json_sax_t {
  public:
   const std::string& problem() const { return problem_; }
+  Json& document() { return document_; }
 
-  bool null() override { return CountValue(); }
-  bool boolean(bool) override { return CountValue(); }
-  bool number_integer(number_integer_t) override { return CountValue(); }
-  bool number_unsigned(number_unsigned_t) override { return CountValue(); }
-  bool number_float(number_float_t, const string_t&) override { return CountValue(); }
-  bool string(string_t&) override { return CountValue(); }
-  bool binary(binary_t&) override { return CountValue(); }
+  bool null() override { return Add(nullptr); }
+  bool boolean(bool value) override { return Add(value); }
+  bool number_integer(number_integer_t value) override { return Add(value); }
+  bool number_unsigned(number_unsigned_t value) override { return Add(value); }
+  bool number_float(number_float_t value, const string_t&) override { return Add(value); }
+  bool string(string_t& value) override { return Add(value); }
+  bool binary(binary_t&) override { return false; }
   bool start_object(size_t) override { return Open(); }
   bool start_array(size_t) override { return Open(); }
-  bool end_object() override { return Close(); }
-  bool end_array() override { return Close(); }
 
-  bool key(string_t&) override {
-    return ++keys_by_depth_.back() <= kMaxJsonKeys ||
+  bool key(string_t& key) override {
+    open_.back().keys.push_back(key);
+    return open_.back().keys.size() <= kMaxJsonKeys ||
            Fail(fmt::format("has an object with more than {} keys", kMaxJsonKeys));
+  }
+
+  bool end_array() override { return Close(std::move(open_.back().values)); }
+
+  // A key that is repeated keeps its first place and its last value, as in Python.
+  bool end_object() override {
+    Container& open = open_.back();
+    Json::object_t members;
+    members.reserve(open.keys.size());
+    absl::flat_hash_map<std::string_view, Json*> places;
+    places.reserve(open.keys.size());
+    for (size_t i = 0; i < open.keys.size(); ++i) {
+      Json*& place = places[open.keys[i]];
+      if (place == nullptr) place = &members.emplace_back(open.keys[i], nullptr).second;
+      *place = std::move(open.values[i]);
+    }
+    return Close(std::move(members));
   }
 
   bool parse_error(size_t, const std::string&, const Json::exception& error) override {
@@ -43,30 +61,35 @@ class LimitChecker final : public Json::json_sax_t {
   }
 
  private:
+  struct Container {
+    std::vector<std::string> keys;  // Of an object.
+    Json::array_t values;
+  };
+
   bool Fail(std::string problem) {
     problem_ = std::move(problem);
     return false;
   }
 
-  bool CountValue() {
+  bool Add(Json value) {
+    (open_.empty() ? document_ : open_.back().values.emplace_back()) = std::move(value);
     return ++values_ <= kMaxJsonValues ||
            Fail(fmt::format("has more than {} values", kMaxJsonValues));
   }
 
   bool Open() {
-    keys_by_depth_.push_back(0);
-    if (keys_by_depth_.size() > kMaxJsonDepth) {
-      return Fail(fmt::format("is nested more than {} levels deep", kMaxJsonDepth));
-    }
-    return CountValue();
+    open_.emplace_back();
+    return open_.size() <= kMaxJsonDepth ||
+           Fail(fmt::format("is nested more than {} levels deep", kMaxJsonDepth));
   }
 
-  bool Close() {
-    keys_by_depth_.pop_back();
-    return true;
+  bool Close(Json container) {
+    open_.pop_back();
+    return Add(std::move(container));
   }
 
-  std::vector<int> keys_by_depth_;
+  std::vector<Container> open_;  // Outermost first.
+  Json document_;
   int values_ = 0;
   std::string problem_;
 };
@@ -78,9 +101,9 @@ absl::StatusOr<Json> ParseJsonObject(std::string_view text, std::string_view fie
     return field.empty() ? InvalidArgument("the request's body {}", problem)
                          : FieldError(field, problem);
   };
-  LimitChecker checker;
-  if (!Json::sax_parse(text, &checker)) return error(checker.problem());
-  Json json = Json::parse(text);
+  DocumentBuilder builder;
+  if (!Json::sax_parse(text, &builder)) return error(builder.problem());
+  Json& json = builder.document();
   if (!json.is_object()) return error("must be a JSON object");
   return absl::StatusOr<Json>(absl::in_place, std::move(json));
 }

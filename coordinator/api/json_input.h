@@ -20,9 +20,9 @@ using Json = nlohmann::ordered_json;
 
 inline constexpr int kMaxJsonDepth = 64;
 inline constexpr int kMaxJsonKeys = 4096;  // In one object.
-inline constexpr int kMaxJsonValues = 2'000'000;
 
-// Reads an object within the limits above. `field` is empty for a request's body.
+// Reads an object within these limits and kMaxJsonValues, in linear time. `field` is empty for a
+// request's body.
 absl::StatusOr<Json> ParseJsonObject(std::string_view text, std::string_view field);
 
 // On one line. Bytes that are not UTF-8 become U+FFFD.

@@ -12,20 +12,23 @@ class MergedGeneration final : public Generation {
   MergedGeneration(std::vector<std::unique_ptr<Generation>> parts, int choices_each)
       : parts_(std::move(parts)), choices_each_(choices_each) {}
 
-  absl::StatusOr<std::optional<Event>> Next(absl::Duration wait) override {
+  absl::StatusOr<std::optional<Event>> Next(absl::Duration) override {
     for (size_t i = 0; i < parts_.size(); ++i) {
       turn_ = (turn_ + 1) % parts_.size();
       if (parts_[turn_]->done()) continue;
-      auto event = NextOf(turn_, absl::ZeroDuration());
+      auto event = NextOf(turn_);
       if (!event.ok() || event->has_value()) return event;
     }
-    // Only one part can be waited on, so wait briefly, and on the oldest.
-    const auto oldest = std::ranges::find_if_not(parts_, &Generation::done);
-    if (oldest == parts_.end()) return std::nullopt;
-    return NextOf(oldest - parts_.begin(), std::min(wait, absl::Milliseconds(10)));
+    return std::nullopt;
   }
 
   bool done() const override { return std::ranges::all_of(parts_, &Generation::done); }
+
+  int64_t backlog_bytes() const override {
+    int64_t bytes = 0;
+    for (const auto& part : parts_) bytes += part->backlog_bytes();
+    return bytes;
+  }
 
   Usage usage() const override {
     Usage total;
@@ -39,8 +42,8 @@ class MergedGeneration final : public Generation {
   }
 
  private:
-  absl::StatusOr<std::optional<Event>> NextOf(size_t part, absl::Duration wait) {
-    ASSIGN_OR_RETURN(std::optional<Event> event, parts_[part]->Next(wait));
+  absl::StatusOr<std::optional<Event>> NextOf(size_t part) {
+    ASSIGN_OR_RETURN(std::optional<Event> event, parts_[part]->Next(absl::ZeroDuration()));
     if (event) event->choice += static_cast<int>(part) * choices_each_;
     return event;
   }

@@ -21,6 +21,7 @@ constexpr ErrorForm kErrorForms[] = {
     {absl::StatusCode::kInvalidArgument, 400, "invalid_request_error"},
     {absl::StatusCode::kUnimplemented, 400, "invalid_request_error"},
     {absl::StatusCode::kUnauthenticated, 401, "invalid_request_error", "invalid_api_key"},
+    {absl::StatusCode::kPermissionDenied, 403, "invalid_request_error", "forbidden"},
     {absl::StatusCode::kNotFound, 404, "invalid_request_error", "not_found"},
     {absl::StatusCode::kDeadlineExceeded, 408, "invalid_request_error", "request_timeout"},
     {absl::StatusCode::kOutOfRange, 413, "invalid_request_error", "request_too_large"},

@@ -2,7 +2,7 @@
 #define PLIMSOLL_COORDINATOR_API_OPENAI_ERROR_H_
 
 #include "absl/status/status.h"
-#include "coordinator/api/http_exchange.h"
+#include "coordinator/net/http/http_message.h"
 
 namespace plimsoll {
 

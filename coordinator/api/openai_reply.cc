@@ -50,6 +50,18 @@ class ChatWriter final : public ChoiceWriter {
     return stream ? "chat.completion.chunk" : "chat.completion";
   }
 
+  Json Logprobs(const Event& event) override {
+    if (!logprobs_) return nullptr;
+    Json content = Json::array();
+    for (const Token& token : ScoredTokens(event)) {
+      Json entry = Scored(token.piece, token.logprob.value_or(0));
+      Json& top = entry["top_logprobs"] = Json::array();
+      for (const Candidate& other : token.top) top.push_back(Scored(other.piece, other.logprob));
+      content.push_back(std::move(entry));
+    }
+    return {{"content", std::move(content)}, {"refusal", nullptr}};
+  }
+
   Json Whole(const Event& event) override {
     Json message = {{"role", "assistant"},
                     {"content", event.tool_calls.empty() ? Json("") : Json()},
@@ -106,18 +118,6 @@ class ChatWriter final : public ChoiceWriter {
     return gains;
   }
 
-  Json Logprobs(const Event& event) const {
-    if (!logprobs_) return nullptr;
-    Json content = Json::array();
-    for (const Token& token : ScoredTokens(event)) {
-      Json entry = Scored(token.piece, token.logprob.value_or(0));
-      Json& top = entry["top_logprobs"] = Json::array();
-      for (const Candidate& other : token.top) top.push_back(Scored(other.piece, other.logprob));
-      content.push_back(std::move(entry));
-    }
-    return {{"content", std::move(content)}, {"refusal", nullptr}};
-  }
-
   const bool logprobs_;
   const bool parallel_tool_calls_;
   std::vector<int> calls_written_;  // By choice.
@@ -128,24 +128,47 @@ class TextWriter final : public ChoiceWriter {
  public:
   TextWriter(const CompletionRequest& request, const Tokenizer& tokenizer)
       : logprobs_(request.logprobs), echo_(request.echo) {
+    prompts_.reserve(request.prompts.size());
     for (const CompletionRequest::Prompt& prompt : request.prompts) {
-      prompts_.push_back(TextOf(prompt, tokenizer));
-    }
-    for (const std::string& prompt : prompts_) {
-      choices_.insert(choices_.end(), request.options.n,
-                      {.unscored_prompt = prompt, .output_offset = CountCharacters(prompt)});
+      std::string text = TextOf(prompt, tokenizer);
+      Progress start{.output_offset = CountCharacters(text)};
+      if (echo_) start.prompt = start.unscored_prompt = prompts_.emplace_back(std::move(text));
+      choices_.insert(choices_.end(), request.options.n, start);
     }
   }
 
   std::string_view object(bool) const override { return "text_completion"; }
 
-  Json Whole(const Event& event) override {
+  int64_t echo_bytes() const override {
+    int64_t bytes = 0;
+    for (const std::string& prompt : prompts_) bytes += std::ssize(prompt);
+    return bytes;
+  }
+
+  Json Logprobs(const Event& event) override {
+    if (!logprobs_) return nullptr;
     Progress& progress = choices_[event.choice];
-    std::string text;
-    if (echo_ && !std::exchange(progress.echoed, true)) text = progress.unscored_prompt;
+    Json logprobs;
+    for (const char* key : {"tokens", "token_logprobs", "top_logprobs", "text_offset"}) {
+      logprobs[key] = Json::array();
+    }
+    for (const Token& token : event.prompt_tokens) {
+      Add(token, progress.prompt_offset, logprobs);
+      Pass(token.piece, progress);
+    }
+    // Evaluation harnesses ask for one token and drop the last entry, so here the end token stays.
+    for (const Token& token : event.tokens) {
+      Add(token, progress.output_offset, logprobs);
+      progress.output_offset += CountCharacters(token.piece);
+    }
+    return logprobs;
+  }
+
+  Json Whole(const Event& event) override {
+    const std::string text(std::exchange(choices_[event.choice].prompt, {}));
     return {{"index", event.choice},
             {"text", text + event.text},
-            {"logprobs", logprobs_ ? Logprobs(event, progress) : Json()},
+            {"logprobs", Logprobs(event)},
             {"finish_reason", FinishJson(event)}};
   }
 
@@ -158,10 +181,10 @@ class TextWriter final : public ChoiceWriter {
  private:
   // Offsets count characters from the start of the prompt, whether or not it is echoed.
   struct Progress {
-    std::string_view unscored_prompt;  // Into prompts_.
+    std::string_view prompt;  // Until it has been echoed. Both are into prompts_.
+    std::string_view unscored_prompt;
     int64_t prompt_offset = 0;
     int64_t output_offset = 0;
-    bool echoed = false;
   };
 
   static std::string TextOf(const CompletionRequest::Prompt& prompt, const Tokenizer& tokenizer) {
@@ -193,26 +216,9 @@ class TextWriter final : public ChoiceWriter {
     logprobs["text_offset"].push_back(offset);
   }
 
-  static Json Logprobs(const Event& event, Progress& progress) {
-    Json logprobs;
-    for (const char* key : {"tokens", "token_logprobs", "top_logprobs", "text_offset"}) {
-      logprobs[key] = Json::array();
-    }
-    for (const Token& token : event.prompt_tokens) {
-      Add(token, progress.prompt_offset, logprobs);
-      Pass(token.piece, progress);
-    }
-    // Evaluation harnesses ask for one token and drop the last entry, so here the end token stays.
-    for (const Token& token : event.tokens) {
-      Add(token, progress.output_offset, logprobs);
-      progress.output_offset += CountCharacters(token.piece);
-    }
-    return logprobs;
-  }
-
   const bool logprobs_;
   const bool echo_;
-  std::vector<std::string> prompts_;
+  std::vector<std::string> prompts_;  // Only with `echo_`.
   std::vector<Progress> choices_;
 };
 

@@ -18,6 +18,10 @@ class ChoiceWriter {
   virtual ~ChoiceWriter() = default;
 
   virtual std::string_view object(bool stream) const = 0;
+  // The memory that it holds for the prompts that it is to echo.
+  virtual int64_t echo_bytes() const { return 0; }
+  // Null, or an object whose lists have the event's tokens. Whole and Chunks include it.
+  virtual Json Logprobs(const Event& event) = 0;
   // `event` holds all that one choice gained.
   virtual Json Whole(const Event& event) = 0;
   // One entry for each chunk to send, which may be none.

@@ -89,7 +89,8 @@ absl::Status ReadLogitBias(const JsonField& field, std::map<int32_t, float>& bia
   for (const auto& entry : field.json().items()) {
     int32_t token;
     if (!absl::SimpleAtoi(entry.key(), &token)) return field.Error("its keys must be token ids");
-    RETURN_IF_ERROR(field[entry.key()].Require(biases[token]));
+    const JsonField bias(entry.value(), "logit_bias." + entry.key());
+    RETURN_IF_ERROR(bias.Require(biases[token]));
   }
   return absl::OkStatus();
 }

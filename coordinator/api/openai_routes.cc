@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <charconv>
+#include <functional>
 
 #include "absl/time/clock.h"
-#include "base/clock.h"
 #include "base/status.h"
 #include "coordinator/api/json_input.h"
 #include "coordinator/api/merged_generation.h"
-#include "coordinator/api/openai_error.h"
-#include "coordinator/api/openai_reply.h"
+#include "coordinator/api/openai_completion.h"
 #include "coordinator/api/openai_request.h"
 #include "coordinator/api/relay.h"
 #include "nlohmann/json.hpp"
@@ -39,93 +38,6 @@ std::string PercentDecode(std::string_view text) {
   return decoded;
 }
 
-Json UsageJson(const Usage& usage) {
-  return {{"prompt_tokens", usage.prompt_tokens},
-          {"completion_tokens", usage.completion_tokens},
-          {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
-          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}}};
-}
-
-// The fields that a completion and each of its chunks start with.
-Json Envelope(const ChoiceWriter& writer, const CompletionRequest& request, const Engine& engine) {
-  return {{"id", request.options.id},
-          {"object", writer.object(request.stream)},
-          {"created", absl::ToUnixSeconds(absl::Now())},
-          {"model", engine.model_info().name},
-          {"choices", Json::array()}};
-}
-
-std::string ServerSentEvent(std::string_view data) { return fmt::format("data: {}\n\n", data); }
-
-void Append(const Event& event, Event& whole) {
-  const auto extend = [](auto& all, const auto& more) {
-    all.insert(all.end(), more.begin(), more.end());
-  };
-  whole.choice = event.choice;
-  extend(whole.prompt_tokens, event.prompt_tokens);
-  extend(whole.tokens, event.tokens);
-  extend(whole.text, event.text);
-  extend(whole.reasoning, event.reasoning);
-  extend(whole.tool_calls, event.tool_calls);
-  whole.finish = event.finish;
-}
-
-absl::Status SendWhole(HttpExchange& exchange, const CompletionRequest& request,
-                       Generation& generation, ChoiceWriter& writer, Json reply) {
-  std::vector<Event> choices(request.num_choices());
-  RETURN_IF_ERROR(Relay(
-      generation, [&] { return exchange.CheckClient(); },
-      [&](const Event& event) {
-        Append(event, choices[event.choice]);
-        return absl::OkStatus();
-      }));
-  reply["usage"] = UsageJson(generation.usage());
-  for (const Event& choice : choices) reply["choices"].push_back(writer.Whole(choice));
-  return exchange.Respond({.body = WriteJson(reply)});
-}
-
-absl::Status SendStream(HttpExchange& exchange, const CompletionRequest& request,
-                        Generation& generation, ChoiceWriter& writer, Json chunk) {
-  // Proxies and clients give up on a stream that is silent for long, as in a queue or a recovery.
-  constexpr absl::Duration kLongestSilence = absl::Seconds(15);
-  RETURN_IF_ERROR(exchange.BeginStream("text/event-stream; charset=utf-8"));
-  if (request.include_usage) chunk["usage"] = nullptr;
-
-  absl::Time last_sent = MonotonicNow();
-  absl::Status sent;
-  const auto send = [&](std::string_view data) {
-    if (!data.empty()) last_sent = MonotonicNow();
-    return sent = exchange.Stream(data);
-  };
-  const absl::Status outcome = Relay(
-      generation,
-      [&] {
-        if (MonotonicNow() - last_sent > kLongestSilence) RETURN_IF_ERROR(send(": waiting\n\n"));
-        return exchange.CheckClient();
-      },
-      [&](const Event& event) {
-        std::string events;
-        for (Json& choice : writer.Chunks(event)) {
-          chunk["choices"] = Json::array({std::move(choice)});
-          events += ServerSentEvent(WriteJson(chunk));
-        }
-        return send(events);
-      });
-  RETURN_IF_ERROR(sent);
-
-  std::string ending;
-  if (!outcome.ok()) {
-    ending = ServerSentEvent(ErrorResponse(outcome).body);
-  } else if (request.include_usage) {
-    chunk["choices"] = Json::array();
-    chunk["usage"] = UsageJson(generation.usage());
-    ending = ServerSentEvent(WriteJson(chunk));
-  }
-  if (outcome.ok()) ending += ServerSentEvent("[DONE]");
-  RETURN_IF_ERROR(exchange.Stream(ending));
-  return exchange.EndStream();
-}
-
 absl::Status NameField(const absl::Status& status, const CompletionRequest& request,
                        size_t prompt_index) {
   const std::string field = FieldOf(status);
@@ -139,7 +51,7 @@ absl::Status NameField(const absl::Status& status, const CompletionRequest& requ
   return renamed == request.field_names.end() ? status : RenameField(status, renamed->second);
 }
 
-// A reply that is not streamed is held whole, at some 600 bytes for each log-probability. The
+// A reply that is not streamed is held whole, at up to 100 bytes for each log-probability. The
 // context is bound enough for a single choice.
 absl::Status CheckHeldLogprobs(const CompletionRequest& request, int64_t prompt_tokens,
                                int context) {
@@ -165,6 +77,7 @@ absl::StatusOr<std::unique_ptr<Generation>> Begin(Engine& engine,
                                                   const CompletionRequest& request) {
   std::vector<std::unique_ptr<Generation>> parts;
   Request part = request.options;
+  part.has_siblings = request.prompts.size() > 1;
   int64_t prompt_tokens = 0;
   for (const CompletionRequest::Prompt& prompt : request.prompts) {
     part.prompt = prompt;
@@ -177,57 +90,76 @@ absl::StatusOr<std::unique_ptr<Generation>> Begin(Engine& engine,
   return MergeGenerations(std::move(parts), part.n);
 }
 
-absl::Status Send(HttpExchange& exchange, const Engine& engine, const CompletionRequest& request,
-                  Generation& generation, ChoiceWriter& writer) {
-  const auto send = request.stream ? SendStream : SendWhole;
-  return send(exchange, request, generation, writer, Envelope(writer, request, engine));
-}
-
-// The body is freed on return, and not held for as long as the answer takes.
-absl::StatusOr<CompletionRequest> ReadRequest(
-    HttpExchange& exchange, Engine& engine, std::string_view id_prefix,
-    absl::StatusOr<CompletionRequest> (*parse)(std::string_view)) {
-  const std::string id = NewRequestId(id_prefix);
-  exchange.set_request_id(id);
-  const absl::StatusOr<std::string> body = exchange.ReadBody();
-  absl::StatusOr<CompletionRequest> request = body.ok() ? parse(*body) : body.status();
+// The body is freed on return, before the prompt is tokenised.
+absl::StatusOr<CompletionRequest> ReadRequest(CallInput& call, Engine& engine, bool is_chat) {
+  const std::string body = std::move(call.body);
+  const absl::Status fits = call.budget.CheckWork(BytesToParseJson(body));
+  const auto parse = is_chat ? ParseChatRequest : ParseTextRequest;
+  absl::StatusOr<CompletionRequest> request = fits.ok() ? parse(body) : fits;
   if (request.ok()) {
-    request->options.id = id;
+    request->options.id = call.id;
+    request->options.on_progress = call.wake;
   } else {
-    engine.NoteUnreadable(id, request.status());
+    engine.NoteUnreadable(call.id, request.status());
   }
   return request;
 }
 
-}  // namespace
-
-absl::Status ServeModelList(HttpExchange& exchange, Engine& engine) {
-  const Json list = {{"object", "list"}, {"data", Json::array({ModelJson(engine.model_info())})}};
-  return exchange.Respond({.body = WriteJson(list)});
+Endpoint CompletionEndpoint(Engine& engine, bool is_chat) {
+  const auto respond = [&engine, is_chat](CallInput call) -> ReplyOr {
+    ASSIGN_OR_RETURN(const CompletionRequest request, ReadRequest(call, engine, is_chat));
+    ASSIGN_OR_RETURN(std::unique_ptr<Generation> generation, Begin(engine, request));
+    return NewCompletionReply(
+        request, engine.model_info().name, std::move(generation),
+        is_chat ? NewChatWriter(request) : NewTextWriter(request, engine.text().tokenizer), call);
+  };
+  return {.respond = respond,
+          .id_prefix = is_chat ? "chatcmpl" : "cmpl",
+          .note_unread = std::bind_front(&Engine::NoteUnreadable, &engine)};
 }
 
-absl::Status ServeModel(HttpExchange& exchange, Engine& engine) {
-  const std::string_view escaped = exchange.path().substr(std::string_view("/v1/models/").size());
+absl::StatusOr<HttpAnswer> ServeModelList(const HttpHead&, const Engine& engine) {
+  const Json list = {{"object", "list"}, {"data", Json::array({ModelJson(engine.model_info())})}};
+  return HttpAnswer{.body = WriteJson(list)};
+}
+
+absl::StatusOr<HttpAnswer> ServeModel(const HttpHead& head, const Engine& engine) {
+  const std::string escaped = head.path.substr(std::string_view("/v1/models/").size());
   const ModelInfo info = engine.model_info();
   if (PercentDecode(escaped) != info.name) {
     return NotFound("there is no model '{}'; this server has '{}'", escaped, info.name);
   }
-  return exchange.Respond({.body = WriteJson(ModelJson(info))});
+  return HttpAnswer{.body = WriteJson(ModelJson(info))};
 }
 
-absl::Status ServeChatCompletion(HttpExchange& exchange, Engine& engine) {
-  ASSIGN_OR_RETURN(const CompletionRequest request,
-                   ReadRequest(exchange, engine, "chatcmpl", ParseChatRequest));
-  ASSIGN_OR_RETURN(const std::unique_ptr<Generation> generation, Begin(engine, request));
-  return Send(exchange, engine, request, *generation, *NewChatWriter(request));
+constexpr std::string_view kPlainText = "text/plain; charset=utf-8";
+
+absl::StatusOr<HttpAnswer> ServeHealth(const HttpHead&, const Engine& engine) {
+  engine.Readiness().IgnoreError();  // A coordinator that is deadlocked must not answer.
+  return HttpAnswer{.content_type = kPlainText, .body = "ok\n"};
 }
 
-absl::Status ServeTextCompletion(HttpExchange& exchange, Engine& engine) {
-  ASSIGN_OR_RETURN(const CompletionRequest request,
-                   ReadRequest(exchange, engine, "cmpl", ParseTextRequest));
-  ASSIGN_OR_RETURN(const std::unique_ptr<Generation> generation, Begin(engine, request));
-  return Send(exchange, engine, request, *generation,
-              *NewTextWriter(request, engine.text().tokenizer));
+absl::StatusOr<HttpAnswer> ServeReadiness(const HttpHead&, const Engine& engine) {
+  const absl::Status ready = engine.Readiness();
+  return HttpAnswer{.status = ready.ok() ? 200 : 503,
+                    .content_type = kPlainText,
+                    .body = ready.ok() ? "ok\n" : Message(ready) + "\n"};
+}
+
+}  // namespace
+
+std::vector<HttpRoute> EngineRoutes(Engine& engine) {
+  const auto page = [&engine](auto serve) -> HttpRoute::Page {
+    return [&engine, serve](const HttpHead& head) { return serve(head, engine); };
+  };
+  return {
+      {"POST", "/v1/chat/completions", CompletionEndpoint(engine, /*is_chat=*/true)},
+      {"POST", "/v1/completions", CompletionEndpoint(engine, /*is_chat=*/false)},
+      {"GET", "/v1/models", page(ServeModelList)},
+      {"GET", "/v1/models/*", page(ServeModel)},
+      {"GET", "/healthz", page(ServeHealth), /*needs_key=*/false},
+      {"GET", "/readyz", page(ServeReadiness), /*needs_key=*/false},
+  };
 }
 
 }  // namespace plimsoll

@@ -8,17 +8,6 @@
 
 namespace plimsoll {
 
-absl::Status Relay(Generation& generation, absl::FunctionRef<absl::Status()> check_client,
-                   absl::FunctionRef<absl::Status(const Event&)> send) {
-  constexpr absl::Duration kCheckInterval = absl::Milliseconds(100);
-  while (!generation.done()) {
-    RETURN_IF_ERROR(check_client());
-    ASSIGN_OR_RETURN(const std::optional<Event> event, generation.Next(kCheckInterval));
-    if (event) RETURN_IF_ERROR(send(*event));
-  }
-  return absl::OkStatus();
-}
-
 absl::Status CheckRoles(const Conversation& conversation) {
   constexpr std::string_view kRoles[] = {"system", "developer", "user", "assistant", "tool"};
   for (size_t i = 0; i < conversation.messages.size(); ++i) {

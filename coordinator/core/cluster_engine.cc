@@ -1,7 +1,7 @@
 #include "coordinator/core/cluster_engine.h"
 
 #include <algorithm>
-#include <deque>
+#include <utility>
 
 #include "absl/strings/cord.h"
 #include "absl/strings/str_replace.h"
@@ -17,40 +17,56 @@ namespace {
 class ClusterGeneration : public Generation {
  public:
   ClusterGeneration(Coordinator& coordinator, std::shared_ptr<Mailbox> mailbox,
-                    const TextModel& text, const Request& request, const ReplyFormat& format)
-      : coordinator_(coordinator), mailbox_(std::move(mailbox)), unfinished_(request.n) {
-    const std::vector<int32_t>& prompt = mailbox_->job.prompt;
-    usage_.prompt_tokens = static_cast<int>(prompt.size());
-    writers_.reserve(request.n);
-    for (int i = 0; i < request.n; ++i) writers_.emplace_back(text, request, format, prompt[0]);
+                    std::vector<ReplyWriter> writers, Claim claim)
+      : coordinator_(coordinator),
+        claim_(std::move(claim)),
+        mailbox_(std::move(mailbox)),
+        writers_(std::move(writers)),
+        unfinished_(mailbox_->job.choices) {
+    usage_.prompt_tokens = static_cast<int>(mailbox_->job.prompt.size());
   }
 
   ~ClusterGeneration() override { coordinator_.Cancel(*mailbox_); }
 
   absl::StatusOr<std::optional<Event>> Next(absl::Duration wait) override {
-    if (events_.empty() && unfinished_ > 0) {
-      ASSIGN_OR_RETURN(const std::vector<SampledToken> collected,
-                       coordinator_.Collect(*mailbox_, wait));
-      for (const SampledToken& sampled : collected) Take(sampled);
+    while (unfinished_ > 0) {
+      if (taken_ == collected_.size()) {
+        ASSIGN_OR_RETURN(collected_, coordinator_.Collect(*mailbox_, wait));
+        taken_ = 0;
+        if (collected_.empty()) break;
+      }
+      if (!writers_[collected_[taken_].choice].finished()) return TakeEvent();
+      ++taken_;  // A token past a stop string.
     }
-    if (events_.empty()) return std::nullopt;
-    Event event = std::move(events_.front());
-    events_.pop_front();
+    return std::nullopt;
+  }
+
+  bool done() const override { return unfinished_ == 0; }
+  Usage usage() const override { return usage_; }
+
+  // A full mailbox, what was last taken from it, and the scheduler's copy of the output.
+  int64_t backlog_bytes() const override {
+    const Job& job = mailbox_->job;
+    const int64_t token_bytes = sizeof(SampledToken) + 16 * std::max(job.settings.top_logprobs, 0);
+    return 2 * token_bytes * (Dispatcher::kMailboxTokens + job.choices) +
+           int64_t{8} * usage_.completion_tokens;
+  }
+
+ private:
+  // A generated token has an event of its own; the scores of a prompt go several together.
+  Event TakeEvent() {
+    constexpr size_t kMostScores = 32;
+    Event event{.choice = collected_[taken_].choice};
+    do {
+      Take(collected_[taken_++], event);
+    } while (taken_ < collected_.size() && collected_[taken_].in_prompt &&
+             collected_[taken_].choice == event.choice && event.prompt_tokens.size() < kMostScores);
     return event;
   }
 
-  bool done() const override { return unfinished_ == 0 && events_.empty(); }
-  Usage usage() const override { return usage_; }
-
- private:
-  void Take(const SampledToken& sampled) {
+  void Take(const SampledToken& sampled, Event& event) {
     ReplyWriter& writer = writers_[sampled.choice];
-    if (writer.finished()) return;  // SampledToken past a stop string.
-    // A generated token has an event of its own; the scores of a prompt go together.
-    const bool continues_scores =
-        sampled.in_prompt && !events_.empty() && events_.back().choice == sampled.choice;
-    if (!continues_scores) events_.push_back({.choice = sampled.choice});
-    writer.Write(sampled, events_.back());
+    writer.Write(sampled, event);
     if (!sampled.in_prompt) ++usage_.completion_tokens;
     if (sampled.choice == 0) usage_.cached_tokens = sampled.cached_tokens;
     if (!writer.finished()) return;
@@ -59,12 +75,34 @@ class ClusterGeneration : public Generation {
   }
 
   Coordinator& coordinator_;
+  const Claim claim_;
   const std::shared_ptr<Mailbox> mailbox_;  // Its job never changes, so reading that needs no lock.
   std::vector<ReplyWriter> writers_;
-  std::deque<Event> events_;
+  std::vector<SampledToken> collected_;
+  size_t taken_ = 0;  // Of those.
   int unfinished_;
   Usage usage_;
 };
+
+// What a request holds from when it is queued until it ends.
+int64_t HeldBytes(const Request& request, const Job& job, int context) {
+  constexpr int64_t kBytesPerRequest = 1536;
+  constexpr int64_t kBytesPerChoice = 1536;
+  constexpr int64_t kBytesPerStopString = 160;
+  constexpr int64_t kBytesPerStopByte = 11;  // Two copies, the matcher's table and the held text.
+  // A prompt that is too long is about to be refused for that, which is the better message.
+  const int64_t prompt_bytes = std::ssize(job.prompt) > context ? 0 : 4 * std::ssize(job.prompt);
+  int64_t shared = kBytesPerRequest + prompt_bytes;
+  shared += std::ssize(job.biases) * int64_t{2 * sizeof(LogitBias)};
+  int64_t each = kBytesPerChoice + prompt_bytes;
+  for (const std::string& stop : request.stop) {
+    each += kBytesPerStopString + kBytesPerStopByte * std::ssize(stop);
+  }
+  if (const auto* conversation = std::get_if<Conversation>(&request.prompt)) {
+    for (const std::string& tool : conversation->tools_json) shared += BytesToParseJson(tool);
+  }
+  return shared + request.n * each;
+}
 
 size_t LongestPieceBytes(const Tokenizer& tokenizer) {
   size_t longest = 1;
@@ -74,15 +112,31 @@ size_t LongestPieceBytes(const Tokenizer& tokenizer) {
   return longest;
 }
 
-// Of the request's own text, of which a template may leave some out.
-size_t TextBytes(const Conversation& conversation) {
-  size_t bytes = conversation.template_arguments_json.size();
-  for (const std::string& tool : conversation.tools_json) bytes += tool.size();
+struct ConversationSize {
+  size_t text_bytes = 0;  // Of the request's own text, of which a template may leave some out.
+  int64_t bytes_to_render = 0;
+};
+
+ConversationSize SizeOf(const Conversation& conversation) {
+  constexpr int64_t kCopiesOfText = 6;
+  ConversationSize size;
+  const auto add_json = [&size](const std::string& json) {
+    size.text_bytes += json.size();
+    size.bytes_to_render += 2 * BytesToParseJson(json);  // Once more as the template's values.
+  };
+  add_json(conversation.template_arguments_json);
+  for (const std::string& tool : conversation.tools_json) add_json(tool);
   for (const ChatMessage& message : conversation.messages) {
-    bytes += message.content.size() + message.reasoning_content.size();
-    for (const ToolCall& call : message.tool_calls) bytes += call.arguments_json.size();
+    size.text_bytes += message.content.size() + message.reasoning_content.size() +
+                       message.name.size() + message.tool_call_id.size();
+    for (const ToolCall& call : message.tool_calls) {
+      size.text_bytes += call.id.size() + call.name.size();
+      size.bytes_to_render += kKiB;
+      add_json(call.arguments_json);
+    }
   }
-  return bytes;
+  size.bytes_to_render += kCopiesOfText * static_cast<int64_t>(size.text_bytes);
+  return size;
 }
 
 absl::Status OverflowOfAtLeast(std::string_view field, int64_t tokens, int context) {
@@ -97,18 +151,28 @@ absl::Status OverflowOfAtLeast(std::string_view field, int64_t tokens, int conte
 
 class ClusterEngine : public Engine {
  public:
-  ClusterEngine(Coordinator& coordinator, const TextModel& text)
+  ClusterEngine(Coordinator& coordinator, const TextModel& text, MemoryBudget& budget)
       : coordinator_(coordinator),
         text_(text),
+        budget_(budget),
         longest_piece_bytes_(LongestPieceBytes(text.tokenizer)) {}
 
   absl::StatusOr<std::unique_ptr<Generation>> Generate(const Request& request) override {
     RETURN_IF_ERROR(CheckMayFit(request));
     ASSIGN_OR_RETURN(PreparedJob prepared, BuildJob(request, text_, coordinator_.model().vocab));
+    Claim claim(budget_);
+    RETURN_IF_ERROR(claim.Resize(HeldBytes(request, prepared.job, coordinator_.context())));
+    std::vector<ReplyWriter> writers;
+    writers.reserve(request.n);
+    for (int i = 0; i < request.n; ++i) {
+      writers.emplace_back(text_, request, prepared.reply_format, prepared.job.prompt[0]);
+    }
+    prepared.job.is_wide = request.n > 1 || request.has_siblings;
+    prepared.job.on_progress = request.on_progress;
     ASSIGN_OR_RETURN(std::shared_ptr<Mailbox> mailbox,
                      coordinator_.Submit(std::move(prepared.job)));
-    return std::make_unique<ClusterGeneration>(coordinator_, std::move(mailbox), text_, request,
-                                               prepared.reply_format);
+    return std::make_unique<ClusterGeneration>(coordinator_, std::move(mailbox), std::move(writers),
+                                               std::move(claim));
   }
 
   absl::Status Readiness() const override { return coordinator_.Readiness(); }
@@ -127,34 +191,41 @@ class ClusterEngine : public Engine {
   const TextModel& text() const override { return text_; }
 
  private:
-  // Refuses a text that is far too long by its size, since tokenising megabytes takes seconds.
+  // Refuses by its size a text that is far too long for the context or for the memory budget, since
+  // tokenising megabytes takes seconds, and many times their size.
   absl::Status CheckMayFit(const Request& request) const {
     constexpr size_t kQuickToCountBytes = size_t{64} << 10;
     const auto* raw = std::get_if<std::string>(&request.prompt);
     const auto* conversation = std::get_if<Conversation>(&request.prompt);
     size_t bytes = raw != nullptr ? raw->size() : 0;
-    if (conversation != nullptr && text_.chat_template) bytes = TextBytes(*conversation);
+    if (conversation != nullptr && text_.chat_template) {
+      const ConversationSize size = SizeOf(*conversation);
+      RETURN_IF_ERROR(budget_.CheckWork(size.bytes_to_render));
+      bytes = size.text_bytes;
+    }
     if (bytes <= kQuickToCountBytes) return absl::OkStatus();
     const int context = coordinator_.context();
     if (context == 0) return coordinator_.Readiness();
-    const auto fewest_tokens = [&] { return static_cast<int64_t>(bytes / longest_piece_bytes_); };
-    if (conversation != nullptr && fewest_tokens() > context) {
+    if (conversation != nullptr) {
       const auto rendered = text_.chat_template->Render(*conversation, absl::Now());
       bytes = rendered.ok() ? rendered->size() : 0;  // BuildJob reports a failure.
     }
-    if (fewest_tokens() <= context) return absl::OkStatus();
-    return OverflowOfAtLeast(raw != nullptr ? "prompt" : "messages", fewest_tokens(), context);
+    const auto fewest_tokens = static_cast<int64_t>(bytes / longest_piece_bytes_);
+    if (fewest_tokens <= context) return budget_.CheckWork(BytesToTokenize(bytes));
+    return OverflowOfAtLeast(raw != nullptr ? "prompt" : "messages", fewest_tokens, context);
   }
 
   Coordinator& coordinator_;
   const TextModel& text_;
+  MemoryBudget& budget_;
   const size_t longest_piece_bytes_;
 };
 
 }  // namespace
 
-std::unique_ptr<Engine> NewClusterEngine(Coordinator& coordinator, const TextModel& text) {
-  return std::make_unique<ClusterEngine>(coordinator, text);
+std::unique_ptr<Engine> NewClusterEngine(Coordinator& coordinator, const TextModel& text,
+                                         MemoryBudget& budget) {
+  return std::make_unique<ClusterEngine>(coordinator, text, budget);
 }
 
 }  // namespace plimsoll

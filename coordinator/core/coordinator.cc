@@ -97,7 +97,8 @@ absl::StatusOr<std::shared_ptr<Mailbox>> Coordinator::Submit(Job job) {
     has_refused_for_context_ = true;
     return ContextHasShrunk(context_);
   }
-  if (dispatcher_.queued() >= options_.max_queue) {
+  // The last quarter of the queue is kept for requests of one sequence.
+  if (dispatcher_.queued() >= options_.max_queue - (job.is_wide ? options_.max_queue / 4 : 0)) {
     return ResourceExhausted(
         "the queue is full, with {} sequences waiting; try again soon, or raise --max-queue",
         dispatcher_.queued());
@@ -110,8 +111,10 @@ absl::StatusOr<std::shared_ptr<Mailbox>> Coordinator::Submit(Job job) {
 absl::StatusOr<std::vector<SampledToken>> Coordinator::Collect(Mailbox& mailbox,
                                                                absl::Duration wait) {
   Lock lock(mutex_);
-  mailbox.changed.wait_for(lock, absl::ToChronoNanoseconds(std::min(wait, absl::Hours(1))),
-                           [&] { return !mailbox.sampled.empty() || !mailbox.error.ok(); });
+  if (wait > absl::ZeroDuration()) {
+    mailbox.changed.wait_for(lock, absl::ToChronoNanoseconds(std::min(wait, absl::Hours(1))),
+                             [&] { return !mailbox.sampled.empty() || !mailbox.error.ok(); });
+  }
   if (mailbox.sampled.empty() && !mailbox.error.ok()) return mailbox.error;
   const bool resumes = mailbox.paused;
   std::vector<SampledToken> sampled = dispatcher_.Collect(mailbox);
@@ -248,7 +251,10 @@ void Coordinator::DispatchAndNotify(Lock lock) {
   }
   const std::vector<std::shared_ptr<Mailbox>> changed = dispatcher_.TakeChanged();
   lock.unlock();
-  for (const std::shared_ptr<Mailbox>& mailbox : changed) mailbox->changed.notify_one();
+  for (const std::shared_ptr<Mailbox>& mailbox : changed) {
+    mailbox->changed.notify_one();
+    if (mailbox->job.on_progress) mailbox->job.on_progress();
+  }
 }
 
 }  // namespace plimsoll

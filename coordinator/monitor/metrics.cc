@@ -83,6 +83,13 @@ constexpr Reading<v1::Worker> kDeviceReadings[] = {
      Field<&v1::Worker::step_seconds>},
 };
 
+constexpr Reading<MemoryBudget> kBudgetReadings[] = {
+    {"plimsoll_request_pool_bytes", kGauge, "The part of --request-memory for what requests hold.",
+     Field<&MemoryBudget::pool_bytes>},
+    {"plimsoll_request_pool_used_bytes", kGauge, "What requests hold of it.",
+     Field<&MemoryBudget::claimed_bytes>},
+};
+
 void AddSample(MetricFamily& family, Labels labels, double value) {
   family.metric.push_back({.label = std::move(labels), .counter = {value}, .gauge = {value}});
 }
@@ -206,9 +213,10 @@ void Metrics::ObserveEnd(RequestOutcome outcome, absl::Duration duration) {
   instruments_->Requests(kOutcomeNames[static_cast<int>(outcome)]).Increment();
 }
 
-std::string Metrics::Render(const Report& status) const {
+std::string Metrics::Render(const Report& status, const MemoryBudget& budget) const {
   std::vector<MetricFamily> families = instruments_->registry.Collect();
   AddStatus(status, families);
+  AddReadings(kBudgetReadings, {{Labels(), &budget}}, families);
   return prometheus::TextSerializer().Serialize(families);
 }
 

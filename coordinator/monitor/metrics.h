@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "absl/time/time.h"
+#include "coordinator/request/memory_budget.h"
 #include "coordinator/request/request.h"
 
 namespace plimsoll {
@@ -32,8 +33,8 @@ class Metrics {
   void CountGenerated(int tokens);
   void ObserveEnd(RequestOutcome outcome, absl::Duration duration);
 
-  // What was observed, and the figures of `status`, in Prometheus's text format.
-  std::string Render(const v1::GetStatusResponse& status) const;
+  // What was observed, and the figures of `status` and `budget`, in Prometheus's text format.
+  std::string Render(const v1::GetStatusResponse& status, const MemoryBudget& budget) const;
 
  private:
   struct Instruments;

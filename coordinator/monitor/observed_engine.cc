@@ -83,6 +83,7 @@ class ObservedGeneration final : public Generation {
 
   bool done() const override { return generation_->done(); }
   Usage usage() const override { return generation_->usage(); }
+  int64_t backlog_bytes() const override { return generation_->backlog_bytes(); }
 
  private:
   void Observe(const Event& event) {

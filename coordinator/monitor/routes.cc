@@ -2,7 +2,6 @@
 
 #include "absl/strings/escaping.h"
 #include "base/status.h"
-#include "coordinator/api/http_exchange.h"
 #include "coordinator/monitor/page/page.h"
 #include "plimsoll/v1/cluster.pb.h"
 #include "proto/message_json.h"
@@ -31,27 +30,27 @@ HttpAnswer Page() {
 // A browser cannot put a key on a navigation. The page holds no data, so it serves as the refusal
 // too: it asks for the key, and sends that with its own calls. No cookie or Basic login is used,
 // which the browser would also attach to requests that other sites make.
-absl::Status AskForKey(HttpExchange& exchange) {
+HttpAnswer AskForKey() {
   HttpAnswer page = Page();
   page.status = 401;
   page.headers.emplace_back("WWW-Authenticate", "Bearer");
-  return exchange.Respond(page);
+  return page;
 }
 
 }  // namespace
 
 std::vector<HttpRoute> MonitorRoutes(const std::function<v1::GetStatusResponse()>& describe,
-                                     const Metrics& metrics) {
-  const auto serve_page = [](HttpExchange& exchange) { return exchange.Respond(Page()); };
-  const auto serve_status = [describe](HttpExchange& exchange) -> absl::Status {
+                                     const Metrics& metrics, const MemoryBudget& budget) {
+  const HttpRoute::Page serve_page = [](const HttpHead&) { return Page(); };
+  const HttpRoute::Page serve_status = [describe](const HttpHead&) -> absl::StatusOr<HttpAnswer> {
     ASSIGN_OR_RETURN(std::string json, MessageJson(describe()));
-    return exchange.Respond({.body = std::move(json)});
+    return HttpAnswer{.body = std::move(json)};
   };
-  const auto serve_metrics = [describe, &metrics](HttpExchange& exchange) {
-    return exchange.Respond({.content_type = "text/plain; version=0.0.4; charset=utf-8",
-                             .body = metrics.Render(describe())});
+  const HttpRoute::Page serve_metrics = [describe, &metrics, &budget](const HttpHead&) {
+    return HttpAnswer{.content_type = "text/plain; version=0.0.4; charset=utf-8",
+                      .body = metrics.Render(describe(), budget)};
   };
-  return {{.method = "GET", .path = "/", .serve = serve_page, .ask_for_key = AskForKey},
+  return {{.method = "GET", .path = "/", .serve = serve_page, .ask_for_key = AskForKey()},
           {.method = "GET", .path = "/status", .serve = serve_status},
           {.method = "GET", .path = "/metrics", .serve = serve_metrics}};
 }

@@ -4,14 +4,14 @@
 #include <functional>
 #include <vector>
 
-#include "coordinator/api/http_server.h"
 #include "coordinator/monitor/metrics.h"
+#include "coordinator/net/http/http_site.h"
 
 namespace plimsoll {
 
-// The status page, /status and /metrics. `metrics` must outlive them.
+// The status page, /status and /metrics. `metrics` and `budget` must outlive them.
 std::vector<HttpRoute> MonitorRoutes(const std::function<v1::GetStatusResponse()>& describe,
-                                     const Metrics& metrics);
+                                     const Metrics& metrics, const MemoryBudget& budget);
 
 }  // namespace plimsoll
 

@@ -14,7 +14,7 @@ class Status;
 
 namespace plimsoll {
 
-// SplitGranularity the message to what gRPC's metadata can carry.
+// Cuts the message to what gRPC's metadata can carry.
 grpc::Status ToGrpc(const absl::Status& status);
 
 // Unauthenticated unless the call's `authorization` metadata holds the secret, which the message

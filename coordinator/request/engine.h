@@ -20,12 +20,14 @@ class Generation {
  public:
   virtual ~Generation() = default;
 
-  // Nothing if `wait` passes first, which is the moment to check that the client is still there.
+  // Nothing if `wait` passes first. A reader that must not wait gives the request an on_progress.
   // An error is final; Unavailable is worth a retry.
   virtual absl::StatusOr<std::optional<Event>> Next(absl::Duration wait) = 0;
   // Whether Next has given every choice's finish.
   virtual bool done() const = 0;
   virtual Usage usage() const = 0;
+  // The memory that it will come to hold, beyond its claim, if nobody reads.
+  virtual int64_t backlog_bytes() const = 0;
 };
 
 struct ModelInfo {
@@ -44,7 +46,8 @@ class Engine {
   virtual ~Engine() = default;
 
   // Checks and queues the request. Fails with InvalidArgument (see FieldOf), ResourceExhausted when
-  // the queue is full, or Unavailable before the model has loaded and while shutting down.
+  // the queue or the memory budget is full, OutOfRange if the budget can never hold it, or
+  // Unavailable before the model has loaded and while shutting down.
   virtual absl::StatusOr<std::unique_ptr<Generation>> Generate(const Request& request) = 0;
   // Counts and logs a request that a front end could not parse, and that so never reached Generate.
   virtual void NoteUnreadable(const std::string& /*id*/, const absl::Status& /*why*/) {}

@@ -3,6 +3,7 @@
 #define PLIMSOLL_COORDINATOR_REQUEST_REQUEST_H_
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -20,6 +21,7 @@ inline constexpr int kMaxMessages = 8192;
 inline constexpr int kMaxTools = 512;
 inline constexpr int kMaxStopStrings = 64;
 inline constexpr int kMaxStopStringBytes = 1024;
+inline constexpr int kMaxJsonValues = 2'000'000;
 inline constexpr int kMaxRequestBytes = 16 << 20;  // Enforced by the front ends.
 
 // What is absent takes the model's own default, or else the value that changes nothing.
@@ -48,6 +50,9 @@ struct Request {
   std::optional<int> top_logprobs;  // Present, even as 0: report log-probabilities.
   bool prompt_logprobs = false;     // Score the prompt too. Only then may max_tokens be 0.
   bool parse_reply = false;         // Take reasoning and tool calls out of a conversation's reply.
+  bool has_siblings = false;        // It is one of several prompts that a client sent together.
+  // Called from any thread when Generation::Next may have more, even after that has been destroyed.
+  std::function<void()> on_progress;
 };
 
 struct Candidate {

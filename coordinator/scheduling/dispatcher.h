@@ -5,6 +5,7 @@
 
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <utility>
@@ -32,7 +33,9 @@ struct Job {
   bool score_prompt = false;
   SampleSettings settings;  // Less its position, history row and bias range.
   std::vector<LogitBias> biases;
-  std::vector<int32_t> end_tokens;  // Sorted.
+  std::vector<int32_t> end_tokens;    // Sorted.
+  bool is_wide = false;               // Its client asked for several sequences at once.
+  std::function<void()> on_progress;  // If set, is called whenever its reader is woken.
 };
 
 struct SampledToken {
@@ -98,7 +101,7 @@ class Dispatcher {
   bool idle() const { return mailboxes_.empty(); }
   Demand demand() const;
   bool has_outgrown() const { return !outgrown_.empty(); }
-  int queued() const { return isolated_ ? scheduler_.waiting() : scheduler_.queued(); }
+  int queued() const { return scheduler_.waiting(); }
   void Describe(v1::Activity& activity) const;
 
  private:

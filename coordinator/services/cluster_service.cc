@@ -4,10 +4,9 @@
 #include "base/status.h"
 #include "coordinator/core/coordinator.h"
 #include "coordinator/deployment/plan_proto.h"
-#include "coordinator/net/grpc_support.h"
 #include "coordinator/request/request.h"
 #include "planner/make_plan.h"
-#include "plimsoll/v1/cluster.grpc.pb.h"
+#include "plimsoll/v1/cluster.pb.h"
 
 namespace plimsoll {
 namespace {
@@ -33,40 +32,31 @@ absl::StatusOr<PlanOptions> OptionsOf(const v1::PlanRequest& request) {
   return options;
 }
 
-class ClusterService : public v1::Cluster::Service {
- public:
-  ClusterService(Coordinator& coordinator, const Secret& api_key)
-      : coordinator_(coordinator), api_key_(api_key) {}
-
-  grpc::Status GetStatus(grpc::ServerContext* context, const v1::GetStatusRequest*,
-                         v1::GetStatusResponse* response) override {
-    const absl::Status admitted = Authenticate(*context, api_key_, "API key");
-    if (admitted.ok()) *response = coordinator_.Describe();
-    return ToGrpc(admitted);
-  }
-
-  grpc::Status Plan(grpc::ServerContext* context, const v1::PlanRequest* request,
-                    v1::Plan* response) override {
-    return ToGrpc([&] {
-      RETURN_IF_ERROR(Authenticate(*context, api_key_, "API key"));
-      ASSIGN_OR_RETURN(const PlanOptions options, OptionsOf(*request));
-      const Cluster cluster = coordinator_.cluster();
-      if (cluster.devices.empty()) return FailedPrecondition("no worker has joined");
-      ASSIGN_OR_RETURN(const plimsoll::Plan plan, MakePlan(coordinator_.model(), cluster, options));
-      ToProto(plan, coordinator_.model(), cluster, response);
-      return absl::OkStatus();
-    }());
-  }
-
- private:
-  Coordinator& coordinator_;
-  const Secret& api_key_;
-};
+absl::StatusOr<v1::Plan> DryRun(const Coordinator& coordinator, const v1::PlanRequest& request,
+                                int64_t coordinator_bytes) {
+  ASSIGN_OR_RETURN(PlanOptions options, OptionsOf(request));
+  options.coordinator_bytes = coordinator_bytes;
+  const Cluster cluster = coordinator.cluster();
+  if (cluster.devices.empty()) return FailedPrecondition("no worker has joined");
+  ASSIGN_OR_RETURN(const Plan plan, MakePlan(coordinator.model(), cluster, options));
+  v1::Plan response;
+  ToProto(plan, coordinator.model(), cluster, &response);
+  return response;
+}
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewClusterService(Coordinator& coordinator, const Secret& api_key) {
-  return std::make_unique<ClusterService>(coordinator, api_key);
+RpcService ClusterService(Coordinator& coordinator, int64_t coordinator_bytes) {
+  const auto describe = [&coordinator](const v1::GetStatusRequest&) {
+    return absl::StatusOr<v1::GetStatusResponse>(coordinator.Describe());
+  };
+  const auto plan = [&coordinator, coordinator_bytes](const v1::PlanRequest& request) {
+    return DryRun(coordinator, request, coordinator_bytes);
+  };
+  return {{
+      UnaryMethod<v1::GetStatusRequest>("/plimsoll.v1.Cluster/GetStatus", std::nullopt, describe),
+      UnaryMethod<v1::PlanRequest>("/plimsoll.v1.Cluster/Plan", Lane::kCluster, plan),
+  }};
 }
 
 }  // namespace plimsoll

@@ -1,20 +1,17 @@
 #ifndef PLIMSOLL_COORDINATOR_SERVICES_CLUSTER_SERVICE_H_
 #define PLIMSOLL_COORDINATOR_SERVICES_CLUSTER_SERVICE_H_
 
-#include <memory>
+#include <cstdint>
 
-#include "coordinator/net/secret.h"
-
-namespace grpc {
-class Service;
-}  // namespace grpc
+#include "coordinator/net/rpc/rpc_server.h"
 
 namespace plimsoll {
 
 class Coordinator;
 
-// plimsoll.v1.Cluster. Both arguments must outlive it.
-std::unique_ptr<grpc::Service> NewClusterService(Coordinator& coordinator, const Secret& api_key);
+// plimsoll.v1.Cluster, whose plans leave `coordinator_bytes` for this process. `coordinator` must
+// outlive the server that has it.
+RpcService ClusterService(Coordinator& coordinator, int64_t coordinator_bytes);
 
 }  // namespace plimsoll
 

@@ -32,18 +32,23 @@ absl::StatusOr<uint64_t> IdOf(const Model& model, const std::string& model_heade
   return ChecksumOf(sampled);
 }
 
-class DeliveryService : public v1::Delivery::Service {
+using OfferStream = grpc::ServerSplitStreamer<v1::DescribeRequest, v1::DescribeResponse>;
+using ExtentStream = grpc::ServerSplitStreamer<v1::ReadRequest, v1::ReadResponse>;
+
+// Split streaming leaves a request unread until the worker's credential has been checked.
+class DeliveryService : public v1::Delivery::SplitStreamedService {
  public:
   DeliveryService(const Model& model, const WorkerGate& gate)
       : gate_(gate),
         model_headers_(EncodeModelHeaders(*model.model_headers)),
         model_(std::make_shared<const Model>(model)) {}
 
-  grpc::Status Describe(grpc::ServerContext* context, const v1::DescribeRequest* request,
-                        grpc::ServerWriter<v1::DescribeResponse>* writer) override {
+  grpc::Status StreamedDescribe(grpc::ServerContext* context, OfferStream* writer) override {
     return ToGrpc([&] {
       RETURN_IF_ERROR(AuthenticateWorker(*context, gate_));
-      if (!request->has_copy()) RETURN_IF_ERROR(Download(*writer));
+      v1::DescribeRequest request;
+      if (!writer->Read(&request)) return InvalidArgument("the call has no request");
+      if (!request.has_copy()) RETURN_IF_ERROR(Download(*writer));
       v1::DescribeResponse response;
       ASSIGN_OR_RETURN(*response.mutable_offer(), Offer());
       writer->Write(response);
@@ -51,19 +56,20 @@ class DeliveryService : public v1::Delivery::Service {
     }());
   }
 
-  grpc::Status Read(grpc::ServerContext* context, const v1::ReadRequest* request,
-                    grpc::ServerWriter<v1::ReadResponse>* writer) override {
+  grpc::Status StreamedRead(grpc::ServerContext* context, ExtentStream* writer) override {
     return ToGrpc([&] {
       RETURN_IF_ERROR(AuthenticateWorker(*context, gate_));
+      v1::ReadRequest request;
+      if (!writer->Read(&request)) return InvalidArgument("the call has no request");
       const std::shared_ptr<const Model> served = model();
       v1::ReadResponse response;
-      for (const v1::FileExtent& extent : request->extents()) {
+      for (const v1::FileExtent& extent : request.extents()) {
         RETURN_IF_ERROR(ReadExtent(*served, FromProto(extent), *response.mutable_data()));
-        if (StampOf(*served) != request->stamp()) {
+        if (StampOf(*served) != request.stamp()) {
           return Unavailable("{} changed while it was being sent", served->source);
         }
         response.set_checksum(ChecksumOf(response.data()));
-        if (request->checksums_only()) response.clear_data();
+        if (request.checksums_only()) response.clear_data();
         if (!writer->Write(response)) break;
       }
       return absl::OkStatus();
@@ -77,7 +83,7 @@ class DeliveryService : public v1::Delivery::Service {
   }
 
   // Several calls may be here at once: one downloads, and the others watch it.
-  absl::Status Download(grpc::ServerWriter<v1::DescribeResponse>& writer) {
+  absl::Status Download(OfferStream& writer) {
     const std::shared_ptr<const Model> before = model();
     if (!IsHubSource(before->source)) return absl::OkStatus();
     const absl::Status fetched = FetchModel(before->source, [&](const DownloadProgress& progress) {

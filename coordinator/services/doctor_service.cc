@@ -24,49 +24,37 @@ class StreamLine : public HostStream {
   DoctorStream& stream_;
 };
 
-class DoctorService : public v1::Doctor::Service {
- public:
-  DoctorService(ClusterDiagnostics& diagnostics, const WorkerGate& gate, const Secret& api_key)
-      : diagnostics_(diagnostics), gate_(gate), api_key_(api_key) {}
-
-  grpc::Status Examine(grpc::ServerContext* context, const v1::ExamineRequest*,
-                       v1::Diagnosis* response) override {
-    return ToGrpc([&] {
-      RETURN_IF_ERROR(Authenticate(*context, api_key_, "API key"));
-      ASSIGN_OR_RETURN(*response, diagnostics_.Examine());
-      return absl::OkStatus();
-    }());
+grpc::Status Attend(ClusterDiagnostics& diagnostics, const WorkerGate& gate,
+                    grpc::ServerContext& context, DoctorStream& stream) {
+  const absl::Status admitted = AuthenticateWorker(context, gate);
+  if (admitted.ok()) {
+    StreamLine line(context, stream);
+    diagnostics.Serve(line);
   }
-
-  grpc::Status GetLinks(grpc::ServerContext* context, const v1::GetLinksRequest*,
-                        v1::GetLinksResponse* response) override {
-    const absl::Status admitted = Authenticate(*context, api_key_, "API key");
-    if (admitted.ok()) {
-      for (const v1::LinkTest& link : diagnostics_.links()) *response->add_links() = link;
-    }
-    return ToGrpc(admitted);
-  }
-
-  grpc::Status Attend(grpc::ServerContext* context, DoctorStream* stream) override {
-    const absl::Status admitted = AuthenticateWorker(*context, gate_);
-    if (admitted.ok()) {
-      StreamLine line(*context, *stream);
-      diagnostics_.Serve(line);
-    }
-    return ToGrpc(admitted);
-  }
-
- private:
-  ClusterDiagnostics& diagnostics_;
-  const WorkerGate& gate_;
-  const Secret& api_key_;
-};
+  return ToGrpc(admitted);
+}
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewDoctorService(ClusterDiagnostics& diagnostics,
-                                                const WorkerGate& gate, const Secret& api_key) {
-  return std::make_unique<DoctorService>(diagnostics, gate, api_key);
+RpcService DoctorService(ClusterDiagnostics& diagnostics, const WorkerGate& gate) {
+  const auto examine = [&diagnostics](const v1::ExamineRequest&) { return diagnostics.Examine(); };
+  const auto get_links = [&diagnostics](const v1::GetLinksRequest&) {
+    v1::GetLinksResponse response;
+    for (const v1::LinkTest& link : diagnostics.links()) *response.add_links() = link;
+    return absl::StatusOr<v1::GetLinksResponse>(std::move(response));
+  };
+  const auto new_attend_handler = [&diagnostics, &gate] {
+    return new grpc::internal::BidiStreamingHandler<ClusterDiagnostics, v1::HostAnswer,
+                                                    v1::HostOrder>(
+        [&gate](ClusterDiagnostics* own, grpc::ServerContext* context, DoctorStream* stream) {
+          return Attend(*own, gate, *context, *stream);
+        },
+        &diagnostics);
+  };
+  return {
+      {UnaryMethod<v1::ExamineRequest>("/plimsoll.v1.Doctor/Examine", Lane::kCluster, examine),
+       UnaryMethod<v1::GetLinksRequest>("/plimsoll.v1.Doctor/GetLinks", std::nullopt, get_links)},
+      RpcService::WorkersMethod{"/plimsoll.v1.Doctor/Attend", new_attend_handler}};
 }
 
 }  // namespace plimsoll

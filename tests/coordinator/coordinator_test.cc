@@ -235,7 +235,8 @@ class EngineTest : public testing::Test {
 
   FakeCluster cluster_{{.plan = {.context = 256}}};
   TextModel text_ = BracketText();
-  std::unique_ptr<Engine> engine_ = NewClusterEngine(cluster_.coordinator, text_);
+  MemoryBudget budget_;
+  std::unique_ptr<Engine> engine_ = NewClusterEngine(cluster_.coordinator, text_, budget_);
   std::jthread worker_;
 };
 
@@ -275,6 +276,23 @@ TEST_F(EngineTest, ErrorsNameTheField) {
   const absl::Status too_long = Answer({.prompt = std::vector<int32_t>(300)}).status();
   EXPECT_TRUE(IsContextOverflow(too_long));
   EXPECT_THAT(Message(too_long), testing::AllOf(HasSubstr("300"), HasSubstr("256")));
+}
+
+TEST_F(EngineTest, EachChoicesCopyOfThePromptIsClaimedUntilTheRequestEnds) {
+  auto generation = engine_->Generate({.prompt = std::vector<int32_t>(200), .n = 100});
+  ASSERT_OK(generation);
+  EXPECT_GT(budget_.claimed_bytes(), 100 * 200 * sizeof(int32_t));
+  generation->reset();
+  EXPECT_EQ(budget_.claimed_bytes(), 0);
+}
+
+TEST(QueueTest, WideRequestsLeaveRoomForSingleOnes) {
+  FakeCluster cluster({.plan = {.context = 256}, .max_queue = 1024});
+  Start(cluster, 1);
+  const Job wide{.prompt = kPrompt, .choices = 128, .max_tokens = 9, .is_wide = true};
+  for (int i = 0; i < 100 && cluster.coordinator.Submit(wide).ok(); ++i) continue;
+  EXPECT_TRUE(absl::IsResourceExhausted(cluster.coordinator.Submit(wide).status()));
+  EXPECT_OK(cluster.coordinator.Submit({.prompt = kPrompt, .max_tokens = 9}));
 }
 
 TEST_F(EngineTest, ManyThreadsThatCancelAtRandomDisturbNobody) {

@@ -22,6 +22,7 @@ ROOT = PROTO_DIR.parent
 # Whatever is not listed here must take the API key, and nothing else.
 WORKERS_METHODS = {"Coordination/Join", "Delivery/Describe", "Delivery/Read", "Doctor/Attend"}
 OPEN_ROUTES = {"/healthz", "/readyz"}
+TLS_HINT = "both ends use TLS or neither does"
 CPU = ["--devices", "cpu", "--threads", 1]
 
 
@@ -140,11 +141,11 @@ def test_https_carries_large_requests_and_streams_on_one_connection(server, pki)
         assert (b"data: [DONE]" if stream else b'"choices"') in response.read()
 
 
-def test_plain_http_is_told_to_use_https(server):
+def test_plain_http_gets_no_answer(server):
     connection = http.client.HTTPConnection(server.http, timeout=PATIENCE_S)
     connection.request("GET", "/healthz")
-    response = connection.getresponse()
-    assert response.status == 400 and b"use https://" in response.read()
+    with pytest.raises((ConnectionError, http.client.BadStatusLine)):
+        connection.getresponse()
 
 
 def test_commands_reach_a_coordinator_over_tls(plimsoll, tiny_gguf, server, pki):
@@ -157,29 +158,29 @@ def test_commands_reach_a_coordinator_over_tls(plimsoll, tiny_gguf, server, pki)
     assert run(plimsoll, "status", *flags[:2], "--tls", env=system_cas).returncode == 0
 
 
-def assert_both_refuse(plimsoll, address, flags, message):
-    for command in [["status", "--coordinator"], ["worker", *CPU, "--join"]]:
-        result = run(plimsoll, *command, address, *flags)
-        assert result.returncode == 2 and message in result.stderr, result.stderr
+def assert_both_give_the_hint(plimsoll, address, flags):
+    result = run(plimsoll, "status", "--coordinator", address, *flags)
+    assert result.returncode == 1 and TLS_HINT in result.stderr, result.stderr
+    with Process(plimsoll, "worker", *CPU, "--join", address, *flags) as worker:
+        worker.await_log(f"keeps trying.*{TLS_HINT}")
 
 
-def test_a_failed_handshake_is_explained(plimsoll, server, pki):
-    for flags, message in [
-        ([], "speaks TLS, not plain text"),
-        (["--tls"], "not trusted by the system's CAs"),
-        (["--tls-ca", pki.workers_ca.cert], f"not trusted by {pki.workers_ca.cert}"),
-        (["--tls-ca", pki.ca.cert, "--tls-server-name", "other"], "is not for other"),
-        (["--tls-ca", pki.server[1]], "is not a certificate"),
+def test_a_failed_handshake_gets_the_hint(plimsoll, server, pki):
+    for flags in [
+        [],
+        ["--tls"],
+        ["--tls-ca", pki.workers_ca.cert],
+        ["--tls-ca", pki.ca.cert, "--tls-server-name", "other"],
     ]:
-        assert_both_refuse(plimsoll, server.grpc, flags, message)
+        assert_both_give_the_hint(plimsoll, server.grpc, flags)
 
 
-def test_tls_against_a_plain_port_is_explained(plimsoll, tiny_gguf, pki):
+def test_tls_against_a_plain_port_gets_the_hint(plimsoll, tiny_gguf, pki):
     with Server(plimsoll, tiny_gguf, "--devices", "none") as plain:
-        assert_both_refuse(plimsoll, plain.grpc, ["--tls-ca", pki.ca.cert], "does not speak TLS")
+        assert_both_give_the_hint(plimsoll, plain.grpc, ["--tls-ca", pki.ca.cert])
 
 
-def test_a_certificate_that_expires_in_service_is_explained(plimsoll, pki):
+def test_a_certificate_that_expires_in_service_gets_the_hint(plimsoll, pki):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(*pki.ca.issue("lapsed", "IP:127.0.0.1", days=-1))
 
@@ -194,18 +195,21 @@ def test_a_certificate_that_expires_in_service_is_explained(plimsoll, pki):
         listener.settimeout(0.2)
         threading.Thread(target=shake_hands, daemon=True).start()
         address = f"127.0.0.1:{listener.getsockname()[1]}"
-        assert_both_refuse(plimsoll, address, ["--tls-ca", pki.ca.cert], "has expired")
+        assert_both_give_the_hint(plimsoll, address, ["--tls-ca", pki.ca.cert])
 
 
 def test_a_worker_needs_a_certificate_from_the_workers_ca(plimsoll, server, pki):
     command = [plimsoll, "worker", "--join", server.grpc, *CPU, "--tls-ca", pki.ca.cert]
     for flags, message in [
         ([], "the worker's certificate is missing"),
-        (identity_flags(pki.server), f"does not accept the certificate in {pki.server[0]}"),
+        (["--tls-ca", pki.server[1]], "is not a certificate"),
         (identity_flags(pki.workers_ca.issue("old-worker", days=-1)), "expired on"),
     ]:
         result = run(*command, *flags)
         assert result.returncode == 2 and message in result.stderr, result.stderr
+    with Process(*command, *identity_flags(pki.server)) as from_another_ca:
+        from_another_ca.await_log("keeps trying")
+        assert "joined" not in from_another_ca.log
 
 
 def test_bad_certificate_files_are_named(plimsoll, tiny_gguf, pki, tmp_path):

@@ -15,14 +15,10 @@ function(plimsoll_fuzzer name)
   target_link_libraries(${name}_fuzzer PRIVATE ${ARG_LIBRARIES} base)
 endfunction()
 
-find_package(OpenSSL REQUIRED)
-
 plimsoll_fuzzer(gguf LIBRARIES model text)
 plimsoll_fuzzer(safetensors LIBRARIES model)
 plimsoll_fuzzer(tokenizer LIBRARIES text)
 plimsoll_fuzzer(jinja LIBRARIES text)
 plimsoll_fuzzer(cluster_file LIBRARIES planner)
-plimsoll_fuzzer(request LIBRARIES coordinator_request OpenSSL::SSL plimsoll_tls text
-  USES coordinator/api/http_exchange.cc coordinator/api/json_input.cc
-       coordinator/api/openai_conversation.cc coordinator/api/openai_request.cc
-       coordinator/api/relay.cc coordinator/api/tcp_server.cc coordinator/api/tls_session.cc)
+plimsoll_fuzzer(request LIBRARIES openai_api plimsoll_messages text
+  USES coordinator/api/inference_proto.cc coordinator/net/rpc/rpc_method.cc)

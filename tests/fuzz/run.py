@@ -24,7 +24,7 @@ FUZZERS = {
     "tokenizer": (seeds.tokenizer_folders, ["text/folder_text.cc"]),
     "jinja": (seeds.templates, ["text/jinja/*.cc"]),
     "cluster_file": (seeds.cluster_files, ["planner/hardware/c*.cc"]),
-    "request": (seeds.requests, ["coordinator/api/openai_*.cc"]),
+    "request": (seeds.requests, ["coordinator/api/openai_*.cc", "coordinator/net/http/*.cc"]),
 }
 CMAKE_OPTIONS = [
     "-DCMAKE_C_COMPILER=clang",

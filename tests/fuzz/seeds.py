@@ -5,6 +5,7 @@ import json
 import os
 import struct
 import tempfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -99,6 +100,14 @@ def requests() -> Iterator[bytes]:
         yield body
         yield head + b"Content-Length: %d\r\n\r\n%bHEAD / HTTP/1.0\r\n\r\n" % (len(body), body)
         yield head + b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+    yield (
+        b"OPTIONS /v1/models/a%20 HTTP/1.1\r\nHost: [::1]:1\r\nOrigin: http://page\r\n"
+        b"Access-Control-Request-Headers: x\r\n\r\nGET /v1/models HTTP/1.1\r\nHost: a.b\r\n\r\n"
+    )
+    # A ChatRequest with a message, a tool and a stop string; a GenerateRequest with token ids.
+    chat = b'\n\n\n\x04user\x12\x02Hi\x1a\x0c\n\x01f\x1a\x07{"a":1}\x12\x03Z\x01a'
+    for message in [chat, zlib.compress(chat), b"\x12\x04\n\x02\x01\x02"]:
+        yield b"\0" + message
 
 
 def model_folders() -> Iterator[Path]:

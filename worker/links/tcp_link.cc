@@ -1,62 +1,64 @@
 #include "worker/links/tcp_link.h"
 
-#include <netdb.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <poll.h>
-#include <sys/socket.h>
+#include <fcntl.h>
 
-#include <cerrno>
-#include <cstring>
+#include <optional>
 #include <utility>
 
 #include "base/clock.h"
-#include "base/descriptor.h"
 #include "base/status.h"
+#include "boost/asio/io_context.hpp"
+#include "boost/asio/ip/tcp.hpp"
+#include "boost/asio/read.hpp"
+#include "boost/asio/write.hpp"
 
 namespace plimsoll {
 namespace {
 
-constexpr int kSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
-constexpr int kStopPollMilliseconds = 50;
+namespace asio = boost::asio;
+using asio::ip::tcp;
+using boost::system::error_code;
 
-class TcpSocket final : public Communicator {
+// Asio's operations, waited for on the calling thread.
+class TcpLink final : public Communicator {
  public:
-  TcpSocket(int descriptor, std::stop_token stop)
-      : descriptor_(descriptor), stop_(std::move(stop)) {
-    const int on = 1;
-    setsockopt(descriptor_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  explicit TcpLink(const std::stop_token& stop)
+      : stop_(stop), interrupt_(stop, [this] { context_.stop(); }) {}
+
+  absl::Status Accept(const tcp::endpoint& own, uint64_t key,
+                      const std::function<void(int port)>& announce) {
+    tcp::acceptor listener(context_);
+    error_code error;
+    if (listener.open(own.protocol(), error) || listener.bind(own, error) ||
+        listener.listen(tcp::acceptor::max_listen_connections, error)) {
+      return Unavailable("cannot listen on {}: {}", own.address().to_string(), error.message());
+    }
+    fcntl(listener.native_handle(), F_SETFD, FD_CLOEXEC);
+    announce(listener.local_endpoint().port());
+    const absl::Time deadline = MonotonicNow() + kTcpConnectTimeout;
+    while (true) {
+      error = Await(listener, deadline, [&](auto done) { listener.async_accept(socket_, done); });
+      if (error == asio::error::timed_out) break;
+      if (error) return Unavailable("cannot accept a connection: {}", error.message());
+      Prepare();
+      uint64_t offered = 0;
+      if (Move(Transfer::kReceive, &offered, sizeof(offered), deadline).ok() && offered == key) {
+        return absl::OkStatus();
+      }
+      socket_.close(error);
+      if (MonotonicNow() >= deadline) break;
+    }
+    return DeadlineExceeded("nobody connected within {}", absl::FormatDuration(kTcpConnectTimeout));
   }
 
-  int descriptor() const { return descriptor_.get(); }
-
-  // Whether the socket became ready in time.
-  bool Await(int16_t events, absl::Time deadline) const {
-    pollfd entry{.fd = descriptor_.get(), .events = events};
-    while (!stop_.stop_requested() && MonotonicNow() < deadline) {
-      if (poll(&entry, 1, kStopPollMilliseconds) > 0) return true;
+  absl::Status Dial(const tcp::endpoint& peer, uint64_t key) {
+    const absl::Time deadline = MonotonicNow() + kTcpConnectTimeout;
+    if (const error_code error =
+            Await(socket_, deadline, [&](auto done) { socket_.async_connect(peer, done); })) {
+      return Unavailable("cannot connect to port {}: {}", peer.port(), error.message());
     }
-    return false;
-  }
-
-  absl::Status Move(Transfer::Direction direction, void* data, int64_t bytes, absl::Time deadline) {
-    const bool is_send = direction == Transfer::kSend;
-    for (int64_t done = 0; done < bytes;) {
-      if (!Await(is_send ? POLLOUT : POLLIN, deadline)) {
-        return DeadlineExceeded(
-            "it connected, but a transfer stalled after {} of {} bytes, as when MTUs differ", done,
-            bytes);
-      }
-      char* rest = static_cast<char*>(data) + done;
-      const ssize_t moved = is_send ? send(descriptor_.get(), rest, bytes - done, MSG_NOSIGNAL)
-                                    : recv(descriptor_.get(), rest, bytes - done, 0);
-      if (moved == 0) return Unavailable("the other end closed the connection");
-      if (moved < 0 && errno != EAGAIN && errno != EINTR) {
-        return Unavailable("the connection broke: {}", std::strerror(errno));
-      }
-      done += std::max<ssize_t>(moved, 0);
-    }
-    return absl::OkStatus();
+    Prepare();
+    return Move(Transfer::kSend, &key, sizeof(key), deadline);
   }
 
   absl::Status AllReduce(float*, int64_t) override { return Internal("a TCP link cannot reduce"); }
@@ -69,14 +71,64 @@ class TcpSocket final : public Communicator {
   }
 
  private:
-  const Descriptor descriptor_;
+  void Prepare() {
+    error_code ignored;
+    socket_.set_option(tcp::no_delay(true), ignored);
+    fcntl(socket_.native_handle(), F_SETFD, FD_CLOEXEC);
+    end_of_life_ = MonotonicNow() + kTcpLinkLife;
+  }
+
+  // Runs the operation that `start` begins on `target`. At the deadline or a stop, it is timed_out.
+  template <typename Target, typename Start>
+  error_code Await(Target& target, absl::Time deadline, const Start& start) {
+    std::optional<error_code> outcome;
+    start([this, &outcome](const error_code& error, size_t bytes = 0) {
+      outcome = error;
+      moved_bytes_ = bytes;
+    });
+    context_.restart();
+    if (!stop_.stop_requested())
+      context_.run_for(absl::ToChronoNanoseconds(deadline - MonotonicNow()));
+    if (outcome) return *outcome;
+    error_code ignored;
+    target.close(ignored);
+    while (!outcome) {
+      context_.restart();
+      context_.run();
+    }
+    return asio::error::timed_out;
+  }
+
+  absl::Status Move(Transfer::Direction direction, void* data, int64_t bytes, absl::Time deadline) {
+    const asio::mutable_buffer buffer(data, bytes);
+    // By default Asio moves 64 KiB at a time, which would slow a fast link.
+    const auto all_at_once = [](const error_code& error, size_t) { return error ? 0 : SIZE_MAX; };
+    const error_code error = Await(socket_, deadline, [&](auto done) {
+      direction == Transfer::kSend ? asio::async_write(socket_, buffer, all_at_once, done)
+                                   : asio::async_read(socket_, buffer, all_at_once, done);
+    });
+    if (error == asio::error::timed_out) {
+      return DeadlineExceeded(
+          "it connected, but a transfer stalled after {} of {} bytes, as when MTUs differ",
+          moved_bytes_, bytes);
+    }
+    if (error == asio::error::eof) return Unavailable("the other end closed the connection");
+    return error ? Unavailable("the connection broke: {}", error.message()) : absl::OkStatus();
+  }
+
+  asio::io_context context_{/*concurrency_hint=*/1};
+  tcp::socket socket_{context_};
   const std::stop_token stop_;
-  const absl::Time end_of_life_ = MonotonicNow() + kTcpLinkLife;
+  const std::stop_callback<std::function<void()>> interrupt_;
+  absl::Time end_of_life_;
+  size_t moved_bytes_ = 0;  // By the last operation.
 };
 
-absl::StatusOr<AddressList> ParseNumeric(const Address& address) {
-  auto found = Resolve(address, {.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM});
-  return found.ok() ? found : InvalidArgument("'{}' is not a numeric address", address.ToString());
+absl::StatusOr<tcp::endpoint> ParseNumeric(const Address& address) {
+  error_code error;
+  const asio::ip::address number = asio::ip::make_address(address.host, error);
+  if (error) return InvalidArgument("'{}' is not a numeric address", address.ToString());
+  return tcp::endpoint(number, address.port);
 }
 
 }  // namespace
@@ -84,48 +136,17 @@ absl::StatusOr<AddressList> ParseNumeric(const Address& address) {
 absl::StatusOr<std::unique_ptr<Communicator>> AcceptTcpLink(
     const std::string& address, uint64_t key, const std::function<void(int port)>& announce,
     const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const AddressList own, ParseNumeric({address, 0}));
-  const TcpSocket listener(socket(own->ai_family, SOCK_STREAM | kSocketFlags, 0), stop);
-  sockaddr_in6 bound{};  // The port lies at the same place in both families.
-  socklen_t length = sizeof(bound);
-  if (bind(listener.descriptor(), own->ai_addr, own->ai_addrlen) != 0 ||
-      listen(listener.descriptor(), SOMAXCONN) != 0 ||
-      getsockname(listener.descriptor(), reinterpret_cast<sockaddr*>(&bound), &length) != 0) {
-    return Unavailable("cannot listen on {}: {}", address, std::strerror(errno));
-  }
-  announce(ntohs(bound.sin6_port));
-  const absl::Time deadline = MonotonicNow() + kTcpConnectTimeout;
-  while (listener.Await(POLLIN, deadline)) {
-    const int accepted = accept4(listener.descriptor(), nullptr, nullptr, kSocketFlags);
-    if (accepted < 0) return Unavailable("cannot accept a connection: {}", std::strerror(errno));
-    auto link = std::make_unique<TcpSocket>(accepted, stop);
-    uint64_t offered = 0;
-    if (link->Move(Transfer::kReceive, &offered, sizeof(offered), deadline).ok() &&
-        offered == key) {
-      return link;
-    }
-  }
-  return DeadlineExceeded("nobody connected within {}", absl::FormatDuration(kTcpConnectTimeout));
+  ASSIGN_OR_RETURN(const tcp::endpoint own, ParseNumeric({address, 0}));
+  auto link = std::make_unique<TcpLink>(stop);
+  RETURN_IF_ERROR(link->Accept(own, key, announce));
+  return link;
 }
 
 absl::StatusOr<std::unique_ptr<Communicator>> DialTcpLink(const Address& peer, uint64_t key,
                                                           const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const AddressList remote, ParseNumeric(peer));
-  auto link =
-      std::make_unique<TcpSocket>(socket(remote->ai_family, SOCK_STREAM | kSocketFlags, 0), stop);
-  const absl::Time deadline = MonotonicNow() + kTcpConnectTimeout;
-  int error = connect(link->descriptor(), remote->ai_addr, remote->ai_addrlen) == 0 ? 0 : errno;
-  if (error == EINPROGRESS) {
-    error = ETIMEDOUT;
-    socklen_t length = sizeof(error);
-    if (link->Await(POLLOUT, deadline)) {
-      getsockopt(link->descriptor(), SOL_SOCKET, SO_ERROR, &error, &length);
-    }
-  }
-  if (error != 0) {
-    return Unavailable("cannot connect to port {}: {}", peer.port, std::strerror(error));
-  }
-  RETURN_IF_ERROR(link->Move(Transfer::kSend, &key, sizeof(key), deadline));
+  ASSIGN_OR_RETURN(const tcp::endpoint remote, ParseNumeric(peer));
+  auto link = std::make_unique<TcpLink>(stop);
+  RETURN_IF_ERROR(link->Dial(remote, key));
   return link;
 }
 

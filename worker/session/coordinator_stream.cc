@@ -51,7 +51,7 @@ class GrpcStream : public CoordinatorStream {
       return Unavailable("it closed the connection");
     }
     if (!was_answered && status.error_code() == grpc::UNAVAILABLE) {
-      RETURN_IF_ERROR(DiagnoseTls(options_.coordinator.ToString(), options_.tls));
+      return Unavailable("{}; {}", status.error_message(), kTlsHint);
     }
     return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
   }

@@ -21,8 +21,10 @@ class FakeEngine : public Engine {
   std::vector<Event> events = {{.text = "Hi", .finish = FinishReason::kEndToken}};
   Then then = Then::kStall;
   absl::Status refusal;
+  int64_t backlog_bytes = 0;
 
   std::atomic<int> open_generations = 0;
+  std::atomic<int64_t> reads = 0;
   std::atomic<int64_t> events_taken = 0;
 
   Request last_request() const {
@@ -46,20 +48,21 @@ class FakeEngine : public Engine {
     explicit Scripted(FakeEngine& engine) : engine_(engine) { ++engine_.open_generations; }
     ~Scripted() override { --engine_.open_generations; }
 
-    absl::StatusOr<std::optional<Event>> Next(absl::Duration wait) override {
+    absl::StatusOr<std::optional<Event>> Next(absl::Duration) override {
+      ++engine_.reads;
       const std::vector<Event>& events = engine_.events;
       if (given_ < events.size() || engine_.then == Then::kRepeat) {
         ++engine_.events_taken;
         return events[given_++ % events.size()];
       }
       if (engine_.then == Then::kFail) return absl::UnavailableError("the workers are gone");
-      absl::SleepFor(wait);
       return std::nullopt;
     }
     bool done() const override {
       return given_ > 0 && given_ == engine_.events.size() && engine_.events.back().finish;
     }
     Usage usage() const override { return {7, 4, static_cast<int>(given_)}; }
+    int64_t backlog_bytes() const override { return engine_.backlog_bytes; }
 
    private:
     FakeEngine& engine_;

@@ -3,9 +3,6 @@
 
 #include "client/client.h"
 #include "coordinator/api/inference_service.h"
-#include "grpcpp/impl/service_type.h"
-#include "grpcpp/security/server_credentials.h"
-#include "grpcpp/server_builder.h"
 #include "tests/coordinator/api/fake_engine.h"
 #include "tests/support/status_matchers.h"
 
@@ -18,10 +15,10 @@ using testing::ElementsAre;
 class GrpcTest : public testing::Test {
  protected:
   GrpcTest() {
-    grpc::ServerBuilder builder;
-    builder.AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port_);
-    builder.RegisterService(service_.get());
-    server_ = builder.BuildAndStart();
+    server_ = *RpcServer::Start(door_, {.listen = {"127.0.0.1", 0},
+                                        .api_key = Secret("key"),
+                                        .services = {InferenceService(engine_)}});
+    port_ = server_->address().port;
     request_.set_text("Hello");
   }
 
@@ -37,8 +34,8 @@ class GrpcTest : public testing::Test {
 
   FakeEngine engine_;
   int port_ = 0;
-  std::unique_ptr<grpc::Service> service_ = NewInferenceService(engine_, Secret("key"));
-  std::unique_ptr<grpc::Server> server_;
+  FrontDoor door_;
+  std::unique_ptr<RpcServer> server_;
   v1::GenerateRequest request_;
   std::vector<v1::GenerateResponse> responses_;
 };
@@ -112,6 +109,34 @@ TEST_F(GrpcTest, AFailureAfterSomeTextIsNotTakenForTheEnd) {
   engine_.then = FakeEngine::Then::kFail;
   EXPECT_EQ(Generate(), absl::UnavailableError("the workers are gone"));
   EXPECT_EQ(responses_.size(), 1);
+}
+
+TEST_F(GrpcTest, AWaitingCallIsReadOnlyWhenItIsWoken) {
+  engine_.events = {};
+  std::stop_source stop;
+  const std::jthread caller([&] { Generate({.stop = stop.get_token()}).IgnoreError(); });
+  EXPECT_TRUE(Eventually([&] { return engine_.reads == 1; }));
+  absl::SleepFor(absl::Milliseconds(250));
+  EXPECT_EQ(engine_.reads, 1);
+  engine_.last_request().on_progress();
+  EXPECT_TRUE(Eventually([&] { return engine_.reads == 2; }));
+  stop.request_stop();
+  EXPECT_TRUE(Eventually([&] { return door_.budget().claimed_bytes() == 0; }));
+}
+
+TEST_F(GrpcTest, AClientThatDoesNotReadIsDroppedWhenItsBacklogHasNoRoom) {
+  engine_.events = {{.text = std::string(kMiB, 'x')}};
+  engine_.then = FakeEngine::Then::kRepeat;
+  engine_.backlog_bytes = kGiB;
+  const absl::Status status = NewClient().Generate(request_, [&](const v1::GenerateResponse&) {
+    EXPECT_TRUE(Eventually([&] { return engine_.open_generations == 0; }));
+  });
+  EXPECT_FALSE(status.ok());
+}
+
+TEST_F(GrpcTest, AMessageThatWouldSwellPastTheBudgetIsNotParsed) {
+  for (int i = 0; i < 600'000; ++i) request_.mutable_messages()->add_messages();
+  EXPECT_THAT(Generate(), FailsWith(StatusCode::kResourceExhausted, "--request-memory"));
 }
 
 TEST_F(GrpcTest, TheClientSaysWhatIsWrongWithAKeyOrAnAddress) {

@@ -5,8 +5,10 @@
 #include <list>
 
 #include "absl/strings/str_split.h"
-#include "coordinator/api/http_server.h"
-#include "coordinator/api/tcp_server.h"
+#include "base/descriptor.h"
+#include "coordinator/api/openai_error.h"
+#include "coordinator/api/openai_routes.h"
+#include "coordinator/net/http/http_server.h"
 #include "nlohmann/json.hpp"
 #include "tests/coordinator/api/fake_engine.h"
 #include "tests/support/status_matchers.h"
@@ -63,9 +65,12 @@ class Peer {
 
 class HttpTest : public testing::Test {
  protected:
-  void SetUp() override {
-    ASSERT_OK_AND_ASSIGN(server_, HttpServer::Start({"127.0.0.1", 0}, engine_, Secret()));
-    port_ = server_->port();
+  void SetUp() override { Restart(Secret(), {}); }
+
+  void Restart(const Secret& key, const WebGuard& guard) {
+    const HttpSite site{EngineRoutes(engine_), ErrorResponse, key, guard};
+    ASSERT_OK_AND_ASSIGN(server_, HttpServer::Start(door_, {"127.0.0.1", 0}, site));
+    port_ = server_->address().port;
   }
 
   std::string Ask(std::string_view request) const { return Peer(port_, request).Receive(); }
@@ -81,6 +86,7 @@ class HttpTest : public testing::Test {
   }
 
   FakeEngine engine_;
+  FrontDoor door_;
   std::unique_ptr<HttpServer> server_;
   int port_ = 0;
 };
@@ -91,8 +97,83 @@ TEST_F(HttpTest, AThousandWaitingClientsStarveNobodyAndAreNoticedLeaving) {
   for (int i = 0; i < 1000; ++i) peers.emplace_back(port_, Post(i % 2 ? kStream : kWhole));
   ASSERT_TRUE(OpenGenerationsReach(1000));
   EXPECT_THAT(Get("/healthz"), StartsWith("HTTP/1.1 200"));
+  ASSERT_TRUE(Eventually([&] { return engine_.reads == 1000; }));
+  absl::SleepFor(absl::Milliseconds(250));
+  EXPECT_EQ(engine_.reads, 1000);  // Nothing polls.
   peers.clear();
   EXPECT_TRUE(OpenGenerationsReach(0));
+  EXPECT_TRUE(Eventually([&] { return door_.budget().claimed_bytes() == 0; }));
+}
+
+std::string Head(std::string_view headers, std::string_view method = "GET") {
+  return fmt::format("{} /v1/models HTTP/1.0\r\n{}\r\n\r\n", method, headers);
+}
+
+std::string LargestUpload() {
+  return fmt::format("POST /v1/completions HTTP/1.1\r\nContent-Length: {}\r\n\r\n",
+                     kMaxRequestBytes);
+}
+
+TEST_F(HttpTest, UploadsPastTheBudgetAreRefusedUnsentWhileSmallRequestsPass) {
+  std::list<Peer> uploads;
+  for (int i = 0; i < 8; ++i) uploads.emplace_back(port_, LargestUpload());
+  ASSERT_TRUE(Eventually([&] { return door_.budget().claimed_bytes() > 8 * kMaxRequestBytes; }));
+  EXPECT_THAT(Ask(LargestUpload()), AllOf(StartsWith("HTTP/1.1 429"), HasSubstr("Retry-After"),
+                                          HasSubstr("--request-memory")));
+  EXPECT_THAT(Ask(Post(kWhole)), StartsWith("HTTP/1.1 200"));
+  uploads.clear();
+  EXPECT_TRUE(Eventually([&] { return door_.budget().claimed_bytes() == 0; }));
+}
+
+TEST_F(HttpTest, TheKeyIsCheckedBeforeTheBodyIsAwaited) {
+  Restart(Secret("key"), {});
+  Peer peer(port_, LargestUpload());
+  EXPECT_THAT(peer.Receive(), StartsWith("HTTP/1.1 401"));
+  EXPECT_EQ(door_.budget().claimed_bytes(), 0);
+}
+
+TEST_F(HttpTest, AWholeReplyCannotOutgrowTheBudget) {
+  engine_.events = {{.text = std::string(kMiB, 'x')}};
+  engine_.then = FakeEngine::Then::kRepeat;
+  EXPECT_THAT(Ask(Post(kWhole)), AllOf(StartsWith("HTTP/1.1 4"), HasSubstr("--request-memory")));
+}
+
+TEST_F(HttpTest, AClientThatDoesNotReadIsDroppedWhenItsBacklogHasNoRoom) {
+  engine_.events = {{.text = std::string(kKiB, 'x')}};
+  engine_.then = FakeEngine::Then::kRepeat;
+  engine_.backlog_bytes = 100 * kMiB;
+  const Peer first(port_, Post(kStream));
+  ASSERT_TRUE(Eventually([&] { return door_.budget().claimed_bytes() > 100 * kMiB; }));
+  const int64_t taken = engine_.events_taken;
+  const Peer second(port_, Post(kStream));
+  ASSERT_TRUE(Eventually([&] { return engine_.events_taken > taken; }));
+  EXPECT_TRUE(OpenGenerationsReach(1));
+}
+
+TEST_F(HttpTest, ForeignPagesAndNamesAreRefused) {
+  for (const char* headers : {"Origin: https://page.example", "Origin: null",
+                              "Host: localhost:1\r\nOrigin: http://localhost:2"}) {
+    for (const char* method : {"GET", "OPTIONS"}) {
+      EXPECT_THAT(Ask(Head(headers, method)),
+                  AllOf(StartsWith("HTTP/1.1 403"), HasSubstr("--allow-origin"),
+                        Not(HasSubstr("Access-Control"))));
+    }
+  }
+  EXPECT_THAT(Ask(Head("Host: rebound.example:1\r\nOrigin: http://rebound.example:1")),
+              AllOf(StartsWith("HTTP/1.1 403"), HasSubstr("--allow-host rebound.example")));
+  EXPECT_THAT(Ask(Head("Host: localhost:1\r\nOrigin: http://localhost:1")),
+              StartsWith("HTTP/1.1 200"));
+}
+
+TEST_F(HttpTest, AnAllowedPageGetsCorsOnPreflightsAndOnErrors) {
+  Restart(Secret("key"), {.origins = {"https://page.example"}});
+  const std::string origin = "Host: service.example\r\nOrigin: https://page.example\r\n";
+  const auto allows = HasSubstr("Access-Control-Allow-Origin: https://page.example\r\n");
+  EXPECT_THAT(Ask(Head(origin + "Access-Control-Request-Headers: authorization,x-os", "OPTIONS")),
+              AllOf(StartsWith("HTTP/1.1 204"), allows, HasSubstr("Headers: authorization,x-os")));
+  EXPECT_THAT(Ask(Head(origin + "X: y")), AllOf(StartsWith("HTTP/1.1 401"), allows));
+  EXPECT_THAT(Ask(Head(origin + "Authorization: Bearer key")),
+              AllOf(StartsWith("HTTP/1.1 200"), allows));
 }
 
 TEST_F(HttpTest, AClientThatDoesNotReadHoldsBackOnlyItself) {
@@ -124,7 +205,7 @@ TEST_F(HttpTest, StoppingEndsEveryKindOfOpenConnection) {
 }
 
 TEST_F(HttpTest, APortInUseIsRefused) {
-  EXPECT_THAT(HttpServer::Start({"127.0.0.1", port_}, engine_, Secret()),
+  EXPECT_THAT(HttpServer::Start(door_, {"127.0.0.1", port_}, {}),
               FailsWith(absl::StatusCode::kUnavailable, "already in use"));
 }
 

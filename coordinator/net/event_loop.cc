@@ -1,0 +1,78 @@
+#include "coordinator/net/event_loop.h"
+
+#include <exception>
+#include <future>
+#include <thread>
+#include <utility>
+
+#include "base/log.h"
+#include "boost/asio/executor_work_guard.hpp"
+#include "boost/asio/io_context.hpp"
+#include "boost/asio/post.hpp"
+#include "boost/asio/steady_timer.hpp"
+
+namespace plimsoll {
+
+namespace asio = boost::asio;
+
+struct EventLoop::State {
+  void RunUntilStopped() {
+    while (!context.stopped()) {
+      try {
+        context.run();
+      } catch (const std::exception& error) {  // One request must not end everybody's.
+        LogError("serving a client failed: {}", error.what());
+      }
+    }
+  }
+
+  asio::io_context context{/*concurrency_hint=*/1};
+  asio::executor_work_guard<asio::io_context::executor_type> stays_up{context.get_executor()};
+  std::jthread thread{[this] { RunUntilStopped(); }};  // Last, so joined first.
+};
+
+EventLoop::EventLoop() : state_(std::make_unique<State>()) {}
+
+EventLoop::~EventLoop() { state_->context.stop(); }
+
+void EventLoop::Post(std::function<void()> task) { asio::post(state_->context, std::move(task)); }
+
+void EventLoop::Run(const std::function<void()>& task) {
+  const auto packaged = std::make_shared<std::packaged_task<void()>>(task);
+  std::future<void> done = packaged->get_future();
+  Post([packaged] { (*packaged)(); });
+  done.get();
+}
+
+asio::io_context& EventLoop::context() { return state_->context; }
+
+struct Timer::State {
+  explicit State(asio::io_context& context) : timer(context) {}
+
+  asio::steady_timer timer;
+  std::function<void()> action;
+  // Counts cancellations, because a wait that has ended but not yet been handled cannot be undone.
+  int64_t turn = 0;
+};
+
+Timer::Timer(EventLoop& loop) : state_(std::make_shared<State>(loop.context())) {}
+
+Timer::~Timer() = default;
+
+void Timer::Set(absl::Duration delay, std::function<void()> action) {
+  state_->action = std::move(action);
+  state_->timer.expires_after(absl::ToChronoNanoseconds(delay));
+  state_->timer.async_wait(
+      [weak = std::weak_ptr(state_), turn = ++state_->turn](const boost::system::error_code&) {
+        const std::shared_ptr<State> state = weak.lock();
+        if (state && state->turn == turn) std::exchange(state->action, nullptr)();
+      });
+}
+
+void Timer::Cancel() {
+  ++state_->turn;
+  state_->action = nullptr;
+  state_->timer.cancel();
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,43 @@
+// What an HTTP server has at each path, and who may have it.
+#ifndef PLIMSOLL_COORDINATOR_NET_HTTP_HTTP_SITE_H_
+#define PLIMSOLL_COORDINATOR_NET_HTTP_HTTP_SITE_H_
+
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "coordinator/net/endpoint.h"
+#include "coordinator/net/http/http_message.h"
+#include "coordinator/net/http/web_guard.h"
+#include "coordinator/net/secret.h"
+
+namespace plimsoll {
+
+struct HttpRoute {
+  // Answers from the head alone. It runs on the event loop, so it must be quick.
+  using Page = std::function<absl::StatusOr<HttpAnswer>(const HttpHead&)>;
+
+  std::string_view method;  // GET includes HEAD.
+  std::string_view path;    // A final * matches the rest.
+  // An endpoint's reply is JSON, or server-sent events if it is a stream.
+  std::variant<Page, Endpoint> serve;
+  bool needs_key = true;
+  std::optional<HttpAnswer> ask_for_key;  // In place of the usual 401.
+};
+
+struct HttpSite {
+  std::vector<HttpRoute> routes;  // The first that matches is taken.
+  std::function<HttpAnswer(const absl::Status&)> format_error;
+  Secret api_key;
+  WebGuard guard;
+
+  // The answer, or else the endpoint that is to have the request's body.
+  std::variant<HttpAnswer, const Endpoint*> Route(const HttpHead& head) const;
+};
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_COORDINATOR_NET_HTTP_HTTP_SITE_H_
