@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/status.h"
 
 namespace plimsoll {
@@ -25,7 +26,9 @@ void ConnectionTable::Seat::SetIdle(int64_t bytes) {
 }
 
 void ConnectionTable::Seat::Renew() {
-  if (state_ == State::kIdle) table_.idle_.splice(table_.idle_.end(), table_.idle_, place_);
+  if (state_ != State::kIdle) return;
+  table_.idle_.splice(table_.idle_.end(), table_.idle_, place_);
+  idle_since_ = MonotonicNow();
 }
 
 absl::Status ConnectionTable::Seat::SetBusy() {
@@ -56,12 +59,19 @@ void ConnectionTable::Seat::Become(State state) {
   table_.busy_ += (state == State::kBusy) - (state_ == State::kBusy);
   table_.open_ += (state != State::kGone) - (state_ != State::kGone);
   state_ = state;
+  Renew();
 }
 
 void ConnectionTable::Seat::Evict() {
   Leave();
   const std::function<void()> evict = evict_;  // It may destroy this seat.
   evict();
+}
+
+bool ConnectionTable::IsCrowded() const {
+  constexpr absl::Duration kGrace = absl::Milliseconds(250);
+  const bool is_full = open_ >= capacity_ || idle_bytes_ > most_idle_bytes_ / 4 * 3;
+  return is_full && !idle_.empty() && MonotonicNow() - idle_.front()->idle_since_ < kGrace;
 }
 
 void ConnectionTable::EvictOne() {

@@ -7,6 +7,7 @@
 #include <list>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 
 namespace plimsoll {
 
@@ -46,12 +47,15 @@ class ConnectionTable {
     const std::function<void()> evict_;
     State state_ = State::kGone;
     int64_t idle_bytes_ = 0;
+    absl::Time idle_since_;
     std::list<Seat*>::iterator place_;  // In the table's list, while it is idle.
   };
 
   ConnectionTable(int capacity, int64_t most_idle_bytes)
       : capacity_(capacity), most_idle_bytes_(most_idle_bytes) {}
 
+  // Whether a new connection would evict one that has had no time yet to say whose it is.
+  bool IsCrowded() const;
   // Closes the connection that has been idle longest, if there is one.
   void EvictOne();
 

@@ -1,10 +1,14 @@
 #include "coordinator/net/event_loop.h"
 
+#include <deque>
 #include <exception>
 #include <future>
+#include <mutex>
 #include <thread>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "boost/asio/executor_work_guard.hpp"
 #include "boost/asio/io_context.hpp"
@@ -26,8 +30,35 @@ struct EventLoop::State {
     }
   }
 
+  void PostTurn() {
+    asio::post(context, [this] { TakeTurn(); });
+  }
+
+  // Asio looks at its sockets only once all that was posted has run. So tasks have a queue of their
+  // own, and thousands at once do not hold up a health check.
+  void TakeTurn() {
+    constexpr absl::Duration kTurn = absl::Milliseconds(1);
+    const absl::Cleanup go_on = [this] {
+      const std::lock_guard lock(mutex);
+      has_turn = !tasks.empty();
+      if (has_turn) PostTurn();
+    };
+    const absl::Time end = MonotonicNow() + kTurn;
+    do {
+      std::unique_lock lock(mutex);
+      if (tasks.empty()) return;
+      const std::function<void()> task = std::move(tasks.front());
+      tasks.pop_front();
+      lock.unlock();
+      task();
+    } while (MonotonicNow() < end);
+  }
+
   asio::io_context context{/*concurrency_hint=*/1};
   asio::executor_work_guard<asio::io_context::executor_type> stays_up{context.get_executor()};
+  std::mutex mutex;
+  std::deque<std::function<void()>> tasks;
+  bool has_turn = false;                               // One is posted or running.
   std::jthread thread{[this] { RunUntilStopped(); }};  // Last, so joined first.
 };
 
@@ -35,7 +66,11 @@ EventLoop::EventLoop() : state_(std::make_unique<State>()) {}
 
 EventLoop::~EventLoop() { state_->context.stop(); }
 
-void EventLoop::Post(std::function<void()> task) { asio::post(state_->context, std::move(task)); }
+void EventLoop::Post(std::function<void()> task) {
+  const std::lock_guard lock(state_->mutex);
+  state_->tasks.push_back(std::move(task));
+  if (!std::exchange(state_->has_turn, true)) state_->PostTurn();
+}
 
 void EventLoop::Run(const std::function<void()>& task) {
   const auto packaged = std::make_shared<std::packaged_task<void()>>(task);

@@ -97,6 +97,8 @@ class Port : public std::enable_shared_from_this<Port> {
           accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
       if (socket >= 0) {
         handler_(socket);
+        // Only after taking one, so that a flood on the other port cannot shut this one.
+        if (door_.connections().IsCrowded()) return Pause();
       } else if (errno == EAGAIN) {
         break;
       } else if (errno != ECONNABORTED) {
@@ -112,7 +114,12 @@ class Port : public std::enable_shared_from_this<Port> {
       last_warning_ = MonotonicNow();
     }
     door_.connections().EvictOne();
-    retry_.Set(absl::Milliseconds(10), [this] { Accept(); });
+    Pause();
+  }
+
+  // New connections wait in the kernel's queue.
+  void Pause() {
+    retry_.Set(absl::Milliseconds(25), [this] { Accept(); });
   }
 
   FrontDoor& door_;

@@ -27,6 +27,12 @@ ReplyOr MakeOrCatch(const Relay::MakeReply& make, std::function<void()> wake) {
 Relay::Relay(FrontDoor& door, Client& client)
     : door_(door), client_(client), backlog_(door.budget()), stall_(door.loop()) {}
 
+// Ending a generation takes the coordinator's lock and writes to the log. As a task, that gives way
+// to other connections when thousands of clients leave at once.
+Relay::~Relay() {
+  if (reply_) door_.loop().Post([reply = std::shared_ptr(std::move(reply_))] {});
+}
+
 void Relay::Start(Lane lane, Claim body, MakeReply make) {
   door_.Post(
       lane, [&loop = door_.loop(), weak = weak_from_this(), wake = NewWake(), lane,

@@ -30,6 +30,7 @@ class Relay : public std::enable_shared_from_this<Relay> {
   using MakeReply = std::function<ReplyOr(std::function<void()> wake)>;
 
   Relay(FrontDoor& door, Client& client);
+  ~Relay();
 
   // `body` is the claim for what `make` holds. It is released when that has run.
   void Start(Lane lane, Claim body, MakeReply make);

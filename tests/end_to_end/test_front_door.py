@@ -3,8 +3,10 @@
 import contextlib
 import http.client
 import json
+import os
 import re
 import resource
+import signal
 import socket
 import threading
 from pathlib import Path
@@ -138,6 +140,25 @@ def test_health_is_watched(server):
         call = watch(bytes([10, len(service)]) + service, timeout=PATIENCE_S)
         assert next(call) == bytes([8, status])
         call.cancel()
+
+
+def test_clients_cannot_take_the_descriptors_that_workers_and_probes_need(plimsoll, tiny_gguf):
+    limit = ["prlimit", "--nofile=256"]
+    with Server(plimsoll, tiny_gguf, *CPU, prefix=limit) as server, contextlib.ExitStack() as stack:
+        server.await_ready()
+        for _ in range(200):  # Each has the key, and a body that never comes.
+            stack.enter_context(dial(server.http)).sendall(
+                b"POST /v1/completions HTTP/1.1\r\nAuthorization: %b\r\nContent-Length: 9\r\n\r\n"
+                % METADATA[0][1].encode()
+            )
+        wait_for(lambda: http_request(server, "/v1/completions", SMALL).status == 429)
+        for address in [server.grpc, server.http] * 100:
+            stack.enter_context(dial(address))
+        assert http_request(server, "/healthz").status == 200
+        with new_channel(server) as channel:
+            assert channel.unary_unary(HEALTH)(b"", timeout=PATIENCE_S) == b"\x08\x01"
+        os.kill(server.children()[0], signal.SIGKILL)
+        wait_for(lambda: int(json.load(http_request(server, "/status"))["recoveries"]) == 1)
 
 
 def test_both_ports_outlive_a_lack_of_descriptors(plimsoll, tiny_gguf):
