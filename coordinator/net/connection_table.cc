@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "base/status.h"
 
 namespace plimsoll {
@@ -85,6 +86,9 @@ int ReserveConnections() {
   limit.rlim_cur = std::clamp(kEnough, limit.rlim_cur, limit.rlim_max);
   setrlimit(RLIMIT_NOFILE, &limit);
   const int files = static_cast<int>(std::min(limit.rlim_cur, kEnough));
+  // Grows the kernel's table of descriptors now. With several threads, each doubling of it stops
+  // the caller until every processor has switched tasks, which on a busy host takes long.
+  const Descriptor highest(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, files - 1));
   // The rest is for the model's files, child processes and the libraries.
   return std::max(files - std::max(files / 8, 96), 8);
 }

@@ -221,9 +221,10 @@ void HttpConnection::OnWritten() {
   if (KeepsAlive()) return AwaitRequest();
   state_ = State::kLingering;
   stream_->EndOutput(/*peer_has_finished=*/parser_->is_done());
-  if (!parser_->is_done()) parser_.reset();  // A body may still be on its way.
+  // A body may still be on its way, from a client that reads only once it has sent all of it.
+  if (!parser_->is_done()) parser_.reset();
   std::string().swap(input_);
-  timer_.Set(kLinger, [this] { Close(); });
+  timer_.Set(parser_ ? kLinger : kReadTimeout, [this] { Close(); });
   Read();
 }
 
