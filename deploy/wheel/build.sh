@@ -33,7 +33,7 @@ add_module() {
 
 # The notices of the system's libraries that auditwheel will copy into the wheel.
 add_licences() {
-  local package
+  local package files=$build/files
   mkdir "$files/plimsoll/licenses"
   ldd "$files/plimsoll/bin/plimsoll" | sed -n 's/.* => \(.*\) (0x.*/\1/p' | xargs realpath |
     sed -E 's|^(/usr)?/|*/|' | xargs dpkg-query --search | grep -v '^diversion' | cut -d: -f1 |
@@ -54,12 +54,16 @@ wheel_files() {
   configure --no-warn-unused-cli "$@" -DPLIMSOLL_CUDA=OFF -DPLIMSOLL_WHEEL_MODULES="$modules"
   ninja -C "$build" -j "$(nproc)" plimsoll
   strip -o "$files/plimsoll/bin/plimsoll" "$build/plimsoll"
-  add_licences
 }
 
 # A wheel for any host.
 wheel() {
   local toolkits=()
+  # A newer system's libraries need a newer C library. Its Gloo also links UCX, which crashes when
+  # a copy of it meets the host's own.
+  [[ $(codename) == bookworm ]] || die "The wheel is built on Debian 12. With Docker, on any host:" \
+    "  docker build -f deploy/container/Dockerfile --target wheel --output build-wheel ." \
+    "To install on this host alone: pip install -v '.[cuda13]', or [cuda12] with a CUDA 12 toolkit."
   build=$root/build-wheel
   rm -f "$build/CMakeCache.txt" "$build"/*.whl
   while [[ $# -gt 0 && $1 != -* ]]; do
@@ -71,11 +75,9 @@ wheel() {
   cmake_args=(-DPLIMSOLL_CUDA_ARCHITECTURES=release "${cmake_args[@]}")
   wheel_files ${CI:+-DPLIMSOLL_WERROR=ON} "$@"
   install_pins requires
-  # A newer system's libraries need a newer C library, and its wheel gets whatever tag they allow.
-  local platform=auto
-  [[ $(codename) != bookworm ]] || platform=manylinux_2_35_$(uname -m)
+  add_licences
   cd "$root"
-  PATH=$cache/pip/requires/bin:$PATH python -B deploy/wheel/wheel_backend.py "$build" "$platform"
+  PATH=$cache/pip/requires/bin:$PATH python -B deploy/wheel/wheel_backend.py "$build"
 }
 
 # What `pip install` builds: for this host's cards, or for most cards if it has none.

@@ -1,7 +1,8 @@
-"""The build backend behind `pip install`: ./dev compiles, Hatchling packs, and auditwheel copies
-the system's libraries in. `./dev wheel` runs this file for the last two steps."""
+"""Packs what ./dev has built: for this host as pip's build backend, and for any host when
+`./dev wheel` runs this file."""
 
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from auditwheel.wheeltools import InWheel
+from auditwheel.wheeltools import InWheel, InWheelCtx, add_platforms
 from hatchling import build as hatchling
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -48,19 +49,33 @@ def hide_verbs(libraries: Path, names_file: Path) -> None:
                 subprocess.check_call(["patchelf", "--rename-dynamic-symbols", names_file, library])
 
 
-def pack(folder: str, platform: str) -> str:
-    """Makes a wheel of build-wheel/files in `folder`, and returns its name."""
+def pack(folder: str) -> Path:
+    """Makes a wheel of build-wheel/files, with no platform in its tag."""
     for module in ROOT.glob("build-wheel/files/plimsoll/bin/*.so.*"):
-        subprocess.check_call(["patchelf", "--set-rpath", ":".join(NVIDIA_FOLDERS), module])
+        rpath = ":".join(NVIDIA_FOLDERS)
+        subprocess.check_call(["patchelf", "--force-rpath", "--set-rpath", rpath, module])
+    return Path(folder, hatchling.build_wheel(folder))
+
+
+def pack_for_any_host(folder: Path) -> Path:
+    """With the system's libraries inside. auditwheel fails if one needs more than Ubuntu 22.04."""
     with tempfile.TemporaryDirectory() as scratch:
-        bare = Path(scratch, hatchling.build_wheel(scratch))
-        repair = [sys.executable, "-m", "auditwheel", "repair", "--plat", platform]
+        repair = [sys.executable, "-m", "auditwheel", "repair"]
+        repair += ["--plat", f"manylinux_2_35_{platform.machine()}"]
         repair += ["--exclude", "libcublas*", "--exclude", "libnccl*"]
-        subprocess.check_call([*repair, "--wheel-dir", f"{scratch}/repaired", bare])
+        subprocess.check_call([*repair, "--wheel-dir", f"{scratch}/repaired", pack(scratch)])
         [wheel] = Path(scratch, "repaired").iterdir()
-        with InWheel(wheel, Path(folder, wheel.name).absolute()) as unpacked:
+        with InWheel(wheel, folder / wheel.name) as unpacked:
             hide_verbs(unpacked / "plimsoll.libs", Path(scratch, "names"))
-        return wheel.name
+        return folder / wheel.name
+
+
+def pack_for_this_host(folder: Path) -> Path:
+    """The system's libraries stay where they are."""
+    with tempfile.TemporaryDirectory() as scratch:
+        bare = pack(scratch)
+        with InWheelCtx(bare, folder / bare.name) as unpacked:
+            return Path(add_platforms(unpacked, [f"linux_{platform.machine()}"]))
 
 
 def build_wheel(
@@ -70,8 +85,8 @@ def build_wheel(
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     if status := subprocess.call([ROOT / "dev", "wheel-files"], env=env):
         sys.exit(status)  # It has said why, which a traceback would bury.
-    return pack(wheel_directory, "auto")
+    return pack_for_this_host(Path(wheel_directory).absolute()).name
 
 
 if __name__ == "__main__":
-    print(Path(sys.argv[1], pack(sys.argv[1], sys.argv[2])))
+    print(pack_for_any_host(Path(sys.argv[1]).absolute()))
