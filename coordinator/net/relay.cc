@@ -49,10 +49,12 @@ void Relay::Start(Lane lane, Claim body, MakeReply make) {
 
 void Relay::NoteSent() {
   if (!std::exchange(is_sending_, false)) return;
-  const std::shared_ptr<Relay> self = shared_from_this();
   stall_.Cancel();
   backlog_.Release();
-  Advance();
+  // As a task, so that many busy streams take their turns between looks at the sockets.
+  door_.loop().Post([weak = weak_from_this()] {
+    if (const std::shared_ptr<Relay> relay = weak.lock()) relay->Advance();
+  });
 }
 
 // However often it is called, one task at most is on the loop's queue.

@@ -160,16 +160,20 @@ void RpcConnections::MeasureSoon() {
 void RpcConnections::Measure(Connection& connection) {
   if (connection.uploads.empty()) return;
   const Upload& oldest = connection.uploads.front();
+  const int64_t received_bytes = BytesReceived(connection.socket);
   const int64_t unexplained_bytes =
-      std::max<int64_t>(0, (BytesReceived(connection.socket) - oldest.received_bytes) -
+      std::max<int64_t>(0, (received_bytes - oldest.received_bytes) -
                                (connection.delivered_bytes - oldest.delivered_bytes));
   int64_t allowed_bytes = 0;
   for (const Upload& upload : connection.uploads) {
     allowed_bytes += upload.limit_bytes + upload.limit_bytes / 16;  // Framing is counted too.
   }
+  // What came before the oldest began is a window for each at most, and none if all is accounted
+  // for.
+  const int64_t lingering = std::ranges::count(connection.uploads, true, &Upload::has_lingered);
   connection.buffered_bytes =
-      unexplained_bytes +
-      kStreamWindowBytes * std::ranges::count(connection.uploads, true, &Upload::has_lingered);
+      unexplained_bytes + std::clamp<int64_t>(oldest.received_bytes - oldest.delivered_bytes, 0,
+                                              kStreamWindowBytes * lingering);
   const absl::Status status =
       unexplained_bytes > allowed_bytes ? BodyTooLarge() : connection.Update();
   std::vector<std::function<void(const absl::Status&)>> refusals;
