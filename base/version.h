@@ -3,7 +3,7 @@
 
 namespace plimsoll {
 
-// "0.1.0+3f9c2ab": the release, and the commit when built from a checkout.
+// "0.1.0+3f9c2ab14e": the release, and a digest of the sources.
 const char* Version();
 
 }  // namespace plimsoll
