@@ -1,10 +1,11 @@
 #include "base/log.h"
 
 #include <unistd.h>
+#include <utf8proc.h>
 
+#include <algorithm>
 #include <atomic>
 
-#include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 #include "base/log_format.h"
 #include "nlohmann/json.hpp"
@@ -36,6 +37,13 @@ spdlog::logger* NewSink(const std::string& pattern) {
 std::string& Device() {
   static auto* const device = new std::string();
   return *device;
+}
+
+// C0, DEL and C1; the separators of lines and paragraphs; and the embeddings, overrides and
+// isolates that reorder the text after them.
+bool IsControl(int32_t code) {
+  return code < 0x20 || (code >= 0x7f && code <= 0x9f) || (code >= 0x2028 && code <= 0x202e) ||
+         (code >= 0x2066 && code <= 0x2069);
 }
 
 void WriteText(LogLevel level, std::string_view message, std::span<const LogField> fields) {
@@ -95,12 +103,18 @@ void WriteReport(LogLevel level, std::string_view lines) {
 
 std::string Printable(std::string_view text, std::string_view keep) {
   std::string printable;
-  for (const char c : text) {
-    if (absl::ascii_iscntrl(c) && keep.find(c) == std::string_view::npos) {
-      printable += fmt::format("\\x{:02x}", static_cast<int>(c));
+  while (!text.empty()) {
+    utf8proc_int32_t code = -1;
+    const utf8proc_ssize_t length = utf8proc_iterate(
+        reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
+    // A byte that is not UTF-8 is a control to a terminal that takes eight-bit ones.
+    const std::string_view character = text.substr(0, std::max<utf8proc_ssize_t>(length, 1));
+    if ((length > 0 && !IsControl(code)) || keep.find(character) != std::string_view::npos) {
+      printable += character;
     } else {
-      printable += c;
+      for (const uint8_t byte : character) printable += fmt::format("\\x{:02x}", byte);
     }
+    text.remove_prefix(character.size());
   }
   return printable;
 }

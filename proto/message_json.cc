@@ -41,7 +41,7 @@ absl::StatusOr<std::string> MessageJson(const google::protobuf::Message& message
   if (!printed.ok()) return Internal("cannot print JSON: {}", printed.ToString());
   Json json = Json::parse(text);
   UnquoteIntegers(*message.GetDescriptor(), json);
-  return json.dump(2) + "\n";
+  return json.dump(2, ' ', /*ensure_ascii=*/true) + "\n";  // So no control reaches a terminal.
 }
 
 }  // namespace plimsoll

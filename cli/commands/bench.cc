@@ -219,7 +219,7 @@ absl::Status Bench(const Flags& given) {
                            context, served);
   }
   ASSIGN_OR_RETURN(const Json report, Benchmark(cluster->server(), work, with_profile));
-  return Print(json ? report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"
+  return Print(json ? report.dump(2, ' ', true, Json::error_handler_t::replace) + "\n"
                     : BenchTable(report));
 }
 

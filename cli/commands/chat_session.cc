@@ -27,7 +27,8 @@ constexpr std::string_view kHelp =
     "  Up, Down  recall what you typed; Ctrl-R searches it\n"
     "  \\         at the end of a line, carry on to the next";
 
-// Whole UTF-8 without what could drive a terminal: C0 and C1 controls, except tabs and newlines.
+// Whole UTF-8 without what could drive a terminal. C0 and C1 controls are dropped, except tabs and
+// newlines, and those that reorder text are spelled out.
 std::string WithoutControls(std::string_view text) {
   std::string safe;
   for (const char byte : text) {
@@ -37,7 +38,7 @@ std::string WithoutControls(std::string_view text) {
       safe += byte;
     }
   }
-  return safe;
+  return Printable(safe, "\n\t");
 }
 
 // Keeps answers on stdout, and everything else on stderr and on lines of its own.

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "base/log.h"
 #include "base/size.h"
 #include "fmt/core.h"
 #include "planner/core/wording.h"
@@ -31,21 +31,16 @@ struct BarStyle {
 // In the order of kMemoryParts.
 constexpr BarStyle kBarStyles[] = {{"█", "34"}, {"▓", "32"}, {"▒", "33"}, {"░", "35"}};
 
-// Names come from files, and must not drive the terminal.
-std::string Printable(std::string text) {
-  std::ranges::replace_if(
-      text, [](char c) { return absl::ascii_iscntrl(c); }, ' ');
-  return text;
-}
-
 std::string Repeated(std::string_view cell, int count) {
   std::string cells;
   for (int i = 0; i < count; ++i) cells += cell;
   return cells;
 }
 
-// Breaks at spaces. Lines after the first start with `indent` spaces.
-std::string Wrapped(const std::string& text, size_t indent) {
+// Breaks at spaces. Lines after the first start with `indent` spaces. Names come from files, and
+// must not drive the terminal.
+std::string Wrapped(const std::string& raw, size_t indent) {
+  const std::string text = Printable(raw);
   std::string wrapped;
   size_t column = indent;
   for (const absl::string_view word : absl::StrSplit(text, ' ', absl::SkipEmpty())) {
@@ -66,7 +61,7 @@ class TextWriter {
       : plan_(plan), model_(model), cluster_(cluster), style_(style) {}
 
   std::string Write() {
-    out_ = Wrapped(Printable(DescribeModel(model_)), 0) + "\n";
+    out_ = Wrapped(DescribeModel(model_), 0) + "\n";
     out_ += plan_.fits ? fmt::format("{} on {}.\n", Styled("Fits", kGood), DescribeSplit(plan_))
                        : fmt::format("{} The nearest split is below.\n{}\n",
                                      Styled("Does not fit.", kBad), Wrapped(plan_.problem, 0));
@@ -124,7 +119,7 @@ class TextWriter {
     for (const Fact& fact : facts) {
       out_ += Styled(fmt::format("{:<{}}", fact.label, kLabelWidth),
                      fact.label == "Warning" ? kCaution : kBold);
-      out_ += Wrapped(Printable(fact.text), kLabelWidth) + "\n";
+      out_ += Wrapped(fact.text, kLabelWidth) + "\n";
     }
   }
 
@@ -136,7 +131,7 @@ class TextWriter {
     for (const Advice& advice : plan_.advice) {
       out_ += fmt::format("  {}  {}\n",
                           Styled(fmt::format("{:<{}}", DescribeFlags(advice), width), kGood),
-                          advice.text);
+                          Printable(advice.text));
     }
     if (!plan_.hints.empty()) out_ += "\n";
     for (const std::string& hint : plan_.hints) out_ += Wrapped(hint, 0) + "\n";
@@ -163,8 +158,8 @@ std::string Summary(const Plan& plan, const ModelSpec& model, const Cluster& clu
       const bool lossy = std::ranges::count(advice.flags, KvTypeName(TensorType::kQ4_0)) > 0;
       flags.push_back(DescribeFlags(advice) + (lossy ? " (which costs accuracy)" : ""));
     }
-    return fmt::format("{} does not fit. {}\n{}", Printable(model.name), plan.problem,
-                       flags.empty() ? absl::StrJoin(plan.hints, " ")
+    return fmt::format("{} does not fit. {}\n{}", Printable(model.name), Printable(plan.problem),
+                       flags.empty() ? Printable(absl::StrJoin(plan.hints, " "))
                                      : "It fits with " + absl::StrJoin(flags, ", or ") + ".");
   }
   const std::string where = plan.Placements().size() == 1
@@ -186,7 +181,7 @@ std::string Summary(const Plan& plan, const ModelSpec& model, const Cluster& clu
   std::string second =
       fmt::format("Context {}: {}.", Counted(plan.limits.context, "token"), plan.context_reason);
   if (plan.faster) second += fmt::format(" {}: {}", plan.faster->text, DescribeFlags(*plan.faster));
-  return Printable(first) + "\n" + second;
+  return Printable(first) + "\n" + Printable(second);
 }
 
 }  // namespace plimsoll

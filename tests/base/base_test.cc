@@ -48,6 +48,10 @@ TEST(AddressTest, OnlyRealLoopbackCounts) {
 
 TEST(LogTest, ControlCharactersStayText) {
   EXPECT_EQ(Printable("caf\xc3\xa9\n\x1b[2J"), "caf\xc3\xa9\\x0a\\x1b[2J");
+  EXPECT_EQ(Printable("\u009b\u202e\x7f"), R"(\xc2\x9b\xe2\x80\xae\x7f)");
+  EXPECT_EQ(Printable("\x9b \xc3"), R"(\x9b \xc3)") << "bytes that are not UTF-8";
+  EXPECT_EQ(Printable(std::string_view("\0\t\r", 3), "\t"), "\\x00\t\\x0d");
+  EXPECT_EQ(Printable("\u011b\u05d0\U0001f469\u200d"), "\u011b\u05d0\U0001f469\u200d");
 }
 
 }  // namespace
