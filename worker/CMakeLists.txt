@@ -4,6 +4,10 @@ find_package(Gloo REQUIRED)
 # Apart from the other links, so that they need not wait for Asio to compile.
 plimsoll_library(tcp_link SOURCES links/tcp_link.cc PUBLIC base PRIVATE Boost::headers)
 target_compile_options(tcp_link PRIVATE $<$<CONFIG:Release>:-O1>)
+plimsoll_library(peer_sockets
+  SOURCES links/peer_sockets.cc links/rendezvous.cc
+  PUBLIC base
+  PRIVATE Boost::headers)
 
 # Everything between a coordinator's stream and a device. No gRPC, so tests drive it directly.
 plimsoll_library(worker_core
@@ -11,13 +15,15 @@ plimsoll_library(worker_core
     compute/first_run_check.cc compute/forward_pass.cc compute/shard_loader.cc
     compute/shard_runner.cc compute/step_inputs.cc
     links/gloo_communicator.cc links/link_speed.cc links/links.cc links/nccl_environment.cc
-    links/peer_to_peer.cc links/rendezvous.cc links/shared_memory_group.cc
+    links/peer_to_peer.cc links/shared_memory_group.cc
     delivery/model_supply.cc
     process/child_process.cc process/device.cc process/device_status.cc process/host_facts.cc
     process/watchdog.cc
     session/epoch_worker.cc session/message_checker.cc session/session.cc
-  PUBLIC base kernel_check kernels model planner worker_messages
+  PUBLIC base kernel_check kernels model peer_sockets planner worker_messages
   PRIVATE absl::random_random doctor gloo shard_spec tcp_link version)
+set_source_files_properties(links/gloo_communicator.cc PROPERTIES
+  COMPILE_OPTIONS "-idirafter${PROJECT_SOURCE_DIR}/cmake/missing")
 
 plimsoll_library(worker
   SOURCES

@@ -1,22 +1,23 @@
 #include "worker/links/gloo_communicator.h"
 
 #include <pthread.h>
+#include <sys/epoll.h>
 
 #include <future>
 #include <vector>
 
 #include "base/status.h"
 #include "gloo/transport/context.h"
+#include "gloo/transport/tcp/context.h"
 #include "gloo/transport/tcp/device.h"
+#include "gloo/transport/tcp/pair.h"
 #include "gloo/transport/unbound_buffer.h"
 #include "proto/liveness.h"
 #include "worker/links/host_communicator.h"
+#include "worker/links/peer_sockets.h"
 
 namespace plimsoll {
 namespace {
-
-// Between two ranks that have each other's addresses. Gloo allows a connection five times this.
-constexpr std::chrono::seconds kPairTimeout(2);
 
 class GlooCommunicator : public HostCommunicator {
  public:
@@ -66,41 +67,38 @@ class GlooCommunicator : public HostCommunicator {
 // Gloo's event thread spins while another thread holds a connection's lock. If its wake-up has just
 // preempted that thread, it spins for a whole time slice. So it inherits SCHED_BATCH, which never
 // preempts on waking, from a thread that exists only to start it.
-std::shared_ptr<gloo::transport::Device> CreateDevice(const std::string& address) {
+std::shared_ptr<gloo::transport::Device> CreateDevice() {
   return std::async(std::launch::async,
-                    [&address] {
+                    [] {
                       const sched_param no_priority{};
                       pthread_setschedparam(pthread_self(), SCHED_BATCH, &no_priority);
-                      return gloo::transport::tcp::CreateDevice(address.c_str());
+                      // Its own listeners are never used, so no other host may reach them.
+                      return gloo::transport::tcp::CreateDevice("127.0.0.1");
                     })
       .get();
 }
 
-// Gloo's own full mesh cannot be interrupted, so a peer that froze would hold up the recovery.
-absl::Status ConnectPairs(gloo::transport::Context& context, Rendezvous& rendezvous,
-                          const std::string& name) {
-  const auto key = [&](int from, int to) { return fmt::format("{}/{}-{}", name, from, to); };
-  std::vector<int> peers;
-  for (int peer = 0; peer < context.size; ++peer) {
-    if (peer == context.rank) continue;
-    peers.push_back(peer);
-    const std::vector<char> own = context.createPair(peer)->address().bytes();
-    rendezvous.Publish(key(context.rank, peer), {own.begin(), own.end()});
+// Gloo takes whoever connects first for the peer, be that a port scanner, and cannot be
+// interrupted while it waits. So it is given connections that are already made.
+class AdoptedPair : public gloo::transport::tcp::Pair {
+ public:
+  using Pair::Pair;
+
+  // False if a stranger has reached the pair's own listener, in the instant since it was made.
+  bool Adopt(const Descriptor& socket) {
+    const std::lock_guard lock(m_);
+    if (state_ == CONNECTED || state_ == CLOSED) return false;
+    if (fd_ >= 0) {
+      device_->unregisterDescriptor(fd_, this);
+      ::close(fd_);
+    }
+    fd_ = fcntl(socket.get(), F_DUPFD_CLOEXEC, 0);
+    peer_ = gloo::transport::tcp::Address::fromPeerName(fd_);
+    device_->registerDescriptor(fd_, EPOLLIN, this);
+    changeState(CONNECTED);
+    return true;
   }
-  std::vector<std::vector<char>> addresses(context.size);
-  for (const int peer : peers) {
-    ASSIGN_OR_RETURN(const std::string address, rendezvous.Await(key(peer, context.rank)));
-    addresses[peer].assign(address.begin(), address.end());
-  }
-  const std::stop_token ended = rendezvous.ended();
-  const std::stop_callback abort_waits(ended, [&] {
-    for (const int peer : peers) context.getPair(peer)->close();
-  });
-  for (const int peer : peers) {
-    if (!ended.stop_requested()) context.getPair(peer)->connect(addresses[peer]);
-  }
-  return ended.stop_requested() ? Cancelled("the epoch has ended") : absl::OkStatus();
-}
+};
 
 }  // namespace
 
@@ -108,11 +106,19 @@ absl::StatusOr<std::unique_ptr<Communicator>> JoinGlooGroup(Rendezvous& rendezvo
                                                             const std::string& name,
                                                             const std::string& address, int rank,
                                                             int size) {
+  namespace gloo_tcp = gloo::transport::tcp;
+  ASSIGN_OR_RETURN(const auto sockets, ConnectPeerSockets(rendezvous, name, address, rank, size));
   try {
-    std::shared_ptr<gloo::transport::Context> context =
-        CreateDevice(address)->createContext(rank, size);
-    context->setTimeout(kPairTimeout);
-    RETURN_IF_ERROR(ConnectPairs(*context, rendezvous, name));
+    const auto device = std::static_pointer_cast<gloo_tcp::Device>(CreateDevice());
+    auto context = std::static_pointer_cast<gloo_tcp::Context>(device->createContext(rank, size));
+    for (const auto& [peer, socket] : sockets) {
+      std::unique_ptr<AdoptedPair> pair;
+      do {
+        pair = std::make_unique<AdoptedPair>(context.get(), device.get(), peer,
+                                             absl::ToChronoMilliseconds(kLongestStep));
+      } while (!pair->Adopt(socket));
+      context->getPair(peer) = std::move(pair);
+    }
     return std::make_unique<GlooCommunicator>(std::move(context), rendezvous.ended());
   } catch (const std::exception& error) {
     return Unavailable("{}", error.what());
