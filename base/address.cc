@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstring>
 #include <utility>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
@@ -67,7 +68,14 @@ absl::StatusOr<AddressList> Resolve(const Address& address, const addrinfo& hint
 
 absl::StatusOr<Route> RouteTo(const Address& address) {
   ASSIGN_OR_RETURN(const AddressList found, Resolve(address, {.ai_socktype = SOCK_DGRAM}));
+  std::vector<const addrinfo*> remotes;
   for (const addrinfo* remote = found.get(); remote != nullptr; remote = remote->ai_next) {
+    remotes.push_back(remote);
+  }
+  // IPv4 first, so that hosts which know a name by both kinds of address settle on the same.
+  std::ranges::stable_partition(remotes,
+                                [](const addrinfo* one) { return one->ai_family == AF_INET; });
+  for (const addrinfo* remote : remotes) {
     const Descriptor probe(socket(remote->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     sockaddr_storage storage;
     auto* local = reinterpret_cast<sockaddr*>(&storage);

@@ -8,10 +8,14 @@ plimsoll_library(coordinator_request
   PRIVATE absl::cord OpenSSL::Crypto)
 plimsoll_unity_build(coordinator_request WHOLE)
 
-plimsoll_library(grpc_support SOURCES net/grpc_support.cc PUBLIC coordinator_request gRPC::grpc++)
+plimsoll_library(grpc_support
+  SOURCES net/grpc_support.cc net/socket_owner.cc
+  PUBLIC coordinator_request gRPC::grpc++)
 
 plimsoll_library(scheduler
-  SOURCES scheduling/page_pool.cc scheduling/scheduler.cc scheduling/window_pool.cc
+  SOURCES
+    scheduling/page_pool.cc scheduling/scheduler.cc scheduling/scheduler_admission.cc
+    scheduling/window_pool.cc
   PUBLIC base
   PRIVATE absl::hash)
 
@@ -19,11 +23,12 @@ plimsoll_library(scheduler
 plimsoll_library(coordinator_core
   SOURCES
     core/cluster_engine.cc core/coordinator.cc
-    deployment/assignment.cc deployment/deployment.cc deployment/deployment_phases.cc
+    deployment/assignment.cc deployment/deployment.cc deployment/deployment_changes.cc
+    deployment/deployment_phases.cc
     deployment/plan_chooser.cc deployment/plan_proto.cc deployment/status_report.cc
     fleet/roster.cc fleet/worker_backoff.cc
     generation/job_builder.cc generation/reply_writer.cc
-    scheduling/dispatcher.cc
+    scheduling/dispatcher.cc scheduling/suspicion.cc
   PUBLIC coordinator_request model planner scheduler text worker_messages
   PRIVATE absl::random_random shard_spec version)
 plimsoll_unity_build(coordinator_core WHOLE)

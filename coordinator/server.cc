@@ -46,7 +46,7 @@ Server::Server(Model model, TextModel text, ServerOptions options)
       text_(std::move(text)),
       options_(std::move(options)),
       gate_{options_.join_token, options_.tls && !options_.tls->worker_ca.empty(),
-            options_.local_token},
+            options_.local_token, options_.admits_strangers, bound_.get_future().share()},
       door_(options_.request_memory),
       health_(std::make_unique<HealthService>()),
       coordinator_(model_, options_.coordinator, MonotonicNow),
@@ -80,6 +80,7 @@ absl::Status Server::ListenForGrpc() {
   ASSIGN_OR_RETURN(grpc_, RpcServer::Start(door_, options));
   options_.listen = grpc_->address();
   local_address_ = grpc_->local_address();
+  bound_.set_value({options_.listen, local_address_});
   return absl::OkStatus();
 }
 

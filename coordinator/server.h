@@ -2,6 +2,7 @@
 #ifndef PLIMSOLL_COORDINATOR_SERVER_H_
 #define PLIMSOLL_COORDINATOR_SERVER_H_
 
+#include <future>
 #include <memory>
 #include <optional>
 #include <thread>
@@ -33,6 +34,7 @@ struct ServerOptions {
   Secret api_key;
   WebGuard web_guard;
   int64_t request_memory = kDefaultRequestMemory;  // The server adds it to its plans.
+  bool admits_strangers = false;                   // See WorkerGate.
 };
 
 class Server {
@@ -60,6 +62,7 @@ class Server {
   const Model model_;
   const TextModel text_;
   ServerOptions options_;
+  std::promise<std::vector<Address>> bound_;  // For the gate.
   const WorkerGate gate_;
   Address local_address_;
   FrontDoor door_;  // Before the coordinator, which wakes requests through it.

@@ -78,7 +78,9 @@ Command ServeCommand() {
                 {"wait-for", "N",
                  "Make the first plan when N devices, this host's included, have joined"},
                 {"max-queue", "N", "Refuse requests while N sequences are waiting (1024)"},
-                {"recovery-timeout", "TIME", "How long requests wait after a worker is lost (5m)"},
+                {"queue-timeout", "TIME", "Fail a request that has not started by then (10m)"},
+                {"recovery-timeout", "TIME",
+                 "How long requests wait after a worker is lost, not counting loads (5m)"},
                 ChatTemplateFlag()},
       .run = Serve}
       .Add(ListenFlags())

@@ -180,7 +180,7 @@ std::vector<FlagSpec> ListenFlags() {
       {"request-memory", "SIZE", "The RAM that all requests may take in the coordinator (512MiB)"},
       ApiKeyFlag(),
       JoinTokenFlag(),
-      {"insecure", "", "Listen beyond loopback with no key or token", FlagSpec::kSwitch},
+      {"insecure", "", "Let in other hosts and users with no key or token", FlagSpec::kSwitch},
       {"tls-cert", "FILE", "Speak TLS on both ports, with this certificate and its chain"},
       KeyFlag(),
       {"tls-worker-ca", "FILE", "Workers must show a certificate that this CA signed"},
@@ -202,8 +202,8 @@ absl::StatusOr<Access> ReadAccess(const Flags& flags) {
         "a worker; make them differ");
   }
   ASSIGN_OR_RETURN(access.tls, ReadServerTls(flags));
-  ASSIGN_OR_RETURN(const bool insecure, flags.Switch("insecure"));
-  if (!insecure) RETURN_IF_ERROR(CheckExposure(access));
+  ASSIGN_OR_RETURN(access.is_insecure, flags.Switch("insecure"));
+  if (!access.is_insecure) RETURN_IF_ERROR(CheckExposure(access));
   return access;
 }
 

@@ -28,6 +28,7 @@ struct Access {
   std::optional<ServerTls> tls;
   WebGuard web_guard;
   int64_t request_memory = kDefaultRequestMemory;
+  bool is_insecure = false;
   bool is_private = false;  // No worker can join from outside.
 };
 

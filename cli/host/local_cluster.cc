@@ -51,6 +51,7 @@ absl::StatusOr<CoordinatorOptions> ReadCoordinatorOptions(const Flags& flags,
         flags.Has("wait-for") ? ", or raise --wait-for" : "");
   }
   RETURN_IF_ERROR(flags.Read("max-queue", WholeNumber{1, kLongestQueue}, options.max_queue));
+  RETURN_IF_ERROR(flags.Read("queue-timeout", ParseTimeout, options.queue_timeout));
   RETURN_IF_ERROR(flags.Read("recovery-timeout", ParseTimeout, options.recovery_timeout));
   return options;
 }
@@ -112,8 +113,11 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& f
                         .local_token = Secret(local_token),
                         .api_key = Secret(access.api_key),
                         .web_guard = access.web_guard,
-                        .request_memory = access.request_memory};
+                        .request_memory = access.request_memory,
+                        .admits_strangers = access.is_insecure};
   ASSIGN_OR_RETURN(options.coordinator, ReadCoordinatorOptions(flags, devices));
+  // The only client is the command itself, which has nowhere else to go.
+  if (access.is_private) options.coordinator.queue_timeout = absl::InfiniteDuration();
   ASSIGN_OR_RETURN(Model model, OpenModel(source));
   RETURN_IF_ERROR(ApplyQuantizeFlag(flags, model.spec));
   RETURN_IF_ERROR(CheckKvType(model.spec, options.coordinator.plan.kv_type));

@@ -1,5 +1,6 @@
 #include "coordinator/core/coordinator.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/random/random.h"
@@ -59,12 +60,7 @@ void Coordinator::Tick() {
   Lock lock(mutex_);
   ++ticks_;
   if (shut_down_) return;
-  if (deployment_.phase() == Phase::kServing) last_served_ = clock_();
-  if (!dispatcher_.has_outgrown()) {
-    last_served_all_ = last_served_;
-  } else if (clock_() - last_served_all_ > options_.recovery_timeout) {
-    dispatcher_.FailOutgrown(ContextHasShrunk(context_));
-  }
+  PassTimeLocked();
   Demand demand = dispatcher_.demand();
   demand.is_draining = draining_;
   demand.has_outgrown |= std::exchange(has_refused_for_context_, false);
@@ -219,11 +215,26 @@ void Coordinator::AwaitChange(absl::Duration wait) const {
   phase_changed_.wait_for(lock, absl::ToChronoNanoseconds(wait));
 }
 
+void Coordinator::PassTimeLocked() {
+  const absl::Time now = clock_();
+  const absl::Duration elapsed =
+      std::clamp(now - std::exchange(last_tick_, now), absl::ZeroDuration(), kLongestTick);
+  const absl::Duration in_vain = deployment_.IsLoadAdvancing(now) ? absl::ZeroDuration() : elapsed;
+  if (deployment_.phase() == Phase::kServing) {
+    dispatcher_.PassTime(elapsed, options_.queue_timeout);
+  } else {
+    outage_ += in_vain;
+  }
+  context_outage_ = dispatcher_.has_outgrown() ? context_outage_ + in_vain : outage_;
+  if (context_outage_ > options_.recovery_timeout && deployment_.phase() == Phase::kServing) {
+    dispatcher_.FailOutgrown(ContextHasShrunk(context_));
+  }
+}
+
 absl::Status Coordinator::TakesRequestsLocked() const {
   if (draining_) return ShuttingDown();
   if (!deployment_.has_served()) return Unavailable("not serving yet: {}", deployment_.detail());
-  if (deployment_.phase() != Phase::kServing &&
-      clock_() - last_served_ > options_.recovery_timeout) {
+  if (outage_ > options_.recovery_timeout) {
     return Unavailable("not recovered within {}: {}",
                        absl::FormatDuration(options_.recovery_timeout), deployment_.detail());
   }
@@ -233,17 +244,19 @@ absl::Status Coordinator::TakesRequestsLocked() const {
 // Sends the steps that have become possible. Readers are woken last, and outside the lock, so that
 // the workers do not wait for them.
 void Coordinator::DispatchAndNotify(Lock lock) {
-  if (std::exchange(notified_phase_, deployment_.phase()) != deployment_.phase() ||
-      !deployment_.fatal().ok()) {
+  const Phase before = std::exchange(notified_phase_, deployment_.phase());
+  if (before != deployment_.phase() || !deployment_.fatal().ok()) {
     phase_changed_.notify_all();
+    if (before == Phase::kServing) dispatcher_.Interrupt(serving_epoch_);
     if (deployment_.phase() == Phase::kServing) {
       const Plan& plan = deployment_.assignment()->plan;
       context_ = plan.limits.context;
-      last_served_ = clock_();
+      serving_epoch_ = deployment_.epoch();
+      outage_ = absl::ZeroDuration();
       dispatcher_.Restart(plan.limits, std::ssize(plan.stages));
-      if (!dispatcher_.has_outgrown()) last_served_all_ = last_served_;
     }
   }
+  for (const Incident& incident : deployment_.TakeIncidents()) dispatcher_.Weigh(incident);
   while (deployment_.takes_steps() && !shut_down_) {
     v1::CoordinatorMessage message;
     if (!dispatcher_.NextStep(*message.mutable_step())) break;

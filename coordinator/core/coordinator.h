@@ -68,6 +68,7 @@ class Coordinator {
  private:
   using Lock = std::unique_lock<std::mutex>;
 
+  void PassTimeLocked();
   absl::Status TakesRequestsLocked() const;
   void DispatchAndNotify(Lock lock);
 
@@ -80,9 +81,12 @@ class Coordinator {
   Deployment deployment_;
   Dispatcher dispatcher_;
   Deployment::Phase notified_phase_ = Deployment::Phase::kWaiting;
-  int context_ = 0;             // Of the last plan that served.
-  absl::Time last_served_;      // When it was last seen serving.
-  absl::Time last_served_all_;  // The same, with room for every request.
+  int context_ = 0;            // Of the last plan that served.
+  int64_t serving_epoch_ = 0;  // Likewise.
+  absl::Time last_tick_ = absl::InfiniteFuture();
+  // What counts against the recovery timeout, since a plan last served.
+  absl::Duration outage_;
+  absl::Duration context_outage_;  // The same, since one served with room for every request.
   int64_t ticks_ = 0;
   bool has_refused_for_context_ = false;  // Since the last tick, for want of a lost worker.
   bool draining_ = false;

@@ -16,6 +16,8 @@ struct CoordinatorOptions {
   // Other hosts may yet lend CPUs for spill, so a first plan that does not fit is not the end.
   bool spill_may_follow = false;
   int max_queue = 1024;  // Sequences that may wait.
+  // For a request to start. Only time for which a plan is serving counts.
+  absl::Duration queue_timeout = absl::Minutes(10);
   absl::Duration recovery_timeout = absl::Minutes(5);
 };
 

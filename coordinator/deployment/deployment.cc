@@ -10,8 +10,12 @@ namespace plimsoll {
 namespace {
 
 constexpr int kMaxFirstAttempts = 3;
-// A longer gap between ticks means that the coordinator itself was stopped or starved.
-constexpr absl::Duration kLongestTick = absl::Seconds(1);
+constexpr size_t kMostLostProcesses = 256;
+
+absl::Status FailureOf(const v1::Failed& failed) {
+  const auto code = static_cast<absl::StatusCode>(failed.code());
+  return {code == absl::StatusCode::kOk ? absl::StatusCode::kUnknown : code, failed.message()};
+}
 
 // A broken link fails the innocent workers at its other ends too.
 bool IsOwnFault(const absl::Status& failure) {
@@ -35,6 +39,7 @@ Deployment::Deployment(const Model& model, const CoordinatorOptions& options, ui
 absl::StatusOr<WorkerId> Deployment::Join(const v1::Hello& hello, WorkerConnection* link,
                                           absl::Time now) {
   now_ = now;
+  if (hello.crashed_pid() != 0) NoteCrashBefore(hello);
   ASSIGN_OR_RETURN(const WorkerId id, roster_.Add(hello, link, now));
   const Member& member = roster_.at(id);
   Note(LogLevel::kInfo,
@@ -66,6 +71,11 @@ void Deployment::Leave(WorkerId id, std::string_view reason, absl::Time now) {
   if (was_seated && now - roster_.at(id).last_heard <= kLongestWorkerSilence) {
     BlameForLink(id, "workers keep ending while they connect to it");
   }
+  if (const Member& member = roster_.at(id); member.served_epoch) {
+    if (lost_processes_.size() == kMostLostProcesses) lost_processes_.pop_front();
+    lost_processes_.push_back({member.hello.host(), member.hello.supervisor_pid(),
+                               member.hello.pid(), *member.served_epoch});
+  }
   Dismiss(id);
   if (was_seated && phase_ != Phase::kServing) {
     // It counts as a failed attempt, or a worker that dies of its shard would be retried for ever.
@@ -82,10 +92,13 @@ const v1::StepDone* Deployment::Receive(WorkerId id, const v1::WorkerMessage& me
   Member& member = roster_.at(id);
   member.last_heard = now;
   if (message.has_heartbeat()) OnHeartbeat(id, message.heartbeat());
-  if (message.epoch().incarnation() != epoch_.incarnation() ||
-      message.epoch().number() != epoch_.number()) {
-    return nullptr;
+  if (message.epoch().incarnation() != epoch_.incarnation()) return nullptr;
+  // Its peers' complaints may have ended that epoch already.
+  if (message.has_failed() && message.epoch().number() == member.served_epoch &&
+      IsOwnFault(FailureOf(message.failed()))) {
+    incidents_.push_back({*member.served_epoch, Incident::kCrash});
   }
+  if (message.epoch().number() != epoch_.number()) return nullptr;
   if (message.has_step_done()) {
     if (phase_ != Phase::kServing || id != assignment_->sampler()) return nullptr;
     stalls_.NoteProgress(now);
@@ -99,11 +112,10 @@ const v1::StepDone* Deployment::Receive(WorkerId id, const v1::WorkerMessage& me
     Broadcast(std::move(relayed));
   } else if (message.has_probed()) {
     member.probed = message.probed();
-  } else if (message.has_progress() && phase_ == Phase::kLoading) {
-    member.status.set_state(message.progress().downloading() ? v1::WORKER_STATE_DOWNLOADING
-                                                             : v1::WORKER_STATE_LOADING);
-    member.status.set_progress_bytes(message.progress().done_bytes());
-    member.status.set_progress_total_bytes(message.progress().total_bytes());
+  } else if (message.has_progress() && (phase_ == Phase::kLoading || member.is_prefetching)) {
+    OnProgress(member, message.progress());
+  } else if (message.has_prefetched()) {
+    OnPrefetched(id, message.prefetched());
   } else {
     OnPhaseReply(id, message);
   }
@@ -161,6 +173,31 @@ std::optional<Assignment::Seat> Deployment::SeatOf(WorkerId id) const {
   return phase_ >= Phase::kConnecting ? assignment_->SeatOf(id) : std::nullopt;
 }
 
+bool Deployment::IsLoadAdvancing(absl::Time now) const {
+  return (phase_ == Phase::kLoading || !prefetching_.empty()) &&
+         now - last_load_progress_ <= kLongestSilence;
+}
+
+// A closed stream does not say why. Only the process's parent knows, and tells its next child.
+void Deployment::NoteCrashBefore(const v1::Hello& hello) {
+  const auto is_predecessor = [&](const std::string& host, int supervisor_pid, int pid) {
+    return host == hello.host() && supervisor_pid == hello.supervisor_pid() &&
+           pid == hello.crashed_pid();
+  };
+  for (const WorkerId id : roster_.All()) {
+    const v1::Hello& other = roster_.at(id).hello;
+    if (is_predecessor(other.host(), other.supervisor_pid(), other.pid())) {
+      Leave(id, "its process crashed", now_);
+    }
+  }
+  const auto lost = std::ranges::find_if(lost_processes_, [&](const LostProcess& process) {
+    return is_predecessor(process.host, process.supervisor_pid, process.pid);
+  });
+  if (lost == lost_processes_.end()) return;
+  incidents_.push_back({lost->epoch, Incident::kCrash});
+  lost_processes_.erase(lost);
+}
+
 void Deployment::OnHeartbeat(WorkerId id, const v1::Heartbeat& vitals) {
   const v1::Heartbeat before = std::exchange(roster_.at(id).vitals, vitals);
   if (vitals.progress() != before.progress()) {
@@ -173,10 +210,16 @@ void Deployment::OnHeartbeat(WorkerId id, const v1::Heartbeat& vitals) {
   }
 }
 
+void Deployment::OnProgress(Member& member, const v1::Progress& progress) {
+  if (progress.done_bytes() != member.status.progress_bytes()) last_load_progress_ = now_;
+  member.status.set_state(progress.downloading() ? v1::WORKER_STATE_DOWNLOADING
+                                                 : v1::WORKER_STATE_LOADING);
+  member.status.set_progress_bytes(progress.done_bytes());
+  member.status.set_progress_total_bytes(progress.total_bytes());
+}
+
 void Deployment::OnFailed(WorkerId id, const v1::Failed& failed) {
-  const auto code = static_cast<absl::StatusCode>(failed.code());
-  const absl::Status failure(code == absl::StatusCode::kOk ? absl::StatusCode::kUnknown : code,
-                             failed.message());
+  const absl::Status failure = FailureOf(failed);
   const bool is_needed = SeatOf(id) || (phase_ != Phase::kWaiting && awaited_.contains(id));
   if (IsOwnFault(failure) && !roster_.at(id).is_set_aside()) {
     SetAside(id, failed.message());
@@ -190,6 +233,9 @@ void Deployment::SetAside(WorkerId id, std::string_view reason) {
   backoff_.SetAside(id, reason, now_);
   last_culprit_epoch_ = epoch();
   std::erase(surveyed_, id);
+  roster_.at(id).is_prefetching = false;
+  roster_.at(id).prefetch_key.clear();
+  if (better_context_) ForgetBetterPlan();
   if (!has_served() && options_.roster_is_complete) return;  // The failure is fatal.
   const Member& member = roster_.at(id);
   Note(LogLevel::kWarning,
@@ -246,69 +292,11 @@ void Deployment::CheckSteps(const Demand& demand) {
   std::vector<WorkerId> seated;
   for (const Assignment::Seat& seat : assignment_->seats) seated.push_back(seat.worker);
   backoff_.NoteLinkFailure(seated);
+  incidents_.push_back({epoch(), Incident::kStall});
   Abandon(absl::AbortedError(fmt::format("no worker has made progress with the step for {}: one "
                                          "hangs, or two have lost their link",
                                          absl::FormatDuration(stalls_.limit()))),
           now_);
-}
-
-void Deployment::ConsiderNewcomers(const Demand& demand) {
-  std::vector<WorkerId> usable = roster_.Usable();
-  // One that may fail again must not interrupt a load, or requests that do not need it.
-  if (phase_ != Phase::kServing || (demand.context > 0 && !demand.has_outgrown)) {
-    std::erase_if(usable, [this](WorkerId id) {
-      return !considered_.contains(id) && !SeatOf(id) && backoff_.IsDoubtful(id);
-    });
-  }
-  const size_t known = considered_.size();
-  considered_.insert(usable.begin(), usable.end());
-  if (considered_.size() == known) return;
-  if (context_without_leavers_) return ConsiderLeavers();
-  const absl::StatusOr<Assignment> candidate = chooser_.Best(usable);
-  if (candidate.ok() && chooser_.Improves(*candidate, *assignment_)) {
-    better_context_ = candidate->plan.limits.context;
-  } else {
-    LogInfo("the spare devices would not improve the plan, so they stand by");
-  }
-}
-
-void Deployment::ConsiderLeavers() {
-  const absl::StatusOr<Assignment> rest = chooser_.Best(roster_.Usable());
-  context_without_leavers_ = rest.ok() && rest->plan.fits ? rest->plan.limits.context : 0;
-}
-
-bool Deployment::WantsAnotherPlan(const Demand& demand) const {
-  if (phase_ < Phase::kConnecting) return false;
-  const int context = assignment_->plan.limits.context;
-  // Otherwise the leavers stay until the requests that need them are done.
-  if (context_without_leavers_) {
-    return *context_without_leavers_ >= std::min(demand.context, context);
-  }
-  if (!better_context_) return false;
-  const bool restores_context = context < std::min(*better_context_, longest_context());
-  return phase_ != Phase::kServing || restores_context ||
-         (demand.context == 0 && !demand.is_draining);
-}
-
-void Deployment::Dismiss(WorkerId id) {
-  roster_.at(id).link->Close();
-  roster_.Remove(id);
-  std::erase(surveyed_, id);
-  // What was promised of a plan with this worker no longer holds.
-  if (better_context_ || context_without_leavers_) considered_.clear();
-  better_context_.reset();
-}
-
-// Those that ask to leave, and that no request is running on.
-void Deployment::DismissLeavers() {
-  bool needs_survey = false;
-  for (const WorkerId id : roster_.All()) {
-    if (!roster_.at(id).vitals.leaving() || (phase_ == Phase::kServing && SeatOf(id))) continue;
-    needs_survey |= SeatOf(id) || phase_ < Phase::kLoading;
-    Note(LogLevel::kInfo, fmt::format("{} has left", roster_.at(id).Name()));
-    Dismiss(id);
-  }
-  if (needs_survey) Survey();
 }
 
 void Deployment::Note(LogLevel level, std::string_view text) {

@@ -2,15 +2,18 @@
 // threads and no clock: events come in with the time, and messages go out through
 // WorkerConnections.
 //
-// deployment.cc decides when an epoch must end; deployment_phases.cc takes the next one from its
-// survey to serving.
+// deployment.cc ends an epoch that has failed, and deployment_changes.cc one that workers who come
+// or go can improve on. deployment_phases.cc takes the next one from its survey to serving.
 #ifndef PLIMSOLL_COORDINATOR_DEPLOYMENT_DEPLOYMENT_H_
 #define PLIMSOLL_COORDINATOR_DEPLOYMENT_DEPLOYMENT_H_
 
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -22,9 +25,13 @@
 #include "coordinator/fleet/roster.h"
 #include "coordinator/fleet/worker_backoff.h"
 #include "coordinator/scheduling/demand.h"
+#include "coordinator/scheduling/incident.h"
 #include "model/model.h"
 
 namespace plimsoll {
+
+// A longer gap between ticks means that the coordinator itself was stopped or starved.
+inline constexpr absl::Duration kLongestTick = absl::Seconds(1);
 
 class Deployment {
  public:
@@ -51,6 +58,11 @@ class Deployment {
     roster_.SetMeasuredLinks(std::move(links));
   }
 
+  // Those since the last call. Their epochs have ended.
+  std::vector<Incident> TakeIncidents() { return std::exchange(incidents_, {}); }
+  // Whether workers are fetching or reading shards, and have lately got further.
+  bool IsLoadAdvancing(absl::Time now) const;
+
   Phase phase() const { return phase_; }
   // A plan that is to be replaced finishes its steps first, or a GPU could be left waiting for a
   // peer that has dropped one.
@@ -70,20 +82,35 @@ class Deployment {
   int64_t recoveries() const { return recoveries_; }
 
  private:
+  // A process that ended before it had answered the survey that followed its last step.
+  struct LostProcess {
+    std::string host;
+    int supervisor_pid = 0;
+    int pid = 0;
+    int64_t epoch = 0;
+  };
+
   // deployment.cc
+  void NoteCrashBefore(const v1::Hello& hello);
   void OnHeartbeat(WorkerId id, const v1::Heartbeat& vitals);
+  void OnProgress(Member& member, const v1::Progress& progress);
   void OnFailed(WorkerId id, const v1::Failed& failed);
   void SetAside(WorkerId id, std::string_view reason);
   void BlameForLink(WorkerId reporter, std::string_view reason);
   void CheckHeartbeats();
   void CheckSteps(const Demand& demand);
-  void ConsiderNewcomers(const Demand& demand);
-  void ConsiderLeavers();
-  bool WantsAnotherPlan(const Demand& demand) const;
-  void Dismiss(WorkerId id);
-  void DismissLeavers();
   void Note(LogLevel level, std::string_view text);
   void Send(WorkerId id, v1::CoordinatorMessage message);
+
+  // deployment_changes.cc
+  void ConsiderNewcomers(const Demand& demand);
+  void StartPrefetches(const Assignment& candidate);
+  void OnPrefetched(WorkerId id, const v1::Prefetched& prefetched);
+  void ConsiderLeavers();
+  bool WantsAnotherPlan(const Demand& demand) const;
+  void ForgetBetterPlan();
+  void Dismiss(WorkerId id);
+  void DismissLeavers();
 
   // deployment_phases.cc
   void EndEpoch(Phase next, std::string detail);
@@ -106,6 +133,9 @@ class Deployment {
   absl::Time now_;  // Of the event in hand.
   absl::Time last_tick_ = absl::InfiniteFuture();
   absl::Time last_heartbeat_ = absl::InfinitePast();
+  absl::Time last_load_progress_ = absl::InfinitePast();
+  std::deque<LostProcess> lost_processes_;  // The latest, whose successors may report a crash.
+  std::vector<Incident> incidents_;
 
   v1::Epoch epoch_;
   Phase phase_ = Phase::kWaiting;
@@ -120,6 +150,8 @@ class Deployment {
   std::set<WorkerId> considered_;
   // Set when the later joiners allow a better plan: the context that it would have.
   std::optional<int> better_context_;
+  // The newcomers of that plan whose shards are not yet on their disks.
+  std::set<WorkerId> prefetching_;
   // Set when a worker of the plan has asked to leave: the context without it, or 0 if nothing fits.
   std::optional<int> context_without_leavers_;
   bool is_winding_down_ = false;

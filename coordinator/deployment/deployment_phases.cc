@@ -33,6 +33,7 @@ void Deployment::EndEpoch(Phase next, std::string detail) {
   detail_ = std::move(detail);
   retry_at_ = absl::InfiniteFuture();
   better_context_.reset();
+  prefetching_.clear();
   context_without_leavers_.reset();
   is_winding_down_ = false;
   v1::CoordinatorMessage survey;
@@ -40,6 +41,8 @@ void Deployment::EndEpoch(Phase next, std::string detail) {
   for (const WorkerId id : roster_.All()) {
     Member& member = roster_.at(id);
     member.report.reset();
+    member.prefetch_key.clear();
+    member.is_prefetching = false;
     member.last_progress = now_;
     if (!member.is_set_aside()) member.MakeIdle();
     Send(id, survey);
@@ -49,6 +52,11 @@ void Deployment::EndEpoch(Phase next, std::string detail) {
 void Deployment::Survey() {
   if (!fatal_.ok()) return;
   surveyed_ = roster_.Usable();
+  // One that could not fetch a shard tries again while the others serve, if they can.
+  const auto cannot_fetch = [this](WorkerId id) { return roster_.at(id).cannot_fetch; };
+  if (!is_short_of_workers_ && !std::ranges::all_of(surveyed_, cannot_fetch)) {
+    std::erase_if(surveyed_, cannot_fetch);
+  }
   considered_ = {surveyed_.begin(), surveyed_.end()};
   int64_t ready = std::ssize(surveyed_);
   const int needed = has_served() ? 1 : options_.wait_for + options_.wait_for_spill;
@@ -81,6 +89,7 @@ void Deployment::OnPhaseReply(WorkerId id, const v1::WorkerMessage& message) {
   const auto finishes = [&](Phase phase) { return phase_ == phase && awaited_.erase(id) > 0; };
   if (message.has_report()) {
     member.report = message.report();
+    member.served_epoch.reset();
     if (finishes(Phase::kSurveying)) {
       if (awaited_.empty()) Connect();
     } else if (phase_ >= Phase::kConnecting && member.report->shard_bytes() > 0) {
@@ -176,6 +185,7 @@ void Deployment::Load() {
   }
   phase_ = Phase::kLoading;
   detail_ = "loading the model";
+  last_load_progress_ = now_;
   chooser_.NoteLoading(*assignment_);
   int kept_shards = 0;
   for (const Assignment::Seat& seat : assignment_->seats) {
@@ -193,6 +203,11 @@ void Deployment::Load() {
     Note(LogLevel::kWarning,
          fmt::format("the {} devices that remain cannot form --stages {}; choosing another split",
                      surveyed_.size(), StagesName(options_.plan.stage_widths)));
+  }
+  if (const int kept = assignment_->plan.options.concurrency; kept < options_.plan.concurrency) {
+    Note(LogLevel::kWarning,
+         fmt::format("lowering the concurrency from {} to {}, for a context of {} tokens",
+                     options_.plan.concurrency, kept, assignment_->plan.limits.context));
   }
   const std::string summary = Summary(assignment_->plan, model_.spec, assignment_->cluster);
   Note(LogLevel::kWarning,
@@ -214,6 +229,8 @@ void Deployment::StartServing() {
   Note(LogLevel::kInfo, detail_);
   for (const Assignment::Seat& seat : assignment_->seats) {
     backoff_.NoteServing(seat.worker);
+    roster_.at(seat.worker).served_epoch = epoch();
+    roster_.at(seat.worker).cannot_fetch = false;
     if (roster_.at(seat.worker).vitals.leaving()) ConsiderLeavers();
   }
 }

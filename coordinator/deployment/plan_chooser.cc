@@ -44,13 +44,50 @@ PlanChooser::PlanChooser(const ModelSpec& model, const Roster& roster, PlanOptio
     : model_(model), roster_(roster), options_(std::move(options)), incarnation_(incarnation) {}
 
 absl::StatusOr<Assignment> PlanChooser::Best(const std::vector<WorkerId>& workers) const {
-  PlanOptions options = options_;
+  absl::StatusOr<Assignment> made = Make(workers, options_);
+  if (!made.ok() || longest_context_ == 0) return made;
+  const int context = made->plan.fits ? made->plan.limits.context : 0;
+  if (context >= longest_context_) return made;
+  std::optional<Assignment> longer = TradeConcurrencyForContext(workers, context);
+  if (!longer) return made;
+  longer->plan.options.context = options_.context;
+  longer->plan.context_reason = "as much of the earlier context as fits";
+  return *std::move(longer);
+}
+
+// Once a plan has served, forced stages that do not fit give way.
+absl::StatusOr<Assignment> PlanChooser::Make(const std::vector<WorkerId>& workers,
+                                             PlanOptions options) const {
   absl::StatusOr<Assignment> made = Assignment::Make(model_, roster_, workers, options);
   if (longest_context_ == 0 || options.stage_widths.empty() || (made.ok() && made->plan.fits)) {
     return made;
   }
   options.stage_widths.clear();
   return Assignment::Make(model_, roster_, workers, options);
+}
+
+// Requests were accepted for the longest context so far. With less concurrency they only take
+// turns, where with less context they could not finish. Absent if none over `to_beat` fits.
+std::optional<Assignment> PlanChooser::TradeConcurrencyForContext(
+    const std::vector<WorkerId>& workers, int to_beat) const {
+  PlanOptions options = options_;
+  options.context = longest_context_;
+  options.concurrency = 1;
+  absl::StatusOr<Assignment> alone = Make(workers, options);
+  if (!alone.ok()) return std::nullopt;
+  const int most_tokens = alone->plan.max_context;
+  if (!alone->plan.fits) {
+    if (options_.context || most_tokens <= to_beat) return std::nullopt;
+    options.context = most_tokens;
+  } else {
+    options.concurrency = std::clamp(most_tokens / longest_context_, 1, options_.concurrency);
+    if (options.concurrency == 1) return *std::move(alone);
+  }
+  for (; options.concurrency > 0; options.concurrency /= 2) {
+    absl::StatusOr<Assignment> made = Make(workers, options);
+    if (made.ok() && made->plan.fits) return *std::move(made);
+  }
+  return std::nullopt;
 }
 
 absl::StatusOr<Assignment> PlanChooser::Choose(const std::vector<WorkerId>& workers) const {
@@ -75,6 +112,9 @@ bool PlanChooser::Improves(const Assignment& candidate, const Assignment& curren
   if (context > kWorthwhileGain * theirs.limits.context ||
       std::min(context, longest_context_) > theirs.limits.context) {
     return true;
+  }
+  if (ours.options.concurrency != theirs.options.concurrency) {
+    return ours.options.concurrency > theirs.options.concurrency;
   }
   if (ours.options.stage_widths != theirs.options.stage_widths) {
     return !ours.options.stage_widths.empty();

@@ -19,14 +19,14 @@ class PlanChooser {
   PlanChooser(const ModelSpec& model, const Roster& roster, PlanOptions options,
               uint64_t incarnation);
 
-  // The planner's own choice, which need not fit. Once a plan has served, forced stages that do not
-  // fit give way.
+  // The planner's own choice, which need not fit. Once a plan has served, forced stages and then
+  // the concurrency give way, to keep its context.
   absl::StatusOr<Assignment> Best(const std::vector<WorkerId>& workers) const;
   // The planner's choice too, unless a plan that is nearly as good leaves loaded shards where they
   // are.
   absl::StatusOr<Assignment> Choose(const std::vector<WorkerId>& workers) const;
-  // Whether it is worth loading again: for a longer context, the forced stages or clearly more
-  // speed.
+  // Whether it is worth loading again: for a longer context, the concurrency or stages that were
+  // asked for, or clearly more speed.
   bool Improves(const Assignment& candidate, const Assignment& current) const;
 
   // Equal only for shards that are the same in every byte. Two copies of a model may differ in
@@ -44,6 +44,9 @@ class PlanChooser {
     int64_t kept_bytes = 0;
   };
 
+  absl::StatusOr<Assignment> Make(const std::vector<WorkerId>& workers, PlanOptions options) const;
+  std::optional<Assignment> TradeConcurrencyForContext(const std::vector<WorkerId>& workers,
+                                                       int to_beat) const;
   std::optional<Reseated> Reseat(const Assignment& base,
                                  const std::vector<WorkerId>& workers) const;
 

@@ -10,6 +10,11 @@
 #include "planner/core/options.h"
 
 namespace plimsoll {
+namespace {
+
+bool IsIpv6(const std::string& address) { return address.find(':') != std::string::npos; }
+
+}  // namespace
 
 LiveDevice LiveDeviceOf(const std::string& host, const v1::DeviceReport& report) {
   return {.host = host,
@@ -41,9 +46,10 @@ void Member::MakeIdle() {
 absl::StatusOr<WorkerId> Roster::Add(const v1::Hello& hello, WorkerConnection* link,
                                      absl::Time now) {
   if (hello.build() != Version()) {
-    return FailedPrecondition(
-        "the worker is build {} and the coordinator {}; install the same one on both",
-        hello.build(), Version());
+    // Every release goes on dialling after this code, as it must during a rolling upgrade.
+    return absl::AbortedError(
+        fmt::format("the worker is build {} and the coordinator {}; install the same one on both",
+                    hello.build(), Version()));
   }
   if (members_.size() >= kMaxDevices) {
     return FailedPrecondition("the cluster already has {} devices, which is the limit",
@@ -56,6 +62,15 @@ absl::StatusOr<WorkerId> Roster::Add(const v1::Hello& hello, WorkerConnection* l
           "the worker has NCCL {} and {} has {}; install the same one on both",
           hello.nccl_version(), other.Name(), theirs);
     }
+  }
+  for (const auto& [id, other] : members_) {
+    const std::string& theirs = other.hello.address();
+    if (IsLoopback(theirs) || IsLoopback(hello.address())) continue;
+    if (IsIpv6(theirs) == IsIpv6(hello.address())) continue;
+    return FailedPrecondition(
+        "the worker is at {} and {} at {}, but workers cannot mix IPv4 and IPv6; use addresses of "
+        "one kind for --join and --advertise",
+        hello.address(), other.Name(), theirs);
   }
   Member& member = members_[next_id_] = {.link = link, .hello = hello, .last_heard = now};
   member.MakeIdle();
@@ -171,7 +186,9 @@ std::string Roster::AddressAmong(WorkerId id, const std::vector<WorkerId>& peers
     const std::string& dialled = at(peer).hello.coordinator_address();
     if (!IsLoopback(dialled)) return dialled;
   }
-  return own;
+  const bool all_use_ipv6 = std::ranges::all_of(
+      peers, [this](WorkerId peer) { return IsIpv6(at(peer).hello.address()); });
+  return IsIpv6(own) && !all_use_ipv6 ? "127.0.0.1" : own;
 }
 
 }  // namespace plimsoll

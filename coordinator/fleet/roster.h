@@ -40,6 +40,11 @@ struct Member {
   absl::Time set_aside_at;
   absl::Time set_aside_until;
   std::optional<v1::Probed> probed;
+  // The epoch whose steps it may be running. Its next report shows that it has survived them.
+  std::optional<int64_t> served_epoch;
+  std::string prefetch_key;  // Of the last Prefetch that it was sent in this epoch.
+  bool is_prefetching = false;
+  bool cannot_fetch = false;  // Its last Prefetch failed.
 
   // "cuda:1 on alpha"
   std::string Place() const;

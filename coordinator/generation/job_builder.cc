@@ -124,6 +124,7 @@ absl::Status EncodePrompt(const Request& request, const TextModel& text, int voc
 absl::StatusOr<PreparedJob> BuildJob(const Request& request, const TextModel& text, int vocab) {
   PreparedJob prepared;
   Job& job = prepared.job;
+  job.request_id = request.id;
   job.choices = request.n;
   job.max_tokens = request.max_tokens.value_or(kNoLimit);
   job.score_prompt = request.prompt_logprobs;

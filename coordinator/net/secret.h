@@ -1,9 +1,13 @@
 #ifndef PLIMSOLL_COORDINATOR_NET_SECRET_H_
 #define PLIMSOLL_COORDINATOR_NET_SECRET_H_
 
+#include <future>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
+
+#include "base/address.h"
 
 namespace plimsoll {
 
@@ -22,11 +26,15 @@ class Secret {
 };
 
 // What a worker must show: the join token, with a certificate if one is needed; or else the token
-// that the coordinator gave to the workers that it started.
+// that the coordinator gave to the workers that it started. With neither a join token nor
+// certificates, it must be a process of the coordinator's own user, on this host.
 struct WorkerGate {
   Secret join_token;
   bool needs_certificate = false;
-  Secret local_token;  // Empty: it started none.
+  Secret local_token;             // Empty: it started none.
+  bool admits_strangers = false;  // --insecure waives the last rule.
+  // Where the coordinator listens. A call can arrive just before that is known.
+  std::shared_future<std::vector<Address>> listeners;
 };
 
 }  // namespace plimsoll

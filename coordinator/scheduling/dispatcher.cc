@@ -10,13 +10,6 @@
 namespace plimsoll {
 namespace {
 
-// One failure is nearly always a worker's own, so it costs a request nothing.
-constexpr int kFailuresToSuspect = 2;
-constexpr int kFailuresToReject = 3;
-constexpr int kFailuresAloneToReject = 2;
-// More than one, since a request may get through its prompt and then kill a worker by decoding.
-constexpr int kTokensToClear = 4;
-
 SampledToken ToSampledToken(const v1::StepDone::Sample& sample, const Outcome& outcome,
                             const Mailbox& mailbox) {
   SampledToken sampled{.choice = static_cast<int>(outcome.id - mailbox.first_sequence),
@@ -39,17 +32,56 @@ SampledToken ToSampledToken(const v1::StepDone::Sample& sample, const Outcome& o
 
 void Dispatcher::Restart(const Limits& limits, int stages) {
   outgrown_ = scheduler_.Restart(limits, stages);
-  CountFailureOfInterrupted();
+}
+
+// In a pipeline, any of the steps in flight may be the one that a worker died of.
+void Dispatcher::Interrupt(int64_t epoch) {
+  std::set<Mailbox*> interrupted;
+  for (const auto& [id, mailbox] : mailboxes_) {
+    if (mailbox->last_step > steps_done_) interrupted.insert(mailbox.get());
+  }
+  for (Mailbox* mailbox : interrupted) {
+    mailbox->suspicion.NoteInterruption(epoch, interrupted.size() == 1, time_served_);
+    may_have_suspects_ = true;
+  }
+  chunks_in_flight_.clear();
   steps_done_ = steps_sent_;
+}
+
+void Dispatcher::Weigh(const Incident& incident) {
+  std::vector<std::shared_ptr<Mailbox>> poison;
+  for (const auto& [id, mailbox] : mailboxes_) {
+    mailbox->suspicion.NoteIncident(incident);
+    if (!mailbox->suspicion.Verdict().ok()) poison.push_back(mailbox);
+  }
+  for (const auto& mailbox : poison) Fail(mailbox, mailbox->suspicion.Verdict());
+}
+
+void Dispatcher::PassTime(absl::Duration elapsed, absl::Duration queue_timeout) {
+  time_served_ += elapsed;
+  if (!isolated_) queue_clock_ += elapsed;
+  std::vector<std::shared_ptr<Mailbox>> expired;
+  for (const auto& [id, mailbox] : mailboxes_) {  // In order of arrival.
+    if (queue_clock_ - mailbox->queued_at <= queue_timeout) break;
+    const bool awaits_context = std::ranges::count(outgrown_, id) > 0;
+    if (id == mailbox->first_sequence && !scheduler_.HasStarted(id) && !awaits_context) {
+      expired.push_back(mailbox);
+    }
+  }
+  for (const auto& mailbox : expired) {
+    Fail(mailbox, ResourceExhausted("the request did not leave the queue within {}; try again, or "
+                                    "raise --concurrency or --queue-timeout",
+                                    absl::FormatDuration(queue_timeout)));
+  }
 }
 
 std::shared_ptr<Mailbox> Dispatcher::Submit(Job job) {
   auto mailbox = std::make_shared<Mailbox>();
   mailbox->first_sequence = next_sequence_;
-  for (int choice = 0; choice < job.choices; ++choice) {
-    scheduler_.Add(next_sequence_, job.prompt, job.max_tokens, job.score_prompt);
-    mailboxes_[next_sequence_++] = mailbox;
-  }
+  mailbox->queued_at = queue_clock_;
+  scheduler_.Add(next_sequence_, job.prompt, job.max_tokens, job.score_prompt, job.choices,
+                 job.request_id);
+  for (int choice = 0; choice < job.choices; ++choice) mailboxes_[next_sequence_++] = mailbox;
   mailbox->job = std::move(job);
   if (isolated_) UpdatePause(*mailbox);
   return mailbox;
@@ -87,7 +119,12 @@ bool Dispatcher::NextStep(v1::Step& step) {
   if (runs.empty()) return false;
   step.set_number(++steps_sent_);
   for (const ScheduledRun& run : runs) {
-    mailboxes_.at(run.id)->last_step = steps_sent_;
+    Mailbox& mailbox = *mailboxes_.at(run.id);
+    mailbox.last_step = steps_sent_;
+    if (const int prompt = std::ssize(mailbox.job.prompt); run.first_position < prompt) {
+      const int end = run.first_position + static_cast<int>(run.tokens.size());
+      chunks_in_flight_.push_back({steps_sent_, run.id, std::min(end, prompt)});
+    }
     v1::Step::Run& out = *step.add_runs();
     out.set_slot(run.slot);
     out.set_first_position(run.first_position);
@@ -115,6 +152,11 @@ absl::Status Dispatcher::FinishStep(const v1::StepDone& done) {
     tokens.push_back(sample.token());
   }
   ++steps_done_;
+  while (!chunks_in_flight_.empty() && chunks_in_flight_.front().step == steps_done_) {
+    const PromptChunk& chunk = chunks_in_flight_.front();
+    if (mailboxes_.contains(chunk.id)) mailboxes_.at(chunk.id)->suspicion.NotePromptRead(chunk.end);
+    chunks_in_flight_.pop_front();
+  }
   for (const Outcome& outcome : scheduler_.Complete(tokens)) {
     const auto found = mailboxes_.find(outcome.id);
     if (found == mailboxes_.end()) continue;
@@ -126,7 +168,7 @@ absl::Status Dispatcher::FinishStep(const v1::StepDone& done) {
     Mailbox& mailbox = *changed_.emplace_back(found->second);
     const SampledToken& sampled =
         mailbox.sampled.emplace_back(ToSampledToken(done.samples(outcome.row), outcome, mailbox));
-    if (++mailbox.failure_count.tokens >= kTokensToClear) mailbox.failure_count = {};
+    mailbox.suspicion.NoteToken();
     if (!sampled.in_prompt) ++generated_tokens_;
     if (outcome.outgrown) outgrown_.push_back(outcome.id);
     if (sampled.end != SampledToken::kNone) Stop(mailbox, sampled.choice);
@@ -168,7 +210,8 @@ void Dispatcher::SetPaused(Mailbox& mailbox, bool paused) {
 }
 
 bool Dispatcher::IsHeldBack(const Mailbox& mailbox) const {
-  return mailbox.paused || (isolated_ && isolated_.get() != &mailbox);
+  return mailbox.paused ||
+         (isolated_ ? isolated_.get() != &mailbox : mailbox.suspicion.is_suspect());
 }
 
 void Dispatcher::UpdatePause(const Mailbox& mailbox) {
@@ -177,39 +220,25 @@ void Dispatcher::UpdatePause(const Mailbox& mailbox) {
   }
 }
 
-// In a pipeline, any of the steps in flight may be the one that a worker died of.
-void Dispatcher::CountFailureOfInterrupted() {
-  std::set<std::shared_ptr<Mailbox>> interrupted;
-  for (const auto& [id, mailbox] : mailboxes_) {
-    if (mailbox->last_step > steps_done_) interrupted.insert(mailbox);
-  }
-  for (const std::shared_ptr<Mailbox>& mailbox : interrupted) {
-    may_have_suspects_ = true;
-    FailureCount& failure_count = mailbox->failure_count;
-    failure_count.tokens = 0;
-    failure_count.failures_alone += interrupted.size() == 1;
-    if (++failure_count.failures >= kFailuresToReject &&
-        failure_count.failures_alone >= kFailuresAloneToReject) {
-      Fail(mailbox, Unavailable("the workers failed {} times in a row while computing this "
-                                "request, even with no other; see the coordinator's log",
-                                failure_count.failures));
-    }
-  }
-}
-
-// The oldest suspect that can run holds back every other request, until it is cleared or gone.
+// The oldest suspect that can run holds back every other request, until it is cleared or gone. One
+// that is resting runs only if nothing else can.
 void Dispatcher::ChooseIsolated() {
-  std::shared_ptr<Mailbox> chosen;
+  std::shared_ptr<Mailbox> resting;
+  bool others_can_run = false;
+  isolated_.reset();
   may_have_suspects_ = false;
   for (const auto& [id, mailbox] : mailboxes_) {
-    if (mailbox->failure_count.failures < kFailuresToSuspect) continue;
-    may_have_suspects_ = true;
-    if (!chosen && !mailbox->paused && std::ranges::count(outgrown_, id) == 0) chosen = mailbox;
+    const Suspicion& suspicion = mailbox->suspicion;
+    may_have_suspects_ |= suspicion.is_suspect();
+    if (mailbox->paused || std::ranges::count(outgrown_, id) > 0) continue;
+    if (!suspicion.is_suspect()) {
+      others_can_run = true;
+    } else if (auto& first = suspicion.IsResting(time_served_) ? resting : isolated_; !first) {
+      first = mailbox;
+    }
   }
-  if (std::exchange(isolated_, chosen) == chosen) return;
-  for (const auto& [id, mailbox] : mailboxes_) {
-    scheduler_.SetPaused(id, IsHeldBack(*mailbox));
-  }
+  if (!isolated_ && !others_can_run) isolated_ = resting;
+  for (const auto& [id, mailbox] : mailboxes_) scheduler_.SetPaused(id, IsHeldBack(*mailbox));
 }
 
 void Dispatcher::FillSamplingParams(SequenceId id, v1::SamplingParams& spec) const {

@@ -5,15 +5,18 @@
 
 #include <condition_variable>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "coordinator/scheduling/demand.h"
 #include "coordinator/scheduling/scheduler.h"
+#include "coordinator/scheduling/suspicion.h"
 #include "kernels/shapes.h"
 
 namespace plimsoll {
@@ -28,6 +31,7 @@ class StepDone;
 struct Job {
   std::vector<int32_t> prompt;
   const char* prompt_field = "prompt";  // For errors.
+  std::string request_id;               // Equal for the prompts of one list, which share a turn.
   int choices = 1;
   int max_tokens = 0;
   bool score_prompt = false;
@@ -50,15 +54,6 @@ struct SampledToken {
   int cached_tokens = 0;
 };
 
-// How often workers failed while computing a request, since the request last made progress. A
-// request that keeps causing failures (a poison request) is first run alone, and then rejected.
-struct FailureCount {
-  int failures = 0;
-  int failures_alone = 0;  // Those with no other request in flight.
-  // Tokens that it has gained since the latest failure.
-  int tokens = 0;
-};
-
 // Shared between the dispatcher and a request's reader, under the coordinator's lock.
 struct Mailbox {
   Job job;
@@ -68,7 +63,8 @@ struct Mailbox {
   bool paused = false;  // Its reader is behind.
   // The number of the latest step that it took part in.
   int64_t last_step = 0;
-  FailureCount failure_count;
+  absl::Duration queued_at;  // On the dispatcher's queue clock.
+  Suspicion suspicion;
   std::condition_variable changed;
 };
 
@@ -81,6 +77,12 @@ class Dispatcher {
 
   // Starts again on workers that hold no cache. What was sampled before is not sampled again.
   void Restart(const Limits& limits, int stages);
+  // The epoch that was serving has ended, with whatever steps were in flight.
+  void Interrupt(int64_t epoch);
+  // Call after that epoch's Interrupt. Fails the requests that it shows to be poison.
+  void Weigh(const Incident& incident);
+  // Call while serving. Fails the requests that have waited for `queue_timeout` without starting.
+  void PassTime(absl::Duration elapsed, absl::Duration queue_timeout);
 
   std::shared_ptr<Mailbox> Submit(Job job);
   void Stop(const Mailbox& mailbox, int choice);
@@ -105,11 +107,16 @@ class Dispatcher {
   void Describe(v1::Activity& activity) const;
 
  private:
+  struct PromptChunk {
+    int64_t step = 0;
+    SequenceId id = 0;
+    int end = 0;
+  };
+
   void Fail(std::shared_ptr<Mailbox> mailbox, const absl::Status& error);
   void SetPaused(Mailbox& mailbox, bool paused);
   bool IsHeldBack(const Mailbox& mailbox) const;
   void UpdatePause(const Mailbox& mailbox);
-  void CountFailureOfInterrupted();
   void ChooseIsolated();
   void FillSamplingParams(SequenceId id, v1::SamplingParams& spec) const;
 
@@ -121,6 +128,9 @@ class Dispatcher {
   // While some requests are suspected of killing workers, each in turn runs alone.
   std::shared_ptr<Mailbox> isolated_;
   bool may_have_suspects_ = false;
+  std::deque<PromptChunk> chunks_in_flight_;
+  absl::Duration time_served_;
+  absl::Duration queue_clock_;  // The same, less the time for which a suspect held the queue up.
   SequenceId next_sequence_ = 0;
   int64_t steps_sent_ = 0;
   int64_t steps_done_ = 0;

@@ -7,52 +7,58 @@
 #include "base/arithmetic.h"
 
 namespace plimsoll {
-namespace {
-
-template <typename Container>
-int Size(const Container& container) {
-  return static_cast<int>(container.size());
-}
-
-}  // namespace
 
 std::vector<SequenceId> Scheduler::Restart(const Limits& limits, int stages) {
   limits_ = limits;
+  longest_context_ = std::max(longest_context_, limits.context);
   stages_ = stages;
   pool_ = PagePool(limits.kv_pages);
   windows_ = WindowPool(limits.window, limits.window_pages);
   free_slots_.clear();
   for (int slot = limits.slots - 1; slot >= 0; --slot) free_slots_.push_back(slot);
   in_flight_.clear();
+  for (auto& [id, sequence] : running_) {
+    --sequence.share->running;
+    sequence.share->waiting += sequence.removed ? 0 : 1;
+  }
   waiting_.merge(running_);
   std::erase_if(waiting_, [](const auto& entry) { return entry.second.removed; });
 
   std::vector<SequenceId> too_long;
   for (auto& [id, sequence] : waiting_) {
     sequence.allocation = {};
+    sequence.debt = {};
     sequence.next_sample = sequence.next_outcome;
     sequence.end = std::min(sequence.wanted_end, limits.context);
+    sequence.promised_end = std::min(sequence.wanted_end, longest_context_);
     sequence.outgrown = std::min(sequence.wanted_end, Size(sequence.tokens) + 1) > limits.context;
     if (sequence.outgrown) too_long.push_back(id);
   }
   return too_long;
 }
 
-void Scheduler::Add(SequenceId id, std::vector<int32_t> prompt, int max_tokens, bool score_prompt) {
-  Sequence& sequence = waiting_[id];
-  sequence.wanted_end =
-      Size(prompt) + std::min(max_tokens, std::numeric_limits<int>::max() - Size(prompt));
-  sequence.end = sequence.promised_end = std::min(sequence.wanted_end, limits_.context);
-  sequence.next_sample = sequence.next_outcome = score_prompt ? 1 : Size(prompt);
-  sequence.tokens = std::move(prompt);
+void Scheduler::Add(SequenceId id, const std::vector<int32_t>& prompt, int max_tokens,
+                    bool score_prompt, int choices, const std::string& request_id) {
+  const std::shared_ptr<Share> share = ShareOf(request_id);
+  share->waiting += choices;
+  for (int choice = 0; choice < choices; ++choice) {
+    Sequence& sequence = waiting_[id + choice] = {.share = share, .tokens = prompt};
+    sequence.wanted_end =
+        Size(prompt) + std::min(max_tokens, std::numeric_limits<int>::max() - Size(prompt));
+    sequence.promised_end = std::min(sequence.wanted_end, longest_context_);
+    sequence.end = std::min(sequence.wanted_end, limits_.context);
+    sequence.next_sample = sequence.next_outcome = score_prompt ? 1 : Size(prompt);
+  }
 }
 
 void Scheduler::Remove(SequenceId id) {
-  waiting_.erase(id);
+  if (const auto waiter = waiting_.extract(id)) --waiter.mapped().share->waiting;
   const auto entry = running_.find(id);
   if (entry == running_.end()) return;
   entry->second.removed = true;
   if (entry->second.allocation.steps_in_flight > 0) return;
+  // A request that has had one answer goes to the back of the line for its next.
+  if (Share& share = *entry->second.share; share.waiting > 0) share.turn = ++turns_;
   Vacate(entry->second);
   running_.erase(entry);
 }
@@ -68,24 +74,15 @@ void Scheduler::SetPaused(SequenceId id, bool paused) {
 std::vector<ScheduledRun> Scheduler::Schedule() {
   // One step for each stage, and one more so that none waits for the coordinator.
   if (stages_ == 0 || Size(in_flight_) > stages_) return {};
-  ++steps_;
   for (auto& [id, sequence] : running_) {
     windows_.Slide(sequence.allocation.window, sequence.allocation.scheduled);
   }
   StepBuilder step{.tokens_left = limits_.step_tokens, .samples_left = limits_.sampled_rows};
-  const std::optional<SequenceId> blocked = ScheduleDecodes(step);
-  // Prompts under way are listed first, because a newcomer gets a run as it is admitted.
-  std::vector<SequenceId> prompts;
-  for (const auto& [id, sequence] : running_) {
-    if (id == blocked) break;
-    if (ComputableTokens(sequence) > 1) prompts.push_back(id);
-  }
-  if (!blocked && !prompts.empty()) {
-    AdmitNewcomers(step, /*tokens_to_leave=*/CeilDiv(step.tokens_left, 2));
-  }
-  for (const SequenceId id : prompts) AddRun(step, running_.find(id));
-  if (!blocked) AdmitNewcomers(step, /*tokens_to_leave=*/0);
+  ScheduleDecodes(step);
+  SchedulePrompts(step);
+  AdmitNewcomers(step, /*longest_prompt=*/limits_.context);
   if (!step.runs.empty()) {
+    ++steps_;
     std::vector<InFlightRun>& runs_in_flight = in_flight_.emplace_back();
     for (const ScheduledRun& run : step.runs) runs_in_flight.push_back({run.id, run.samples});
   }
@@ -118,8 +115,8 @@ std::vector<Outcome> Scheduler::Complete(std::span<const int32_t> sampled) {
     PublishFullPages(sequence);
     if (sequence.removed) {
       Remove(run.id);
-    } else if (sequence.outgrown) {
-      Preempt(running_.find(run.id));  // That was its last step in flight.
+    } else if (sequence.outgrown || sequence.allocation.yields) {
+      TryPreempt(running_.find(run.id));
     }
   }
   in_flight_.pop_front();
@@ -133,8 +130,24 @@ int Scheduler::queued() const {
       std::ranges::count_if(waiting_, [](const auto& entry) { return !entry.second.paused; }));
 }
 
+bool Scheduler::HasStarted(SequenceId id) const {
+  return (running_.contains(id) ? running_ : waiting_).at(id).share->last_step > 0;
+}
+
+std::shared_ptr<Scheduler::Share> Scheduler::ShareOf(const std::string& request_id) {
+  // By now at least half are of finished requests, so the sweep costs little for each.
+  if (Size(shares_) > 2 * (running() + waiting())) {
+    std::erase_if(shares_, [](const auto& entry) { return entry.second.expired(); });
+  }
+  std::shared_ptr<Share> share = request_id.empty() ? nullptr : shares_[request_id].lock();
+  if (share) return share;
+  share = std::make_shared<Share>(Share{.turn = ++turns_});
+  if (!request_id.empty()) shares_[request_id] = share;
+  return share;
+}
+
 int Scheduler::ComputableTokens(const Sequence& sequence) const {
-  if (sequence.paused || sequence.removed) return 0;
+  if (sequence.paused || sequence.removed || sequence.allocation.yields) return 0;
   int known = Size(sequence.tokens);
   // In a single stage the workers that sample a token are the ones that embed it, so they can run
   // ahead of the coordinator.
@@ -142,136 +155,69 @@ int Scheduler::ComputableTokens(const Sequence& sequence) const {
   return std::min(known, sequence.end - 1) - sequence.allocation.scheduled;
 }
 
-// Returns one that is waiting for a page. Nothing younger may be scheduled then, so that the
-// sequence which must give up its pages drains from the steps in flight.
-std::optional<SequenceId> Scheduler::ScheduleDecodes(StepBuilder& step) {
-  std::optional<SequenceId> blocked;
-  std::vector<Sequences::iterator> ready;
-  for (auto entry = running_.begin(); entry != running_.end() && !blocked; ++entry) {
-    const int computable = ComputableTokens(entry->second);
-    if (computable > 0 && !TryGrow(entry)) {
-      blocked = entry->first;
-    } else if (computable == 1) {
-      ready.push_back(entry);
-    }
+void Scheduler::ScheduleDecodes(StepBuilder& step) {
+  // Growing may preempt any other sequence, so those that are ready are listed afterwards.
+  std::vector<SequenceId> grown;
+  for (auto entry = running_.begin(); entry != running_.end(); ++entry) {
+    if (ComputableTokens(entry->second) > 0 && TryGrow(entry)) grown.push_back(entry->first);
+  }
+  struct Ready {
+    Sequences::iterator entry;
+    int siblings_ahead = 0;
+  };
+  std::vector<Ready> ready;
+  for (const SequenceId id : grown) {
+    const auto entry = running_.find(id);
+    if (entry != running_.end() && ComputableTokens(entry->second) == 1) ready.push_back({entry});
   }
   // An equal share for each stage of a pipeline, and a sample to spare for a newcomer.
   const bool may_admit = !waiting_.empty() && !free_slots_.empty() && step.samples_left > 1;
   const int most = std::min(CeilDiv(running(), stages_), step.samples_left - (may_admit ? 1 : 0));
   if (Size(ready) > most) {
-    std::ranges::stable_sort(ready, {},
-                             [](auto entry) { return entry->second.allocation.last_step; });
+    // Every request gets one row before any gets two. Whoever has waited longest goes first.
+    std::ranges::stable_sort(
+        ready, {}, [](const Ready& one) { return one.entry->second.allocation.last_step; });
+    std::map<const Share*, int> counted;
+    for (Ready& one : ready) one.siblings_ahead = counted[one.entry->second.share.get()]++;
+    std::ranges::stable_sort(ready, {}, [](const Ready& one) {
+      return std::pair(one.siblings_ahead, one.entry->second.share->last_step);
+    });
     ready.resize(most);
   }
-  for (const Sequences::iterator entry : ready) AddRun(step, entry);
-  return blocked;
+  for (const Ready& one : ready) AddRun(step, one.entry);
 }
 
-// In order of age, so that a long prompt is not passed over for ever. With `tokens_to_leave`, only
-// while whole prompts fit in the rest.
-void Scheduler::AdmitNewcomers(StepBuilder& step, int tokens_to_leave) {
-  while (step.tokens_left > tokens_to_leave && step.samples_left > 0) {
-    const auto candidate = std::ranges::find_if(
-        waiting_, [](const auto& entry) { return !entry.second.paused && !entry.second.outgrown; });
-    if (candidate == waiting_.end()) return;
-    const SequenceId id = candidate->first;
-    const int most_tokens =
-        tokens_to_leave > 0 ? step.tokens_left - tokens_to_leave : limits_.context;
-    if (!TryAdmit(candidate, most_tokens)) return;
-    AddRun(step, running_.find(id));
-  }
-}
-
-// The longest prefix that both pools have. Its pages are not held yet.
-Scheduler::Allocation Scheduler::FindCached(const Sequence& sequence) const {
-  Allocation allocation;
-  std::vector<PrefixId> prefixes = {kEmptyPrefix};
-  // The token before the next sample is always computed, for its logits.
-  while (Size(prefixes) * kPageTokens < sequence.next_sample) {
-    const auto hit =
-        pool_.Find(prefixes.back(), TokensOfPage(sequence.tokens, Size(allocation.pages)));
-    if (!hit) break;
-    allocation.pages.push_back(hit->page);
-    prefixes.push_back(hit->prefix);
-  }
-  allocation.window =
-      windows_.Find(std::span(prefixes).first(allocation.pages.size()), sequence.tokens);
-  allocation.pages_published = allocation.window.end();
-  allocation.pages.resize(allocation.pages_published);
-  allocation.prefix = prefixes[allocation.pages_published];
-  allocation.scheduled = allocation.pages_published * kPageTokens;
-  return allocation;
-}
-
-bool Scheduler::HasRoom(const Allocation& cached, int num_pages) const {
-  auto pages = num_pages - std::ranges::count_if(
-                               cached.pages, [this](PageId page) { return pool_.IsHeld(page); });
-  int window_pages = windows_.Unheld(cached.window) + windows_.Shortfall(cached.window, num_pages);
+// The oldest prompt under way is sure of half the step, and the shortest get the other half.
+// Prompts of one length are thus read one after another, which answers the first sooner than
+// reading all at once would, and the last no later.
+void Scheduler::SchedulePrompts(StepBuilder& step) {
+  std::vector<std::pair<int64_t, SequenceId>> prompts;  // By turn.
+  std::pair<int, SequenceId> shortest = {std::numeric_limits<int>::max(), 0};
   for (const auto& [id, sequence] : running_) {
-    // A spare page for each sequence that will grow, or the newcomer would be preempted at once.
-    const Allocation& allocation = sequence.allocation;
-    const int spare = Size(allocation.pages) * kPageTokens < sequence.end - 1 ? 1 : 0;
-    pages += spare;
-    window_pages += windows_.Shortfall(allocation.window, Size(allocation.pages) + spare);
+    const int computable = ComputableTokens(sequence);
+    if (computable <= 1) continue;
+    prompts.emplace_back(sequence.share->turn, id);
+    shortest = std::min(shortest, {computable, id});
   }
-  return !free_slots_.empty() && pages <= pool_.available() &&
-         window_pages <= window_pool().available();
-}
+  if (prompts.empty()) return;
+  std::ranges::sort(prompts);
+  const auto add_chunk = [&](SequenceId id) {
+    const auto entry = running_.find(id);  // A newcomer may have preempted it.
+    if (entry != running_.end() && entry->second.allocation.last_step <= steps_) {
+      AddRun(step, entry);
+    }
+  };
 
-// A sequence gets full pages for all its known tokens at once, and windowed ones as it goes.
-bool Scheduler::TryAdmit(Sequences::iterator candidate, int most_tokens) {
-  Sequence& sequence = candidate->second;
-  Allocation allocation = FindCached(sequence);
-  if (Size(sequence.tokens) - allocation.scheduled > most_tokens) return false;
-
-  const int num_pages = CeilDiv(Size(sequence.tokens), kPageTokens);
-  while (!HasRoom(allocation, num_pages)) {
-    const auto paused = FindPaused();
-    if (paused == running_.end()) return false;
-    Preempt(paused);
-  }
-
-  for (const PageId page : allocation.pages) pool_.Hold(page);
-  windows_.Hold(allocation.window);
-  while (Size(allocation.pages) < num_pages) allocation.pages.push_back(pool_.Take());
-  allocation.slot = free_slots_.back();
-  free_slots_.pop_back();
-  if (sequence.cached_tokens < 0) sequence.cached_tokens = allocation.scheduled;
-  sequence.allocation = std::move(allocation);
-  running_.insert(waiting_.extract(candidate));
-  return true;
-}
-
-// Makes sure of a page for the sequence's next token.
-bool Scheduler::TryGrow(Sequences::iterator entry) {
-  Allocation& allocation = entry->second.allocation;
-  const int end = allocation.scheduled + 1;
-  const bool needs_page = Size(allocation.pages) * kPageTokens < end;
-  while ((needs_page && pool_.available() == 0) || windows_.Extend(allocation.window, end) < end) {
-    const bool pages_are_coming = std::ranges::any_of(running_, [](const auto& other) {
-      const Sequence& sequence = other.second;
-      return sequence.allocation.steps_in_flight > 0 && (sequence.removed || sequence.paused);
-    });
-    if (pages_are_coming) return false;
-    auto victim = FindPaused();
-    if (victim == running_.end()) --victim;
-    if (victim == entry || victim->second.allocation.steps_in_flight > 0) return false;
-    Preempt(victim);
-  }
-  if (needs_page) allocation.pages.push_back(pool_.Take());
-  return true;
-}
-
-Scheduler::Sequences::iterator Scheduler::FindPaused() {
-  return std::ranges::find_if(running_, [](const auto& entry) {
-    return entry.second.paused && entry.second.allocation.steps_in_flight == 0;
-  });
-}
-
-void Scheduler::Preempt(Sequences::iterator entry) {
-  Vacate(entry->second);
-  waiting_.insert(running_.extract(entry));
-  ++preemptions_;
+  const int kept_tokens = CeilDiv(step.tokens_left, 2);
+  const int kept_samples = step.samples_left / 2;
+  step.tokens_left -= kept_tokens;
+  step.samples_left -= kept_samples;
+  // A longer newcomer may well begin like a prompt under way, whose pages it can share later.
+  AdmitNewcomers(step, std::max(step.tokens_left, shortest.first / kMuchLighter));
+  if (shortest.second != prompts.front().second) add_chunk(shortest.second);
+  step.tokens_left += kept_tokens;
+  step.samples_left += kept_samples;
+  for (const auto& [turn, id] : prompts) add_chunk(id);
 }
 
 // Adds as much of the sequence as its pages and the step have room for.
@@ -311,7 +257,8 @@ void Scheduler::AddRun(StepBuilder& step, Sequences::iterator entry) {
   sequence.next_sample += run.samples;
   allocation.scheduled = end;
   ++allocation.steps_in_flight;
-  allocation.last_step = steps_;
+  allocation.last_step = sequence.share->last_step = steps_ + 1;
+  if (sequence.debt.steps > 0 && end > sequence.debt.position) --sequence.debt.steps;
   step.tokens_left -= end - begin;
   step.samples_left -= run.samples;
   PublishFullPages(sequence);
@@ -327,16 +274,6 @@ void Scheduler::PublishFullPages(Sequence& sequence) {
     windows_.Publish(allocation.window, index, allocation.prefix, tokens);
     allocation.prefix = pool_.Publish(allocation.pages[index], allocation.prefix, tokens);
   }
-}
-
-void Scheduler::Vacate(Sequence& sequence) {
-  const Allocation allocation = std::exchange(sequence.allocation, {});
-  // Last first, so that a prefix is evicted from its end.
-  for (auto page = allocation.pages.rbegin(); page != allocation.pages.rend(); ++page) {
-    pool_.Release(*page);
-  }
-  windows_.Release(allocation.window);
-  free_slots_.push_back(allocation.slot);
 }
 
 }  // namespace plimsoll

@@ -3,20 +3,23 @@
 //
 // There is no separate prefill or decode phase. A sequence has tokens that are known and not yet
 // computed, and a step fills one token budget with them in this order:
-//   1. Decodes: sequences with exactly one such token. They take turns if there are too many.
-//   2. Waiting sequences whose whole prompt fits in half of the remaining budget.
-//   3. Chunks of the long prompts that are under way (chunked prefill).
+//   1. Decodes: sequences with exactly one such token. If there are too many, requests take turns.
+//   2. With half of what is left: short prompts, whether they are waiting or under way.
+//   3. Chunks of the long prompts that are under way (chunked prefill), oldest first.
 //   4. Other waiting sequences.
-// Within 2, 3 and 4 the oldest goes first. When KV pages run out, the youngest sequence is
-// preempted: it gives up its pages and is recomputed later, so the oldest always advances.
+//
+// scheduler.cc fills the steps. scheduler_admission.cc decides who holds slots and KV pages, and
+// states the rules by which requests share them.
 #ifndef PLIMSOLL_COORDINATOR_SCHEDULING_SCHEDULER_H_
 #define PLIMSOLL_COORDINATOR_SCHEDULING_SCHEDULER_H_
 
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "coordinator/scheduling/page_pool.h"
@@ -65,9 +68,12 @@ class Scheduler {
   // larger one.
   std::vector<SequenceId> Restart(const Limits& limits, int stages);
 
-  // The prompt is not empty, and there is room in the context for at least one sample. With
-  // `score_prompt`, every prompt token after the first is a sample too.
-  void Add(SequenceId id, std::vector<int32_t> prompt, int max_tokens, bool score_prompt);
+  // One request, whose choices are the sequences from `id` on. The prompt is not empty, and there
+  // is room in the context for at least one sample. With `score_prompt`, every prompt token after
+  // the first is a sample too. Several prompts that are added under one `request_id` count as one
+  // request.
+  void Add(SequenceId id, const std::vector<int32_t>& prompt, int max_tokens, bool score_prompt,
+           int choices = 1, const std::string& request_id = "");
   // Its pages are free as soon as the steps in flight that touch them have finished. This and
   // SetPaused ignore a sequence that is gone.
   void Remove(SequenceId id);
@@ -83,6 +89,8 @@ class Scheduler {
 
   // The prompt and what has been sampled after it.
   std::span<const int32_t> tokens(SequenceId id) const;
+  // Whether any sequence of its request has been in a step.
+  bool HasStarted(SequenceId id) const;
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return static_cast<int>(waiting_.size()); }
   // The waiting sequences that lack a slot or pages, as opposed to those paused for a slow reader.
@@ -92,6 +100,16 @@ class Scheduler {
   int64_t preemptions() const { return preemptions_; }
 
  private:
+  // How many times lighter a sequence must be than another, to go ahead of it.
+  static constexpr int kMuchLighter = 4;
+
+  // What the choices of one request have in common.
+  struct Share {
+    int64_t turn = 0;  // Its place in line. A lower one is earlier.
+    int running = 0;
+    int waiting = 0;
+    int64_t last_step = 0;
+  };
   // The slot and KV pages that a sequence holds while it is running. Preemption takes them away.
   struct Allocation {
     int slot = 0;
@@ -105,12 +123,20 @@ class Scheduler {
     int steps_in_flight = 0;
     int64_t last_step = 0;
     bool has_sampled = false;
+    bool yields = false;  // It is preempted as soon as its steps in flight have finished.
+  };
+  // Of a sequence that gave way to a small one. It cannot be made to again until this is repaid.
+  struct Debt {
+    std::optional<int64_t> since_step;  // While it is kept out.
+    int position = 0;                   // How far it had come.
+    int steps = 0;                      // In which it is yet to compute tokens past that.
   };
   struct Sequence {
+    std::shared_ptr<Share> share;
     std::vector<int32_t> tokens;
     // Three lengths, each counting the prompt. They differ only if the context is too short:
     //   wanted_end    the prompt plus max_tokens
-    //   promised_end  wanted_end, cut to the context at the time when the sequence was added
+    //   promised_end  wanted_end, cut to the longest context that any plan has had
     //   end           wanted_end, cut to the present context, which a recovery may have changed
     // A sequence that reaches `end` before promised_end is outgrown, and waits for more context.
     int wanted_end = 0;
@@ -119,6 +145,8 @@ class Scheduler {
     int next_sample = 0;     // The position of the first sample that is not scheduled.
     int next_outcome = 0;    // The position of the first sample that has not come back.
     int cached_tokens = -1;  // Until it is first admitted.
+    int passed_by = 0;       // The weight of those that have passed it at the head of the line.
+    Debt debt;
     bool paused = false;
     bool outgrown = false;
     // It is finished or cancelled, but is kept while steps in flight still touch its pages.
@@ -137,28 +165,53 @@ class Scheduler {
     int samples_left = 0;
   };
 
+  // The waiting sequence whose turn it is, and a much lighter one that would like to pass it.
+  struct Line {
+    Sequences::iterator head;
+    Sequences::iterator passer;
+  };
+
+  static int Size(const auto& container) { return static_cast<int>(container.size()); }
+
+  // scheduler.cc
+  std::shared_ptr<Share> ShareOf(const std::string& request_id);
   int ComputableTokens(const Sequence& sequence) const;
-  std::optional<SequenceId> ScheduleDecodes(StepBuilder& step);
-  void AdmitNewcomers(StepBuilder& step, int tokens_to_leave);
-  Allocation FindCached(const Sequence& sequence) const;
-  bool HasRoom(const Allocation& cached, int num_pages) const;
-  bool TryAdmit(Sequences::iterator candidate, int most_tokens);
-  bool TryGrow(Sequences::iterator entry);
-  Sequences::iterator FindPaused();
-  void Preempt(Sequences::iterator entry);
+  void ScheduleDecodes(StepBuilder& step);
+  void SchedulePrompts(StepBuilder& step);
   void AddRun(StepBuilder& step, Sequences::iterator entry);
   void PublishFullPages(Sequence& sequence);
+
+  // scheduler_admission.cc
+  static int Weight(const Sequence& sequence);
+  bool IsSmall(const Sequence& sequence) const;
+  void AdmitNewcomers(StepBuilder& step, int longest_prompt);
+  Line FindLine();
+  bool MayPass(const Sequence& passer, const Sequence& head, int longest_prompt) const;
+  Allocation FindCached(const Sequence& sequence) const;
+  int PagesToStart(const Sequence& sequence) const;
+  bool HasRoom(const Allocation& cached, int num_pages, bool without_small = false) const;
+  bool TryAdmit(Sequences::iterator candidate, int longest_prompt);
+  bool TryMakeRoomFor(const Sequence& candidate);
+  bool TryGrow(Sequences::iterator entry);
+  bool HasYielders() const;
+  Sequences::iterator FindPaused();
+  template <typename Predicate>
+  Sequences::iterator FindWeakest(Predicate is_eligible);
+  bool TryPreempt(Sequences::iterator entry);
   void Vacate(Sequence& sequence);
 
   Limits limits_;
+  int longest_context_ = 0;
   int stages_ = 0;
   PagePool pool_{0};
   WindowPool windows_{0, 0};
   std::vector<int> free_slots_;
   Sequences running_;
   Sequences waiting_;
+  std::map<std::string, std::weak_ptr<Share>> shares_;  // By request id.
   std::deque<std::vector<InFlightRun>> in_flight_;
-  int64_t steps_ = 0;
+  int64_t steps_ = 0;  // That have been scheduled.
+  int64_t turns_ = 0;
   int64_t preemptions_ = 0;
 };
 

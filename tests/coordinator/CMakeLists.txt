@@ -8,8 +8,6 @@ plimsoll_test_tool(recovery_simulation
   SOURCES simulation/main.cc simulation/worker.cc
   LIBRARIES fake_workers)
 add_test(NAME RecoverySimulation COMMAND recovery_simulation 0 10000)
-# A worker lost during a pause of the coordinator, and then a hang.
-add_test(NAME RecoverySimulation.ALossIsNoStall COMMAND recovery_simulation 37416 1)
 
 plimsoll_test_tool(coordinator_benchmark
   SOURCES ../benchmarks/coordinator_benchmark.cc

@@ -50,7 +50,28 @@ TEST(DeploymentTest, RefusesAnotherBuild) {
   FakeCluster cluster({});
   FakeWorker& worker = cluster.NewWorker();
   worker.hello.set_build("0.0.1");
-  EXPECT_THAT(worker.Join(), FailsWith(StatusCode::kFailedPrecondition, "build 0.0.1"));
+  EXPECT_THAT(worker.Join(), FailsWith(StatusCode::kAborted, "build 0.0.1"));
+}
+
+TEST(DeploymentTest, RefusesAWorkerOfTheOtherAddressFamily) {
+  FakeCluster cluster({});
+  const auto join_at = [&](const char* address) {
+    FakeWorker& worker = cluster.NewWorker();
+    worker.hello.set_address(address);
+    return worker.Join();
+  };
+  EXPECT_OK(join_at("::1"));
+  EXPECT_OK(join_at("192.0.2.2"));
+  EXPECT_THAT(join_at("2001:db8::2"), FailsWith(StatusCode::kFailedPrecondition, "IPv4 and IPv6"));
+}
+
+TEST(DeploymentTest, WorkersOfOneHostMeetOnOneLoopback) {
+  FakeCluster cluster(Pipeline());
+  FakeWorker& first = cluster.NewWorker();
+  first.hello.set_address("::1");
+  ASSERT_OK(first.Join());
+  Start(cluster, 1);
+  EXPECT_EQ(first.connect->address(), cluster.workers[1].connect->address());
 }
 
 TEST(DeploymentTest, WorkersOnOneDeviceShareItsMemory) {
@@ -181,6 +202,27 @@ TEST(DispatcherTest, QueueIsBounded) {
   EXPECT_THAT(last, FailsWith(StatusCode::kResourceExhausted, "--max-queue"));
   cluster.Work();
   EXPECT_OK(cluster.coordinator.Submit({.prompt = kPrompt, .max_tokens = 9}));
+}
+
+TEST(DispatcherTest, OnlyARequestThatHasNotStartedTimesOutInTheQueue) {
+  FakeCluster cluster({.plan = {.context = 1024}, .queue_timeout = absl::Seconds(30)});
+  Start(cluster, 1);
+  cluster.workers[0].is_slow = true;
+  Reader started(cluster, 20);
+  Reader queued(cluster, 20, {9});
+  cluster.Pass(absl::Seconds(29));
+  EXPECT_OK(queued.Read());
+  cluster.Pass(absl::Seconds(2));
+  EXPECT_THAT(queued.Read(), FailsWith(StatusCode::kResourceExhausted, "--queue-timeout"));
+  EXPECT_OK(started.Read());
+
+  cluster.workers[0].Kill();
+  Reader during_recovery(cluster, 20);
+  cluster.Pass(absl::Minutes(2));
+  cluster.Join();
+  cluster.Pass(absl::Seconds(1));
+  EXPECT_OK(during_recovery.Read());
+  EXPECT_EQ(during_recovery.tokens, PageOracle::Continue(kPrompt, 20));
 }
 
 TEST(DispatcherTest, LogitsThatAreNotFiniteFailTheRequest) {

@@ -54,6 +54,7 @@ v1::Hello FakeHello(const std::string& host, int64_t free_bytes) {
   v1::Hello hello;
   hello.set_build(Version());
   hello.set_host(host);
+  hello.set_pid(1);
   hello.set_memory_id(host);
   hello.set_address("127.0.0.1");
   hello.set_coordinator_address("127.0.0.1");
@@ -97,7 +98,8 @@ bool FakeWorker::Work() {
   std::unique_lock lock(mutex_);
   if (frozen || closed || inbox_.empty()) return false;
   const std::shared_ptr<const v1::CoordinatorMessage> message = inbox_.front();
-  if (is_slow && (message->has_step() || message->has_load())) {
+  const bool takes_time = message->has_step() || message->has_load() || message->has_prefetch();
+  if (is_slow && takes_time) {
     if (std::ranges::none_of(inbox_, [](const auto& later) { return later->has_survey(); }))
       return false;
   }
@@ -124,6 +126,10 @@ bool FakeWorker::Work() {
     shard_key_ = load_error.ok() ? load->shard_key() : "";
     reply.mutable_loaded()->set_allocated_bytes(load->arena_bytes());
     if (!load_error.ok()) SetFailure(load_error, reply);
+  } else if (message->has_prefetch()) {
+    ++prefetches;
+    reply.mutable_prefetched()->set_shard_key(message->prefetch().shard_key());
+    reply.mutable_prefetched()->set_error(prefetch_error);
   } else if (message->has_step() && oracle_ && !hangs) {
     Step(message->step(), reply);
   }
@@ -135,7 +141,17 @@ void FakeWorker::Beat() {
   v1::WorkerMessage heartbeat;
   heartbeat.mutable_heartbeat()->set_progress(progress_ += is_slow);
   heartbeat.mutable_heartbeat()->set_leaving(leaving);
-  if (!frozen && !closed) coordinator_.Receive(id, heartbeat);
+  if (frozen || closed) return;
+  coordinator_.Receive(id, heartbeat);
+  if (!reports_progress) return;
+  v1::WorkerMessage report;
+  report.mutable_progress()->set_done_bytes(progress_);
+  {
+    const std::lock_guard lock(mutex_);
+    if (inbox_.empty()) return;
+    *report.mutable_epoch() = inbox_.front()->epoch();
+  }
+  coordinator_.Receive(id, report);
 }
 
 void FakeWorker::Send(std::shared_ptr<const v1::CoordinatorMessage> message) {
@@ -147,7 +163,7 @@ void FakeWorker::Step(const v1::Step& step, v1::WorkerMessage& reply) {
   for (const v1::Step::Run& run : step.runs()) {
     if (poison_token && std::ranges::count(run.tokens(), *poison_token) > 0) {
       oracle_.reset();
-      return SetFailure(absl::AbortedError("the link failed"), reply);
+      return SetFailure(poison_error, reply);
     }
   }
   if (!Samples(*load)) return;

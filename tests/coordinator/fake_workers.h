@@ -44,6 +44,10 @@ class FakeWorker : public WorkerConnection {
   absl::Status connect_error;
   absl::Status load_error;
   std::optional<int32_t> poison_token;  // A step that holds it fails.
+  absl::Status poison_error = absl::InternalError("an illegal memory access");
+  std::string prefetch_error;
+  int prefetches = 0;
+  bool reports_progress = false;  // With a slow load.
   bool samples_nan = false;
   std::optional<v1::Connect> connect;  // The last that it was sent, as is the next.
   std::optional<v1::Load> load;

@@ -105,12 +105,141 @@ TEST(RecoveryTest, RequestThatKeepsFailingTheWorkersEndsAlone) {
   Reader poison(cluster, 3, {77});
   Reader last(cluster, 3);
   cluster.workers[0].frozen = false;
-  cluster.Pass(absl::Seconds(5));
+  cluster.Pass(absl::Minutes(1));
   EXPECT_THAT(poison.Read(), FailsWith(StatusCode::kUnavailable, "times in a row"));
   for (Reader* innocent : {&first, &second, &last}) {
     EXPECT_OK(innocent->Read());
     EXPECT_EQ(innocent->tokens, PageOracle::Continue(kPrompt, 3));
   }
+}
+
+// Takes a new worker as far as the first step that it is sent.
+FakeWorker& JoinUntilAStep(FakeCluster& cluster, v1::Hello hello) {
+  FakeWorker& worker = cluster.NewWorker();
+  worker.hello = std::move(hello);
+  EXPECT_OK(worker.Join());
+  while (!cluster.coordinator.Readiness().ok()) {
+    if (!worker.Work()) cluster.Pass(absl::Milliseconds(250));
+  }
+  return worker;
+}
+
+v1::Hello HelloAfter(int losses, bool crashed) {
+  v1::Hello hello = FakeHello("host", kGiB);
+  hello.set_pid(losses + 1);
+  // A kill takes the daemon too, so that the next worker is not set aside.
+  hello.set_supervisor_pid(crashed ? 0 : losses);
+  if (crashed) hello.set_crashed_pid(losses);
+  return hello;
+}
+
+TEST(RecoveryTest, WorkersThatAreKilledOrFrozenAreNoEvidenceAgainstARequest) {
+  FakeCluster cluster({});
+  JoinUntilAStep(cluster, HelloAfter(0, false));
+  Reader reader(cluster, 20);
+  for (int loss = 1; loss <= 30; ++loss) {
+    if (loss % 2 == 0) cluster.workers.back().Kill();
+    cluster.workers.back().frozen = true;
+    cluster.Pass(absl::Seconds(5));
+    JoinUntilAStep(cluster, HelloAfter(loss, false));
+  }
+  cluster.Work();
+  ASSERT_OK(reader.Read());
+  EXPECT_EQ(reader.tokens, PageOracle::Continue(kPrompt, 20));
+}
+
+TEST(RecoveryTest, CrashesAreEvidenceUnlessThePromptIsGettingFurther) {
+  for (const bool gets_further : {false, true}) {
+    FakeCluster cluster({.plan = {.context = 2048}});
+    FakeWorker* worker = &JoinUntilAStep(cluster, HelloAfter(0, true));
+    Reader reader(cluster, 1, std::vector<int32_t>(2047, 7));
+    ASSERT_LT(3 * worker->load->limits().step_tokens(), 2047);
+    for (int loss = 1; loss <= 3; ++loss) {
+      for (int step = 0; step < (gets_further ? loss : 1); ++step) ASSERT_TRUE(worker->Work());
+      worker->Kill();
+      worker = &JoinUntilAStep(cluster, HelloAfter(loss, true));
+    }
+    cluster.Work();
+    EXPECT_EQ(reader.Read().ok(), gets_further);
+  }
+}
+
+TEST(RecoveryTest, SuspectWithNoEvidenceAgainstItLetsTheOthersRun) {
+  FakeCluster cluster({});
+  Start(cluster, 1);
+  cluster.workers[0].poison_token = 77;
+  cluster.workers[0].poison_error = absl::AbortedError("the link failed");
+  Reader suspect(cluster, 3, {77});
+  Reader other(cluster, 3);
+  cluster.Pass(absl::Seconds(5));
+  ASSERT_OK(other.Read());
+  EXPECT_EQ(other.tokens, PageOracle::Continue(kPrompt, 3));
+  cluster.workers[0].poison_token.reset();
+  cluster.Pass(absl::Seconds(5));
+  ASSERT_OK(suspect.Read());
+  EXPECT_EQ(suspect.tokens, PageOracle::Continue({77}, 3));
+}
+
+TEST(RecoveryTest, RequestOnWhichTheWorkersAlwaysHangEndsAtLast) {
+  FakeCluster cluster({});
+  Start(cluster, 1);
+  cluster.workers[0].hangs = true;
+  Reader reader(cluster, 3);
+  cluster.Pass(absl::Minutes(25));
+  EXPECT_THAT(reader.Read(), FailsWith(StatusCode::kUnavailable, "hung 8 times"));
+}
+
+TEST(RecoveryTest, ConcurrencyGivesWayBeforeTheContext) {
+  for (const std::optional<int> asked : {std::optional<int>(), std::optional(500)}) {
+    FakeCluster cluster({.plan = {.context = asked, .concurrency = 4}, .wait_for = 2});
+    Start(cluster, 2, 9 * kMiB);
+    const int context = cluster.coordinator.context();
+    const std::vector<int32_t> prompt(context - 10, 7);
+    Reader reader(cluster, 10, prompt);
+    cluster.workers[0].Kill();
+    cluster.Pass(absl::Seconds(1));
+    EXPECT_EQ(cluster.coordinator.context(), context);
+    EXPECT_LT(cluster.coordinator.assignment()->plan.options.concurrency, 4);
+    ASSERT_OK(reader.Read());
+    EXPECT_EQ(reader.tokens, PageOracle::Continue(prompt, 10));
+    cluster.Join(9 * kMiB);
+    cluster.Pass(absl::Seconds(1));
+    EXPECT_EQ(cluster.coordinator.assignment()->plan.options.concurrency, 4);
+  }
+}
+
+TEST(RecoveryTest, TimeoutCountsALoadOnlyWhileItIsStalled) {
+  FakeCluster cluster({.recovery_timeout = absl::Seconds(20)});
+  Start(cluster, 1);
+  cluster.workers[0].Kill();
+  Reader reader(cluster, 20);
+  FakeWorker& worker = cluster.Join();
+  worker.is_slow = worker.reports_progress = true;
+  cluster.Pass(absl::Minutes(10));
+  EXPECT_OK(reader.Read());
+  worker.reports_progress = false;
+  cluster.Pass(absl::Seconds(31));
+  EXPECT_THAT(reader.Read(), FailsWith(StatusCode::kUnavailable, "not recovered within 20s"));
+}
+
+TEST(RecoveryTest, NewcomerFetchesItsShardWhileTheOthersServe) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  cluster.workers[1].Kill();
+  cluster.Work();
+  const int64_t epoch = cluster.coordinator.Describe().epoch();
+  FakeWorker& newcomer = cluster.Join();
+  newcomer.is_slow = true;
+  cluster.Pass(absl::Minutes(1));
+  newcomer.is_slow = false;
+  newcomer.prefetch_error = "the disk is full";
+  cluster.Pass(absl::Seconds(30));
+  EXPECT_EQ(newcomer.prefetches, 3);
+  EXPECT_EQ(cluster.coordinator.Describe().workers(1).error(), "the disk is full");
+  EXPECT_EQ(cluster.coordinator.Describe().epoch(), epoch);
+  newcomer.prefetch_error.clear();
+  cluster.Pass(absl::Seconds(10));
+  EXPECT_EQ(cluster.coordinator.Describe().plan().stages_size(), 2);
 }
 
 TEST(RecoveryTest, SpareTakesTheLostShardAndTheRestAreKept) {
@@ -188,7 +317,7 @@ TEST(RecoveryTest, WorkerThatKeepsCrashingIsSetAsideForLongerEachTime) {
     int& seconds = pauses.emplace_back();
     for (; !again.load; ++seconds) cluster.Pass(absl::Seconds(1));
   }
-  EXPECT_THAT(pauses, testing::ElementsAre(1, 1, 5, 10, 20));
+  EXPECT_THAT(pauses, testing::ElementsAre(1, 1, 6, 11, 21));
 }
 
 TEST(RecoveryTest, LeavingWorkerGoesAtOnceUnlessRequestsNeedIt) {

@@ -1,6 +1,7 @@
 """The units, checked by systemd-analyze, and the daemons, heard on a real notification socket."""
 
 import contextlib
+import ctypes
 import os
 import re
 import shutil
@@ -17,6 +18,7 @@ from support.machines import Lan
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 UNITS = [DEPLOY / f"systemd/plimsoll-{role}.service" for role in ("coordinator", "worker")]
+PTRACE_SEIZE = 0x4206
 each_unit = pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit.stem)
 
 
@@ -172,7 +174,7 @@ def prober(worker):
     return probe
 
 
-def test_frozen_device_process_starves_the_watchdog_and_fails_the_probe(plimsoll, manager):
+def test_device_process_that_cannot_be_replaced_fails_the_watchdog_and_the_probe(plimsoll, manager):
     with socket.socket() as nobody:
         nobody.bind(("127.0.0.1", 0))
         flags = ["--join", nobody.getsockname()[1], "--devices", "cpu", "--health", 0]
@@ -182,10 +184,14 @@ def test_frozen_device_process_starves_the_watchdog_and_fails_the_probe(plimsoll
             assert [probe("/healthz"), probe("/readyz"), probe("/")] == [200, 200, 404]
             (child,) = worker.children()
             os.kill(child, signal.SIGSTOP)
+            wait_for(lambda: "T (stopped)" in Path(f"/proc/{child}/status").read_text())
+            # Until its tracer lets go, it outlasts SIGKILL, like a process stuck in a driver.
+            assert ctypes.CDLL(None).ptrace(PTRACE_SEIZE, child, None, None) == 0
             manager.until("STATUS=the process for cpu has been silent")
             assert [probe("/healthz"), probe("/readyz")] == [503, 503]
-            os.kill(child, signal.SIGCONT)
-            assert "WATCHDOG=1" not in manager.until("STATUS=cpu waiting")
+            while not os.WIFSIGNALED(os.waitpid(child, 0)[1]):
+                pass
+            assert "WATCHDOG=1" not in manager.until("STATUS=")
             manager.until("WATCHDOG=1")
             wait_for(lambda: probe("/healthz") == 200)
 

@@ -4,8 +4,6 @@ import contextlib
 import json
 import os
 import shutil
-import socket
-import threading
 
 import grpc
 import pytest
@@ -14,6 +12,7 @@ from support.cluster import JOIN_TOKEN, Process, Server, run, wait_for
 from support.gptq import Packing, to_gptq
 from support.mock_hub import REPOSITORY, MockHub
 from support.models import Shape, make_model, to_gguf
+from support.wire import Wire
 
 delivery, delivery_services = grpc.protos_and_services("plimsoll/v1/delivery.proto")
 
@@ -76,44 +75,6 @@ def planned_weight_bytes(status, worker):
 def flip_a_bit(path, offset):
     with open(path, "r+b") as file:
         os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, offset)[0] ^ 1]), offset)
-
-
-class Wire:
-    """Between workers and a coordinator. Counts the bytes to the workers, and can hold them up."""
-
-    def __init__(self, server, stall_after=None):
-        self.received = self.connections = 0
-        self.is_stalled = threading.Event()
-        self.cut = threading.Event()  # Drops a stalled connection.
-        self._stall_after = stall_after
-        self._server_port = int(server.grpc.rpartition(":")[2])
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        with contextlib.suppress(OSError):
-            while near := self._listener.accept()[0]:
-                self.connections += 1
-                far = socket.create_connection(("127.0.0.1", self._server_port))
-                for ends in [(near, far, False), (far, near, True)]:
-                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
-
-    def _pump(self, source, sink, is_to_worker):
-        passed = 0
-        with contextlib.suppress(OSError):
-            while data := source.recv(1 << 16):
-                sink.sendall(data)
-                if is_to_worker:
-                    passed += len(data)
-                    self.received += len(data)
-                if self._stall_after and passed > self._stall_after:
-                    self._stall_after = None
-                    self.is_stalled.set()
-                    self.cut.wait()
-                    break
-        with contextlib.suppress(OSError):
-            sink.shutdown(socket.SHUT_RDWR)
 
 
 def join(plimsoll, address, cache, *flags, prefix=(), **options):
@@ -302,6 +263,30 @@ def test_disk_space_is_checked_first(plimsoll, copy, tmp_path):
             worker.await_log(r"needs 1\d\.\d MiB of disk space, but .* has [78]\.\d MiB free")
             server.await_log("of disk space")
         assert wire.received < CHATTER_BYTES
+
+
+def test_a_newcomer_fetches_while_the_cluster_serves(plimsoll, copy, expected, tmp_path):
+    full = tmp_path / "full"
+    full.mkdir()
+    with Server(plimsoll, copy, *ALONE, "--stages", "1,1") as server:
+        copy.unlink()
+        with join(plimsoll, server.grpc, tmp_path / "stays"):
+            with join(plimsoll, server.grpc, tmp_path / "goes"):
+                server.await_ready()
+            server.await_log("cannot form --stages")
+            await_workers(server, 1)
+            epoch = status_of(server).epoch
+
+            with join(plimsoll, server.grpc, full, prefix=on_small_disk(full, "1m")):
+                server.await_log("set aside.*of disk space")
+            wire = Wire(server, stall_after=MIB)
+            with join(plimsoll, wire.address, tmp_path / "empty"):
+                wait_for(wire.is_stalled.is_set)
+                assert answer(server) == expected
+                assert status_of(server).epoch == epoch
+                wire.cut.set()
+                await_workers(server, 2)
+                assert answer(server) == expected
 
 
 def test_devices_do_not_count_on_the_same_free_space(plimsoll, copy, tmp_path):

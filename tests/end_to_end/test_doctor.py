@@ -217,7 +217,10 @@ def test_refused_and_frozen_hosts_are_reported(plimsoll, tiny_gguf, tmp_path):
         assert run(plimsoll, *doctor, env={"PLIMSOLL_API_KEY": "test-token"}).returncode == 2
         assert other_build in found(examine(other, *doctor), "version", "WARNING")[0]
 
-        assert run(other, *join).returncode == 1
+        with Process(other, *join) as worker:
+            worker.await_log("keeps trying: the worker is build")
+            server.await_log("(?s)(the worker is build.*){2}")
+            assert worker.popen.poll() is None and worker.log.count("keeps trying") == 1
         assert run(plimsoll, *join, env={"PLIMSOLL_JOIN_TOKEN": "test-key"}).returncode == 2
         diagnosis = examine(plimsoll, *doctor)
         assert "a worker at 127.0.0.1 was refused" in found(diagnosis, "admission", "WARNING")[0]

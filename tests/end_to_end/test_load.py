@@ -34,7 +34,8 @@ def open_grpc(server, ids, max_tokens=None, timeout=None):
 
 
 def test_256_streams_that_overflow_the_pool_all_finish_while_health_answers(api_server):
-    prompts = [[100 + i % 16] * 14 for i in range(256)]
+    # The shared opening makes them too long to be given all their pages at the start.
+    prompts = [[99] * 208 + [100 + i % 16] * 14 for i in range(256)]
     output_tokens = 40
 
     def begin(index):

@@ -100,6 +100,13 @@ def test_worker_with_the_wrong_token_is_told_and_exits(plimsoll, tiny_gguf):
             next(stream(server, 1))
 
 
+def test_advertised_address_must_be_this_hosts(plimsoll, hosts):
+    flags = ["--join", "127.0.0.1", "--devices", "cpu", "--advertise", "10.77.0.2"]
+    result = run(*hosts[0], plimsoll, "worker", *flags)
+    assert result.returncode == 2
+    assert "cannot listen on 10.77.0.2" in result.stderr and "host networking" in result.stderr
+
+
 def test_port_in_use_is_refused(plimsoll, tiny_gguf):
     with Server(plimsoll, tiny_gguf, "--devices", "none") as server:
         second = run(plimsoll, "serve", tiny_gguf, "--listen", server.grpc, "--http", "none")

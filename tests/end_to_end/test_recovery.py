@@ -1,16 +1,19 @@
 """Losing workers, with real processes."""
 
 import contextlib
+import os
 import shutil
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gguf
 import grpc
 import pytest
 from support.clients import METADATA, await_idle, http_request, inference, inference_stub, status_of
-from support.cluster import Process, Server, proc_number, run, wait_for
+from support.cluster import PATIENCE_S, Process, Server, is_alive, proc_number, run, wait_for
+from support.wire import Wire
 
 TESTS = Path(__file__).parents[1]
 PIPELINE = ["--devices", "none", "--wait-for", 2, "--stages", "1,1"]
@@ -117,6 +120,36 @@ def test_service_resumes_when_a_worker_returns(plimsoll, tiny_gguf, stack, join,
     join(server)
     wait_for(lambda: http_request(server, "/readyz").status == 200)
     assert list(stream(server, 8)) == expected[:8]
+
+
+def test_frozen_device_process_is_replaced(plimsoll, tiny_gguf, expected):
+    with Server(plimsoll, tiny_gguf, "--devices", "cpu", "--threads", 1) as server:
+        (frozen,) = server.await_ready().children()
+        os.kill(frozen, signal.SIGSTOP)
+        assert list(stream(server, 8)) == expected[:8]
+        assert "has been frozen" in server.log and not is_alive(frozen)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGABRT], ids=["killed", "crashed"])
+def test_only_crashes_are_held_against_a_request(plimsoll, tiny_gguf, stack, number):
+    prompt = [2, 7, 1, 8, 2, 8]
+    client = stack.enter_context(ThreadPoolExecutor(1))
+    server = stack.enter_context(Server(plimsoll, tiny_gguf, "--devices", "none"))
+    # A step that holds the prompt never reaches the worker, so it is in flight at each loss.
+    wire = Wire(server, withhold=bytes(2 * token for token in prompt))
+    flags = ["--join", wire.address, "--devices", "cpu", "--threads", 1]
+    worker = stack.enter_context(Process("prlimit", "--core=0", plimsoll, "worker", *flags))
+    answer = client.submit(list, stream(server.await_ready(), 8, token_ids={"ids": prompt}))
+    for loss in range(3):
+        assert wire.withheld.acquire(timeout=PATIENCE_S)
+        if loss == 2:
+            wire.withhold = None
+        os.kill(worker.children()[0], number)
+    if number == signal.SIGKILL:
+        assert len(answer.result()) == 8
+    else:
+        with pytest.raises(grpc.RpcError, match="failed 3 times in a row"):
+            answer.result()
 
 
 def test_logits_that_are_not_finite_fail_that_request_alone(plimsoll, tiny_gguf, tmp_path):

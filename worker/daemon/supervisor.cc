@@ -20,6 +20,8 @@ constexpr absl::Duration kPollPeriod = absl::Milliseconds(50);
 // A child that dies sooner than this after its start is restarted with a growing pause.
 constexpr absl::Duration kHealthyLife = absl::Seconds(30);
 constexpr int kMaxEarlyCrashes = 8;
+// Less than the silence that fails the daemon's health check, which would restart every device.
+constexpr absl::Duration kLongestFreeze = absl::Seconds(7);
 
 }  // namespace
 
@@ -31,6 +33,9 @@ struct Supervisor::Child {
   absl::Time start_at = absl::InfinitePast();  // When it started, or is to start.
   int early_crashes = 0;
   bool was_restarted = false;
+  // Counted in polls, so that time for which this process was stopped too does not count.
+  absl::Duration without_pulse;
+  pid_t crashed_pid = 0;  // Of the last process that ended, if it crashed.
   absl::Status failure;
 };
 
@@ -76,7 +81,8 @@ void Supervisor::Run(const std::stop_token& stop) {
 void Supervisor::Tend(Child& child) {
   if (child.is_running) {
     const std::optional<int> wait_status = child.process->Poll();
-    if (!wait_status) return;
+    if (!wait_status) return CheckPulse(child);
+    child.crashed_pid = IsCrash(*wait_status) ? child.process->pid() : 0;
     if (*wait_status == W_EXITCODE(kExitWithoutPeerToPeer, 0) && !peer_to_peer_failed_) {
       TurnOffPeerToPeer();
     }
@@ -85,8 +91,20 @@ void Supervisor::Tend(Child& child) {
   }
   if (MonotonicNow() < child.start_at) return;
   child.start_at = MonotonicNow();
-  child.process = std::make_unique<ChildProcess>(child.command.arguments, variables_);
+  std::vector<std::string> variables = variables_;
+  variables.push_back(fmt::format("{}={}", kCrashedPidVariable, child.crashed_pid));
+  child.process = std::make_unique<ChildProcess>(child.command.arguments, std::move(variables));
   child.is_running = true;
+  child.without_pulse = absl::ZeroDuration();
+}
+
+void Supervisor::CheckPulse(Child& child) {
+  child.without_pulse =
+      child.process->TakePulse() ? absl::ZeroDuration() : child.without_pulse + kPollPeriod;
+  if (child.without_pulse != kLongestFreeze) return;
+  LogWarning("the worker for {} has been frozen for {}; ending it", child.command.name,
+             absl::FormatDuration(kLongestFreeze));
+  child.process->Kill();
 }
 
 // NCCL reads the setting once in a process, and both ends of a transfer must agree on it.

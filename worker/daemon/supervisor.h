@@ -10,8 +10,8 @@
 
 namespace plimsoll {
 
-// Keeps one child process running for each device, and restarts any that crashes. Children die with
-// it: when it is destroyed, and when its process is killed.
+// Keeps one child process running for each device, and replaces any that crashes or freezes.
+// Children die with it: when it is destroyed, and when its process is killed.
 class Supervisor {
  public:
   struct Command {
@@ -40,6 +40,7 @@ class Supervisor {
 
   void Run(const std::stop_token& stop);
   void Tend(Child& child);
+  void CheckPulse(Child& child);
   void TurnOffPeerToPeer();
   void OnExit(Child& child, int wait_status);
 

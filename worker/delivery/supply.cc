@@ -95,6 +95,7 @@ absl::StatusOr<Model> Supply(const JoinOptions& options, const v1::Load& load,
   std::optional<Model> own = OpenOwnCopy(load);
   ASSIGN_OR_RETURN(const DeliveryClient client,
                    DeliveryClient::Ask(options, stop, own.has_value(), progress));
+  progress(/*downloading=*/false, 0, 0);  // Any wait for the hub is over.
   // The coordinator may just have downloaded it into a cache that this worker shares.
   if (!own && IsHubSource(load.source())) own = OpenOwnCopy(load);
   if (own) {

@@ -11,6 +11,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
@@ -30,6 +31,14 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
   for (std::string& text : strings) pointers.push_back(text.data());
   pointers.push_back(nullptr);
   return pointers;
+}
+
+// Of the file that the parent reads, or -1.
+int NotesDescriptor() {
+  int descriptor = -1;
+  const bool is_child =
+      absl::SimpleAtoi(absl::NullSafeStringView(std::getenv(kNotesVariable)), &descriptor);
+  return is_child ? descriptor : -1;
 }
 
 }  // namespace
@@ -83,10 +92,26 @@ std::string ChildProcess::Notes() const {
   return notes;
 }
 
+bool ChildProcess::TakePulse() {
+  struct stat file {};
+  fstat(notes_, &file);
+  const int64_t touched = absl::ToUnixNanos(absl::TimeFromTimespec(file.st_mtim));
+  return std::exchange(last_pulse_, touched) != touched;
+}
+
+void Pulse() {
+  static const int descriptor = NotesDescriptor();
+  if (descriptor >= 0) futimens(descriptor, nullptr);
+}
+
+bool IsCrash(int wait_status) {
+  constexpr int kFaults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP};
+  return WIFSIGNALED(wait_status) && std::ranges::count(kFaults, WTERMSIG(wait_status)) > 0;
+}
+
 void LeaveNote(std::string_view bytes) {
-  const char* variable = std::getenv(kNotesVariable);
-  int descriptor = -1;
-  if (variable == nullptr || !absl::SimpleAtoi(variable, &descriptor)) return;
+  const int descriptor = NotesDescriptor();
+  if (descriptor < 0) return;
   if (write(descriptor, bytes.data(), bytes.size()) < 0) {
     LogDebug("cannot leave a note for the parent process: {}", std::strerror(errno));
   }

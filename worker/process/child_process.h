@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -27,15 +28,25 @@ class ChildProcess {
   void Kill();
   // All that it has passed to LeaveNote, even after its end.
   std::string Notes() const;
+  // Whether it has called Pulse or LeaveNote since the last call of this.
+  bool TakePulse();
+  pid_t pid() const { return pid_; }
 
  private:
   const int notes_;  // A file in memory.
   pid_t pid_ = -1;
   std::optional<int> wait_status_;
+  int64_t last_pulse_ = 0;  // When the file was last touched.
 };
 
-// Does nothing in a process that is no ChildProcess.
+// Both do nothing in a process that is no ChildProcess.
 void LeaveNote(std::string_view bytes);
+void Pulse();
+
+// Set by a supervisor to the pid of the device's last process, if that crashed.
+inline constexpr char kCrashedPidVariable[] = "PLIMSOLL_INTERNAL_CRASHED_PID";
+// Whether the process was ended by a fault of its own, and not from outside.
+bool IsCrash(int wait_status);
 
 // "was ended by SIGKILL", "exited with status 1"
 std::string DescribeExit(int wait_status);

@@ -18,6 +18,7 @@
 #include "base/status.h"
 #include "plimsoll/v1/worker.pb.h"
 #include "proto/liveness.h"
+#include "worker/process/child_process.h"
 
 namespace plimsoll {
 namespace {
@@ -65,13 +66,14 @@ std::string Describe(const Beat& beat) {
 DeviceStatusReporter::DeviceStatusReporter(const std::string& device) {
   if (!absl::SimpleAtoi(absl::NullSafeStringView(std::getenv(kSocketVariable)), &own_socket)) {
     own_socket = -1;
-    return;
   }
+  Pulse();  // It reads the environment once, which is safe only before other threads change it.
   own_beat.pid = getpid();
   device.copy(own_beat.device, sizeof(own_beat.device) - 1);
   thread_ = std::jthread([](const std::stop_token& stop) {
     do {
       SendBeat();
+      Pulse();
     } while (SleepUnlessStopped(stop, kReportPeriod));
   });
 }

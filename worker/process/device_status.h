@@ -35,8 +35,8 @@ class DeviceStatusReporter {
 };
 
 struct HostHealth {
-  // Not OK when a process has stopped without ending, or never opens its device, as happens when
-  // the driver hangs. Other work that is stuck is the Watchdog's to end.
+  // Not OK when a process that has stopped cannot be replaced, or one never opens its device, as
+  // happens when the driver hangs. Other work that is stuck is the Watchdog's to end.
   absl::Status liveness;
   int open_devices = 0;
   int working_devices = 0;  // They hold a shard, or are loading one.

@@ -21,8 +21,15 @@ void Watchdog::Watch(const char* task, absl::Duration limit, std::stop_token epo
   const std::lock_guard lock(mutex_);
   task_ = task;
   time_left_ = limit;
+  renewal_ = absl::ZeroDuration();
   patience_left_ = kPatience;
   epoch_ended_ = std::move(epoch_ended);
+}
+
+void Watchdog::WatchProgress(const char* task, absl::Duration limit, std::stop_token epoch_ended) {
+  Watch(task, limit, std::move(epoch_ended));
+  const std::lock_guard lock(mutex_);
+  renewal_ = limit;
 }
 
 void Watchdog::Rest() { Watch(nullptr, absl::InfiniteDuration(), {}); }
@@ -35,6 +42,7 @@ void Watchdog::Run(const std::stop_token& stop) {
     const int64_t before = std::exchange(progress, progress_());
     const bool is_awaited = task_ != nullptr ? epoch_ended_.stop_requested() : has_backlog_.load();
     patience_left_ = is_awaited && progress == before ? patience_left_ - kPeriod : kPatience;
+    if (progress != before) time_left_ = std::max(time_left_, renewal_);
     time_left_ -= kPeriod;
     if (std::min(time_left_, patience_left_) >= absl::ZeroDuration()) continue;
     ExitForRestart(fmt::format("stuck while {}", task_ != nullptr ? task_ : "between two tasks"));

@@ -29,6 +29,8 @@ class Watchdog {
 
   // `task` is a string literal.
   void Watch(const char* task, absl::Duration limit, std::stop_token epoch_ended);
+  // The same, but the limit starts again whenever there is progress.
+  void WatchProgress(const char* task, absl::Duration limit, std::stop_token epoch_ended);
   void Rest();
   // While tasks are queued, a rest is allowed only kPatience.
   void SetHasBacklog(bool has_backlog) { has_backlog_ = has_backlog; }
@@ -43,6 +45,7 @@ class Watchdog {
   const char* task_ = nullptr;
   // Counted down by the thread, so that time for which the process is stopped does not count.
   absl::Duration time_left_ = absl::InfiniteDuration();
+  absl::Duration renewal_;  // What progress raises that to.
   absl::Duration patience_left_ = kPatience;
   std::jthread thread_;
 };

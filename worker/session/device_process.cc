@@ -2,8 +2,10 @@
 
 #include <unistd.h>
 
+#include <cstdlib>
 #include <utility>
 
+#include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
 #include "base/log.h"
 #include "base/status.h"
@@ -12,6 +14,8 @@
 #include "worker/delivery/cache_folder.h"
 #include "worker/delivery/supply.h"
 #include "worker/links/nccl_environment.h"
+#include "worker/links/peer_sockets.h"
+#include "worker/process/child_process.h"
 #include "worker/process/device_status.h"
 #include "worker/session/coordinator_stream.h"
 #include "worker/session/session.h"
@@ -21,9 +25,30 @@ namespace {
 
 constexpr absl::Duration kRedialPause = absl::Milliseconds(500);
 
+// For a worker that does not go with the cluster as it is now, as during a rolling upgrade.
+constexpr absl::Duration kMismatchPause = absl::Seconds(3);
+
 bool IsRefusal(const absl::Status& status) {
-  return absl::IsUnauthenticated(status) || absl::IsFailedPrecondition(status) ||
-         absl::IsUnimplemented(status);
+  return absl::IsUnauthenticated(status) || absl::IsUnimplemented(status);
+}
+
+bool IsMismatch(const absl::Status& status) {
+  return absl::IsAborted(status) || absl::IsFailedPrecondition(status);
+}
+
+int CrashedPid() {
+  int pid = 0;
+  return absl::SimpleAtoi(absl::NullSafeStringView(std::getenv(kCrashedPidVariable)), &pid) ? pid
+                                                                                            : 0;
+}
+
+// The number of --advertise, or nothing without one.
+absl::StatusOr<std::string> AdvertisedAddress(const JoinOptions& options) {
+  if (options.advertise.empty()) return "";
+  const absl::StatusOr<Route> route = RouteTo({options.advertise, kDefaultGrpcPort});
+  const absl::Status usable = route.ok() ? CheckOwnAddress(route->remote) : route.status();
+  if (!usable.ok()) return InvalidArgument("--advertise: {}", Message(usable));
+  return route->remote;
 }
 
 }  // namespace
@@ -31,20 +56,16 @@ bool IsRefusal(const absl::Status& status) {
 absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& options) {
   ReserveNcclEnvironment();
   const DeviceStatusReporter status_reporter(device.Id());
+  ASSIGN_OR_RETURN(const std::string advertised, AdvertisedAddress(options));
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, OpenDevice(device));
   DeviceState state(*backend);
   state.prove_kernels = [&](const ModelSpec& model, const Shard& shard, const Limits& limits) {
     return ProveKernels(model, shard, limits, *backend, CacheDirOrDefault(options.cache_dir));
   };
   CatchLeaveSignal();
-  std::string advertised;
-  if (!options.advertise.empty()) {
-    const absl::StatusOr<Route> route = RouteTo({options.advertise, kDefaultGrpcPort});
-    if (!route.ok()) return InvalidArgument("--advertise: {}", Message(route.status()));
-    advertised = route->remote;
-  }
   const std::string coordinator = options.coordinator.ToString();
   bool has_complained = false;
+  std::string mismatch;  // The last that was logged.
   while (true) {
     DeviceStatusReporter::NoteDialling();
     while (IsLeaving()) pause();  // Until the daemon ends it.
@@ -52,6 +73,7 @@ absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& optio
     v1::Hello& hello = *message.mutable_hello();
     RETURN_IF_ERROR(Introduce(device, *backend, hello));
     hello.set_supervisor_pid(getppid());
+    hello.set_crashed_pid(CrashedPid());
     hello.mutable_device()->set_free_bytes(hello.device().free_bytes() + state.shard_bytes());
     const absl::StatusOr<Route> route = RouteTo(options.coordinator);
     absl::Status ending = route.status();
@@ -62,6 +84,7 @@ absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& optio
       const auto on_accepted = [&] {
         LogInfo("{} joined the coordinator at {}", device.Id(), coordinator);
         has_complained = false;
+        mismatch.clear();
         DeviceStatusReporter::NoteJoined();
       };
       ending = RunSession(state, *stream, on_accepted, SupplyFromCoordinator(options));
@@ -70,11 +93,15 @@ absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& optio
     if (IsRefusal(ending)) {
       return WithContext(ending, fmt::format("cannot join {}", coordinator));
     }
-    if (!std::exchange(has_complained, true)) {
+    if (IsMismatch(ending)) {
+      if (std::exchange(mismatch, Message(ending)) != Message(ending)) {
+        LogWarning("{} cannot join {}, and keeps trying: {}", device.Id(), coordinator, mismatch);
+      }
+    } else if (!std::exchange(has_complained, true)) {
       LogWarning("{} has no coordinator at {}, and keeps trying: {}", device.Id(), coordinator,
                  Message(ending));
     }
-    absl::SleepFor(kRedialPause);
+    absl::SleepFor(IsMismatch(ending) ? kMismatchPause : kRedialPause);
   }
 }
 

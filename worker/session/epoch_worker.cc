@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "model/hub/hub.h"
 #include "plimsoll/v1/worker.pb.h"
 #include "proto/shard_spec.h"
 #include "worker/compute/shard_loader.h"
@@ -13,8 +14,11 @@
 namespace plimsoll {
 namespace {
 
-// With no progress.
-constexpr absl::Duration kLoadTimeout = absl::Minutes(30);
+// Both with no progress. The coordinator bounds its own waits for the hub, which can be long.
+constexpr absl::Duration kLoadTimeout = absl::Minutes(1);
+constexpr absl::Duration kHubTimeout = absl::Minutes(30);
+// The check shows no progress, and the driver may have to compile each kernel first.
+constexpr absl::Duration kKernelCheckTimeout = absl::Minutes(15);
 constexpr absl::Duration kProgressPeriod = absl::Milliseconds(200);
 
 // Over the whole arena, so that caches help no more than they help a step. The mean, not the best,
@@ -58,9 +62,12 @@ void EpochWorker::Handle(const v1::CoordinatorMessage& message) {
   device_.watchdog.Rest();
   if (status.ok()) return;
   failed_ = true;
-  if (!rendezvous_->ended().stop_requested()) LogWarning("{}", Message(status));
+  // Work that was cut short can fail in any way, and is no evidence against a device or a request.
+  const bool was_cut_short = rendezvous_->ended().stop_requested();
+  if (!was_cut_short) LogWarning("{}", Message(status));
   v1::WorkerMessage failure;
-  failure.mutable_failed()->set_code(status.raw_code());
+  failure.mutable_failed()->set_code(
+      static_cast<int>(was_cut_short ? absl::StatusCode::kCancelled : status.code()));
   failure.mutable_failed()->set_message(Message(status));
   reply_(failure);
 }
@@ -70,6 +77,7 @@ absl::Status EpochWorker::CarryOut(const v1::CoordinatorMessage& message) {
   if (message.has_step()) return Step(message.step());
   if (message.has_probe()) return Probe(message.probe());
   if (message.has_load()) return Load(message.load());
+  if (message.has_prefetch()) return Prefetch(message.prefetch());
   return message.has_connect() ? Connect(message.connect()) : Survey();
 }
 
@@ -128,11 +136,37 @@ absl::Status EpochWorker::Load(const v1::Load& request) {
   return absl::OkStatus();
 }
 
+absl::Status EpochWorker::Prefetch(const v1::Load& request) {
+  v1::WorkerMessage message;
+  message.mutable_prefetched()->set_shard_key(request.shard_key());
+  if (!device_.shard || device_.shard->key != request.shard_key()) prefetched_ = Fetch(request);
+  if (rendezvous_->ended().stop_requested()) return absl::OkStatus();
+  if (prefetched_ && !prefetched_->ok()) {
+    const std::string error = "cannot fetch its shard: " + Message(prefetched_->status());
+    LogWarning("{}", error);
+    message.mutable_prefetched()->set_error(error);
+  }
+  reply_(message);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Model> EpochWorker::Fetch(const v1::Load& request) {
+  // The supply's first report that is not of a download says that the coordinator has the model.
+  bool awaits_hub = IsHubSource(request.source());
+  const auto watch = [&] { Watch("fetching its shard", awaits_hub ? kHubTimeout : kLoadTimeout); };
+  watch();
+  return supply_(request, rendezvous_->ended(), [&](bool downloading, int64_t done, int64_t total) {
+    awaits_hub &= downloading;
+    watch();
+    return ReportProgress(downloading, done, total);
+  });
+}
+
 absl::Status EpochWorker::ReadShard(const v1::Load& request) {
   auto held = std::make_unique<HeldShard>();
-  ASSIGN_OR_RETURN(held->model, supply_(request, rendezvous_->ended(),
-                                        std::bind_front(&EpochWorker::ReportProgress, this)));
+  ASSIGN_OR_RETURN(held->model, Fetch(request));
   if (device_.prove_kernels) {
+    Watch("checking its kernels", kKernelCheckTimeout);
     RETURN_IF_ERROR(device_.prove_kernels(held->model.spec, FromProto(request.shard()),
                                           FromProto(request.limits())));
   }
@@ -147,8 +181,10 @@ absl::Status EpochWorker::ReadShard(const v1::Load& request) {
         device_.shard_bytes(), request.arena_bytes());
   }
   RETURN_IF_ERROR(StartRunner(request));
+  Watch("loading the model", kLoadTimeout);
   RETURN_IF_ERROR(
       LoadWeights(shard.model, *shard.context, [this](int64_t done_bytes, int64_t total_bytes) {
+        Watch("loading the model", kLoadTimeout);
         return ReportProgress(/*downloading=*/false, done_bytes, total_bytes);
       }));
   shard.key = request.shard_key();
@@ -170,12 +206,14 @@ absl::Status EpochWorker::AwaitStage(const v1::ShardSpec& shard) {
   };
   rendezvous_->Publish(key(shard.rank()), "");
   for (int rank = 0; rank < shard.width();) {
-    Watch("loading the model", kLoadTimeout);
+    Watch("waiting for the rest of its stage", 2 * kConnectTimeout);
     const absl::Status arrived = rendezvous_->Await(key(rank)).status();
     if (absl::IsDeadlineExceeded(arrived)) continue;
     RETURN_IF_ERROR(arrived);
     ++rank;
   }
+  // Allocating and warming up come next. They report no bytes, and can be slow.
+  device_.watchdog.WatchProgress("preparing its device", kLoadTimeout, rendezvous_->ended());
   return absl::OkStatus();
 }
 
@@ -223,9 +261,8 @@ void EpochWorker::Watch(const char* task, absl::Duration limit) {
 
 bool EpochWorker::ReportProgress(bool downloading, int64_t done_bytes, int64_t total_bytes) {
   const absl::Time now = MonotonicNow();
-  if (now - last_progress_ >= kProgressPeriod) {
+  if (total_bytes > 0 && now - last_progress_ >= kProgressPeriod) {
     last_progress_ = now;
-    Watch("loading the model", kLoadTimeout);
     v1::WorkerMessage message;
     message.mutable_progress()->set_downloading(downloading);
     message.mutable_progress()->set_done_bytes(done_bytes);

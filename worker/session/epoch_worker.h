@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
@@ -42,6 +43,8 @@ class EpochWorker {
   absl::Status Survey();
   absl::Status Connect(const v1::Connect& request);
   absl::Status Load(const v1::Load& request);
+  absl::Status Prefetch(const v1::Load& request);
+  absl::StatusOr<Model> Fetch(const v1::Load& request);
   absl::Status ReadShard(const v1::Load& request);
   absl::Status StartRunner(const v1::Load& request);
   absl::Status AwaitStage(const v1::ShardSpec& shard);
@@ -59,6 +62,8 @@ class EpochWorker {
   bool failed_ = false;
   absl::Duration step_timeout_;
   absl::Time last_progress_ = absl::InfinitePast();
+  // While it is open, the host's other devices do not evict it from the cache.
+  std::optional<absl::StatusOr<Model>> prefetched_;
   Links links_;
   std::unique_ptr<ShardRunner> runner_;  // Uses the links and the shard, so it goes first.
 };

@@ -25,6 +25,11 @@ constexpr absl::Duration kLongestKeep = absl::Seconds(60);
 
 std::atomic<bool> is_leaving = false;
 
+// A newcomer has had no Survey of the epoch in which it is told to prefetch.
+bool StartsAfresh(const v1::CoordinatorMessage& message) {
+  return message.has_survey() || message.has_prefetch();
+}
+
 // A reader thread queues the coordinator's messages and can end an epoch at once;
 // the calling thread, the only one that touches the device, works through the queue.
 class Session {
@@ -47,7 +52,7 @@ class Session {
     std::optional<EpochWorker> worker;
     while (true) {
       Task task = NextTask();
-      if (!task.rendezvous || task.message.has_survey()) {
+      if (!task.rendezvous || StartsAfresh(task.message)) {
         device_.watchdog.Watch("dropping the last plan's links", kDropTimeout, {});
         if (worker) device_.last_joined = MonotonicNow();
         worker.reset();
@@ -93,7 +98,7 @@ class Session {
   }
 
   void Take(v1::CoordinatorMessage&& message) {
-    if (message.has_survey()) StartEpoch(message.epoch());
+    if (StartsAfresh(message)) StartEpoch(message.epoch());
     if (message.has_heartbeat() || !rendezvous_ || message.epoch().number() != epoch_number_)
       return;
     if (message.has_rendezvous()) {

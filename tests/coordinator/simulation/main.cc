@@ -10,6 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "planner/make_plan.h"
 #include "tests/coordinator/fake_workers.h"
 #include "tests/coordinator/simulation/worker.h"
 
@@ -21,7 +22,7 @@ constexpr Ms kFaultsEndMs = 15'000;        // After the first plan serves.
 constexpr Ms kMustSettleMs = 280'000;      // Within the default --recovery-timeout.
 constexpr int64_t kRoomyBytes = 8 * kMiB;  // Holds the model alone.
 constexpr int64_t kTightBytes = 3 * kMiB;  // Any two hold it.
-constexpr int kContext = 128;
+constexpr int kContext = 128;              // Unless it is automatic.
 constexpr int kSeedsReplayed = 20;
 
 // The first three may cost nothing but their own time.
@@ -60,7 +61,8 @@ struct Tally {
   int64_t recoveries = 0;
   int64_t answers = 0;
   int64_t poison_requests = 0;
-  int64_t unlucky_requests = 0;  // Taken for poison, since fault after fault hit them.
+  int64_t automatic_contexts = 0;
+  int64_t lowered_concurrencies = 0;  // Schedules in which one was traded for context.
   int64_t loads = 0;
   int64_t kept_shards = 0;
   int64_t simulated_ms = 0;
@@ -68,11 +70,20 @@ struct Tally {
   bool operator==(const Tally&) const = default;
 };
 
+// The context that so many workers hold at a concurrency of 1.
+int ContextHeldBy(const Model& model, int workers, int64_t bytes) {
+  Roster roster;
+  for (int i = 0; i < workers; ++i) {
+    roster.Add(FakeHello(fmt::format("host{}", i), bytes), nullptr, {}).IgnoreError();
+  }
+  return MakePlan(model.spec, roster.ClusterOf(roster.All()), {})->max_context;
+}
+
 class Schedule {
  public:
   Schedule(const Model& model, uint64_t seed, Tally& tally)
       : model_(model), world_(seed), tally_(tally) {
-    const int count = static_cast<int>(world_.Between(2, 4));
+    const int count = static_cast<int>(world_.Between(2, kMostWorkers));
     const int needed_workers = world_.OneIn(2) ? 1 : 2;
     const int64_t bytes = needed_workers == 1 ? kRoomyBytes : kTightBytes;
     shares_device_ = world_.OneIn(3);
@@ -82,6 +93,13 @@ class Schedule {
           &workers_.emplace_back(world_, i, is_sharer ? 0 : i, is_sharer ? 2 * bytes : bytes));
     }
     spare_workers_ = count - needed_workers;
+    if (world_.OneIn(2)) {
+      static const int kSureContexts[] = {ContextHeldBy(model, 1, kRoomyBytes),
+                                          ContextHeldBy(model, 2, kTightBytes)};
+      sure_context_ = kSureContexts[needed_workers - 1];
+      plan_ = {.concurrency = static_cast<int>(world_.Between(1, 4))};
+      ++tally_.automatic_contexts;
+    }
     const std::vector<int> splits[] = {{}, {1, 1}, {2}, {2, 1}, {1, 1, 1}};
     StartCoordinator(splits[world_.Between(0, count > 2 ? 4 : 2)], count);
     is_harmless_ = world_.OneIn(6);
@@ -105,6 +123,7 @@ class Schedule {
 
     const v1::GetStatusResponse status = world_.coordinator->Describe();
     tally_.recoveries += status.recoveries();
+    tally_.lowered_concurrencies += has_lowered_concurrency_;
     tally_.loads += world_.loads;
     tally_.kept_shards += world_.kept_shards;
     tally_.simulated_ms += world_.now;
@@ -113,9 +132,10 @@ class Schedule {
     }
     if (status.activity().used_kv_pages() > 0) return Internal("pages leaked");
     for (const v1::Worker& worker : status.workers()) {
-      if (worker.state() == v1::WORKER_STATE_READY && workers_[worker.pid()].is_joined() &&
-          workers_[worker.pid()].shard_bytes() != worker.planned_bytes()) {
-        return Internal("worker {} does not hold what the plan says", worker.pid());
+      const Worker& own = workers_[worker.pid() % kMostWorkers];
+      if (worker.state() == v1::WORKER_STATE_READY && own.is_joined() &&
+          own.shard_bytes() != worker.planned_bytes()) {
+        return Internal("worker {} does not hold what the plan says", worker.pid() % kMostWorkers);
       }
     }
     return absl::OkStatus();
@@ -123,10 +143,9 @@ class Schedule {
 
  private:
   void StartCoordinator(std::vector<int> stage_widths, int wait_for) {
+    plan_.stage_widths = std::move(stage_widths);
     const CoordinatorOptions options{
-        .plan = {.context = kContext, .stage_widths = std::move(stage_widths)},
-        .wait_for = wait_for,
-        .roster_is_complete = false};
+        .plan = plan_, .wait_for = wait_for, .roster_is_complete = false};
     world_.coordinator = std::make_unique<Coordinator>(
         model_, options, [this] { return absl::FromUnixMillis(world_.now); });
   }
@@ -135,7 +154,9 @@ class Schedule {
   void AddClient(Ms start) {
     Client& client = clients_.emplace_back();
     client.submits_at = start + world_.Between(0, kFaultsEndMs);
-    client.prompt.assign(world_.Between(1, 80), static_cast<int32_t>(world_.Between(0, 2)));
+    const int longest_prompt = !plan_.context && world_.OneIn(2) ? sure_context_ : 80;
+    client.prompt.assign(world_.Between(1, longest_prompt),
+                         static_cast<int32_t>(world_.Between(0, 2)));
     client.max_tokens = static_cast<int>(world_.Between(1, 40));
     if (world_.OneIn(8)) client.cancels_at = client.submits_at + world_.Between(0, 5000);
   }
@@ -152,6 +173,10 @@ class Schedule {
       world_.coordinator->Tick();
       for (Client& client : clients_) world_.verdict.Update(Serve(client));
       world_.verdict.Update(CheckNotStuck());
+      if (plan_.concurrency > 1 && now % 2000 == 0 && world_.coordinator->Readiness().ok()) {
+        has_lowered_concurrency_ |=
+            world_.coordinator->assignment()->plan.options.concurrency < plan_.concurrency;
+      }
     }
     if (now > kMustSettleMs) {
       return Internal("it never settled: {}", world_.coordinator->Describe().detail());
@@ -174,7 +199,6 @@ class Schedule {
     const Ms until = lasts ? kForever : now + world_.Between(100, 15'000);
     LogInfo("{} ms: {} of worker {} until {}", now, kFaultNames[fault], index, until);
     ++tally_.faults;
-    harmful_faults_ += fault >= kKill;
     const auto extend = [](Ms& end, Ms to) { end = std::max(end, to); };
     // Two short silences in a row would make a long one.
     if ((fault == kHiccup || fault == kCoordinatorPause) && now < calm_at_) return;
@@ -225,12 +249,14 @@ class Schedule {
     Coordinator& coordinator = *world_.coordinator;
     if (client.is_done || world_.now < client.submits_at) return absl::OkStatus();
     if (!client.mailbox) {
+      if (coordinator.context() == 0) return absl::OkStatus();  // It has not served yet.
+      // As long as is accepted now, and no longer than the fewest workers that remain can hold.
+      const int room = std::min(coordinator.context(), sure_context_);
+      client.max_tokens = std::min(client.max_tokens, room - 1);
+      client.prompt.resize(std::min<size_t>(client.prompt.size(), room - client.max_tokens));
       client.tokens.clear();
-      auto submitted =
-          coordinator.Submit({.prompt = client.prompt, .max_tokens = client.max_tokens});
-      if (absl::StartsWith(submitted.status().message(), "not serving yet"))
-        return absl::OkStatus();
-      ASSIGN_OR_RETURN(client.mailbox, std::move(submitted));
+      ASSIGN_OR_RETURN(client.mailbox, coordinator.Submit({.prompt = client.prompt,
+                                                           .max_tokens = client.max_tokens}));
     }
     if (world_.now >= client.cancels_at) {
       coordinator.Cancel(*client.mailbox);
@@ -254,13 +280,11 @@ class Schedule {
     return Internal("a token was lost, repeated or changed");
   }
 
-  // Nothing tells a request that fault after fault has hit from one that causes them.
   absl::Status Excuse(const Client& client, const absl::Status& error) {
-    const bool was_blamed = absl::StrContains(error.message(), "times in a row");
-    if (!was_blamed || (!client.is_poison() && harmful_faults_ < (has_poison_request_ ? 2 : 3))) {
+    if (!client.is_poison() || !absl::StrContains(error.message(), "times in a row")) {
       return WithContext(error, "a request was lost");
     }
-    ++(client.is_poison() ? tally_.poison_requests : tally_.unlucky_requests);
+    ++tally_.poison_requests;
     return absl::OkStatus();
   }
 
@@ -299,7 +323,9 @@ class Schedule {
   bool shares_device_ = false;  // The first two workers do.
   bool is_harmless_ = false;
   bool has_poison_request_ = false;
-  int harmful_faults_ = 0;
+  PlanOptions plan_{.context = kContext};
+  int sure_context_ = kContext;
+  bool has_lowered_concurrency_ = false;
   int stalling_faults_ = 0;
   Ms calm_at_ = 0;
   Ms last_excuse_ = 0;
@@ -323,11 +349,11 @@ int Simulate(uint64_t first_seed, uint64_t count) {
   }
   fmt::print(
       "{} of {} schedules failed. {} faults, {} recoveries and {} answers in {} simulated hours; "
-      "{} "
-      "shards loaded and {} kept; {} poison and {} other requests failed\n",
+      "{} shards loaded and {} kept; {} automatic contexts, and {} schedules with a lowered "
+      "concurrency; {} poison requests failed\n",
       failures, count, tally.faults, tally.recoveries, tally.answers,
-      tally.simulated_ms / 3'600'000, tally.loads, tally.kept_shards, tally.poison_requests,
-      tally.unlucky_requests);
+      tally.simulated_ms / 3'600'000, tally.loads, tally.kept_shards, tally.automatic_contexts,
+      tally.lowered_concurrencies, tally.poison_requests);
   return failures > 0;
 }
 

@@ -66,7 +66,9 @@ struct Worker::Stream : WorkerConnection {
 };
 
 Worker::Worker(World& world, int index, int host, int64_t memory_bytes)
-    : world_(world), index_(index), host_(host), memory_bytes_(memory_bytes) {}
+    : world_(world), index_(index), host_(host), memory_bytes_(memory_bytes) {
+  process_.pid = kMostWorkers + index;
+}
 
 Worker::~Worker() = default;
 
@@ -96,7 +98,8 @@ void Worker::Act() {
   const bool is_new = !epoch.task_left_ms;
   if (is_new) {
     epoch.task_left_ms = task->has_load() ? world_.Between(0, 1500) : world_.Between(0, 100);
-    if (task->has_load() || task->has_step()) *epoch.task_left_ms += std::exchange(next_task_ms, 0);
+    if (task->has_load() || task->has_step() || task->has_prefetch())
+      *epoch.task_left_ms += std::exchange(next_task_ms, 0);
   }
   v1::WorkerMessage reply;
   if (!Work(*task, is_new, reply)) return;
@@ -111,7 +114,7 @@ void Worker::Kill(Ms restart_at) {
     stream_->up.Push(world_, std::nullopt);
   }
   stream_ = nullptr;
-  process_ = {};
+  process_ = {.pid = process_.pid + kMostWorkers};
   starts_at_ = std::max(starts_at_, restart_at);
 }
 
@@ -159,7 +162,8 @@ void Worker::Dial() {
     return;
   }
   v1::Hello hello = FakeHello(fmt::format("host{}", host_), FreeBytes() + shard_bytes());
-  hello.set_pid(index_);
+  hello.set_pid(process_.pid);
+  hello.set_crashed_pid(process_.crashed_pid);
   hello.set_supervisor_pid(index_);
   stream_ = streams_.emplace_back(std::make_unique<Stream>(world_)).get();
   stream_->id = world_.coordinator->Join(hello, stream_).value();
@@ -173,7 +177,7 @@ void Worker::Listen() {
     const Message message = stream_->down.Pop();
     has_ended = message == nullptr;
     if (has_ended || message->has_heartbeat()) continue;
-    if (message->has_survey()) EndEpoch(message->epoch());
+    if (message->has_survey() || message->has_prefetch()) EndEpoch(message->epoch());
     Epoch& epoch = process_.epoch;
     if (message->epoch().number() != epoch.id.number()) continue;
     if (message->has_rendezvous()) {
@@ -202,6 +206,7 @@ void Worker::Send(v1::WorkerMessage message) {
 bool Worker::Work(const v1::CoordinatorMessage& task, bool is_new, v1::WorkerMessage& reply) {
   if (task.has_step()) return Step(task.step(), reply);
   if (task.has_load()) return Load(task.load(), is_new, reply);
+  if (task.has_prefetch()) return Prefetch(task.prefetch(), reply);
   if (task.has_connect()) return Connect(task.connect(), is_new, reply);
   reply.mutable_report()->set_free_bytes(FreeBytes());
   reply.mutable_report()->set_shard_key(process_.shard_key);
@@ -269,6 +274,13 @@ bool Worker::Load(const v1::Load& load, bool is_new, v1::WorkerMessage& reply) {
   return true;
 }
 
+bool Worker::Prefetch(const v1::Load& load, v1::WorkerMessage& reply) {
+  if ((*process_.epoch.task_left_ms -= kRoundMs) > 0) return false;
+  reply.mutable_prefetched()->set_shard_key(load.shard_key());
+  if (world_.now < fails_loads_until) reply.mutable_prefetched()->set_error("no room");
+  return true;
+}
+
 bool Worker::Step(const v1::Step& step, v1::WorkerMessage& reply) {
   Epoch& epoch = process_.epoch;
   if (!epoch.load) {
@@ -288,7 +300,9 @@ bool Worker::Step(const v1::Step& step, v1::WorkerMessage& reply) {
     process_.hangs = std::exchange(hangs_in_next_step, false);
     if (process_.hangs) return false;
     if (DiesOf(step)) {
+      const int pid = process_.pid;
       Kill(world_.now + kRedialMs);
+      process_.crashed_pid = pid;
       return false;
     }
     epoch.steps_started = step.number();

@@ -62,6 +62,8 @@ class Worker {
   };
   // What ends with the process.
   struct Process {
+    int pid = 0;  // Modulo kMostWorkers, the worker's index.
+    int crashed_pid = 0;
     Epoch epoch;
     std::string shard_key;
     std::string shard;
@@ -82,6 +84,7 @@ class Worker {
   bool Work(const v1::CoordinatorMessage& task, bool is_new, v1::WorkerMessage& reply);
   bool Connect(const v1::Connect& connect, bool is_new, v1::WorkerMessage& reply);
   bool Load(const v1::Load& load, bool is_new, v1::WorkerMessage& reply);
+  bool Prefetch(const v1::Load& load, v1::WorkerMessage& reply);
   bool Step(const v1::Step& step, v1::WorkerMessage& reply);
   bool DiesOf(const v1::Step& step);
   bool Fail(absl::StatusCode code, const char* text, v1::WorkerMessage& reply);

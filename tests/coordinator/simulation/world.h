@@ -17,6 +17,7 @@ namespace plimsoll::simulation {
 
 using Ms = int64_t;
 
+inline constexpr int kMostWorkers = 4;
 inline constexpr Ms kRoundMs = 50;
 inline constexpr Ms kLongestDelayMs = 1200;  // Of a message.
 inline constexpr Ms kForever = Ms{1} << 40;

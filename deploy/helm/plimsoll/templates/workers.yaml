@@ -23,6 +23,10 @@ spec:
   serviceName: {{ $name }}-workers
   replicas: {{ include "plimsoll.nodes" . }}
   podManagementPolicy: Parallel
+  # Old workers cannot join the new coordinator, so replacing them one by one only prolongs the gap.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 100%}
   selector:
     matchLabels:
       {{- include "plimsoll.workerSelector" $ | nindent 6 }}

@@ -1,0 +1,258 @@
+// Who holds the slots and KV pages. Requests share them by four rules:
+//
+//   1. The head of the line is the request with the fewest running sequences, and among those the
+//      earliest. If there is no room, it preempts a request that has at least two more than it.
+//   2. A much lighter sequence may pass the head, until the head has been passed by its own weight.
+//      After that only a small one may, and only while the head could not start anyway.
+//   3. A small sequence that finds no room preempts a long one. That one keeps its place in line
+//      and, as a rule, its pages in the prefix cache; it then runs for as long as it was kept out.
+//   4. When a growing sequence finds no page, the request with the most sequences gives one up, or
+//      else the latest. So the earliest always advances.
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "coordinator/scheduling/scheduler.h"
+
+namespace plimsoll {
+namespace {
+
+// Most requests set no limit, and stop long before the context is full.
+constexpr int kTypicalAnswerTokens = 1024;
+// A sequence that ends by this length, prompt included, is soon out of the way.
+constexpr int kSmallTokens = 256;
+constexpr int kMostPassingTokens = 2048;
+
+}  // namespace
+
+int Scheduler::Weight(const Sequence& sequence) {
+  return std::min(sequence.end, Size(sequence.tokens) + kTypicalAnswerTokens);
+}
+
+bool Scheduler::IsSmall(const Sequence& sequence) const {
+  return sequence.end <= std::min(kSmallTokens, limits_.context / kMuchLighter);
+}
+
+// `longest_prompt` counts the tokens that are not cached.
+void Scheduler::AdmitNewcomers(StepBuilder& step, int longest_prompt) {
+  // Where decodes spare no sample, a newcomer must still be able to claim a slot.
+  const bool needs_sample = !free_slots_.empty() && limits_.sampled_rows > 1;
+  // The room that a yielding sequence is about to free has been claimed already.
+  while (step.tokens_left > 0 && (step.samples_left > 0 || !needs_sample) && !HasYielders()) {
+    const auto [head, passer] = FindLine();
+    if (head == waiting_.end()) return;
+    if (passer != waiting_.end() && MayPass(passer->second, head->second, longest_prompt)) {
+      const SequenceId id = passer->first;
+      const int weight = Weight(passer->second);
+      if (TryAdmit(passer, longest_prompt)) {
+        head->second.passed_by = std::min(head->second.passed_by + weight, kMostPassingTokens);
+        AddRun(step, running_.find(id));
+        continue;
+      }
+      if (HasYielders()) return;
+    }
+    const SequenceId id = head->first;
+    if (!TryAdmit(head, longest_prompt)) return;
+    AddRun(step, running_.find(id));
+  }
+}
+
+Scheduler::Line Scheduler::FindLine() {
+  Line line{waiting_.end(), waiting_.end()};
+  const auto place = [](Sequences::iterator entry) {
+    return std::pair(entry->second.share->running, entry->second.share->turn);
+  };
+  for (auto entry = waiting_.begin(); entry != waiting_.end(); ++entry) {
+    const Sequence& sequence = entry->second;
+    if (sequence.paused || sequence.outgrown) continue;
+    if (line.head == waiting_.end() || place(entry) < place(line.head)) line.head = entry;
+    if (sequence.share->running == 0 &&
+        (line.passer == waiting_.end() || Weight(sequence) < Weight(line.passer->second))) {
+      line.passer = entry;
+    }
+  }
+  if (line.passer != waiting_.end() &&
+      kMuchLighter * Weight(line.passer->second) > Weight(line.head->second)) {
+    line.passer = waiting_.end();
+  }
+  return line;
+}
+
+bool Scheduler::MayPass(const Sequence& passer, const Sequence& head, int longest_prompt) const {
+  if (head.passed_by < std::min(Weight(head), kMostPassingTokens)) return true;
+  if (!IsSmall(passer)) return false;
+  const Allocation cached = FindCached(head);
+  return Size(head.tokens) - cached.scheduled > longest_prompt ||
+         !HasRoom(cached, PagesToStart(head), /*without_small=*/true);
+}
+
+// The longest prefix that both pools have. Its pages are not held yet.
+Scheduler::Allocation Scheduler::FindCached(const Sequence& sequence) const {
+  Allocation allocation;
+  std::vector<PrefixId> prefixes = {kEmptyPrefix};
+  // The token before the next sample is always computed, for its logits.
+  while (Size(prefixes) * kPageTokens < sequence.next_sample) {
+    const auto hit =
+        pool_.Find(prefixes.back(), TokensOfPage(sequence.tokens, Size(allocation.pages)));
+    if (!hit) break;
+    allocation.pages.push_back(hit->page);
+    prefixes.push_back(hit->prefix);
+  }
+  allocation.window =
+      windows_.Find(std::span(prefixes).first(allocation.pages.size()), sequence.tokens);
+  allocation.pages_published = allocation.window.end();
+  allocation.pages.resize(allocation.pages_published);
+  allocation.prefix = prefixes[allocation.pages_published];
+  allocation.scheduled = allocation.pages_published * kPageTokens;
+  return allocation;
+}
+
+// A sequence gets full pages for all its known tokens at once, and windowed ones as it goes. A
+// small one gets all that it will need, or it could be stuck behind a long prompt for want of one.
+int Scheduler::PagesToStart(const Sequence& sequence) const {
+  return CeilDiv(IsSmall(sequence) ? sequence.end : Size(sequence.tokens), kPageTokens);
+}
+
+// With `without_small`, as if the small sequences had finished.
+bool Scheduler::HasRoom(const Allocation& cached, int num_pages, bool without_small) const {
+  int slots = 1;
+  auto pages = num_pages - std::ranges::count_if(
+                               cached.pages, [this](PageId page) { return pool_.IsHeld(page); });
+  int window_pages = windows_.Unheld(cached.window) + windows_.Shortfall(cached.window, num_pages);
+  for (const auto& [id, sequence] : running_) {
+    const Allocation& allocation = sequence.allocation;
+    if (without_small && IsSmall(sequence)) {
+      --slots;
+      pages -= Size(allocation.pages);
+      window_pages -= Size(allocation.window.pages);
+      continue;
+    }
+    // A spare page for each sequence that will grow, or the newcomer would be preempted at once.
+    const int spare = Size(allocation.pages) * kPageTokens < sequence.end - 1 ? 1 : 0;
+    pages += spare;
+    window_pages += windows_.Shortfall(allocation.window, Size(allocation.pages) + spare);
+  }
+  return slots <= Size(free_slots_) && pages <= pool_.available() &&
+         window_pages <= window_pool().available();
+}
+
+bool Scheduler::TryAdmit(Sequences::iterator candidate, int longest_prompt) {
+  Sequence& sequence = candidate->second;
+  Allocation allocation = FindCached(sequence);
+  if (Size(sequence.tokens) - allocation.scheduled > longest_prompt) return false;
+  const int num_pages = PagesToStart(sequence);
+  while (!HasRoom(allocation, num_pages)) {
+    if (!TryMakeRoomFor(sequence)) return false;
+  }
+
+  for (const PageId page : allocation.pages) pool_.Hold(page);
+  windows_.Hold(allocation.window);
+  while (Size(allocation.pages) < num_pages) allocation.pages.push_back(pool_.Take());
+  allocation.slot = free_slots_.back();
+  free_slots_.pop_back();
+  if (sequence.cached_tokens < 0) sequence.cached_tokens = allocation.scheduled;
+  if (const std::optional<int64_t> since = std::exchange(sequence.debt.since_step, std::nullopt)) {
+    sequence.debt.steps = static_cast<int>(std::clamp<int64_t>(steps_ - *since, 1, kSmallTokens));
+  }
+  sequence.passed_by = 0;
+  sequence.allocation = std::move(allocation);
+  --sequence.share->waiting;
+  ++sequence.share->running;
+  running_.insert(waiting_.extract(candidate));
+  return true;
+}
+
+// Of the running sequences that are eligible, the one that has least claim to its pages.
+template <typename Predicate>
+Scheduler::Sequences::iterator Scheduler::FindWeakest(Predicate is_eligible) {
+  const auto weakness = [this](Sequences::iterator entry) {
+    const Sequence& sequence = entry->second;
+    return std::tuple(sequence.share->running, !IsSmall(sequence), sequence.share->turn,
+                      entry->first);
+  };
+  auto weakest = running_.end();
+  for (auto entry = running_.begin(); entry != running_.end(); ++entry) {
+    if (entry->second.removed || !is_eligible(entry->second)) continue;
+    if (weakest == running_.end() || weakness(entry) > weakness(weakest)) weakest = entry;
+  }
+  return weakest;
+}
+
+// True if a sequence has been preempted, which may not be enough.
+bool Scheduler::TryMakeRoomFor(const Sequence& candidate) {
+  auto victim = FindPaused();
+  if (victim == running_.end()) {
+    victim = FindWeakest([&](const Sequence& other) {
+      return other.share->running >= candidate.share->running + 2;
+    });
+  }
+  if (victim == running_.end() && IsSmall(candidate) && candidate.share->running == 0) {
+    // One that is about to finish is better waited for.
+    victim = FindWeakest([&](const Sequence& other) {
+      return other.debt.steps == 0 && Weight(other) >= kMuchLighter * candidate.end &&
+             other.end - other.allocation.scheduled >= 2 * candidate.end;
+    });
+    if (victim != running_.end()) {
+      victim->second.debt = {.since_step = steps_, .position = victim->second.allocation.scheduled};
+    }
+  }
+  return victim != running_.end() && TryPreempt(victim);
+}
+
+// Makes sure of a page for the sequence's next token.
+bool Scheduler::TryGrow(Sequences::iterator entry) {
+  Allocation& allocation = entry->second.allocation;
+  const int end = allocation.scheduled + 1;
+  const bool needs_page = Size(allocation.pages) * kPageTokens < end;
+  while ((needs_page && pool_.available() == 0) || windows_.Extend(allocation.window, end) < end) {
+    const bool pages_are_coming = std::ranges::any_of(running_, [](const auto& other) {
+      const Sequence& sequence = other.second;
+      return sequence.allocation.steps_in_flight > 0 &&
+             (sequence.removed || sequence.paused || sequence.allocation.yields);
+    });
+    if (pages_are_coming) return false;
+    auto victim = FindPaused();
+    if (victim == running_.end()) victim = FindWeakest([](const Sequence&) { return true; });
+    if (victim == entry || !TryPreempt(victim)) return false;
+  }
+  if (needs_page) allocation.pages.push_back(pool_.Take());
+  return true;
+}
+
+bool Scheduler::HasYielders() const {
+  return std::ranges::any_of(running_,
+                             [](const auto& entry) { return entry.second.allocation.yields; });
+}
+
+Scheduler::Sequences::iterator Scheduler::FindPaused() {
+  return std::ranges::find_if(running_, [](const auto& entry) {
+    return entry.second.paused && entry.second.allocation.steps_in_flight == 0;
+  });
+}
+
+// The sequence gives up its slot and pages, and is computed again later. False if it must first
+// drain from the steps in flight; Complete then does the rest.
+bool Scheduler::TryPreempt(Sequences::iterator entry) {
+  Sequence& sequence = entry->second;
+  sequence.allocation.yields = true;
+  if (sequence.allocation.steps_in_flight > 0) return false;
+  Vacate(sequence);
+  ++sequence.share->waiting;
+  waiting_.insert(running_.extract(entry));
+  ++preemptions_;
+  return true;
+}
+
+void Scheduler::Vacate(Sequence& sequence) {
+  const Allocation allocation = std::exchange(sequence.allocation, {});
+  // Last first, so that a prefix is evicted from its end.
+  for (auto page = allocation.pages.rbegin(); page != allocation.pages.rend(); ++page) {
+    pool_.Release(*page);
+  }
+  windows_.Release(allocation.window);
+  free_slots_.push_back(allocation.slot);
+  --sequence.share->running;
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,27 @@
+#include "worker/process/watchdog.h"
+
+#include "absl/time/clock.h"
+#include "gtest/gtest.h"
+
+namespace plimsoll {
+namespace {
+
+// Makes progress for the watchdog's first so many looks, and none after.
+void WatchUntilTheEnd(int64_t looks) {
+  std::atomic<int64_t> seen = 0;
+  Watchdog watchdog([&] {
+    if (++seen == looks) std::fputs("outlasted the limit\n", stderr);
+    return std::min(seen.load(), looks);
+  });
+  watchdog.WatchProgress("loading", absl::Milliseconds(250), {});
+  absl::SleepFor(absl::Minutes(5));
+}
+
+TEST(WatchdogDeathTest, EndsATaskOnlyOnceItsProgressStops) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(WatchUntilTheEnd(4), testing::ExitedWithCode(kExitForRestart),
+              "outlasted the limit.*stuck while loading");
+}
+
+}  // namespace
+}  // namespace plimsoll
