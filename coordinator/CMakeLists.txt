@@ -37,9 +37,9 @@ plimsoll_library(coordinator
   SOURCES
     server.cc
     services/cluster_diagnostics.cc services/cluster_service.cc services/delivery_service.cc
-    services/doctor_service.cc services/worker_service.cc
+    services/doctor_service.cc services/hub_relay.cc services/worker_service.cc
   PUBLIC coordinator_core message_json monitor
-  PRIVATE coordinator_api delivery doctor grpc_support internal_services)
+  PRIVATE coordinator_api delivery doctor grpc_support internal_services OpenSSL::Crypto)
 plimsoll_unity_build(coordinator WHOLE)
 
 add_subdirectory(net)

@@ -4,7 +4,7 @@ find_package(OpenSSL REQUIRED)
 plimsoll_library(model
   SOURCES
     model.cc
-    files/damage.cc files/folder.cc
+    files/damage.cc files/folder.cc files/local_file.cc
     formats/config_reader.cc formats/gguf.cc formats/header.cc formats/json.cc
     formats/safetensors.cc formats/source.cc
     families/binding.cc families/config_from_gguf.cc families/config_from_json.cc

@@ -1,4 +1,5 @@
 find_package(Boost 1.74 REQUIRED)
+find_package(OpenSSL REQUIRED)
 find_package(Gloo REQUIRED)
 
 # Apart from the other links, so that they need not wait for Asio to compile.
@@ -33,5 +34,5 @@ plimsoll_library(worker
     process/coordinator_channel.cc
     session/coordinator_stream.cc session/device_process.cc
   PUBLIC worker_core
-  PRIVATE delivery doctor internal_services plimsoll_tls shard_spec)
+  PRIVATE delivery doctor internal_services OpenSSL::Crypto plimsoll_tls shard_spec)
 plimsoll_unity_build(worker WHOLE)

@@ -14,6 +14,7 @@
 #include "cli/terminal/files.h"
 #include "cli/terminal/progress_bar.h"
 #include "cli/terminal/signals.h"
+#include "model/files/local_file.h"
 #include "planner/report/report.h"
 #include "shard/layout.h"
 #include "worker/daemon/host_agent.h"
@@ -122,6 +123,8 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& f
   RETURN_IF_ERROR(ApplyQuantizeFlag(flags, model.spec));
   RETURN_IF_ERROR(CheckKvType(model.spec, options.coordinator.plan.kv_type));
   ASSIGN_OR_RETURN(TextModel text, ReadTextModel(flags, model.source));
+  // The tokenizer was read by name, and must be that of these weights.
+  for (const auto& file : model.files) RETURN_IF_ERROR(CheckStillInPlace(*file));
 
   CatchStopSignals();
   std::unique_ptr<LocalCluster> cluster(new LocalCluster);

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "coordinator/net/grpc_support.h"
+#include "coordinator/services/hub_relay.h"
 #include "model/hub/hub.h"
 #include "plimsoll/v1/delivery.grpc.pb.h"
 #include "proto/delivery.h"
@@ -41,6 +42,7 @@ class DeliveryService : public v1::Delivery::SplitStreamedService {
   DeliveryService(const Model& model, const WorkerGate& gate)
       : gate_(gate),
         model_headers_(EncodeModelHeaders(*model.model_headers)),
+        relay_(model),
         model_(std::make_shared<const Model>(model)) {}
 
   grpc::Status StreamedDescribe(grpc::ServerContext* context, OfferStream* writer) override {
@@ -62,12 +64,12 @@ class DeliveryService : public v1::Delivery::SplitStreamedService {
       v1::ReadRequest request;
       if (!writer->Read(&request)) return InvalidArgument("the call has no request");
       const std::shared_ptr<const Model> served = model();
+      if (StampOf(*served) != request.stamp()) {
+        return Unavailable("the coordinator now has another copy of {}", served->source);
+      }
       v1::ReadResponse response;
       for (const v1::FileExtent& extent : request.extents()) {
         RETURN_IF_ERROR(ReadExtent(*served, FromProto(extent), *response.mutable_data()));
-        if (StampOf(*served) != request.stamp()) {
-          return Unavailable("{} changed while it was being sent", served->source);
-        }
         response.set_checksum(ChecksumOf(response.data()));
         if (request.checksums_only()) response.clear_data();
         if (!writer->Write(response)) break;
@@ -86,44 +88,55 @@ class DeliveryService : public v1::Delivery::SplitStreamedService {
   absl::Status Download(OfferStream& writer) {
     const std::shared_ptr<const Model> before = model();
     if (!IsHubSource(before->source)) return absl::OkStatus();
-    const absl::Status fetched = FetchModel(before->source, [&](const DownloadProgress& progress) {
+    const ProgressCallback report = [&](const DownloadProgress& progress) {
       v1::DescribeResponse response;
       response.set_downloaded_bytes(progress.done_bytes);
       response.set_total_bytes(progress.total_bytes);
       return writer.Write(response);
-    });
+    };
+    const absl::Status fetched = FetchModel(before->source, report);
     if (IsOnDisk(*before)) return absl::OkStatus();
-    if (absl::IsFailedPrecondition(fetched) || absl::IsPermissionDenied(fetched)) {
-      if (!has_warned_.exchange(true)) {
-        LogWarning(
-            "passing on parts of the model from the hub without keeping it, which is slower: {}",
-            Message(fetched));
-      }
-      return absl::OkStatus();
+    // A cache that is full, or cannot be written.
+    const bool must_relay =
+        absl::IsFailedPrecondition(fetched) || absl::IsPermissionDenied(fetched);
+    if (!must_relay) RETURN_IF_ERROR(fetched);
+    ASSIGN_OR_RETURN(Model verified,
+                     must_relay ? Relay(fetched, report) : OpenModel(before->source));
+    if (verified.fingerprint != before->fingerprint) {
+      return FailedPrecondition(
+          "the download of {} has other headers than the hub sent before; start Plimsoll again",
+          before->source);
     }
-    RETURN_IF_ERROR(fetched);
-    ASSIGN_OR_RETURN(Model downloaded, OpenModel(before->source));
     const std::lock_guard lock(mutex_);
-    model_ = std::make_shared<const Model>(std::move(downloaded));
+    if (!IsOnDisk(*model_)) model_ = std::make_shared<const Model>(std::move(verified));
     return absl::OkStatus();
+  }
+
+  // Warns only once bytes arrive, since the hub may refuse this as it refused the download.
+  absl::StatusOr<Model> Relay(const absl::Status& cause, const ProgressCallback& report) {
+    return relay_.Verify([&](const DownloadProgress& progress) {
+      if (progress.done_bytes > 0 && !has_warned_.exchange(true)) {
+        LogWarning(
+            "passing on parts of the model from the hub without keeping it, which reads it twice: "
+            "{}",
+            Message(cause));
+      }
+      return report(progress);
+    });
   }
 
   absl::StatusOr<v1::ModelOffer> Offer() {
     const std::lock_guard lock(mutex_);
-    const uint64_t stamp = StampOf(*model_);
-    if (offer_ && offer_->stamp() == stamp) return *offer_;
-    ASSIGN_OR_RETURN(const uint64_t id, IdOf(*model_, model_headers_));
-    if (offer_ && offer_->id() != id) {
-      return FailedPrecondition("{} has changed since the coordinator opened it; restart that",
-                                model_->source);
+    if (!id_) {
+      ASSIGN_OR_RETURN(id_, IdOf(*model_, model_headers_));
     }
-    offer_.emplace();
-    offer_->set_id(id);
-    offer_->set_stamp(stamp);
-    offer_->set_is_relayed(!IsOnDisk(*model_));
+    v1::ModelOffer offer;
+    offer.set_id(*id_);
+    offer.set_stamp(StampOf(*model_));
+    for (const auto& file : model_->files) offer.add_hub_sha256(file->StatedSha256());
     ToProto({.file = static_cast<int>(model_->files.size()), .bytes = std::ssize(model_headers_)},
-            offer_->mutable_model_headers());
-    return *offer_;
+            offer.mutable_model_headers());
+    return offer;
   }
 
   absl::Status ReadExtent(const Model& served, const Extent& extent, std::string& bytes) const {
@@ -146,9 +159,10 @@ class DeliveryService : public v1::Delivery::SplitStreamedService {
   const WorkerGate& gate_;
   const std::string model_headers_;
   std::atomic<bool> has_warned_ = false;
+  HubRelay relay_;
   std::mutex mutex_;
-  std::shared_ptr<const Model> model_;  // Replaced by the downloaded one.
-  std::optional<v1::ModelOffer> offer_;
+  std::shared_ptr<const Model> model_;  // Replaced by the downloaded or relayed one.
+  std::optional<uint64_t> id_;
 };
 
 }  // namespace

@@ -17,10 +17,14 @@ class File {
 
   virtual const std::string& name() const = 0;
   virtual int64_t size() const = 0;
-  // Fills all of `out`, or fails naming the file.
+  // Fills all of `out` with bytes of the file as it was opened, or fails naming the file. Once a
+  // file on disk has been written to, every read of it is FailedPrecondition.
   virtual absl::Status Read(int64_t offset, std::span<std::byte> out) const = 0;
-  // Changes whenever the bytes may have, and differs between two copies. Empty unless on disk.
+  // Names the bytes that Read gives: it differs between two copies, and between two openings if
+  // the file may have changed in between. Empty unless on disk.
   virtual std::string Stamp() const { return {}; }
+  // The SHA-256 that the hub states for a file that is read from there. Read does not check it.
+  virtual std::string StatedSha256() const { return {}; }
 };
 
 }  // namespace plimsoll

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "model/files/file.h"
+#include "model/files/local_file.h"
 #include "model/model.h"
 
 namespace plimsoll {
@@ -28,8 +29,6 @@ class Folder {
 };
 
 std::unique_ptr<Folder> LocalFolder(std::filesystem::path directory);
-
-absl::StatusOr<std::shared_ptr<const File>> OpenLocalFile(const std::filesystem::path& path);
 
 // For configuration and tokenizer files; refuses one that is too large to be either.
 absl::StatusOr<std::string> ReadWhole(const File& file);

@@ -257,6 +257,11 @@ absl::Status HubClient::Stream(const FileRange& range,
       continue;
     }
     absl::Status status = Explain(response);
+    // The storage host refuses a signed link that has gone wrong, and the next attempt gets
+    // another.
+    if (response.code == 403 && response.Header("x-error-code").empty()) {
+      status = absl::UnavailableError(status.message());
+    }
     status.Update(Unavailable("the server's answer ended at byte {} of {}", before, range.size));
     if (!absl::IsUnavailable(status)) return status;
     if (!AwaitRetry(response, ++failures, request.keep_going) && !cancelled) return status;

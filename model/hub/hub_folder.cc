@@ -13,11 +13,16 @@ namespace {
 
 class RemoteFile : public File {
  public:
-  RemoteFile(std::string name, std::shared_ptr<const HubClient> client, FileRange whole)
-      : name_(std::move(name)), client_(std::move(client)), whole_(std::move(whole)) {}
+  RemoteFile(std::string name, std::shared_ptr<const HubClient> client, FileRange whole,
+             std::string sha256)
+      : name_(std::move(name)),
+        client_(std::move(client)),
+        whole_(std::move(whole)),
+        sha256_(std::move(sha256)) {}
 
   const std::string& name() const override { return name_; }
   int64_t size() const override { return whole_.size; }
+  std::string StatedSha256() const override { return sha256_; }
 
   absl::Status Read(int64_t offset, std::span<std::byte> out) const override {
     FileRange range = whole_;
@@ -38,6 +43,7 @@ class RemoteFile : public File {
   std::string name_;
   std::shared_ptr<const HubClient> client_;
   FileRange whole_;
+  std::string sha256_;
 };
 
 class Commit : public Folder {
@@ -59,7 +65,8 @@ class Commit : public Folder {
     }
     return std::make_shared<const RemoteFile>(
         fmt::format("{}/{}", name_, path), repository_.client,
-        FileRange{.commit = commit_, .path = path, .size = found->second.size});
+        FileRange{.commit = commit_, .path = path, .size = found->second.size},
+        found->second.sha256);
   }
 
   absl::Status Fetch(const std::vector<std::string>& paths,

@@ -72,7 +72,7 @@ absl::StatusOr<DeliveryClient> DeliveryClient::Ask(const JoinOptions& options,
   DeliveryClient client(options, stop);
   client.offer_ = {.id = offer.id(),
                    .stamp = offer.stamp(),
-                   .is_relayed = offer.is_relayed(),
+                   .hub_sha256 = {offer.hub_sha256().begin(), offer.hub_sha256().end()},
                    .model_headers = {.file = model_headers.file(), .bytes = model_headers.bytes()}};
   return client;
 }

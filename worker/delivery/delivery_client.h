@@ -5,7 +5,9 @@
 #include <functional>
 #include <span>
 #include <stop_token>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "model/weights/tensor_reader.h"
@@ -22,7 +24,7 @@ class DeliveryClient {
   struct Offer {
     uint64_t id = 0;
     uint64_t stamp = 0;
-    bool is_relayed = false;
+    std::vector<std::string> hub_sha256;
     Extent model_headers;
   };
   enum class Want { kBytes, kChecksums };

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "model/files/folder.h"
+#include "model/files/digest.h"
 #include "proto/delivery.h"
 #include "worker/delivery/cache_folder.h"
 #include "worker/delivery/chunk_set.h"
@@ -59,6 +59,21 @@ std::vector<Extent> BlocksOf(const Model& model, std::span<const Extent> extents
   return {blocks.begin(), blocks.end()};
 }
 
+absl::StatusOr<bool> HasSha256(const File& file, const std::string& sha256,
+                               const SupplyProgress& progress) {
+  Digest digest;
+  std::string bytes;
+  for (int64_t offset = 0; offset < file.size(); offset += kBlockBytes) {
+    bytes.resize(std::min(kBlockBytes, file.size() - offset));
+    if (!file.Read(offset, std::as_writable_bytes(std::span(bytes))).ok()) return false;
+    digest.Add(bytes);
+    if (!progress(/*downloading=*/false, offset, file.size())) {
+      return Cancelled("the load was cancelled");
+    }
+  }
+  return digest.Finish() == sha256;
+}
+
 }  // namespace
 
 absl::StatusOr<std::optional<std::string>> FindDifference(const Model& own,
@@ -69,6 +84,18 @@ absl::StatusOr<std::optional<std::string>> FindDifference(const Model& own,
   const MatchRecord record(own, client.offer(), cache_dir);
   std::vector<Extent> blocks = BlocksOf(own, wanted);
   std::erase_if(blocks, [&record](const Extent& block) { return record.Has(block); });
+
+  const std::vector<std::string>& hub_sha256 = client.offer().hub_sha256;
+  for (int index = 0; index < std::ssize(hub_sha256); ++index) {
+    const auto is_in_file = [index](const Extent& block) { return block.file == index; };
+    if (hub_sha256[index].empty() || std::erase_if(blocks, is_in_file) == 0) continue;
+    const File& file = *own.files[index];
+    ASSIGN_OR_RETURN(const bool is_equal, HasSha256(file, hub_sha256[index], progress));
+    if (!is_equal) return fmt::format("in the checksum of {}", file.name());
+    for (int64_t offset = 0; offset < file.size(); offset += kBlockBytes) {
+      record.Add({.file = index, .offset = offset});
+    }
+  }
 
   std::optional<std::string> difference;
   std::string bytes;

@@ -11,8 +11,9 @@
 namespace plimsoll {
 
 // Compares all of `wanted` in a worker's own copy of the model with the coordinator's, by
-// checksums, and says where it first differs. Their headers must be equal. What was found equal is
-// noted in the cache, if that can be written, and is not read again until either copy changes.
+// checksums, and says where it first differs. A file that the coordinator has no copy of is
+// compared whole with the hub's checksum. The headers must be equal. What was found equal is noted
+// in the cache, if that can be written, and is not read again until either copy changes.
 absl::StatusOr<std::optional<std::string>> FindDifference(const Model& own,
                                                           std::span<const Extent> wanted,
                                                           const DeliveryClient& client,

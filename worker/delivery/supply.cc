@@ -93,21 +93,22 @@ absl::StatusOr<Model> FetchShard(const v1::Load& load, const DeliveryClient& cli
 absl::StatusOr<Model> Supply(const JoinOptions& options, const v1::Load& load,
                              const std::stop_token& stop, const SupplyProgress& progress) {
   std::optional<Model> own = OpenOwnCopy(load);
-  ASSIGN_OR_RETURN(const DeliveryClient client,
+  ASSIGN_OR_RETURN(DeliveryClient client,
                    DeliveryClient::Ask(options, stop, own.has_value(), progress));
   progress(/*downloading=*/false, 0, 0);  // Any wait for the hub is over.
   // The coordinator may just have downloaded it into a cache that this worker shares.
   if (!own && IsHubSource(load.source())) own = OpenOwnCopy(load);
   if (own) {
     ASSIGN_OR_RETURN(own, AsLoaded(*std::move(own), load));
-    // The very files that the coordinator has open, or else a commit that it has no copy of, and
-    // whose checksums were verified as it was downloaded here.
-    if (StampOf(*own) == client.offer().stamp || client.offer().is_relayed) return *std::move(own);
+    // The very files that the coordinator has open, unchanged since it opened them.
+    if (StampOf(*own) == client.offer().stamp) return *std::move(own);
     ASSIGN_OR_RETURN(const std::vector<Extent> wanted, ExtentsOfShard(*own, load));
     ASSIGN_OR_RETURN(const std::optional<std::string> difference,
                      FindDifference(*own, wanted, client, options.cache_dir, progress));
     if (!difference) return *std::move(own);
     WarnOfDifference(load, *difference);
+    // Having been told of a copy, the coordinator may not have downloaded the model.
+    ASSIGN_OR_RETURN(client, DeliveryClient::Ask(options, stop, /*has_copy=*/false, progress));
   }
   return FetchShard(load, client, options.cache_dir, progress);
 }
