@@ -168,7 +168,7 @@ class Adviser {
     if (!options.describes_host_memory || options.spare_cpus.empty()) return HintAtSpill(grown);
 
     const auto too_little = [&](int64_t gib) {
-      options.spare_cpus.front().memory_bytes = gib * kGiB;
+      grown.hosts.front().memory_bytes = options.spare_cpus.front().memory_bytes = gib * kGiB;
       AddSpillCpus(grown, options.spare_cpus);
       return !Fits(grown, options);
     };

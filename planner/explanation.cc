@@ -7,6 +7,7 @@
 #include "fmt/core.h"
 #include "planner/core/constants.h"
 #include "planner/core/wording.h"
+#include "planner/cost/host_ram.h"
 #include "planner/cost/runtime_bytes.h"
 
 namespace plimsoll {
@@ -16,23 +17,41 @@ namespace {
 constexpr int kShortContext = 2048;
 
 std::string ContextReason(const ModelSpec& model, const Plan& plan) {
-  if (plan.options.context) return "as asked";
-  if (!plan.fits) return "a short one to show the sizes, since none fits";
-  if (plan.limits.context == model.trained_context) return "the model's trained length";
+  if (!plan.fits && !plan.options.context) return "a short one to show the sizes, since none fits";
   const std::string kv = KvTypeName(plan.limits.kv_type);
-  const std::string reason =
-      plan.limits.context == plan.max_context
-          ? fmt::format("the longest that fits in memory with {} KV", kv)
-      : plan.spilled_layers == 0
-          ? fmt::format("the longest that fits with {} KV and nothing spilled", kv)
-          : "kept short, since a longer one moves more layers to the CPU";
+  std::string reason;
+  switch (plan.context_cause) {
+    case ContextCause::kAsked:
+      return "as asked";
+    case ContextCause::kTrained:
+      return "the model's trained length";
+    case ContextCause::kMemory:
+      reason = fmt::format("the longest that fits in memory with {} KV", kv);
+      break;
+    case ContextCause::kHostRam:
+      reason = fmt::format("the longest whose {} KV takes at most half of the free RAM", kv);
+      break;
+    case ContextCause::kSpeed:
+      reason = plan.spilled_layers > 0 ? "a longer one would move too many layers to the CPU"
+               : plan.limits.context == plan.max_unspilled_context
+                   ? fmt::format("the longest that fits with {} KV and nothing spilled", kv)
+                   : "a longer one would need a slower split";
+      break;
+    case ContextCause::kWindows:
+      reason = "the longest that leaves the windowed layers room for several requests";
+      break;
+    case ContextCause::kPromised:
+      reason = "kept for the requests that were promised it";
+      break;
+  }
   return fmt::format("{}; the model was trained for {}", reason, WithCommas(model.trained_context));
 }
 
-std::string UnusedReason(const ModelSpec& model, const Device& device, const Plan& plan) {
+std::string UnusedReason(const ModelSpec& model, const Cluster& cluster, const Device& device,
+                         const Plan& plan) {
   if (device.spill_only && !plan.options.spill) return "it is used only with --spill";
   if (device.spill_only && plan.fits && plan.spilled_layers == 0) return "nothing needs to spill";
-  const int64_t kept = ReserveBytes(device, plan.options) + ContextBytes(device);
+  const int64_t kept = KeptBytes(cluster, device, plan.options) + ContextBytes(device);
   if (device.free_bytes <= kept) {
     return fmt::format("it has {} free, and the reserve and runtime alone take {}",
                        FormatSize(device.free_bytes), FormatSize(kept));
@@ -50,7 +69,8 @@ void FindUnused(const ModelSpec& model, const Cluster& cluster, Plan& plan) {
   std::vector<bool> used(cluster.devices.size());
   for (const Placement* placement : plan.Placements()) used[placement->device] = true;
   for (int i = 0; i < std::ssize(used); ++i) {
-    if (!used[i]) plan.unused.push_back({i, UnusedReason(model, cluster.devices[i], plan)});
+    if (!used[i])
+      plan.unused.push_back({i, UnusedReason(model, cluster, cluster.devices[i], plan)});
   }
 }
 
@@ -77,7 +97,7 @@ void Warn(const ModelSpec& model, const Cluster& cluster, Plan& plan) {
   named.clear();
   for (const Device& device : cluster.devices) {
     const std::string& link = cluster.hosts[device.host].link.name;
-    if (std::ranges::count(kNvLinks, link, &LinkFigures::name) > 0 &&
+    if ((device.bridge || std::ranges::count(kNvLinks, link, &LinkFigures::name) > 0) &&
         std::ranges::count(kCapabilitiesWithoutNvLink, device.compute_capability) > 0 &&
         named.insert(device.name).second) {
       plan.warnings.push_back(
@@ -104,9 +124,11 @@ void Warn(const ModelSpec& model, const Cluster& cluster, Plan& plan) {
   }
   for (size_t i = 0; i < cluster.hosts.size(); ++i) {
     const Host& host = cluster.hosts[i];
-    if (host.memory_bytes == 0 || plan.host_memory_bytes[i] <= host.memory_bytes) continue;
-    plan.warnings.push_back(fmt::format("The workers on {} need about {} of RAM, and it has {}.",
-                                        host.name, FormatSize(plan.host_memory_bytes[i]),
+    const int64_t needed = plan.host_memory_bytes[i] + CoordinatorBytes(host, plan.options);
+    if (host.memory_bytes == 0 || needed <= host.memory_bytes) continue;
+    plan.warnings.push_back(fmt::format("The workers{} on {} need about {} of RAM, and it has {}.",
+                                        host.runs_coordinator ? " and the coordinator" : "",
+                                        host.name, FormatSize(needed),
                                         FormatSize(host.memory_bytes)));
   }
 }
@@ -114,10 +136,13 @@ void Warn(const ModelSpec& model, const Cluster& cluster, Plan& plan) {
 void NoteAssumptions(const Cluster& cluster, Plan& plan) {
   plan.notes = cluster.notes;
   std::vector<int> gpus(cluster.hosts.size());
+  for (const Device& device : cluster.devices)
+    gpus[device.host] += device.kind == DeviceKind::kCuda;
   std::set<std::string> links;
   for (const Device& device : cluster.devices) {
     const Host& host = cluster.hosts[device.host];
-    if (device.kind == DeviceKind::kCuda && ++gpus[device.host] == 2 && host.link_assumed &&
+    if (device.kind == DeviceKind::kCuda && gpus[device.host] > 1 && host.link_assumed &&
+        !device.slot && (!device.bridge || gpus[device.host] > 2) &&
         links.insert(host.link.name).second) {
       plan.notes.push_back(fmt::format(
           "Cards are taken to be joined by {}, the best they offer; --link names another.",

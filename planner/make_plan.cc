@@ -5,13 +5,18 @@
 
 #include "base/status.h"
 #include "planner/advice.h"
+#include "planner/core/binary_search.h"
 #include "planner/core/wording.h"
+#include "planner/cost/host_ram.h"
 #include "planner/cost/runtime_bytes.h"
 #include "planner/explanation.h"
+#include "planner/faster.h"
 #include "planner/hardware/spill.h"
 #include "planner/prediction.h"
+#include "planner/search/context_choice.h"
 #include "planner/search/long_steps.h"
 #include "planner/search/search.h"
+#include "planner/search/spare_memory.h"
 #include "shard/layout.h"
 
 namespace plimsoll {
@@ -19,13 +24,6 @@ namespace {
 
 // Shown, and advised for, when no context was asked for and none fits.
 constexpr int kExampleContext = 2048;
-// The longest context may need a slow split. These parts of it are tried in turn, and the first
-// that is much faster is mentioned.
-constexpr double kShorterContexts[] = {0.9, 0.5};
-constexpr double kMuchFaster = 1.25;
-// With --spill, every token of context takes room from layers that the GPUs could have held, so the
-// automatic context makes a model spill for no more than this.
-constexpr int kSpillContext = 4096;
 
 // Why no stage can be wider than it is.
 std::string WidthLimit(const ModelSpec& model, int max_width) {
@@ -106,7 +104,7 @@ void Place(const ShardBytesTable& bytes_table, const Cluster& cluster, const Sol
            .kv_bytes = layout.kv_bytes,
            .scratch_bytes = layout.scratch_bytes,
            .runtime_bytes = RuntimeBytes(cluster, device, role, shard.layers.size()),
-           .reserve_bytes = ReserveBytes(device, plan.options)});
+           .reserve_bytes = KeptBytes(cluster, device, plan.options)});
     }
   }
 }
@@ -123,50 +121,45 @@ absl::Status CheckFit(const Cluster& cluster, const Plan& plan) {
 }
 
 // Takes at most half of a device's spare memory, since the runtime's share is partly an estimate.
-void LengthenSteps(const ShardBytesTable& bytes_table, const Cluster& cluster,
-                   const Solution& solution, Plan& plan) {
+Limits WithLongerSteps(const ShardBytesTable& bytes_table, const Cluster& cluster,
+                       const PlanOptions& options, const Solution& solution) {
+  Plan plan{.options = options};
+  Place(bytes_table, cluster, solution, plan);
   for (const Limits& limits : LongerSteps(bytes_table.model(), cluster, solution)) {
-    Plan longer{.options = plan.options};
+    Plan longer{.options = options};
     Place(bytes_table, cluster, {limits, solution.split}, longer);
     const auto affords = [&](const Placement* now, const Placement* then) {
       const int64_t spare =
           cluster.devices[now->device].free_bytes - now->reserve_bytes - now->total_bytes();
       return then->total_bytes() - now->total_bytes() <= spare / 2;
     };
-    if (!std::ranges::equal(plan.Placements(), longer.Placements(), affords)) continue;
-    plan.limits = limits;
-    plan.stages = std::move(longer.stages);
-    return;
+    if (std::ranges::equal(plan.Placements(), longer.Placements(), affords)) return limits;
   }
+  return solution.limits;
 }
 
-std::optional<Advice> FasterIfShorter(Search& search, const Solution& longest) {
-  for (const double part : kShorterContexts) {
-    const auto context = static_cast<int>(part * longest.limits.context);
-    if (context < 1) break;
-    const Solution shorter = search.Fastest(context);
-    const double gain = longest.seconds / shorter.seconds;
-    const int edge = search.LongestContext(shorter);
-    if (gain < kMuchFaster || edge >= longest.limits.context) continue;
-    return Advice{fmt::format("With {} another split fits, about {:.1f} times as fast",
-                              Counted(edge, "token"), gain),
-                  {"--context", std::to_string(edge)}};
+int MostConcurrency(ShardBytesTable& bytes_table, const Search& search, int context) {
+  PlanOptions options = search.options();
+  return Largest(options.concurrency, kMaxConcurrency, [&](int concurrency) {
+    options.concurrency = concurrency;
+    return context <= ContextLimit(concurrency) &&
+           Search(bytes_table, search.cluster(), options).Fits(context);
+  });
+}
+
+absl::StatusOr<Plan> Refuse(ShardBytesTable& bytes_table, Search& search, Plan plan) {
+  const ModelSpec& model = bytes_table.model();
+  const std::optional<Solution> nearest = search.Nearest(
+      plan.options.context.value_or(std::min(model.trained_context, kExampleContext)));
+  if (!nearest) {
+    return InvalidArgument(
+        "--stages {} cannot be formed from these devices: a stage is all GPUs or all CPUs",
+        StagesName(plan.options.stage_widths));
   }
-  return std::nullopt;
-}
-
-std::optional<Advice> FasterUnspilled(Search& unspilled, int context, const Solution& spilled) {
-  if (context == 0) return std::nullopt;
-  const double gain = spilled.seconds / unspilled.Fastest(context).seconds;
-  if (gain < kMuchFaster) return std::nullopt;
-  return Advice{fmt::format("With {} nothing spills, which is about {:.1f} times as fast",
-                            Counted(context, "token"), gain),
-                {"--context", std::to_string(context)}};
-}
-
-int AutomaticContext(const ModelSpec& model, const Plan& plan) {
-  const int context = std::clamp(kSpillContext, plan.max_unspilled_context, plan.max_context);
-  return std::min(model.trained_context, context > 0 ? context : kExampleContext);
+  Place(bytes_table, search.cluster(), *nearest, plan);
+  Explain(model, search.cluster(), plan);
+  Advise(bytes_table, search.cluster(), plan);
+  return plan;
 }
 
 }  // namespace
@@ -176,41 +169,25 @@ absl::StatusOr<Plan> MakePlan(const ModelSpec& model, const Cluster& cluster,
   RETURN_IF_ERROR(CheckInputs(model, cluster, options));
   ShardBytesTable bytes_table(model);
   RETURN_IF_ERROR(CheckStages(bytes_table, cluster, options));
-  PlanOptions without_spill = options;
-  without_spill.spill = false;
-  Search unspilled(bytes_table, cluster, without_spill);
-  Search with_all(bytes_table, cluster, options);
-  Plan plan{.options = options, .max_unspilled_context = unspilled.LongestContext()};
-  plan.max_context =
-      std::max(plan.max_unspilled_context, options.spill ? with_all.LongestContext() : 0);
-  const int context = options.context.value_or(AutomaticContext(model, plan));
-  plan.fits = context <= plan.max_context;
-  Search& search = context <= plan.max_unspilled_context ? unspilled : with_all;
+  ContextCurve curve(bytes_table, cluster, options);
+  Plan plan{.fits = options.context.value_or(1) <= curve.max_context(),
+            .options = options,
+            .max_context = curve.max_context(),
+            .max_unspilled_context = curve.max_unspilled_context()};
+  if (!plan.fits) return Refuse(bytes_table, curve.SearchFor(plan.max_context + 1), plan);
 
-  if (!plan.fits) {
-    const std::optional<Solution> nearest = search.Nearest(context);
-    if (!nearest) {
-      return InvalidArgument(
-          "--stages {} cannot be formed from these devices: a stage is all GPUs or all CPUs",
-          StagesName(options.stage_widths));
-    }
-    Place(bytes_table, cluster, *nearest, plan);
-    Explain(model, cluster, plan);
-    Advise(bytes_table, cluster, plan);
-    return plan;
-  }
-
-  const Solution fastest = search.Fastest(context);
-  Place(bytes_table, cluster, fastest, plan);
-  LengthenSteps(bytes_table, cluster, fastest, plan);
+  auto [solution, cause] =
+      options.context ? ContextChoice{curve.At(*options.context)} : ChooseContext(curve);
+  plan.context_cause = cause;
+  Search& search = curve.SearchFor(solution.limits.context);
+  solution.limits = WithLongerSteps(bytes_table, cluster, options, solution);
+  solution = GrowPools(search, solution);
+  Place(bytes_table, cluster, solution, plan);
   RETURN_IF_ERROR(CheckFit(cluster, plan));
-  plan.predicted = Predict(model, cluster, plan.limits, fastest.split);
+  plan.max_concurrency = MostConcurrency(bytes_table, search, plan.limits.context);
+  plan.predicted = Predict(model, cluster, plan.limits, solution.split);
   Explain(model, cluster, plan);
-  if (plan.spilled_layers > 0) {
-    plan.faster = FasterUnspilled(unspilled, plan.max_unspilled_context, fastest);
-  } else if (!options.context && context < model.trained_context) {
-    plan.faster = FasterIfShorter(search, fastest);
-  }
+  plan.faster = FindFaster(bytes_table, curve, plan);
   return plan;
 }
 

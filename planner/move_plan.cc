@@ -1,5 +1,6 @@
 #include "planner/move_plan.h"
 
+#include "planner/cost/host_ram.h"
 #include "planner/cost/runtime_bytes.h"
 #include "planner/explanation.h"
 #include "planner/prediction.h"
@@ -14,7 +15,9 @@ std::optional<Plan> MovePlan(const ModelSpec& model, const Plan& plan, const Clu
              .stages = plan.stages,
              .max_context = plan.max_context,
              .max_unspilled_context = plan.max_unspilled_context,
-             .spilled_layers = plan.spilled_layers};
+             .max_concurrency = plan.max_concurrency,
+             .spilled_layers = plan.spilled_layers,
+             .context_cause = plan.context_cause};
   auto next_device = devices.begin();
   for (Stage& stage : moved.stages) {
     for (Placement& placement : stage.ranks) {
@@ -23,7 +26,7 @@ std::optional<Plan> MovePlan(const ModelSpec& model, const Plan& plan, const Clu
       const Shard& shard = placement.shard;
       const Role role = RoleOf(model, shard.kind, shard.layers, shard.rank, shard.width);
       placement.runtime_bytes = RuntimeBytes(cluster, device, role, shard.layers.size());
-      placement.reserve_bytes = ReserveBytes(device, plan.options);
+      placement.reserve_bytes = KeptBytes(cluster, device, plan.options);
       if (device.kind != shard.kind ||
           placement.total_bytes() + placement.reserve_bytes > device.free_bytes) {
         return std::nullopt;

@@ -4,7 +4,6 @@
 #define PLIMSOLL_PLANNER_PLAN_H_
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -34,9 +33,16 @@ struct Stage {
   std::vector<Placement> ranks;
 };
 
-// Estimates, all at a short context.
+struct DecodeSpeed {
+  int context = 0;
+  double tokens_per_second = 0;
+};
+
+// Estimates, at a short context unless they name another.
 struct Prediction {
-  double decode_tokens_per_second = 0;   // One stream.
+  double decode_tokens_per_second = 0;  // One stream.
+  // As that stream's context fills: first the figure above, and last that at the plan's context.
+  std::vector<DecodeSpeed> decode_by_context;
   double prefill_tokens_per_second = 0;  // A long prompt, whose chunks keep every stage busy.
   double request_seconds = 0;            // One typical request: what `latency` minimises.
   double batch_tokens_per_second = 0;    // All streams together: what `throughput` maximises.
@@ -56,6 +62,9 @@ struct UnusedDevice {
   std::string reason;
 };
 
+// What set a plan's context.
+enum class ContextCause { kAsked, kTrained, kMemory, kHostRam, kSpeed, kWindows, kPromised };
+
 struct Plan {
   bool fits = false;
   PlanOptions options;
@@ -67,14 +76,16 @@ struct Plan {
   // The longest context that fits with the other options, even past the trained length; 0 if none.
   int max_context = 0;
   int max_unspilled_context = 0;  // The same, without the CPUs that are for spill only.
-  int spilled_layers = 0;         // On those CPUs.
+  // The most that would fit at this context, with no spill unless the plan has some; 0 if it does
+  // not fit.
+  int max_concurrency = 0;
+  int spilled_layers = 0;  // On the CPUs that are for spill only.
+  ContextCause context_cause = ContextCause::kAsked;
   std::string context_reason;
   Prediction predicted;  // Zeros when it does not fit.
   std::vector<std::string> warnings;
   std::vector<std::string> notes;  // What was assumed about the hardware.
-  // When the longest context was chosen and needs a slow split: a slightly shorter, much faster
-  // one.
-  std::optional<Advice> faster;
+  std::vector<Advice> faster;      // Changes that would make it much faster.
 
   // When it does not fit:
   std::string problem;  // What is too large, and by how much.

@@ -12,6 +12,9 @@
 namespace plimsoll {
 namespace {
 
+// Decode is predicted at each of this many equal parts of the context.
+constexpr int kContextParts = 4;
+
 // The rank that the others wait for over the feed-forward, which is most of the work.
 int PaceSetter(const SpeedModel& speed, const StageSplit& stage) {
   size_t slowest = 0;
@@ -68,10 +71,17 @@ Prediction Predict(const ModelSpec& model, const Cluster& cluster, const Limits&
   Prediction predicted;
   predicted.request_seconds = speed_at(OneRequest()).Seconds(split);
 
-  const SpeedModel decode =
-      speed_at({{{.context = std::min(lengths.decode_context, limits.context)}}});
+  const int short_context = std::min(lengths.decode_context, limits.context);
+  const SpeedModel decode = speed_at(OneToken(short_context));
   predicted.decode_tokens_per_second = 1 / decode.Seconds(split);
   predicted.decode_bottleneck = Bottleneck(model, cluster, decode, split);
+  predicted.decode_by_context = {{short_context, predicted.decode_tokens_per_second}};
+  for (int part = 1; part <= kContextParts; ++part) {
+    const int context = limits.context * part / kContextParts;
+    if (context <= predicted.decode_by_context.back().context) continue;
+    predicted.decode_by_context.push_back(
+        {context, 1 / speed_at(OneToken(context)).Seconds(split)});
+  }
 
   // The first chunk crosses every stage, and the others follow at the slowest stage's pace.
   const int prompt = std::min(lengths.prompt, limits.context);
@@ -79,8 +89,7 @@ Prediction Predict(const ModelSpec& model, const Cluster& cluster, const Limits&
   const SpeedModel prefill =
       speed_at({{{.tokens = CeilDiv(prompt, chunks), .context = prompt / 2}}});
   predicted.prefill_tokens_per_second =
-      prompt /
-      (prefill.Seconds(split) + (chunks - 1) * std::ranges::max(prefill.StageSeconds(split)));
+      prompt / (prefill.Seconds(split) + (chunks - 1) * prefill.PromptPaceSeconds(split));
   predicted.prefill_bottleneck = Bottleneck(model, cluster, prefill, split);
 
   const int streams = predicted.batch_streams = BatchStreams(limits);

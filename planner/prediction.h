@@ -2,6 +2,7 @@
 #define PLIMSOLL_PLANNER_PREDICTION_H_
 
 #include "model/spec.h"
+#include "planner/cost/speed.h"
 #include "planner/cost/split.h"
 #include "planner/hardware/cluster.h"
 #include "planner/plan.h"
@@ -11,10 +12,10 @@ namespace plimsoll {
 // In tokens, and cut to the plan's context. The defaults are the report's.
 struct Lengths {
   int prompt = 2048;
-  int decode_context = 128;
+  int decode_context = kShortDecodeContext;
 };
 
-// The speeds that a report shows for a assigned split, and what limits them.
+// The speeds that a report shows for an assigned split, and what limits them.
 Prediction Predict(const ModelSpec& model, const Cluster& cluster, const Limits& limits,
                    const Split& split, Lengths lengths = {});
 

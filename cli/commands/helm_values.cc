@@ -28,6 +28,7 @@ struct Pool {
   int cpus = 0;
   int nodes = 1;
   int64_t memory_bytes = 0;
+  int64_t kv_bytes = 0;  // In RAM, for an automatic context.
 };
 
 // A host brings all of its cards or none, and only the CPU devices that hold a shard.
@@ -38,6 +39,8 @@ std::vector<Pool> PoolsOf(const Plan& plan, const Cluster& cluster) {
     Pool& host = hosts[used.host];
     host.memory_bytes = plan.host_memory_bytes[used.host];
     host.cpus += used.kind == DeviceKind::kCpu;
+    if (used.kind == DeviceKind::kCpu && !plan.options.context)
+      host.kv_bytes += placement->kv_bytes;
     if (used.kind == DeviceKind::kCpu || !host.cards.empty()) continue;
     for (const Device& device : cluster.devices) {
       if (device.host == used.host && device.kind == used.kind) host.cards.insert(device.name);
@@ -54,6 +57,7 @@ std::vector<Pool> PoolsOf(const Plan& plan, const Cluster& cluster) {
     } else {
       ++alike->nodes;
       alike->memory_bytes = std::max(alike->memory_bytes, host.memory_bytes);
+      alike->kv_bytes = std::max(alike->kv_bytes, host.kv_bytes);
     }
   }
   return pools;
@@ -116,8 +120,10 @@ std::string PoolValues(const Pool& pool, int index, const Flags& flags) {
   // A CPU beside cards finds their workers' RAM taken already, and the plan charges it for that
   // too.
   const int64_t twice = pool.cpus > 0 ? std::ssize(pool.cards) * kGpuWorkerHostBytes : 0;
-  const int64_t bytes =
-      pool.memory_bytes + twice + kPodMarginBytes + (has_cards ? kSharedMemoryBytes : 0);
+  int64_t bytes = pool.memory_bytes + twice;
+  // It also leaves a reserve, and by default gives KV at most half of what it finds.
+  if (pool.cpus > 0) bytes = std::max(bytes + bytes / (kHostRamPerReserve - 1), 2 * pool.kv_bytes);
+  bytes += kPodMarginBytes + (has_cards ? kSharedMemoryBytes : 0);
   const std::string memory = fmt::format("{{memory: {}Mi}}", CeilDiv(bytes, kMiB));
   // A CPU worker takes the pod's limit for its size, and without one would take the node's.
   text += fmt::format("    resources: {{{}: {}}}\n", pool.cpus > 0 ? "limits" : "requests", memory);

@@ -40,13 +40,21 @@ absl::StatusOr<Cluster> ThisHost(const Flags& flags) {
   return roster.ClusterOf(roster.All());
 }
 
-absl::StatusOr<Cluster> RunningCluster(const Flags& flags) {
+absl::StatusOr<Cluster> RunningCluster(const Flags& flags, PlanOptions& options) {
   ASSIGN_OR_RETURN(const ClientOptions coordinator, ReadClientOptions(flags));
   ASSIGN_OR_RETURN(const v1::GetStatusResponse status, Client(coordinator).GetStatus());
   std::vector<LiveDevice> devices;
   for (const v1::Worker& worker : status.workers()) {
     if (worker.state() == v1::WORKER_STATE_SET_ASIDE) continue;
-    devices.push_back(LiveDeviceOf(worker.host(), worker.device()));
+    // The status gives a device's part of the free RAM, and only the plan has the host's.
+    LiveDevice& device = devices.emplace_back(LiveDeviceOf(worker.host(), worker.device()));
+    device.host_free_bytes = 0;
+    for (const v1::Plan::Host& host : status.plan().hosts()) {
+      if (host.name() != worker.host()) continue;
+      device.host_free_bytes = host.free_bytes();
+      device.is_beside_coordinator = host.coordinator_bytes() > 0;
+      if (device.is_beside_coordinator) options.coordinator_bytes = host.coordinator_bytes();
+    }
   }
   if (devices.empty()) return Unavailable("no worker has joined {}", coordinator.address);
   ASSIGN_OR_RETURN(const std::vector<MeasuredLink> links, FetchMeasuredLinks(coordinator));
@@ -76,7 +84,7 @@ absl::StatusOr<Cluster> ReadCluster(const Flags& flags, PlanOptions& options) {
   if (flags.Has("cluster")) {
     ASSIGN_OR_RETURN(cluster, DescribedCluster(*flags.Text("cluster")));
   } else if (flags.Has("coordinator")) {
-    ASSIGN_OR_RETURN(cluster, RunningCluster(flags));
+    ASSIGN_OR_RETURN(cluster, RunningCluster(flags, options));
     options.spare_cpus.clear();
   } else if (!is_described) {
     ASSIGN_OR_RETURN(cluster, ThisHost(flags));

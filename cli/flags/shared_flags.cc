@@ -44,7 +44,8 @@ absl::StatusOr<SpareCpu> ThisHostsCpu(const Flags& flags) {
   RETURN_IF_ERROR(flags.Read("host-memory", ParseSize, bytes));
   ASSIGN_OR_RETURN(const std::vector<DeviceSpec> cpus, ChooseDevices("cpu", threads, 0));
   threads = cpus.front().threads;
-  return SpareCpu{HostName(), std::min(bytes, memory.free_bytes), threads, CpuName(threads)};
+  return SpareCpu{HostName(), std::min(bytes, memory.free_bytes), threads, CpuName(threads),
+                  memory.free_bytes};
 }
 
 }  // namespace
@@ -82,12 +83,16 @@ std::vector<FlagSpec> SpillFlags() {
 
 std::vector<FlagSpec> PlanFlags() {
   std::vector<FlagSpec> flags = {
-      {"context", "N|auto", "Tokens in one sequence (auto: the most that fit)"},
-      {"concurrency", "N", "Sequences guaranteed that context at once; shorter ones share it (1)"},
+      {"context", "N|auto",
+       "Tokens in one sequence (auto: the most that fit and cost little speed)"},
+      {"concurrency", "N",
+       "Sequences guaranteed that context at once; shorter ones share it (1, with room for up to "
+       "8)"},
       {"kv-type", "TYPE", "The KV cache's type: f16, bf16, q8_0 or q4_0 (f16)"},
       {"objective", "GOAL", "Split for latency or for throughput (latency)"},
       {"stages", "W,W,...", "Force the stages' widths: 1,1 is a pipeline, 3 is tensor parallel"},
-      {"reserve", "SIZE", "Memory to leave free on each device (more on a card with a display)"},
+      {"reserve", "SIZE",
+       "Memory to leave free on each device (more on a card with a display; 1/16 of free RAM)"},
       {"quantize", "TYPE", "Quantise a 16-bit model while loading: q8_0, q4_0 or none (none)"},
   };
   std::ranges::copy(SpillFlags(), std::back_inserter(flags));
@@ -98,6 +103,7 @@ absl::StatusOr<PlanOptions> ReadPlanOptions(const Flags& flags) {
   PlanOptions options;
   RETURN_IF_ERROR(flags.Read("context", ParseContext, options.context));
   RETURN_IF_ERROR(flags.Read("concurrency", WholeNumber{1, kMaxConcurrency}, options.concurrency));
+  options.concurrency_was_given = flags.Has("concurrency");
   RETURN_IF_ERROR(flags.Read("kv-type", ParseKvType, options.kv_type));
   RETURN_IF_ERROR(flags.Read("objective", ParseObjective, options.objective));
   RETURN_IF_ERROR(flags.Read("stages", ParseStages, options.stage_widths));

@@ -58,6 +58,7 @@ absl::StatusOr<Assignment> PlanChooser::Best(const std::vector<WorkerId>& worker
 // Once a plan has served, forced stages that do not fit give way.
 absl::StatusOr<Assignment> PlanChooser::Make(const std::vector<WorkerId>& workers,
                                              PlanOptions options) const {
+  options.promised_context = longest_context_;
   absl::StatusOr<Assignment> made = Assignment::Make(model_, roster_, workers, options);
   if (longest_context_ == 0 || options.stage_widths.empty() || (made.ok() && made->plan.fits)) {
     return made;

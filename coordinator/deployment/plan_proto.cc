@@ -1,5 +1,6 @@
 #include "coordinator/deployment/plan_proto.h"
 
+#include "planner/cost/host_ram.h"
 #include "planner/report/report_parts.h"
 #include "plimsoll/v1/plan.pb.h"
 #include "shard/layout.h"
@@ -38,6 +39,11 @@ void Fill(const Prediction& predicted, v1::Plan::Prediction* out) {
   out->set_request_seconds(predicted.request_seconds);
   out->set_batch_tokens_per_second(predicted.batch_tokens_per_second);
   out->set_batch_streams(predicted.batch_streams);
+  for (const DecodeSpeed& speed : predicted.decode_by_context) {
+    v1::Plan::DecodeSpeed* added = out->add_decode_by_context();
+    added->set_context(speed.context);
+    added->set_tokens_per_second(speed.tokens_per_second);
+  }
 }
 
 void Fill(const Advice& advice, v1::Plan::Advice* out) {
@@ -99,6 +105,9 @@ void FillHardware(const Plan& plan, const ModelSpec& model, const Cluster& clust
     host->set_memory_bytes(cluster.hosts[i].memory_bytes);
     host->set_needed_bytes(plan.host_memory_bytes[i]);
     host->set_link(cluster.hosts[i].link.name);
+    host->set_coordinator_bytes(CoordinatorBytes(cluster.hosts[i], plan.options));
+    host->set_reserve_bytes(HostReserveBytes(HostRamBytes(cluster.hosts[i]), plan.options));
+    if (cluster.hosts[i].free_is_measured) host->set_free_bytes(cluster.hosts[i].free_bytes);
   }
 }
 
@@ -112,6 +121,9 @@ void ToProto(const Plan& plan, const ModelSpec& model, const Cluster& cluster, v
   out->set_spilled_layers(plan.spilled_layers);
   out->set_context_reason(plan.context_reason);
   out->set_concurrency(plan.options.concurrency);
+  out->set_max_concurrency(plan.max_concurrency);
+  out->set_kv_pool_tokens(int64_t{plan.limits.kv_pages} * kPageTokens);
+  out->set_window_pool_tokens(int64_t{plan.limits.window_pages} * kPageTokens);
   out->set_kv_type(KvTypeName(plan.limits.kv_type));
   out->set_objective(ObjectiveName(plan.options.objective));
   out->set_step_tokens(plan.limits.step_tokens);
@@ -122,7 +134,7 @@ void ToProto(const Plan& plan, const ModelSpec& model, const Cluster& cluster, v
   out->set_problem(plan.problem);
   out->set_shortfall_bytes(plan.shortfall_bytes);
   for (const Advice& advice : plan.advice) Fill(advice, out->add_advice());
-  if (plan.faster) Fill(*plan.faster, out->add_faster());
+  for (const Advice& advice : plan.faster) Fill(advice, out->add_faster());
   out->mutable_hints()->Assign(plan.hints.begin(), plan.hints.end());
   out->mutable_warnings()->Assign(plan.warnings.begin(), plan.warnings.end());
   out->mutable_notes()->Assign(plan.notes.begin(), plan.notes.end());

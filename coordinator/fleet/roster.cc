@@ -29,7 +29,8 @@ LiveDevice LiveDeviceOf(const std::string& host, const v1::DeviceReport& report)
           .has_display = report.has_display(),
           .free_bytes = report.free_bytes(),
           .context_bytes = report.context_bytes(),
-          .driver_cuda_version = report.driver_cuda_version()};
+          .driver_cuda_version = report.driver_cuda_version(),
+          .host_free_bytes = report.compute_capability() > 0 ? 0 : report.free_bytes()};
 }
 
 std::string Member::Place() const {
@@ -138,6 +139,8 @@ Cluster Roster::ClusterOf(const std::vector<WorkerId>& ids) const {
         devices.emplace_back(LiveDeviceOf(member.hello.host(), member.hello.device()));
     device.free_bytes = BudgetBytes(id);
     device.link_bytes = member.link_bytes;
+    const std::string& dialled = member.hello.coordinator_address();
+    device.is_beside_coordinator = IsLoopback(dialled) || dialled == member.hello.address();
   }
   return plimsoll::ClusterOf(devices, links_);
 }

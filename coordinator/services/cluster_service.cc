@@ -24,6 +24,7 @@ absl::Status ParseField(std::string_view field, const std::string& text, Parser 
 absl::StatusOr<PlanOptions> OptionsOf(const v1::PlanRequest& request) {
   PlanOptions options{.spill = request.spill()};
   if (request.concurrency() != 0) options.concurrency = request.concurrency();
+  options.concurrency_was_given = request.concurrency() != 0;
   RETURN_IF_ERROR(ParseField("context", request.context(), ParseContext, options.context));
   RETURN_IF_ERROR(ParseField("kv_type", request.kv_type(), ParseKvType, options.kv_type));
   RETURN_IF_ERROR(ParseField("objective", request.objective(), ParseObjective, options.objective));

@@ -13,8 +13,8 @@ hosts:
   - name: spare
     memory: 16GiB
     gpus:
-      - name: RTX 2070 Super
+      - name: Quadro RTX 4000
         memory: 8GiB
-        bandwidth: 448 GB/s
-        tflops: 36
+        bandwidth: 416 GB/s
+        tflops: 57
         compute_capability: 7.5

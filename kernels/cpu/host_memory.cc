@@ -17,19 +17,31 @@
 namespace plimsoll::cpu {
 namespace {
 
+// A number in a file, as ReadNumber finds it.
+struct Figure {
+  const char* file;
+  const char* key = "";
+};
+
 struct CgroupVersion {
   std::string_view marker;  // Comes before the group's path in /proc/self/cgroup.
   const char* mount;
-  const char* limit_file;
+  Figure limits[2];
   const char* usage_file;
   const char* cache_keys[2];  // In memory.stat.
 };
 
 constexpr CgroupVersion kCgroupVersions[] = {
-    {"0::", "/sys/fs/cgroup", "memory.max", "memory.current", {"active_file", "inactive_file"}},
+    // Past memory.high, which is systemd's MemoryHigh, a process is slowed almost to a stop.
+    {"0::",
+     "/sys/fs/cgroup",
+     {{"memory.max"}, {"memory.high"}},
+     "memory.current",
+     {"active_file", "inactive_file"}},
     {":memory:",
      "/sys/fs/cgroup/memory",
-     "memory.limit_in_bytes",
+     // The second is that of the groups above, which a container cannot see.
+     {{"memory.limit_in_bytes"}, {"memory.stat", "hierarchical_memory_limit"}},
      "memory.usage_in_bytes",
      {"total_active_file", "total_inactive_file"}},
 };
@@ -47,14 +59,35 @@ std::optional<int64_t> ReadNumber(const std::string& path, std::string_view key 
 }
 
 void ApplyLimit(const std::string& folder, const CgroupVersion& version, MemoryInfo& memory) {
-  const std::optional<int64_t> limit = ReadNumber(folder + version.limit_file);
-  if (!limit) return;
-  int64_t used = ReadNumber(folder + version.usage_file).value_or(0);
-  for (const char* key : version.cache_keys) {
-    used -= ReadNumber(folder + "memory.stat", key).value_or(0);
+  for (const Figure& figure : version.limits) {
+    const std::optional<int64_t> limit = ReadNumber(folder + figure.file, figure.key);
+    if (!limit) continue;
+    int64_t used = ReadNumber(folder + version.usage_file).value_or(0);
+    for (const char* key : version.cache_keys) {
+      used -= ReadNumber(folder + "memory.stat", key).value_or(0);
+    }
+    memory.total_bytes = std::min(memory.total_bytes, *limit);
+    memory.free_bytes = std::min(memory.free_bytes, *limit - std::clamp<int64_t>(used, 0, *limit));
   }
-  memory.total_bytes = std::min(memory.total_bytes, *limit);
-  memory.free_bytes = std::min(memory.free_bytes, *limit - std::clamp<int64_t>(used, 0, *limit));
+}
+
+// `ulimit -v`, `ulimit -d` and strict overcommit count what is mapped, whether or not it is
+// touched.
+void ApplyMappingLimits(const std::string& proc, MemoryInfo& memory) {
+  const auto apply = [&](std::optional<int64_t> limit_bytes, std::optional<int64_t> used_kib) {
+    if (!limit_bytes) return;
+    memory.free_bytes =
+        std::clamp<int64_t>(*limit_bytes - used_kib.value_or(0) * kKiB, 0, memory.free_bytes);
+  };
+  const std::string limits = proc + "self/limits";
+  const std::string status = proc + "self/status";
+  apply(ReadNumber(limits, "Max address space"), ReadNumber(status, "VmSize:"));
+  apply(ReadNumber(limits, "Max data size"), ReadNumber(status, "VmData:"));
+  constexpr int kStrictOvercommit = 2;
+  if (ReadNumber(proc + "sys/vm/overcommit_memory") != kStrictOvercommit) return;
+  if (const std::optional<int64_t> limit_kib = ReadNumber(proc + "meminfo", "CommitLimit:")) {
+    apply(*limit_kib * kKiB, ReadNumber(proc + "meminfo", "Committed_AS:"));
+  }
 }
 
 }  // namespace
@@ -80,6 +113,7 @@ absl::StatusOr<MemoryInfo> ReadHostMemory(const std::string& root) {
       }
     }
   }
+  ApplyMappingLimits(root + "/proc/", memory);
   return memory;
 }
 

@@ -10,8 +10,9 @@
 
 namespace plimsoll::cpu {
 
-// What this process could take without swapping or being killed: the least that the host and each
-// control group around the process (version 1 or 2) have left. File cache counts as free.
+// What this process could take without swapping or being throttled, refused or killed: the least
+// that is left of the host's memory, of each control group's around the process (version 1 or 2),
+// of its resource limits, and of what strict overcommit allows. File cache counts as free.
 // /proc and /sys are looked for under `root`.
 absl::StatusOr<MemoryInfo> ReadHostMemory(const std::string& root = "");
 

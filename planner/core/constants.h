@@ -165,6 +165,11 @@ inline constexpr int64_t kNvLinkEdgeBytes = 256 * kMiB;
 inline constexpr int64_t kDefaultReserveBytes = 128 * kMiB;
 inline constexpr int64_t kDisplayReserveBytes = 768 * kMiB;
 
+// Left free of a host's RAM without --reserve, for page tables, file cache and other programs.
+inline constexpr int kHostRamPerReserve = 16;
+inline constexpr int64_t kLeastHostReserveBytes = 64 * kMiB;
+inline constexpr int64_t kMostHostReserveBytes = 4 * kGiB;
+
 // Host RAM of a worker process, besides a CPU worker's arena. Assumed; a GPU worker's covers CUDA,
 // cuBLAS, NCCL and 100 MiB of staging buffers.
 inline constexpr int64_t kGpuWorkerHostBytes = 800 * kMiB;

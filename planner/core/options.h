@@ -20,14 +20,18 @@ enum class Objective { kLatency, kThroughput };
 // A host's CPU, as `--spill` adds it to the devices.
 struct SpareCpu {
   std::string host;
-  int64_t memory_bytes = 0;  // RAM for all of the host's workers; 0 when unknown.
-  int threads = 0;           // 0 when unknown.
-  std::string name = "CPU";  // As its worker would report it, when the instruction set is known.
+  int64_t memory_bytes = 0;     // RAM for all of the host's workers; 0 when unknown.
+  int threads = 0;              // 0 when unknown.
+  std::string name = "CPU";     // As its worker would report it, when the instruction set is known.
+  int64_t host_free_bytes = 0;  // Measured, and before --host-memory; 0 on a described host.
 };
 
 struct PlanOptions {
-  std::optional<int> context;  // Absent: the longest that fits, up to the trained length.
+  std::optional<int> context;  // Absent: as planner/search/context_choice.h chooses.
+  // What running requests were promised. An automatic context is no shorter while that fits.
+  int promised_context = 0;
   int concurrency = 1;
+  bool concurrency_was_given = false;  // Even as 1.
   TensorType kv_type = TensorType::kF16;
   Objective objective = Objective::kLatency;
   std::vector<int> stage_widths;         // Empty: the planner chooses.

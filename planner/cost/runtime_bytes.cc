@@ -25,7 +25,7 @@ int64_t LinkBytes(const Cluster& cluster, const Device& device, const Role& role
   const int edges = role.leads ? !role.first_stage + !role.last_stage : 0;
   if (groups + edges == 0) return 0;
   if (device.link_bytes) return *device.link_bytes;
-  const bool nvlink = cluster.hosts[device.host].link.name.starts_with("nvlink");
+  const bool nvlink = device.bridge || cluster.hosts[device.host].link.name.starts_with("nvlink");
   return NcclKernelsBytes(device) + groups * (nvlink ? kNvLinkGroupBytes : kPcieGroupBytes) +
          edges * (nvlink ? kNvLinkEdgeBytes : kPcieEdgeBytes);
 }

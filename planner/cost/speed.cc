@@ -98,6 +98,8 @@ double ActivationBytes(const ModelSpec& model, const Pass& pass) {
 
 }  // namespace
 
+Workload OneToken(int context) { return {{{.context = context}}}; }
+
 Workload OneRequest() {
   const Pass prompt{.tokens = kRequestPromptTokens, .context = kRequestPromptTokens / 2};
   const Pass answer{.context = kRequestPromptTokens + kRequestAnswerTokens / 2,
@@ -276,6 +278,14 @@ std::vector<double> SpeedModel::StageSeconds(const Split& split) const {
         (i == 0 ? 0 : HandoverSeconds(split[i - 1].devices.front(), stage.devices.front())));
   }
   return seconds;
+}
+
+double SpeedModel::PromptPaceSeconds(const Split& split) const {
+  std::vector<double> stages = StageSeconds(split);
+  for (size_t i = 0; i + 1 < split.size(); ++i) {
+    stages[i] += HandoverSeconds(split[i].devices.front(), split[i + 1].devices.front());
+  }
+  return std::ranges::max(stages);
 }
 
 double SpeedModel::Seconds(const Split& split) const {

@@ -30,6 +30,11 @@ struct Workload {
   }
 };
 
+// The context at which a report gives the speed of decoding, unless it names another.
+inline constexpr int kShortDecodeContext = 128;
+
+// One token of one stream.
+Workload OneToken(int context);
 // A prompt of 512 tokens and an answer of 256, alone.
 Workload OneRequest();
 // One token for each of `streams`, in this many batches.
@@ -72,6 +77,9 @@ class SpeedModel {
   double WorkSeconds(Group group, Range layers, const std::vector<Share>& shares) const;
   std::vector<double> StageSeconds(const Split& split) const;  // Each with its incoming handover.
   double Seconds(const Split& split) const;
+  // Between one chunk of a long prompt and the next. A chunk is too large for a link's buffers, so
+  // the stage that sends it waits for the transfer as well as the stage that receives it.
+  double PromptPaceSeconds(const Split& split) const;
 
   // The link that holds back a group's exchanges most.
   const Link& SlowestLink(Group group) const;

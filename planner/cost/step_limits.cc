@@ -10,8 +10,6 @@ namespace {
 constexpr int kGpuStepTokens = 512;
 constexpr int kCpuStepTokens = 128;
 constexpr int kSequences = 64;
-// The windows that the throughput objective keeps room for, where memory allows.
-constexpr int kThroughputWindows = 8;
 constexpr int kMostHalvings = 6;
 // Steps may shrink until the scratch that they cause is this part of the weights.
 constexpr int kWeightsPerScratch = 8;
@@ -21,15 +19,6 @@ Limits HalvedLimits(DeviceKind kind, int halvings) {
   return {.step_tokens = std::max(kPageTokens, step_tokens >> halvings),
           .sampled_rows = kSequences >> halvings,
           .slots = kSequences >> halvings};
-}
-
-// With a windowed pool for this many sequences.
-Limits WithWindows(Limits limits, int sequences) {
-  if (limits.window == 0) return limits;
-  limits.window_pages = static_cast<int>(std::min<int64_t>(
-      limits.kv_pages, WindowPages(limits.window, sequences, limits.step_tokens)));
-  limits.slots = std::min(limits.slots, limits.window_pages);
-  return limits;
 }
 
 int64_t UnsplitScratchBytes(const ModelSpec& model, DeviceKind kind, int halvings) {
@@ -43,6 +32,14 @@ int64_t UnsplitScratchBytes(const ModelSpec& model, DeviceKind kind, int halving
 }
 
 }  // namespace
+
+Limits WithWindows(Limits limits, int sequences) {
+  if (limits.window == 0) return limits;
+  limits.window_pages = static_cast<int>(std::min<int64_t>(
+      limits.kv_pages, WindowPages(limits.window, sequences, limits.step_tokens)));
+  limits.slots = std::min(limits.slots, limits.window_pages);
+  return limits;
+}
 
 std::vector<Limits> LimitChoices(const ModelSpec& model, const Cluster& cluster,
                                  const PlanOptions& options, int context) {
@@ -61,11 +58,6 @@ std::vector<Limits> LimitChoices(const ModelSpec& model, const Cluster& cluster,
     limits.slots = std::max(options.concurrency, std::min(limits.slots, limits.kv_pages));
     limits.sampled_rows = std::min(limits.sampled_rows, limits.step_tokens);
     limits.window = WindowOf(model);
-    const int busy_windows = std::min(limits.slots, kThroughputWindows);
-    if (limits.window > 0 && options.objective == Objective::kThroughput &&
-        busy_windows > options.concurrency) {
-      choices.push_back(WithWindows(limits, busy_windows));
-    }
     choices.push_back(WithWindows(limits, options.concurrency));
     if (UnsplitScratchBytes(model, kind, halvings) <= modest_scratch) return choices;
   }

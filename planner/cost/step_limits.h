@@ -11,10 +11,14 @@
 
 namespace plimsoll {
 
-// The limits that a plan may have at this context, roomiest first. A model fits if it fits with the
-// last. There are several only for a model so small that full-size steps would outweigh it, and for
-// throughput with windowed layers. They do not depend on the devices' memory, and the last does not
-// shrink when the context grows, so that there is one edge between what fits and what does not.
+// With a windowed pool for this many sequences.
+Limits WithWindows(Limits limits, int sequences);
+
+// The limits that a plan may have at this context, roomiest first, with the least KV pools that the
+// options allow. A model fits if it fits with the last. There are several only for a model so small
+// that full-size steps would outweigh it. They do not depend on the devices' memory, and the last
+// does not shrink when the context grows, so that there is one edge between what fits and what does
+// not.
 std::vector<Limits> LimitChoices(const ModelSpec& model, const Cluster& cluster,
                                  const PlanOptions& options, int context);
 

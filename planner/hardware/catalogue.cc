@@ -9,10 +9,13 @@
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "planner/core/constants.h"
+#include "planner/hardware/other_vendors.h"
 #include "planner/hardware/spelling.h"
 
 namespace plimsoll {
 namespace {
+
+constexpr bool kVariant = true;
 
 // clang-format off
 constexpr Card kCards[] = {
@@ -30,13 +33,19 @@ constexpr Card kCards[] = {
     {"Tesla V100-PCIE-16GB",            "v100",        "pcie",     16,  16384, 70,  900,   112, "pcie3x16"},
     {"Tesla V100-PCIE-32GB",            "v100",        "pcie",     32,  32768, 70,  900,   112, "pcie3x16"},
     {"Tesla T4",                        "t4",          "",         16,  15360, 75,  300,    65, "pcie3x16"},
+    {"NVIDIA GeForce GTX 1660",         "1660",        "",          6,   6144, 75,  192,   5.0, "pcie3x16"},
+    {"NVIDIA GeForce GTX 1660 SUPER",   "1660super",   "",          6,   6144, 75,  336,   5.0, "pcie3x16"},
+    {"NVIDIA GeForce GTX 1660 Ti",      "1660ti",      "",          6,   6144, 75,  288,   5.4, "pcie3x16"},
     {"NVIDIA GeForce RTX 2060",         "2060",        "",          6,   6144, 75,  336,  25.8, "pcie3x16"},
     {"NVIDIA GeForce RTX 2060",         "2060",        "",         12,  12288, 75,  336,  28.7, "pcie3x16"},
     {"NVIDIA GeForce RTX 2060 SUPER",   "2060super",   "",          8,   8192, 75,  448,  28.7, "pcie3x16"},
     {"NVIDIA GeForce RTX 2070",         "2070",        "",          8,   8192, 75,  448,  29.9, "pcie3x16"},
+    {"NVIDIA GeForce RTX 2070 SUPER",   "2070super",   "",          8,   8192, 75,  448,  36.3, "pcie3x16"},
     {"NVIDIA GeForce RTX 2080",         "2080",        "",          8,   8192, 75,  448,  40.3, "pcie3x16"},
     {"NVIDIA GeForce RTX 2080 SUPER",   "2080super",   "",          8,   8192, 75,  496,  44.6, "pcie3x16"},
     {"NVIDIA GeForce RTX 2080 Ti",      "2080ti",      "",         11,  11264, 75,  616,  53.8, "pcie3x16"},
+    {"NVIDIA TITAN RTX",                "titan",       "",         24,  24576, 75,  672,   130, "pcie3x16"},
+    {"NVIDIA GeForce RTX 3050",         "3050",        "",          6,   6144, 86,  168,  13.5, "pcie4x8"},
     {"NVIDIA GeForce RTX 3050",         "3050",        "",          8,   8192, 86,  224,  18.2, "pcie4x8"},
     {"NVIDIA GeForce RTX 3060",         "3060",        "",          8,   8192, 86,  240,  26.0, "pcie4x16"},
     {"NVIDIA GeForce RTX 3060",         "3060",        "",         12,  12288, 86,  360,  26.0, "pcie4x16"},
@@ -44,6 +53,7 @@ constexpr Card kCards[] = {
     {"NVIDIA GeForce RTX 3070",         "3070",        "",          8,   8192, 86,  448,  40.6, "pcie4x16"},
     {"NVIDIA GeForce RTX 3070 Ti",      "3070ti",      "",          8,   8192, 86,  608,  43.5, "pcie4x16"},
     {"NVIDIA GeForce RTX 3080",         "3080",        "",         10,  10240, 86,  760,  59.6, "pcie4x16"},
+    {"NVIDIA GeForce RTX 3080",         "3080",        "",         12,  12288, 86,  912,  61.3, "pcie4x16", kVariant},
     {"NVIDIA GeForce RTX 3080 Ti",      "3080ti",      "",         12,  12288, 86,  912,  68.2, "pcie4x16"},
     {"NVIDIA GeForce RTX 3090",         "3090",        "",         24,  24576, 86,  936,  71.2, "pcie4x16"},
     {"NVIDIA GeForce RTX 3090 Ti",      "3090ti",      "",         24,  24564, 86, 1008,  80.0, "pcie4x16"},
@@ -69,8 +79,10 @@ constexpr Card kCards[] = {
     {"NVIDIA A30",                      "a30",         "",         24,  24576, 80,  933,   165, "pcie4x16"},
     {"NVIDIA A40",                      "a40",         "",         48,  46068, 86,  696,   150, "pcie4x16"},
     {"NVIDIA RTX A4000",                "a4000",       "",         16,  16376, 86,  448,  76.7, "pcie4x16"},
+    {"NVIDIA RTX A4500",                "a4500",       "",         20,  20470, 86,  640,  94.6, "pcie4x16"},
     {"NVIDIA RTX A5000",                "a5000",       "",         24,  24564, 86,  768,   111, "pcie4x16"},
     {"NVIDIA RTX A6000",                "a6000",       "",         48,  49140, 86,  768,   155, "pcie4x16"},
+    {"NVIDIA RTX 4000 Ada Generation",  "4000ada",     "",         20,  20475, 89,  360,   107, "pcie4x16"},
     {"NVIDIA RTX 6000 Ada Generation",  "6000ada",     "",         48,  49140, 89,  960,   364, "pcie4x16"},
     {"NVIDIA L4",                       "l4",          "",         24,  23034, 89,  300,   121, "pcie4x16"},
     {"NVIDIA L40",                      "l40",         "",         48,  46068, 89,  864,   181, "pcie4x16"},
@@ -81,10 +93,16 @@ constexpr Card kCards[] = {
     {"NVIDIA A100-SXM4-80GB",           "a100",        "sxm sxm4", 80,  81920, 80, 2039,   312, "nvlink"},
     {"NVIDIA H100 PCIe",                "h100",        "pcie",     80,  81559, 90, 2000,   756, "pcie5x16"},
     {"NVIDIA H100 80GB HBM3",           "h100",   "sxm sxm5 hbm3", 80,  81559, 90, 3350,   989, "nvlink"},
+    {"NVIDIA H100 NVL",                 "h100",        "nvl",      94,  95830, 90, 3900,   835, "pcie5x16", kVariant},
     {"NVIDIA H200",                     "h200",        "sxm sxm5", 141, 143771, 90, 4800,  989, "nvlink"},
+    {"NVIDIA H200 NVL",                 "h200",        "nvl",     141, 143771, 90, 4800,   835, "pcie5x16", kVariant},
+    {"NVIDIA GH200 480GB",              "gh200", "480gb hbm3 hbm3e", 96, 97871, 90, 4000,  989, "nvlink"},
+    {"NVIDIA GH200 144G HBM3e",         "gh200", "480gb hbm3 hbm3e", 144, 146831, 90, 4900, 989, "nvlink", kVariant},
     {"NVIDIA B200",                     "b200",        "sxm",     180, 183359, 100, 8000, 2250, "nvlink"},
     {"NVIDIA RTX PRO 6000 Blackwell Workstation Edition",
-                                        "pro6000", "blackwell workstation", 96, 97887, 120, 1792, 504, "pcie5x16"},
+                                        "pro6000", "workstation blackwell", 96, 97887, 120, 1792, 504, "pcie5x16"},
+    {"NVIDIA RTX PRO 6000 Blackwell Server Edition",
+                                        "pro6000", "server blackwell", 96, 97887, 120, 1597, 480, "pcie5x16", kVariant},
 };
 // clang-format on
 
@@ -154,14 +172,18 @@ absl::StatusOr<CardMatch> FindCard(std::string_view typed, int64_t memory_bytes)
   for (const Card& card : kCards) {
     if (Fits(squeezed, card)) found.push_back(card);
   }
-  if (found.empty()) return UnknownCard(typed);
+  if (found.empty()) {
+    RETURN_IF_ERROR(CheckIsNvidia(typed));
+    return UnknownCard(typed);
+  }
   const auto has_other_size = [&](const Card& card) {
     return card.sold_gb != (memory_bytes + kGiB / 2) / kGiB;
   };
   const bool size_is_known = !std::ranges::all_of(found, has_other_size);
   if (size_is_known) std::erase_if(found, has_other_size);
   std::ranges::sort(found, std::greater(), [](const Card& card) {
-    return std::tuple(card.memory_mib, card.bandwidth_gb_per_second, card.link == "nvlink");
+    return std::tuple(!card.is_variant, card.memory_mib, card.bandwidth_gb_per_second,
+                      card.link == "nvlink");
   });
   CardMatch match{found.front()};
   if (found.size() > 1 && (memory_bytes == 0 || size_is_known)) {

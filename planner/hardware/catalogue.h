@@ -22,6 +22,7 @@ struct Card {
   double bandwidth_gb_per_second;
   double tera_operations_per_second;  // fp16 with fp32 sums; fp32 on Pascal with slow fp16.
   std::string_view link;              // The best that it has to other cards.
+  bool is_variant = false;            // A name that also fits a sibling means that one.
 };
 
 std::span<const Card> Catalogue();
@@ -31,8 +32,8 @@ struct CardMatch {
   std::string note;  // When the name fits several cards: which was taken, and the others' names.
 };
 
-// Of the cards that `typed` fits, the largest, and of those the fastest. Those that are sold with
-// `memory_bytes` come before all others. NotFound lists the nearest names.
+// Of the cards that `typed` fits, the largest that is no variant, and of those the fastest. Those
+// that are sold with `memory_bytes` come before all others. NotFound lists the nearest names.
 absl::StatusOr<CardMatch> FindCard(std::string_view typed, int64_t memory_bytes = 0);
 
 // A name without spaces that fits this card alone: "3090", "4060ti-8gb", "a100-pcie-80gb".

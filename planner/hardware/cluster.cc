@@ -45,6 +45,17 @@ void EstimateGpu(const LiveDevice& live, Cluster& cluster, Device& device) {
           fmt::format("{} is not in the catalogue, so its speed is a rougher guess.", live.name));
 }
 
+// A worker that joined after its neighbours loaded saw less free RAM than they did, and each may be
+// under a limit of its own.
+void NoteHostFacts(const LiveDevice& live, Host& host) {
+  host.runs_coordinator |= live.is_beside_coordinator;
+  if (live.host_free_bytes == 0 || live.host_memory_bytes == 0) return;
+  if (!host.free_is_measured) host.memory_bytes = live.host_memory_bytes;
+  host.memory_bytes = std::min(host.memory_bytes, live.host_memory_bytes);
+  host.free_bytes = std::min(std::max(host.free_bytes, live.host_free_bytes), host.memory_bytes);
+  host.free_is_measured = true;
+}
+
 // `slowest` has no name until it holds a measurement.
 void KeepSlowest(const MeasuredLink& link, Link& slowest) {
   if (slowest.name.empty()) slowest = {"network", link.bytes_per_second};
@@ -80,6 +91,7 @@ Cluster ClusterOf(const std::vector<LiveDevice>& devices, const std::vector<Meas
     if (host == cluster.hosts.end()) {
       host = cluster.hosts.insert(host, {live.host, live.host_memory_bytes});
     }
+    NoteHostFacts(live, *host);
     Device device{.name = live.name,
                   .id = live.id,
                   .host = static_cast<int>(host - cluster.hosts.begin()),

@@ -26,6 +26,10 @@ struct Host {
   Link link;                 // Between its GPUs.
   // Nobody named the link, so it is the best that all of the host's cards support.
   bool link_assumed = false;
+  int64_t free_bytes = 0;  // RAM that its CPU devices share; 0 when unknown.
+  // Then `free_bytes` is all that the host has left, and not what a file says Plimsoll may take.
+  bool free_is_measured = false;
+  bool runs_coordinator = false;
 };
 
 struct Device {
@@ -44,7 +48,9 @@ struct Device {
   int driver_cuda_version = 0;           // 12040 for 12.4; 0 when unknown.
   double bandwidth_bytes_per_second = 0;
   double operations_per_second = 0;  // In matrix products over many tokens.
-  bool spill_only = false;  // A CPU that holds only what the others cannot, and only with --spill.
+  bool spill_only = false;   // A CPU that holds only what the others cannot, and only with --spill.
+  std::optional<Link> slot;  // A card's own PCIe link, in place of its host's.
+  std::optional<int> bridge;  // The two cards that an NVLink bridge joins have the same number.
 };
 
 struct Cluster {
@@ -70,6 +76,10 @@ struct LiveDevice {
   int64_t context_bytes = 0;
   std::optional<int64_t> link_bytes;
   int driver_cuda_version = 0;
+  // For a CPU: the RAM that is free on its host, before it is shared out or limited; 0 when
+  // unknown.
+  int64_t host_free_bytes = 0;
+  bool is_beside_coordinator = false;
 };
 
 // A timed transfer between two hosts, or between two GPUs of one.

@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "planner/core/options.h"
 #include "planner/hardware/link_types.h"
+#include "planner/hardware/other_vendors.h"
 #include "planner/hardware/spelling.h"
 
 namespace plimsoll {
@@ -25,7 +26,7 @@ absl::StatusOr<int> TakeCount(std::string& name) {
   int count = 0;
   if (!absl::SimpleAtoi(name.substr(0, digits), &count) || count < 1 || count > kMaxDevices) {
     // The x is part of a name such as "7900xtx".
-    if (std::ranges::none_of(rest, absl::ascii_isdigit)) return 1;
+    if (std::ranges::none_of(rest, absl::ascii_isdigit) || !CheckIsNvidia(name).ok()) return 1;
     return InvalidArgument("the count in '{}' must be from 1 to {}, and come first, as in 3x3090",
                            name, kMaxDevices);
   }
@@ -59,6 +60,7 @@ absl::Status AddEntry(Cluster& cluster, const GpuEntry& entry) {
   Device device = DeviceOf(entry.match.card);
   device.host = static_cast<int>(cluster.hosts.size()) - 1;
   device.has_display = entry.has_display;
+  device.slot = entry.slot;
   device.free_bytes = entry.free_bytes.value_or(device.free_bytes);
   AssumeLink(cluster.hosts.back(), entry.match.card.link);
   if (!entry.match.note.empty()) AddNote(cluster, entry.match.note);
@@ -70,11 +72,18 @@ absl::Status AddEntry(Cluster& cluster, const GpuEntry& entry) {
   const int64_t present = std::ranges::count_if(cluster.devices, [&](const Device& other) {
     return other.host == device.host && other.kind == DeviceKind::kCuda;
   });
+  int bridged = BridgedCards(cluster);
   for (int i = 0; i < entry.count; ++i) {
+    if (entry.is_bridged) device.bridge = bridged++ / 2;
     device.id = fmt::format("cuda:{}", present + i);
     cluster.devices.push_back(device);
   }
   return absl::OkStatus();
+}
+
+int BridgedCards(const Cluster& cluster) {
+  return static_cast<int>(std::ranges::count_if(
+      cluster.devices, [](const Device& device) { return device.bridge.has_value(); }));
 }
 
 void AssumeLink(Host& host, std::string_view card_link) {

@@ -22,6 +22,8 @@ struct GpuEntry {
   CardMatch match;
   std::optional<int64_t> free_bytes;
   bool has_display = false;
+  std::optional<Link> slot;
+  bool is_bridged = false;  // Such cards of a host are paired in their order.
 };
 
 // `[COUNTx]NAME[:free=SIZE]`. `memory_bytes` is as for FindCard.
@@ -29,6 +31,9 @@ absl::StatusOr<GpuEntry> ParseGpuEntry(std::string_view text, int64_t memory_byt
 
 // Adds the cards to the last host. Fails past kMaxDevices.
 absl::Status AddEntry(Cluster& cluster, const GpuEntry& entry);
+
+// Odd while the last of them has no partner.
+int BridgedCards(const Cluster& cluster);
 
 // Slows an assumed link to that of a card that joins the host.
 void AssumeLink(Host& host, std::string_view card_link);

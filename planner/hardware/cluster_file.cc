@@ -15,6 +15,7 @@
 #include "planner/core/options.h"
 #include "planner/hardware/cluster_builder.h"
 #include "planner/hardware/link_types.h"
+#include "planner/hardware/other_vendors.h"
 #include "planner/hardware/spelling.h"
 #include "yaml-cpp/eventhandler.h"
 #include "yaml-cpp/yaml.h"
@@ -175,7 +176,7 @@ absl::Status ReadGpu(const YAML::Node& node, Cluster& cluster) {
   }
   ASSIGN_OR_RETURN(const Fields fields,
                    Fields::Of(node, {"name", "count", "free", "display", "memory", "bandwidth",
-                                     "tflops", "compute_capability"}));
+                                     "tflops", "compute_capability", "slot", "bridge"}));
   std::string name;
   RETURN_IF_ERROR(fields.Require("name", "it says which card this is"));
   RETURN_IF_ERROR(fields.ReadText("name", name));
@@ -184,7 +185,11 @@ absl::Status ReadGpu(const YAML::Node& node, Cluster& cluster) {
   const absl::StatusOr<GpuEntry> known = ParseGpuEntry(name, memory_bytes);
   GpuEntry entry = known.value_or(GpuEntry{.match = {{.name = name, .link = kUsualLink}}});
   if (!known.ok()) {
-    if (!fields.Has("memory")) return AtLine(fields["name"], known.status());
+    const absl::Status vendor = CheckIsNvidia(name);
+    if (!fields.Has("memory") || (!vendor.ok() && !fields.Has("compute_capability"))) {
+      return AtLine(fields["name"], known.status());
+    }
+    if (!vendor.ok()) AddNote(cluster, Message(vendor) + ".");
     for (const char* key : {"bandwidth", "tflops", "compute_capability"}) {
       RETURN_IF_ERROR(fields.Require(
           key, fmt::format("'{}' is not in the catalogue, so it needs memory, bandwidth, tflops "
@@ -201,6 +206,8 @@ absl::Status ReadGpu(const YAML::Node& node, Cluster& cluster) {
   RETURN_IF_ERROR(fields.Read("count", ParseCount, entry.count));
   RETURN_IF_ERROR(fields.Read("free", ParseSize, entry.free_bytes));
   RETURN_IF_ERROR(fields.Read("display", ParseBool, entry.has_display));
+  RETURN_IF_ERROR(fields.Read("slot", SlotNamed, entry.slot));
+  RETURN_IF_ERROR(fields.Read("bridge", ParseBool, entry.is_bridged));
   return AtLine(node, AddEntry(cluster, entry));
 }
 
@@ -222,6 +229,7 @@ absl::Status ReadCpu(const YAML::Node& node, Cluster& cluster) {
   RETURN_IF_ERROR(fields.Read("spill", ParseBool, device.spill_only));
   if (device.spill_only) device.id = kSpillCpuId;
   device.operations_per_second *= 1e12;
+  cluster.hosts.back().free_bytes += device.free_bytes;
   cluster.devices.push_back(std::move(device));
   return absl::OkStatus();
 }
@@ -267,6 +275,11 @@ absl::Status ReadHost(const YAML::Node& node, Cluster& cluster) {
     cluster.hosts.emplace_back(host).name = name;
     for (const YAML::Node& cpu : cpus) RETURN_IF_ERROR(ReadCpu(cpu, cluster));
     for (const YAML::Node& gpu : gpus) RETURN_IF_ERROR(ReadGpu(gpu, cluster));
+    if (BridgedCards(cluster) % 2 != 0) {
+      return AtLine(fields["gpus"],
+                    InvalidArgument("a bridge joins two cards, and one card with 'bridge' has no "
+                                    "partner on this host"));
+    }
   }
   return absl::OkStatus();
 }
@@ -331,6 +344,7 @@ absl::StatusOr<Cluster> ReadCluster(const std::vector<YAML::Node>& documents) {
   RETURN_IF_ERROR(file.Require("hosts", "it lists the machines"));
   for (const YAML::Node& host : ItemsOf(file["hosts"])) RETURN_IF_ERROR(ReadHost(host, cluster));
   if (cluster.hosts.empty()) return AtLine(file["hosts"], InvalidArgument("'hosts' lists no host"));
+  cluster.hosts.front().runs_coordinator = true;
   AssumeNetwork(cluster);
   return cluster;
 }

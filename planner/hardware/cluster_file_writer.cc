@@ -27,6 +27,8 @@ YAML::Node DeviceNode(const Device& device) {
   node["memory"] = Mebibytes(std::max(device.memory_bytes, device.free_bytes));
   node["compute_capability"] = fmt::format("{:.1f}", device.compute_capability / 10.0);
   if (device.has_display) node["display"] = "true";
+  if (device.slot) node["slot"] = device.slot->name;
+  if (device.bridge) node["bridge"] = "true";
   return node;
 }
 

@@ -19,7 +19,7 @@ absl::StatusOr<Cluster> ClusterFromFlags(const std::vector<std::string>& gpus,
 
 absl::Status AddGpus(Cluster& cluster, const std::vector<std::string>& gpus) {
   Cluster grown = cluster;
-  if (grown.hosts.empty()) grown.hosts.push_back({.name = "host"});
+  if (grown.hosts.empty()) grown.hosts.push_back({.name = "host", .runs_coordinator = true});
   for (const std::string& text : gpus) {
     ASSIGN_OR_RETURN(const GpuEntry entry, ParseGpuEntry(text));
     RETURN_IF_ERROR(AddEntry(grown, entry));
@@ -33,6 +33,10 @@ absl::Status SetLink(Cluster& cluster, std::string_view link) {
   for (Host& host : cluster.hosts) {
     host.link = named;
     host.link_assumed = false;
+  }
+  for (Device& device : cluster.devices) {
+    device.slot.reset();
+    device.bridge.reset();
   }
   return absl::OkStatus();
 }

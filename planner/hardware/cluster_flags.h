@@ -22,7 +22,7 @@ absl::StatusOr<Cluster> ClusterFromFlags(const std::vector<std::string>& gpus,
 // Adds cards, written as above, to the cluster's last host. On an error the cluster is unchanged.
 absl::Status AddGpus(Cluster& cluster, const std::vector<std::string>& gpus);
 
-// Makes `link` the link between the GPUs of every host.
+// Makes `link` the link between the GPUs of every host, in place of any slots and bridges.
 absl::Status SetLink(Cluster& cluster, std::string_view link);
 
 }  // namespace plimsoll

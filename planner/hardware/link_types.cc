@@ -40,6 +40,15 @@ absl::StatusOr<Link> LinkNamed(std::string_view name) {
       name);
 }
 
+absl::StatusOr<Link> SlotNamed(std::string_view name) {
+  absl::StatusOr<Link> link = LinkNamed(name);
+  if (link.ok() && link->name.starts_with("pcie")) return link;
+  return InvalidArgument(
+      "'{}' is not a slot; write a PCIe generation and lane count such as pcie4x16 or pcie3x1, and "
+      "for an NVLink bridge 'bridge: true'",
+      name);
+}
+
 Link GpuLinkOf(double bytes_per_second, double latency_seconds) {
   // More than PCIe 4 carries. The name makes a plan allow for NCCL's larger buffers over NVLink.
   constexpr double kNvLinkBytesPerSecond = 32e9;
@@ -71,11 +80,16 @@ const Link& SharedMemoryLink() {
 
 const Link& LinkBetween(const Cluster& cluster, int from, int to) {
   static const Link loopback = LinkOf(kLoopback);
+  static const Link bridge = *LinkNamed("nvlink-bridge");
   const Device& a = cluster.devices[from];
   const Device& b = cluster.devices[to];
   if (a.host != b.host) return cluster.network;
   if (a.kind == DeviceKind::kCpu || b.kind == DeviceKind::kCpu) return loopback;
-  return cluster.hosts[a.host].link;
+  if (a.bridge && a.bridge == b.bridge) return bridge;
+  const Link& usual = cluster.hosts[a.host].link;
+  const Link& of_a = a.slot ? *a.slot : usual;
+  const Link& of_b = b.slot ? *b.slot : usual;
+  return of_b.bytes_per_second < of_a.bytes_per_second ? of_b : of_a;
 }
 
 }  // namespace plimsoll

@@ -12,6 +12,9 @@ namespace plimsoll {
 // Between the GPUs of a host: `nvlink`, `nvlink-bridge`, or `pcie4x16` and its like.
 absl::StatusOr<Link> LinkNamed(std::string_view name);
 
+// A card's own link: `pcie4x16` and its like.
+absl::StatusOr<Link> SlotNamed(std::string_view name);
+
 // Between the GPUs of a host, known only by its figures.
 Link GpuLinkOf(double bytes_per_second, double latency_seconds);
 

@@ -13,6 +13,10 @@ void AddSpillCpus(Cluster& cluster, const std::vector<SpareCpu>& cpus) {
     const auto host = static_cast<int>(std::ranges::find(cluster.hosts, cpu.host, &Host::name) -
                                        cluster.hosts.begin());
     if (cpu.memory_bytes == 0 || host == std::ssize(cluster.hosts)) continue;
+    if (cpu.host_free_bytes > 0 && !cluster.hosts[host].free_is_measured) {
+      cluster.hosts[host].free_bytes = cpu.host_free_bytes;
+      cluster.hosts[host].free_is_measured = true;
+    }
     const auto present = std::ranges::find_if(cluster.devices, [&](const Device& device) {
       return device.host == host && device.kind == DeviceKind::kCpu;
     });

@@ -6,6 +6,7 @@
 #include "planner/report/memory_chart.h"
 #include "planner/report/report.h"
 #include "planner/report/report_parts.h"
+#include "planner/report/speed_chart.h"
 
 namespace plimsoll {
 namespace {
@@ -40,6 +41,7 @@ code { background: var(--card); padding: .1rem .35rem; border-radius: 4px; }
 .chart { overflow-x: auto; } svg { width: 100%; min-width: 36rem; }
 svg text { fill: var(--ink); font-size: 12px; } svg .grid { stroke: var(--line); }
 svg .edge { stroke: var(--bad); stroke-width: 2; }
+svg .curve { fill: none; stroke: #3b74c4; stroke-width: 3; }
 svg .mark { stroke: var(--ink); stroke-dasharray: 4 3; }
 )css";
 
@@ -146,6 +148,10 @@ std::string HtmlReport(const Plan& plan, const ModelSpec& model, const Cluster& 
   html += "<h2>Memory against context</h2>\n<p>";
   for (size_t part = 0; part < kMemoryParts.size(); ++part) html += Key(part, "");
   html += fmt::format("</p>\n<div class=\"chart\">{}</div>\n", MemoryChart(plan, model, cluster));
+  if (plan.fits) {
+    html += fmt::format("<h2>Speed against context</h2>\n<div class=\"chart\">{}</div>\n",
+                        SpeedChart(plan));
+  }
   if (const std::vector<Fact> remarks = Remarks(plan, cluster); !remarks.empty()) {
     html += "<h2>Remarks</h2>\n" + FactList(remarks);
   }

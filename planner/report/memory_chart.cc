@@ -1,61 +1,23 @@
 #include "planner/report/memory_chart.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "base/size.h"
 #include "fmt/core.h"
 #include "planner/core/wording.h"
+#include "planner/report/chart_parts.h"
 #include "planner/report/report_parts.h"
 #include "shard/layout.h"
 
 namespace plimsoll {
 namespace {
 
-// The plot's corners, in the picture's units.
-constexpr double kLeft = 76;
-constexpr double kRight = 870;
-constexpr double kTop = 44;
-constexpr double kBottom = 310;
-constexpr int kMostTicks = 8;
+using chart::Axes, chart::Label, chart::Line, chart::Ticks;
+using chart::kBottom, chart::kLeft, chart::kRight, chart::kTop;
+
 constexpr size_t kKvPart = 1;
 // From the bottom up: what does not grow lies under what does.
 constexpr size_t kStackOrder[] = {0, 3, 2, kKvPart};
-
-struct Axes {
-  double tokens;
-  double bytes;
-
-  double X(double context) const { return kLeft + (kRight - kLeft) * context / tokens; }
-  double Y(double size) const { return kBottom - (kBottom - kTop) * size / bytes; }
-};
-
-std::string Line(std::string_view style, double x1, double y1, double x2, double y2) {
-  return fmt::format(R"(<line class="{}" x1="{:.1f}" y1="{:.1f}" x2="{:.1f}" y2="{:.1f}"/>)", style,
-                     x1, y1, x2, y2);
-}
-
-std::string Label(std::string_view anchor, double x, double y, std::string_view text) {
-  return fmt::format("<text text-anchor=\"{}\" x=\"{:.1f}\" y=\"{:.1f}\">{}</text>\n", anchor, x, y,
-                     text);
-}
-
-int64_t TickStep(double range) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(range / kMostTicks) + 1));
-}
-
-std::string Ticks(const Axes& axes) {
-  std::string svg;
-  for (int64_t bytes = 0; bytes <= axes.bytes; bytes += TickStep(axes.bytes)) {
-    const double y = axes.Y(static_cast<double>(bytes));
-    svg +=
-        Line("grid", kLeft - 4, y, kRight, y) + Label("end", kLeft - 8, y + 4, FormatSize(bytes));
-  }
-  for (int64_t tokens = 0; tokens <= axes.tokens; tokens += TickStep(axes.tokens)) {
-    svg += Label("middle", axes.X(static_cast<double>(tokens)), kBottom + 18, WithCommas(tokens));
-  }
-  return svg + Label("middle", (kLeft + kRight) / 2, kBottom + 38, "context, in tokens");
-}
 
 // A dashed line at a context, labelled in this row above the plot.
 std::string Mark(const Axes& axes, int context, int row, std::string_view name) {
@@ -117,7 +79,7 @@ std::string MemoryChart(const Plan& plan, const ModelSpec& model, const Cluster&
   const Axes axes{tokens, 1.1 * std::max(available, needed - parts[kKvPart] + kv.Bytes(tokens))};
 
   std::string svg = R"(<svg viewBox="0 0 900 356" role="img" aria-label="Memory against context">)";
-  svg += Ticks(axes);
+  svg += Ticks(axes, FormatSize);
   double below = 0;
   for (const size_t part : kStackOrder) {
     svg += fmt::format("<polygon class=\"p{}\" points=\"{},{:.1f}", part, kLeft, axes.Y(below));

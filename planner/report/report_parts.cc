@@ -6,6 +6,8 @@
 #include "base/size.h"
 #include "fmt/core.h"
 #include "planner/core/wording.h"
+#include "planner/cost/host_ram.h"
+#include "planner/search/spare_memory.h"
 #include "shard/layout.h"
 
 namespace plimsoll {
@@ -22,20 +24,50 @@ std::string Shortened(std::vector<std::string> names) {
 }
 
 std::string DescribeHostMemory(const Plan& plan, const Cluster& cluster) {
+  std::vector<bool> holds_shard_in_ram(cluster.hosts.size());
+  for (const Placement* placement : plan.Placements()) {
+    if (placement->shard.kind != DeviceKind::kCpu) continue;
+    holds_shard_in_ram[cluster.devices[placement->device].host] = true;
+  }
   std::vector<std::string> hosts;
   for (size_t i = 0; i < cluster.hosts.size(); ++i) {
-    if (plan.host_memory_bytes[i] == 0) continue;
     const Host& host = cluster.hosts[i];
-    std::string text = FormatSize(plan.host_memory_bytes[i]);
-    if (host.memory_bytes > 0) text += " of " + FormatSize(host.memory_bytes);
+    const int64_t workers = plan.host_memory_bytes[i];
+    const int64_t coordinator = CoordinatorBytes(host, plan.options);
+    if (workers + coordinator == 0) continue;
+    const int64_t ram = HostRamBytes(host);
+    std::string text = FormatSize(workers + coordinator);
+    if (ram > 0) text += " of " + FormatSize(ram) + (host.free_is_measured ? " free" : "");
     if (cluster.hosts.size() > 1) text += " on " + host.name;
+    if (coordinator > 0) {
+      text += fmt::format(" (workers {}, coordinator {})", FormatSize(workers),
+                          FormatSize(coordinator));
+    }
+    if (const int64_t reserve = HostReserveBytes(ram, plan.options);
+        reserve > 0 && holds_shard_in_ram[i]) {
+      text += " beside a reserve of " + FormatSize(reserve);
+    }
     hosts.push_back(text);
   }
-  const bool only_gpus = std::ranges::all_of(plan.stages, [](const Stage& stage) {
-    return stage.ranks.front().shard.kind == DeviceKind::kCuda;
-  });
+  const bool only_gpus = std::ranges::count(holds_shard_in_ram, true) == 0;
   return fmt::format("about {}{}", Shortened(hosts),
                      only_gpus ? ", whatever the model's size" : "");
+}
+
+std::string DescribeKv(const Plan& plan) {
+  const Limits& limits = plan.limits;
+  const int full_sequences = limits.kv_pages / limits.pages_per_slot();
+  std::string text = KvTypeName(limits.kv_type) + ", ";
+  if (limits.kv_pages > plan.options.concurrency * limits.pages_per_slot()) {
+    text += fmt::format("a pool of {}, ", Counted(int64_t{limits.kv_pages} * kPageTokens, "token"));
+  }
+  text += fmt::format("for {} at once; ", Counted(full_sequences, "full sequence"));
+  if (plan.max_context == 0) return text + "no context fits";
+  text += "memory allows a context of " + WithCommas(plan.max_context);
+  if (HasFixedSizes(plan.options) && plan.max_concurrency > plan.options.concurrency) {
+    text += fmt::format(", or --concurrency {} at this one", plan.max_concurrency);
+  }
+  return text;
 }
 
 std::string DescribeWindow(const Limits& limits, const ModelSpec& model) {
@@ -142,11 +174,7 @@ std::vector<Fact> KeyFacts(const Plan& plan, const ModelSpec& model, const Clust
   std::vector<Fact> facts = {
       {"Context",
        fmt::format("{}: {}", Counted(plan.limits.context, "token"), plan.context_reason)},
-      {"KV cache", fmt::format("{}, for {} at once; {}", KvTypeName(plan.limits.kv_type),
-                               Counted(plan.options.concurrency, "full sequence"),
-                               plan.max_context == 0 ? "no context fits"
-                                                     : "memory allows a context of " +
-                                                           WithCommas(plan.max_context))}};
+      {"KV cache", DescribeKv(plan)}};
   if (plan.limits.window > 0) facts.push_back({"Window", DescribeWindow(plan.limits, model)});
   if (plan.spilled_layers > 0) facts.push_back({"Spill", DescribeSpill(plan, model, cluster)});
   if (plan.fits) {
@@ -154,8 +182,12 @@ std::vector<Fact> KeyFacts(const Plan& plan, const ModelSpec& model, const Clust
     const auto estimate = [](double rate, const std::string& detail) {
       return fmt::format("{} tokens/s (estimate), {}", FormatRate(rate), detail);
     };
+    const DecodeSpeed& full = predicted.decode_by_context.back();
     facts.push_back({"Decode", estimate(predicted.decode_tokens_per_second,
-                                        "limited by " + predicted.decode_bottleneck)});
+                                        fmt::format("limited by {}; {} once the context holds {}",
+                                                    predicted.decode_bottleneck,
+                                                    FormatRate(full.tokens_per_second),
+                                                    Counted(full.context, "token")))});
     facts.push_back({"Prefill", estimate(predicted.prefill_tokens_per_second,
                                          "limited by " + predicted.prefill_bottleneck)});
     facts.push_back(
@@ -168,9 +200,8 @@ std::vector<Fact> KeyFacts(const Plan& plan, const ModelSpec& model, const Clust
 
 std::vector<Fact> Remarks(const Plan& plan, const Cluster& cluster) {
   std::vector<Fact> remarks;
-  if (plan.faster) {
-    remarks.push_back(
-        {"Faster", fmt::format("{}: {}", plan.faster->text, DescribeFlags(*plan.faster))});
+  for (const Advice& advice : plan.faster) {
+    remarks.push_back({"Faster", fmt::format("{}: {}", advice.text, DescribeFlags(advice))});
   }
   std::vector<std::string> names;
   for (size_t i = 0; i < plan.unused.size(); ++i) {

@@ -67,6 +67,7 @@ class TextWriter {
                                      Styled("Does not fit.", kBad), Wrapped(plan_.problem, 0));
     for (const Stage& stage : plan_.stages) WriteStage(stage);
     WriteFacts(KeyFacts(plan_, model_, cluster_));
+    WriteSpeedChart();
     WriteAdvice();
     WriteFacts(Remarks(plan_, cluster_));
     return out_;
@@ -120,6 +121,18 @@ class TextWriter {
       out_ += Styled(fmt::format("{:<{}}", fact.label, kLabelWidth),
                      fact.label == "Warning" ? kCaution : kBold);
       out_ += Wrapped(fact.text, kLabelWidth) + "\n";
+    }
+  }
+
+  void WriteSpeedChart() {
+    const std::vector<DecodeSpeed>& speeds = plan_.predicted.decode_by_context;
+    if (speeds.size() < 2) return;
+    out_ += "\n" + Styled("Decode as the context fills, in tokens/s", kBold) + "\n";
+    for (const DecodeSpeed& speed : speeds) {
+      const double part = speed.tokens_per_second / speeds.front().tokens_per_second;
+      out_ += fmt::format("{:>{}}  {} {}\n", WithCommas(speed.context), kLabelWidth,
+                          Repeated("■", static_cast<int>(std::lround(kBarWidth * part))),
+                          FormatRate(speed.tokens_per_second));
     }
   }
 
@@ -180,7 +193,9 @@ std::string Summary(const Plan& plan, const ModelSpec& model, const Cluster& clu
   first += ".";
   std::string second =
       fmt::format("Context {}: {}.", Counted(plan.limits.context, "token"), plan.context_reason);
-  if (plan.faster) second += fmt::format(" {}: {}", plan.faster->text, DescribeFlags(*plan.faster));
+  for (const Advice& advice : plan.faster) {
+    second += fmt::format(" {}: {}.", advice.text, DescribeFlags(advice));
+  }
   return Printable(first) + "\n" + Printable(second);
 }
 

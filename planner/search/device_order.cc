@@ -27,6 +27,13 @@ auto SortOf(const Device& device) {
   return std::pair(device.kind == DeviceKind::kCpu, device.spill_only);
 }
 
+// Faster cards come first, and among equals bridged pairs and then those in wider slots.
+std::tuple<double, int, double> SpeedRank(const Cluster& cluster, const Device& device) {
+  const Link& link = device.slot ? *device.slot : cluster.hosts[device.host].link;
+  return {-device.bandwidth_bytes_per_second, device.bridge.value_or(kMaxDevices),
+          -link.bytes_per_second};
+}
+
 Order Sorted(const Cluster& cluster, const PlanOptions& options, SortKey key) {
   std::vector<double> host_speeds(cluster.hosts.size());
   for (const Device& device : cluster.devices) {
@@ -38,7 +45,7 @@ Order Sorted(const Cluster& cluster, const PlanOptions& options, SortKey key) {
     const Device& device = cluster.devices[index];
     // Measured links may cost far less than assumed ones, so such devices never trade places.
     return std::tuple(SortOf(device), -host_speeds[device.host], device.host,
-                      key == SortKey::kSpeed ? -device.bandwidth_bytes_per_second : 0,
+                      key == SortKey::kSpeed ? SpeedRank(cluster, device) : std::tuple(0.0, 0, 0.0),
                       !device.link_bytes.has_value(),
                       ReserveBytes(device, options) + ContextBytes(device) - device.free_bytes);
   });
@@ -135,7 +142,9 @@ std::vector<int> DeviceClasses(const Cluster& cluster) {
     return std::tuple(device.host, SortOf(device), device.compute_capability, device.has_display,
                       device.free_bytes, ContextBytes(device), device.link_bytes.value_or(-1),
                       device.bandwidth_bytes_per_second, device.operations_per_second,
-                      CpuNamed(device.name).instruction_set);
+                      CpuNamed(device.name).instruction_set,
+                      device.slot ? device.slot->bytes_per_second : 0.0,
+                      device.bridge.value_or(-1));
   };
   std::map<decltype(traits(Device())), int> numbers;
   std::vector<int> classes;

@@ -61,12 +61,19 @@ int Search::LongestContext() {
   return longest_pages * kPageTokens;
 }
 
+bool Search::Fits(const Limits& limits, int64_t spare_bytes) {
+  return AnyFit(limits, -spare_bytes).has_value();
+}
+
+bool Search::Holds(const Split& split, const Limits& limits, int64_t spare_bytes) {
+  StagePartitioner partitioner(bytes_table_, cluster_, options_, limits, -spare_bytes);
+  return std::ranges::all_of(split,
+                             [&](const StageSplit& stage) { return partitioner.Holds(stage); });
+}
+
 int Search::LongestContext(const Solution& solution) {
   const auto fits = [&](int pages) {
-    StagePartitioner partitioner(bytes_table_, cluster_, options_,
-                                 SmallestLimits(pages * kPageTokens));
-    return std::ranges::all_of(solution.split,
-                               [&](const StageSplit& stage) { return partitioner.Holds(stage); });
+    return Holds(solution.split, SmallestLimits(pages * kPageTokens), 0);
   };
   const int most_pages = ContextLimit(options_.concurrency) / kPageTokens;
   return Largest(solution.limits.pages_per_slot(), most_pages, fits) * kPageTokens;
@@ -86,25 +93,36 @@ std::vector<Workload> Search::Workloads(const Limits& limits) const {
 Solution Search::Solve(const Limits& limits, int64_t extra_bytes, const Split& fitting,
                        const std::vector<DeviceOrder>& orders) {
   StagePartitioner partitioner(bytes_table_, cluster_, options_, limits, extra_bytes);
+  const bool for_latency = options_.objective == Objective::kLatency;
   Solution best{.limits = limits, .split = fitting};
   for (const Workload& workload : Workloads(limits)) {
     const SpeedModel speed(bytes_table_.model(), cluster_, limits.kv_type, workload);
     Split split = FindFastest(partitioner, speed, orders, best.split);
     EvenOut(partitioner, speed, split);
-    const double seconds = speed.Seconds(split);
-    if (best.seconds == 0 || seconds < best.seconds) best = {limits, std::move(split), seconds};
+    const double rate = (for_latency ? 1 : BatchStreams(limits)) / speed.Seconds(split);
+    if (rate > best.speed.objective) best = {limits, std::move(split), {rate, rate}};
+  }
+  if (for_latency) {
+    const Workload decode = OneToken(std::min(kShortDecodeContext, limits.context));
+    best.speed.headline =
+        1 / SpeedModel(model(), cluster_, limits.kv_type, decode).Seconds(best.split);
   }
   return best;
 }
 
-Solution Search::Fastest(int context) {
-  const std::vector<Limits> choices =
-      LimitChoices(bytes_table_.model(), cluster_, options_, context);
-  auto limits = choices.begin();
-  std::optional<Split> fitting;
-  while (!(fitting = AnyFit(*limits, 0))) ++limits;
-  return Solve(*limits, 0, *fitting,
+std::optional<Solution> Search::Fastest(const Limits& limits, int64_t spare_bytes) {
+  const std::optional<Split> fitting = AnyFit(limits, -spare_bytes);
+  if (!fitting) return std::nullopt;
+  return Solve(limits, -spare_bytes, *fitting,
                OrdersForSpeed(cluster_, options_, bytes_table_.granularity().max_width()));
+}
+
+Solution Search::Fastest(int context) {
+  const std::vector<Limits> choices = LimitChoices(model(), cluster_, options_, context);
+  auto limits = choices.begin();
+  std::optional<Solution> fastest;
+  while (!(fastest = Fastest(*limits, 0))) ++limits;
+  return *std::move(fastest);
 }
 
 std::optional<Solution> Search::Nearest(int context) {

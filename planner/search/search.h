@@ -15,10 +15,20 @@
 
 namespace plimsoll {
 
+// How fast a split is, for comparing it with another under the same objective.
+struct Speed {
+  double objective = 0;  // Requests, or tokens of all streams, a second.
+  double headline = 0;   // The tokens a second that a user reads in the report for that objective.
+
+  bool IsAtLeast(double part, const Speed& other) const {
+    return objective >= part * other.objective && headline >= part * other.headline;
+  }
+};
+
 struct Solution {
   Limits limits;
   Split split;
-  double seconds = 0;  // What the objective minimises.
+  Speed speed;
 };
 
 // The longest context whose pages can be counted at this concurrency.
@@ -32,11 +42,20 @@ class Search {
  public:
   Search(ShardBytesTable& bytes_table, const Cluster& cluster, PlanOptions options);
 
+  const ModelSpec& model() const { return bytes_table_.model(); }
+  const Cluster& cluster() const { return cluster_; }
+  const PlanOptions& options() const { return options_; }
+
   bool Fits(int context);
   // 0 if none fits.
   int LongestContext();
   // The context must fit.
   Solution Fastest(int context);
+  // With these limits, and leaving `spare_bytes` on each device. Absent if nothing fits so.
+  std::optional<Solution> Fastest(const Limits& limits, int64_t spare_bytes);
+  bool Fits(const Limits& limits, int64_t spare_bytes);
+  // Whether this split fits so with the shares that it has.
+  bool Holds(const Split& split, const Limits& limits, int64_t spare_bytes);
   // For a context that does not fit: the split that overfills its devices least. Absent when the
   // forced widths cannot be formed from these devices.
   std::optional<Solution> Nearest(int context);

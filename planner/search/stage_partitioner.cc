@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "planner/cost/host_ram.h"
 #include "planner/cost/runtime_bytes.h"
 
 namespace plimsoll {
@@ -181,7 +182,7 @@ StagePartitioner::StagePartitioner(ShardBytesTable& bytes_table, const Cluster& 
                                    int64_t extra_bytes)
     : bytes_table_(bytes_table), cluster_(cluster), limits_(limits), least_(layers() + 1) {
   for (const Device& device : cluster.devices) {
-    usable_bytes_.push_back(device.free_bytes - ReserveBytes(device, options) + extra_bytes);
+    usable_bytes_.push_back(device.free_bytes - KeptBytes(cluster, device, options) + extra_bytes);
     for (const int width : {1, 2}) {
       const Role lightest{.kind = device.kind, .width = width};
       const int64_t fixed = RuntimeBytes(cluster, device, lightest, 0) + PageTableBytes(limits) +

@@ -67,9 +67,11 @@ def test_described_cards_spill_within_the_hosts_memory(plimsoll, floats, tmp_pat
     card = ["--gpu", "3060:free=600MiB", "--context", 2048]
     refused = plan(plimsoll, floats, *card)
     assert refused["unused_devices"] == [] and refused["spilled_layers"] == 0
-    assert refused["advice"][-1]["flags"] == ["--spill", "--host-memory", "1GiB"]
-    spilled = plan(plimsoll, floats, *card, "--spill", "--host-memory", "1GiB")
-    assert spilled["spilled_layers"] > 0 and spilled["hosts"][0]["needed_bytes"] <= 1 << 30
+    assert refused["advice"][-1]["flags"] == ["--spill", "--host-memory", "2GiB"]
+    spilled = plan(plimsoll, floats, *card, "--spill", "--host-memory", "2GiB")
+    (host,) = spilled["hosts"]
+    parts = [host[part] for part in ["needed_bytes", "coordinator_bytes", "reserve_bytes"]]
+    assert spilled["spilled_layers"] > 0 and min(parts) > 0 and sum(parts) <= 2 << 30
 
     file = tmp_path / "cluster.yaml"
     file.write_text("hosts: [{count: 2, memory: 4GiB, gpus: ['3060:free=300MiB']}]")
@@ -156,6 +158,8 @@ def test_all_quants_plans_every_file_from_headers(plimsoll, hub, tmp_path):
     assert files[0]["plan"]["context"] > files[2]["plan"]["context"]
     assert "IQ2_XS" in files[1]["error"].removeprefix(f"{MODEL}/m-IQ2_XS")
     alone = plan(plimsoll, files[2]["model"], *flags, env=env)
+    for host in alone["hosts"] + files[2]["plan"]["hosts"]:
+        del host["free_bytes"], host["reserve_bytes"]  # They follow the machine's free RAM.
     assert alone == files[2]["plan"]
 
     table = run(plimsoll, "plan", MODEL, "--all-quants", *flags, env=env).stdout

@@ -290,6 +290,26 @@ TEST_F(HostMemory, ReadsVersion1InAContainerThatSeesOnlyItsOwnGroup) {
   Expect(5000, 0);
 }
 
+TEST_F(HostMemory, ObeysTheLimitsThatThrottleOrRefuse) {
+  Write("/proc/self/limits", "Max data size  unlimited  unlimited  bytes");
+  Expect(1024000, 819200);
+  Write("/proc/meminfo",
+        "MemTotal: 1000 kB\nMemAvailable: 800 kB\nCommitLimit: 900 kB\nCommitted_AS: 200 kB");
+  Expect(1024000, 819200);
+  Write("/proc/sys/vm/overcommit_memory", "2");
+  Expect(1024000, 700 * 1024);
+  Write("/proc/self/status", "VmSize:\t 100 kB\nVmData:\t 10 kB");
+  Write("/proc/self/limits", "Max address space  614400  unlimited  bytes");
+  Expect(1024000, 500 * 1024);
+  Write("/proc/self/limits", "Max data size  102400  unlimited  bytes");
+  Expect(1024000, 90 * 1024);
+  Write("/proc/self/cgroup", "4:memory:/\n0::/");
+  Write("/sys/fs/cgroup/memory/memory.stat", "hierarchical_memory_limit 9000");
+  Expect(9000, 9000);
+  Write("/sys/fs/cgroup/memory.high", "5000");
+  Expect(5000, 5000);
+}
+
 TEST(Half, EveryValueSurvivesAndMidpointsGoToEven) {
   for (uint16_t bits = 0; bits < 0x7bff; ++bits) {
     const float value = F16ToFloat(bits), middle = (value + F16ToFloat(bits + 1)) / 2;

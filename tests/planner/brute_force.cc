@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
+#include "planner/cost/host_ram.h"
 #include "planner/cost/runtime_bytes.h"
 #include "shard/layout.h"
 
@@ -124,7 +125,7 @@ class BruteForce {
                     shard.rank == 0, shard.width};
     return LayOutShard(model_, shard, limits_).total_bytes() +
                RuntimeBytes(cluster_, device, role, shard.layers.size()) <=
-           device.free_bytes - ReserveBytes(device, options_);
+           device.free_bytes - KeptBytes(cluster_, device, options_);
   }
 
   const ModelSpec& model_;

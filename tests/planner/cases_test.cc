@@ -2,13 +2,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
-#include "planner/make_plan.h"
-#include "planner/report/report.h"
-#include "shard/layout.h"
-#include "tests/planner/command.h"
-#include "tests/support/model_specs.h"
-#include "tests/support/status_matchers.h"
+#include "tests/planner/planned.h"
 
 namespace plimsoll {
 namespace {
@@ -21,74 +15,6 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Not;
 
-struct Planned {
-  ModelSpec model;
-  Cluster cluster;
-  Plan plan;
-
-  std::string Text() const { return TextReport(plan, model, cluster, {}); }
-  double decode() const { return plan.predicted.decode_tokens_per_second; }
-
-  template <typename Figure>
-  auto PerDevice(Figure figure) const {
-    std::vector<decltype(figure(Placement()))> figures;
-    for (const Placement* placement : plan.Placements()) figures.push_back(figure(*placement));
-    return figures;
-  }
-  std::vector<int> KvHeads() const {
-    return PerDevice([&](const Placement& placement) {
-      const Shard& shard = placement.shard;
-      return KvHeadsOf(model.layers[shard.layers.begin], shard.slices[0].heads).size();
-    });
-  }
-  std::vector<int> Columns() const {
-    return PerDevice([](const Placement& rank) { return rank.shard.slices[0].ffn.size(); });
-  }
-  std::vector<double> Fullness() const {
-    return PerDevice([&](const Placement& placement) {
-      return 1.0 * (placement.total_bytes() + placement.reserve_bytes) /
-             cluster.devices[placement.device].free_bytes;
-    });
-  }
-  // The room that the GPUs have left, in the average layer's bytes.
-  double SpareGpuLayers() const {
-    double spare = 0;
-    double all = 0;
-    for (const Placement* placement : plan.Placements()) {
-      const Device& device = cluster.devices[placement->device];
-      all += placement->weight_bytes + placement->kv_bytes;
-      if (device.kind == DeviceKind::kCpu) continue;
-      spare += device.free_bytes - placement->reserve_bytes - placement->total_bytes();
-    }
-    return spare / (all / model.layers.size());
-  }
-  double KvMiB() const {
-    int64_t bytes = 0;
-    for (const Placement* placement : plan.Placements()) bytes += placement->kv_bytes;
-    return 1.0 * bytes / kMiB;
-  }
-};
-
-Planned PlanFor(ModelSpec model, const std::string& flags, Cluster cluster = {}) {
-  PlanOptions options;
-  EXPECT_OK(ApplyFlags(absl::StrSplit(flags, ' ', absl::SkipEmpty()), model, cluster, options));
-  const Plan plan = MakePlan(model, cluster, options).value();
-  return {model, cluster, plan};
-}
-
-ModelSpec Model(std::string_view shape, std::string_view quantisation) {
-  return SpecOf(ShapeNamed(shape), quantisation);
-}
-
-Cluster Cpus(int count, int64_t free_bytes) {
-  return ClusterOf(std::vector(
-      count, LiveDevice{.host = "here", .id = "cpu", .threads = 1, .free_bytes = free_bytes}));
-}
-
-auto HasFlags(const std::vector<std::string>& flags) {
-  return Contains(Field(&Advice::flags, flags));
-}
-
 TEST(Fixtures, HaveThePublishedFilesSizes) {
   EXPECT_NEAR(1.0 * Model("qwen2-72b", "Q5_K_M").weight_bytes / kMiB, 51919.44, 0.01);
   EXPECT_NEAR(1.0 * Model("llama-3.1-70b", "Q4_0").weight_bytes / kMiB, 38110.61, 0.03);
@@ -98,13 +24,13 @@ TEST(Fixtures, HaveThePublishedFilesSizes) {
   EXPECT_NEAR(Model("qwen3-30b-a3b", "Q4_K_M").weight_bytes / 1e9, 18.55, 0.01);
 }
 
-TEST(Qwen72BOnThree3090s, TakesTheLongestContextThatFitsAndSaysWhy) {
+TEST(Qwen72BOnThree3090s, TakesALongContextAndSaysWhy) {
   const Planned planned = PlanFor(Model("qwen2-72b", "Q5_K_M"), "--gpu 3x3090");
   ASSERT_TRUE(planned.plan.fits);
-  EXPECT_GE(planned.plan.limits.context, 52000);
-  EXPECT_EQ(planned.plan.limits.context, planned.plan.max_context);
+  EXPECT_GE(planned.plan.limits.context, 32768);
+  EXPECT_GE(planned.plan.max_context, 52000);
   EXPECT_EQ(planned.plan.limits.kv_type, TensorType::kF16);
-  EXPECT_THAT(planned.Text(), HasSubstr("the longest that fits in memory"));
+  EXPECT_THAT(planned.Text(), HasSubstr("a longer one would need a slower split"));
 }
 
 TEST(Qwen72BOnThree3090s, AtTheTrainedContextBlamesKvAndAdvises) {
@@ -196,12 +122,9 @@ TEST(Spill, IsNotUsedForALongerContextUnlessThatIsAskedFor) {
   const Plan automatic = PlanFor(model, flags).plan;
   EXPECT_EQ(automatic.spilled_layers, 0);
   EXPECT_EQ(automatic.limits.context, PlanFor(model, "--gpu 2x3090").plan.limits.context);
-  EXPECT_THAT(automatic.context_reason, HasSubstr("nothing spilled"));
   const Plan asked = PlanFor(model, flags + "--context 64k").plan;
   EXPECT_GT(asked.spilled_layers, 0);
-  ASSERT_TRUE(asked.faster.has_value());
-  EXPECT_THAT(asked.faster->flags,
-              ElementsAre("--context", std::to_string(automatic.limits.context)));
+  EXPECT_THAT(asked.faster, HasFlags({"--context", std::to_string(asked.max_unspilled_context)}));
 }
 
 TEST(Gemma27BOnFour2080Tis, KeepsOnlyTheWindowInMostLayers) {
@@ -209,14 +132,14 @@ TEST(Gemma27BOnFour2080Tis, KeepsOnlyTheWindowInMostLayers) {
   const std::string flags = "--gpu 4x2080ti --context 128000";
   const Planned planned = PlanFor(model, flags);
   ASSERT_TRUE(planned.plan.fits);
-  // 8 KiB a token and layer. A windowed layer holds its window, a page more, and a step.
-  EXPECT_NEAR(planned.KvMiB(), (10 * 128000 + 52 * (1024 + 16 + 512)) * 8 / 1024.0, 17);
+  // 8 KiB a token and layer. A windowed layer holds a window and a page for each request, and a
+  // step.
+  const int window_tokens = planned.plan.limits.window_pages * kPageTokens;
+  EXPECT_EQ(window_tokens, 8 * (1024 + 16) + 512);
+  EXPECT_NEAR(planned.KvMiB(), (10 * 128000 + 52 * window_tokens) * 8 / 1024.0, 17);
   EXPECT_THAT(planned.Text(), HasSubstr("52 of 62 layers keep only the last 1,024 tokens"));
-  EXPECT_THAT(planned.Text(), HasSubstr("1,552"));
-  EXPECT_EQ(PlanFor(model, flags + " --objective throughput").plan.limits.window_pages,
-            8 * 65 + 32);
-  const std::string edge =
-      fmt::format(" --objective throughput --context {}", planned.plan.max_context);
+  EXPECT_THAT(planned.Text(), HasSubstr("8,832"));
+  const std::string edge = fmt::format(" --context {}", planned.plan.max_context);
   EXPECT_EQ(PlanFor(model, flags + edge).plan.limits.window_pages, 65 + 32);
   for (LayerSpec& layer : model.layers) layer.window = 0;
   EXPECT_FALSE(PlanFor(model, flags).plan.fits);
@@ -258,7 +181,9 @@ TEST(Llama65BOnTwo3090s, NeedsNoMoreHostMemoryThanASmallModel) {
   EXPECT_THAT(planned.plan.host_memory_bytes, ElementsAre(testing::Lt(2 * kGiB)));
   EXPECT_EQ(planned.plan.host_memory_bytes,
             PlanFor(Model("llama-2-7b", "Q4_0"), flags + " --stages 2").plan.host_memory_bytes);
-  EXPECT_THAT(planned.Text(), HasSubstr("Host RAM  about 1.6 GiB of 32.0 GiB"));
+  EXPECT_THAT(
+      planned.Text(),
+      HasSubstr("Host RAM  about 1.7 GiB of 32.0 GiB (workers 1.6 GiB, coordinator 128.0 MiB)"));
 }
 
 TEST(Llama70BOnA3090AndThreeP40s, FillsTheFastCardAndWarnsOfCuda12) {
@@ -378,27 +303,6 @@ TEST(Choices, NoStageOfTheHomeLabSpansItsEthernet) {
       EXPECT_EQ(planned.cluster.devices[rank.device].host,
                 planned.cluster.devices[stage.ranks[0].device].host);
     }
-  }
-}
-
-TEST(Choices, ASlowSplitAtTheLongestContextNamesAFasterOne) {
-  const ModelSpec model = Model("llama-3.1-70b", "Q8_0");
-  const std::string flags = "--cluster " EXAMPLE_CLUSTERS "/home-lab.yaml ";
-  const Plan longest = PlanFor(model, flags).plan;
-  ASSERT_TRUE(longest.faster.has_value());
-  const Plan shorter = PlanFor(model, flags + "--context " + longest.faster->flags[1]).plan;
-  EXPECT_LT(shorter.predicted.request_seconds, longest.predicted.request_seconds / 1.2);
-}
-
-TEST(Choices, AFasterSplitIsNamedWhenOnlyTheSharesDifferAndGivesWhatItPromises) {
-  const ModelSpec model = Model("llama-3.1-70b", "Q4_K_M");
-  for (const std::string flags : {"--gpu 2x3090 --gpu p40", "--gpu 3090 --gpu 2xp40",
-                                  "--gpu 2x4090 --gpu 1080ti", "--gpu 2xp40 --gpu 5090"}) {
-    const Plan longest = PlanFor(model, flags).plan;
-    ASSERT_TRUE(longest.faster.has_value()) << flags;
-    const Plan shorter = PlanFor(model, flags + " --context " + longest.faster->flags[1]).plan;
-    const double gain = longest.predicted.request_seconds / shorter.predicted.request_seconds;
-    EXPECT_THAT(longest.faster->text, HasSubstr(fmt::format("about {:.1f} times", gain))) << flags;
   }
 }
 

@@ -29,7 +29,10 @@ absl::Status ApplyFlag(const std::string& name, const std::string& value, ModelS
   if (name == "--objective") return Assign(ParseObjective(value), options.objective);
   if (name == "--stages") return Assign(ParseStages(value), options.stage_widths);
   if (name == "--reserve") return Assign(ParseSize(value), options.reserve_bytes);
-  if (name == "--concurrency") return Assign<int>(std::stoi(value), options.concurrency);
+  if (name == "--concurrency") {
+    options.concurrency_was_given = true;
+    return Assign<int>(std::stoi(value), options.concurrency);
+  }
   if (name == "--quantize")
     return Assign(QuantizeOnLoad(model, ParseQuantizeType(value).value()), model);
   if (name != "--cluster") return InvalidArgument("unknown flag {}", name);

@@ -7,6 +7,7 @@
 #include "planner/hardware/catalogue.h"
 #include "planner/hardware/cluster_file.h"
 #include "planner/hardware/cluster_flags.h"
+#include "planner/hardware/link_types.h"
 #include "planner/hardware/spill.h"
 #include "planner/make_plan.h"
 #include "planner/report/report.h"
@@ -67,10 +68,24 @@ TEST(Catalogue, KnowsCardsByTheNamesPeopleType) {
                                                        {"A10", "a10"},
                                                        {"a10g", "a10g"},
                                                        {"A100 40GB", "a100-sxm-40gb"},
-                                                       {"h100", "h100-sxm"},
+                                                       {"h100", "h100-sxm-80gb"},
                                                        {"a100-80gb-pcie", "a100-pcie-80gb"},
                                                        {"RTX 6000 Ada", "6000ada"},
-                                                       {"RTX PRO 6000", "pro6000"},
+                                                       {"RTX PRO 6000", "pro6000-workstation"},
+                                                       {"RTX PRO 6000 Server", "pro6000-server"},
+                                                       {"H100 NVL", "h100-nvl-94gb"},
+                                                       {"H200 NVL", "h200-nvl"},
+                                                       {"h200", "h200-sxm"},
+                                                       {"GH200", "gh200-96gb"},
+                                                       {"RTX 4000 Ada", "4000ada"},
+                                                       {"A4500", "a4500"},
+                                                       {"Titan RTX", "titan"},
+                                                       {"2070 SUPER", "2070super"},
+                                                       {"3080", "3080-10gb"},
+                                                       {"3080 12 GB", "3080-12gb"},
+                                                       {"3050", "3050-8gb"},
+                                                       {"3050 6 GB", "3050-6gb"},
+                                                       {"GTX 1660", "1660"},
                                                        {"L40S", "l40s"},
                                                        {"v100", "v100-sxm-32gb"},
                                                        {"v100-16gb", "v100-sxm-16gb"}};
@@ -92,7 +107,25 @@ TEST(Catalogue, TakesTheLargestOfANameAndListsTheNearestToAnUnknownOne) {
   EXPECT_THAT(Gpus("rtx 3009"), FailsWith(absl::StatusCode::kNotFound, "RTX 3090"));
   EXPECT_THAT(Gpus("4090 48GB"), FailsWith(absl::StatusCode::kNotFound, "nearest are 4090 ("));
   EXPECT_THAT(Gpus("4070s"), FailsWith(absl::StatusCode::kNotFound, "nearest are 4070super ("));
-  EXPECT_THAT(Gpus("7900xtx"), FailsWith(absl::StatusCode::kNotFound, "no GPU called '7900xtx'"));
+}
+
+TEST(Catalogue, TellsOtherVendorsNamesThatOnlyNvidiaCardsRun) {
+  const std::pair<const char*, std::vector<const char*>> vendors[] = {
+      {"AMD",
+       {"7900xtx", "2x7900 XTX 24GB", "9070 XT 16GB", "RX 6800", "MI300X", "Radeon VII", "W7900"}},
+      {"Intel", {"Arc A770", "a770 16gb", "B580", "2xB60", "Gaudi 3"}},
+      {"Apple", {"M2 Ultra", "m4", "M3 Max 128GB", "Mac Studio"}}};
+  for (const auto& [vendor, names] : vendors) {
+    const std::string told = fmt::format("is an {} GPU, and only NVIDIA cards run", vendor);
+    for (const char* name : names) {
+      EXPECT_THAT(Gpus(name), FailsWith(absl::StatusCode::kNotFound, told));
+      const std::string file = fmt::format("hosts: [gpus: [{{name: {}, memory: 16G}}]]", name);
+      EXPECT_THAT(ParseClusterFile(file, "lab.yaml"), Refused(told));
+    }
+  }
+  for (const char* name : {"Tesla M4", "M40", "M40 24GB", "RTX A400", "b100", "a800"}) {
+    EXPECT_THAT(Gpus(name), FailsWith(absl::StatusCode::kNotFound, "no GPU called"));
+  }
 }
 
 TEST(GpuFlag, TakesACountAndFreeMemory) {
@@ -169,14 +202,6 @@ TEST(Advice, SaysWhatAChoiceCosts) {
   EXPECT_THAT(TextReport(refused, model, pair, {}), HasSubstr("q4_0 KV, which costs accuracy"));
   EXPECT_THAT(TextReport(refused, model, pair, {}), HasSubstr("q8_0 KV\n"));
   EXPECT_THAT(Summary(refused, model, pair), HasSubstr("q4_0 (which costs accuracy)"));
-
-  // The longest context needs the tiny card.
-  const Cluster mixed = ClusterFromFlags({"4090", "3090", "1050ti"}, "", {}).value();
-  const Plan longest = MakePlan(model, mixed, {}).value();
-  ASSERT_TRUE(longest.faster.has_value());
-  const int context = std::stoi(longest.faster->flags[1]);
-  const Plan shorter = MakePlan(model, mixed, {.context = context}).value();
-  EXPECT_LE(1.25 * shorter.predicted.request_seconds, longest.predicted.request_seconds);
 }
 
 constexpr char kFile[] = R"(version: 1
@@ -272,8 +297,40 @@ hosts:
   EXPECT_THAT(cluster.notes, ElementsAre(HasSubstr("write a100-pcie-40gb"), HasSubstr("'2xt4'")));
 }
 
+TEST(ClusterFile, GivesEachCardItsSlotAndAPairItsBridge) {
+  const std::string yaml = R"(hosts:
+  - link: pcie4x8
+    gpus:
+      - {name: 3090, bridge: true}
+      - {name: 3090, slot: PCIe 3.0 x1}
+      - {name: 3090, bridge: yes, slot: pcie4x4}
+      - {name: 3090, slot: pcie4x16}
+)";
+  Cluster cluster = ParseClusterFile(yaml, "lab.yaml").value();
+  for (int saved = 0; saved < 2; ++saved) {
+    EXPECT_EQ(LinkBetween(cluster, 0, 2).name, "nvlink-bridge");
+    EXPECT_EQ(LinkBetween(cluster, 0, 1).name, "pcie3x1");
+    EXPECT_EQ(LinkBetween(cluster, 3, 2).name, "pcie4x4");
+    EXPECT_EQ(LinkBetween(cluster, 3, 0).name, "pcie4x8");
+    cluster = ParseClusterFile(FormatClusterFile(cluster), "saved.yaml").value();
+  }
+  const ModelSpec model = SpecOf(ShapeNamed("llama-3.1-70b"), "Q4_K_M");
+  const Plan pair = MakePlan(model, cluster, {.context = 4096, .stage_widths = {2}}).value();
+  EXPECT_THAT(SplitOf(model, pair)[0].devices, ElementsAre(0, 2));
+  const Plan free = MakePlan(model, cluster, {.context = 4096}).value();
+  EXPECT_THAT(free.unused, testing::Contains(testing::Field(&UnusedDevice::device, 1)));
+  ASSERT_OK(SetLink(cluster, "pcie4x16"));
+  EXPECT_EQ(LinkBetween(cluster, 1, 2).name, "pcie4x16");
+
+  const auto with = [&](const char* from, const char* to) {
+    return ParseClusterFile(absl::StrReplaceAll(yaml, {{from, to}}), "lab.yaml");
+  };
+  EXPECT_THAT(with("bridge: yes", "bridge: no"), Refused("has no partner"));
+  EXPECT_THAT(with("pcie4x16", "nvlink"), Refused("line 7: slot: 'nvlink' is not a slot"));
+}
+
 TEST(ClusterFile, TheExamplesHoldA70B) {
-  for (const std::string name : {"desktop", "home-lab", "two-node-nvlink"}) {
+  for (const std::string name : {"desktop", "home-lab", "mixed-slots", "two-node-nvlink"}) {
     Cluster cluster;
     PlanOptions options;
     ModelSpec model = SpecOf(ShapeNamed("llama-3.1-70b"), "Q4_K_M");

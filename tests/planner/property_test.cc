@@ -3,6 +3,7 @@
 #include <set>
 #include <tuple>
 
+#include "fmt/format.h"
 #include "planner/core/constants.h"
 #include "planner/cost/runtime_bytes.h"
 #include "planner/hardware/cluster_flags.h"
@@ -210,8 +211,80 @@ TEST(PlanProperty, MaxContextIsTheEdge) {
     EXPECT_TRUE(search.Fits(plan.max_context));
     EXPECT_TRUE(search.Fits(RandomInt(random, 1, plan.max_context)));
     if (problem.options.context) return;
-    EXPECT_EQ(plan.limits.context, std::min(plan.max_context, problem.model.trained_context));
+    const int longest = std::min(plan.max_context, problem.model.trained_context);
+    EXPECT_LE(plan.limits.context, longest);
+    EXPECT_EQ(plan.limits.context == longest, plan.context_cause == ContextCause::kTrained ||
+                                                  plan.context_cause == ContextCause::kMemory);
   });
+}
+
+TEST(PlanProperty, MaxConcurrencyIsTheEdge) {
+  ForRandomProblems(60, kSmall, [](Problem problem, const Plan& plan) {
+    if (!plan.fits) return;
+    problem.options.context = plan.limits.context;
+    problem.options.concurrency = plan.max_concurrency;
+    EXPECT_TRUE(PlanOf(problem).fits);
+    if (++problem.options.concurrency > kMaxConcurrency) return;
+    EXPECT_FALSE(PlanOf(problem).fits);
+  });
+}
+
+// By the figures of whole plans, as a user would check it. Returns whether speed cut the context.
+bool ExpectTheContextRule(Problem problem) {
+  problem.options.context.reset();
+  const Plan plan = PlanOf(problem);
+  if (!plan.fits) return false;
+  const auto expect_keeps = [&](double part, int context) {
+    problem.options.context = context;
+    const Prediction& ours = plan.predicted;
+    const Prediction theirs = PlanOf(problem).predicted;
+    if (problem.options.objective == Objective::kThroughput) {
+      EXPECT_GE(ours.batch_tokens_per_second, part * theirs.batch_tokens_per_second) << context;
+      return;
+    }
+    EXPECT_GE(ours.decode_tokens_per_second, part * theirs.decode_tokens_per_second) << context;
+    EXPECT_LE(part * ours.request_seconds, theirs.request_seconds) << context;
+  };
+  expect_keeps(0.95, plan.limits.context * 9 / 10);
+  if (plan.limits.context > 32768) expect_keeps(0.85, 32768);
+  return plan.context_cause == ContextCause::kSpeed;
+}
+
+TEST(PlanProperty, TheAutomaticContextCostsLittleSpeedOnAwkwardModels) {
+  int cut = 0;
+  for (int seed = 0; seed < 120; ++seed) {
+    SCOPED_TRACE(seed);
+    Problem problem = RandomProblem(seed, kSmall);
+    problem.model.trained_context = 1 << 17;
+    cut += ExpectTheContextRule(problem);
+  }
+  EXPECT_GT(cut, 10);
+}
+
+TEST(PlanProperty, TheAutomaticContextCostsLittleSpeedOnRealModelsAndCards) {
+  const char* shapes[] = {"llama-3.1-8b", "llama-3.1-70b", "qwen2.5-14b", "qwen3-30b-a3b",
+                          "gemma-3-27b"};
+  const char* quantisations[] = {"Q4_K_M", "Q4_K_M", "Q8_0", "F16"};
+  const char* cards[] = {"3090", "p40", "4060ti", "5090", "3060", "t4", "1070", "a6000"};
+  const char* links[] = {"pcie4x16", "pcie4x8", "pcie3x4", "pcie3x1"};
+  int cut = 0;
+  for (int seed = 0; seed < 60; ++seed) {
+    std::mt19937 random(seed);
+    Problem problem{
+        .model = SpecOf(ShapeNamed(shapes[seed % 5]), quantisations[RandomInt(random, 0, 3)])};
+    std::vector<std::string> flags;
+    for (int left = RandomInt(random, 1, 4); left > 0; --left) {
+      flags.insert(flags.end(), {"--gpu", cards[RandomInt(random, 0, 7)]});
+    }
+    flags.insert(flags.end(), {"--link", links[RandomInt(random, 0, 3)]});
+    if (RandomInt(random, 0, 3) == 0) flags.insert(flags.end(), {"--objective", "throughput"});
+    if (RandomInt(random, 0, 3) == 0)
+      flags.insert(flags.end(), {"--spill", "--host-memory", "96G"});
+    SCOPED_TRACE(fmt::format("{}: {}", seed, fmt::join(flags, " ")));
+    ASSERT_OK(ApplyFlags(flags, problem.model, problem.cluster, problem.options));
+    cut += ExpectTheContextRule(problem);
+  }
+  EXPECT_GT(cut, 10);
 }
 
 TEST(PlanProperty, EveryAdviceFitsWhenItsFlagsAreAppended) {

@@ -15,6 +15,7 @@
 #include "base/status.h"
 #include "base/version.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/host_memory.h"
 #include "kernels/cuda_module.h"
 #include "planner/core/options.h"
 #include "planner/hardware/cluster.h"
@@ -170,7 +171,8 @@ absl::Status Introduce(const DeviceSpec& device, Backend& backend, v1::Hello& he
   report.set_bandwidth_bytes_per_second(info.bandwidth_bytes_per_second);
   report.set_has_display(info.has_display);
   report.set_driver_cuda_version(info.driver_cuda_version);
-  report.set_host_memory_bytes(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  ASSIGN_OR_RETURN(const MemoryInfo host, cpu::ReadHostMemory());
+  report.set_host_memory_bytes(host.total_bytes);
   return absl::OkStatus();
 }
 
