@@ -9,6 +9,7 @@
 #include "absl/strings/strip.h"
 #include "base/size.h"
 #include "cli/terminal/files.h"
+#include "kernels/cpu/host_memory.h"
 #include "model/files/folder.h"
 
 namespace plimsoll {
@@ -170,22 +171,22 @@ absl::StatusOr<std::optional<TlsOptions>> ReadClientTls(const Flags& flags) {
 }  // namespace
 
 std::vector<FlagSpec> ListenFlags() {
-  return {
-      {"listen", "ADDR", "For gRPC clients and workers (127.0.0.1:7470)"},
-      {"http", "ADDR|none", "For the OpenAI API and health checks (127.0.0.1:7480)"},
-      {"allow-origin", "ORIGIN", "Let web pages of this origin, or of * for any, call the API",
-       FlagSpec::kRepeated},
-      {"allow-host", "NAME", "Answer HTTP under this name too, as behind a proxy; * for any",
-       FlagSpec::kRepeated},
-      {"request-memory", "SIZE", "The RAM that all requests may take in the coordinator (512MiB)"},
-      ApiKeyFlag(),
-      JoinTokenFlag(),
-      {"insecure", "", "Let in other hosts and users with no key or token", FlagSpec::kSwitch},
-      {"tls-cert", "FILE", "Speak TLS on both ports, with this certificate and its chain"},
-      KeyFlag(),
-      {"tls-worker-ca", "FILE", "Workers must show a certificate that this CA signed"},
-      AdvertiseFlag(),
-      CacheFlag()};
+  return {{"listen", "ADDR", "For gRPC clients and workers (127.0.0.1:7470)"},
+          {"http", "ADDR|none", "For the OpenAI API and health checks (127.0.0.1:7480)"},
+          {"allow-origin", "ORIGIN", "Let web pages of this origin, or of * for any, call the API",
+           FlagSpec::kRepeated},
+          {"allow-host", "NAME", "Answer HTTP under this name too, as behind a proxy; * for any",
+           FlagSpec::kRepeated},
+          {"request-memory", "SIZE",
+           "The RAM that all requests may take in the coordinator (512MiB, at most 1/4 of all)"},
+          ApiKeyFlag(),
+          JoinTokenFlag(),
+          {"insecure", "", "Let in other hosts and users with no key or token", FlagSpec::kSwitch},
+          {"tls-cert", "FILE", "Speak TLS on both ports, with this certificate and its chain"},
+          KeyFlag(),
+          {"tls-worker-ca", "FILE", "Workers must show a certificate that this CA signed"},
+          AdvertiseFlag(),
+          CacheFlag()};
 }
 
 absl::StatusOr<Access> ReadAccess(const Flags& flags) {
@@ -193,6 +194,11 @@ absl::StatusOr<Access> ReadAccess(const Flags& flags) {
   ASSIGN_OR_RETURN(access.listen, flags.ReadOr("listen", ParseGrpcAddress, "127.0.0.1"));
   ASSIGN_OR_RETURN(access.http, flags.ReadOr("http", ParseHttpAddress, "127.0.0.1"));
   ASSIGN_OR_RETURN(access.web_guard, ReadWebGuard(flags, access.http));
+  // Plans leave room for it, so in a small container all of the default would leave none for a
+  // model.
+  ASSIGN_OR_RETURN(const MemoryInfo ram, cpu::ReadHostMemory());
+  access.request_memory =
+      std::clamp(ram.total_bytes / 4, kLeastRequestMemory, kDefaultRequestMemory);
   RETURN_IF_ERROR(flags.Read("request-memory", ParseRequestMemory, access.request_memory));
   ASSIGN_OR_RETURN(access.join_token, ReadJoinToken(flags));
   ASSIGN_OR_RETURN(access.api_key, ReadApiKey(flags));
