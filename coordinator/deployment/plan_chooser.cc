@@ -51,6 +51,7 @@ absl::StatusOr<Assignment> PlanChooser::Best(const std::vector<WorkerId>& worker
   std::optional<Assignment> longer = TradeConcurrencyForContext(workers, context);
   if (!longer) return made;
   longer->plan.options.context = options_.context;
+  if (!options_.context) longer->plan.context_cause = ContextCause::kPromised;
   longer->plan.context_reason = "as much of the earlier context as fits";
   return *std::move(longer);
 }
