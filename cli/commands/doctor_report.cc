@@ -111,8 +111,10 @@ std::string WithoutUsersPaths(std::string_view text) {
         std::string(home != nullptr ? home : "")}) {
     if (folder.size() > 1) absl::StrReplaceAll({{folder + "/", "/.../"}}, &rest);
   }
-  static const std::regex folders(R"((^|[\s'"(=:])/(?!(?:dev|proc|sys|etc)/)[^\s'":;,]*/)");
-  return std::regex_replace(rest, folders, "$1.../");
+  // A path runs to the last slash before any punctuation, since a folder's name may hold spaces.
+  static const std::regex paths(
+      R"((^|[\s'"(=:])/(?!(?:dev|proc|sys|etc)/)(?:[^'":;,\n]*/)?(?:(lib\w+\.so[.\d]*)|[^\s'":;,]+))");
+  return std::regex_replace(rest, paths, "$1.../$2");
 }
 
 std::string BugReport(const v1::Diagnosis& diagnosis, std::string_view findings) {

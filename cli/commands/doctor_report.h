@@ -19,7 +19,7 @@ v1::DeviceFacts ExamineCard(Backend& card);
 // `findings` is the report that `doctor` prints.
 std::string BugReport(const v1::Diagnosis& diagnosis, std::string_view findings);
 
-// Replaces the folders of each path in `text`, except for the system's own.
+// Replaces each path in `text`, except for the system's own and for a library's file name.
 std::string WithoutUsersPaths(std::string_view text);
 
 }  // namespace plimsoll

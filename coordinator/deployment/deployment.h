@@ -164,6 +164,7 @@ class Deployment {
   int replans_for_links_ = 0;
   bool links_were_forgotten_ = false;
   bool connects_over_rdma_ = false;  // Between hosts, in the last Connect.
+  int rdma_failures_in_a_row_ = 0;
   int failures_in_a_row_ = 0;
   std::set<std::string> lost_devices_;
   bool is_recovering_ = false;

@@ -158,6 +158,8 @@ void Deployment::Connect() {
 // A fabric that is set up wrongly shows as an error or a hang while connecting, and TCP may work.
 void Deployment::SuspectRdma() {
   if (phase_ != Phase::kConnecting || !std::exchange(connects_over_rdma_, false)) return;
+  // Once may be a worker that was killed, or that restarted to change its settings.
+  if (++rdma_failures_in_a_row_ < 2) return;
   roster_.GiveUpRdma();
   failures_in_a_row_ = 0;
   Note(
@@ -167,6 +169,8 @@ void Deployment::SuspectRdma() {
 }
 
 void Deployment::Load() {
+  connects_over_rdma_ = false;
+  rdma_failures_in_a_row_ = 0;
   // The plan was made with an estimate of what NCCL takes. Now that is measured, plan again.
   const std::vector<Assignment::Seat> connected = assignment_->seats;
   if (std::ranges::any_of(connected, [&](const Assignment::Seat& seat) {

@@ -78,6 +78,10 @@ wheel() {
   add_licences
   cd "$root"
   PATH=$cache/pip/requires/bin:$PATH python -B deploy/wheel/wheel_backend.py "$build"
+  local module
+  for module in "$build"/files/plimsoll/bin/libplimsoll_cuda.so.*; do
+    [[ ! -e $module ]] || echo "It can be installed with the extra [cuda${module##*.}]." >&2
+  done
 }
 
 # What `pip install` builds: for this host's cards, or for most cards if it has none.

@@ -15,6 +15,7 @@ namespace {
 using enum TensorType;
 
 constexpr int kHidden = 256;
+constexpr int kColumnsInParts = 1024;  // Enough for the tensor cores' sums to be cut into parts.
 // No multiple of a warp's or a block's rows, so the last of each is partly empty.
 constexpr int kRows = 43;
 
@@ -40,9 +41,7 @@ Trial OneOperation(Fixture& fixture, void (Backend::*operation)(const Args&), co
           [=] { return CopyOut(*backend, out, int64_t{rows} * width); }, width};
 }
 
-Trial ProductTrial(Fixture& fixture, TensorType type, int tokens) {
-  // Wide enough for the tensor cores' sums to be cut into parts.
-  const int columns = tokens <= 16 ? Fixture::kShape.matrix_columns : kHidden;
+Trial ProductTrial(Fixture& fixture, TensorType type, int tokens, int columns) {
   const ProjectArgs args{.x = fixture.RandomFloats(tokens * columns),
                          .num_tokens = tokens,
                          .weight = fixture.RandomMatrix(type, kRows, columns),
@@ -109,8 +108,8 @@ Trial AttentionTrial(Fixture& fixture, const AttentionKind& kind, int prompt_tok
   constexpr int kHeads = 2;
   const int first_chunk = std::min(prompt_tokens, 11), tokens = first_chunk + prompt_tokens + 3;
   const int width = kHeads * kind.head_dim;
-  const auto matrix = [&](int rows) {
-    return fixture.RandomMatrix(kind.weights, rows, kHidden, kind.has_column_orders);
+  const auto matrix = [&](TensorType type, int rows) {
+    return fixture.RandomMatrix(type, rows, kHidden, kind.has_column_orders);
   };
   const auto head_gain = [&] {
     return kind.has_head_norms ? fixture.RandomNorm(kind.head_dim).gain : nullptr;
@@ -123,9 +122,9 @@ Trial AttentionTrial(Fixture& fixture, const AttentionKind& kind, int prompt_tok
       2 * TwoSequences::kPagesPerSlot * KvPageBytes(kind.kv_type, 1, kind.head_dim);
   const QkvArgs qkv{.x = fixture.RandomFloats(tokens * kHidden),
                     .norm = fixture.RandomNorm(kHidden),
-                    .query = matrix(width),
-                    .key = matrix(kind.head_dim),
-                    .value = matrix(kind.head_dim),
+                    .query = matrix(kind.weights, width),
+                    .key = matrix(kind.weights, kind.head_dim),
+                    .value = matrix(kind.value_weights.value_or(kind.weights), kind.head_dim),
                     .query_gain = head_gain(),
                     .key_gain = head_gain(),
                     .rope_pairs = kind.rope_pairs,
@@ -240,11 +239,12 @@ Trial SampleTrial(Fixture& fixture) {
 }
 
 std::string NameOf(const AttentionKind& kind) {
-  return fmt::format("{} attention over {}, with heads of {}{}{}{}{}", InfoOf(kind.weights).name,
-                     InfoOf(kind.kv_type).name, kind.head_dim,
-                     kind.rope_pairs == RopePairs::kHalves ? ", halves" : "",
-                     kind.has_head_norms ? ", norms" : "", kind.has_window ? ", a window" : "",
-                     kind.has_column_orders ? ", act-order" : "");
+  return fmt::format(
+      "{}{} attention over {}, with heads of {}{}{}{}{}", InfoOf(kind.weights).name,
+      kind.value_weights ? fmt::format(" and {}", InfoOf(*kind.value_weights).name) : "",
+      InfoOf(kind.kv_type).name, kind.head_dim,
+      kind.rope_pairs == RopePairs::kHalves ? ", halves" : "", kind.has_head_norms ? ", norms" : "",
+      kind.has_window ? ", a window" : "", kind.has_column_orders ? ", act-order" : "");
 }
 
 std::string NameOf(const FeedForwardKind& kind) {
@@ -259,10 +259,11 @@ KernelUse EveryKernelUse() {
   KernelUse use{.has_post_norms = true, .step_tokens = Fixture::kShape.step_tokens};
   for (const TensorTypeInfo& info : kTensorTypes) use.products.insert(info.type);
   use.experts = use.embeddings = use.products;
+  use.wide_products = {kQ4_K};
   use.heads = {kF16, kQ6_K};
   use.feed_forward = {{kBF16}, {kQ4_K}, {kQ4_1, Activation::kGeluTanh, true}};
   for (const TensorType kv_type : kKvTypes) {
-    use.attention.insert({kQ4_K, kv_type, 128});
+    use.attention.insert({.weights = kQ4_K, .kv_type = kv_type, .value_weights = kQ6_K});
     use.attention.insert({kBF16, kv_type, 64, RopePairs::kHalves, true});
     use.attention.insert({kQ4_1, kv_type, 256, RopePairs::kHalves, false, true, true});
   }
@@ -285,7 +286,13 @@ std::vector<KernelCase> CasesFor(const KernelUse& use) {
     for (const int tokens :
          HasBlocks(type) ? counts({1, 2, 3, 5, 17, 33, 129}) : counts({1, 2, 3, 5, 129})) {
       add(fmt::format("{} product of {}", InfoOf(type).name, Tokens(tokens)), ToleranceOf(type),
-          ProductTrial, type, tokens);
+          ProductTrial, type, tokens, tokens <= 16 ? kColumnsInParts : kHidden);
+    }
+  }
+  for (const TensorType type : use.wide_products) {
+    for (const int tokens : counts({129})) {
+      add(fmt::format("{} product in slabs", InfoOf(type).name), ToleranceOf(type), ProductTrial,
+          type, tokens, Fixture::kShape.matrix_columns);
     }
   }
   for (const TensorType type : use.embeddings) {

@@ -4,6 +4,7 @@
 // Small operations that between them take every path that a model's steps will take.
 #include <compare>
 #include <functional>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -22,6 +23,7 @@ struct AttentionKind {
   bool has_head_norms = false;
   bool has_window = false;
   bool has_column_orders = false;
+  std::optional<TensorType> value_weights;  // Where they differ from the queries'.
 
   auto operator<=>(const AttentionKind&) const = default;
 };
@@ -36,7 +38,8 @@ struct FeedForwardKind {
 
 // What a shard asks of the kernels.
 struct KernelUse {
-  std::set<TensorType> products;  // The types of all its matrices, but for experts.
+  std::set<TensorType> products;       // The types of all its matrices, but for experts.
+  std::set<TensorType> wide_products;  // Of those that are too wide to unpack in one slab.
   std::set<AttentionKind> attention;
   std::set<FeedForwardKind> feed_forward;
   std::set<TensorType> experts;

@@ -11,7 +11,7 @@
 namespace plimsoll {
 namespace {
 
-constexpr int64_t kFixtureBytes = 12 * kMiB;
+constexpr int64_t kFixtureBytes = 16 * kMiB;
 
 }  // namespace
 

@@ -19,8 +19,8 @@ class Fixture {
   // The largest sizes that a case may use.
   static constexpr WorkspaceShape kShape = {.step_tokens = 160,
                                             .sampled_rows = 8,
-                                            .matrix_rows = 1024,
-                                            .matrix_columns = 1024,
+                                            .matrix_rows = 512,
+                                            .matrix_columns = 4352,
                                             .heads = 4,
                                             .head_dim = 256,
                                             .vocab = 2500,
@@ -29,7 +29,7 @@ class Fixture {
                                             .expert_width = 256,
                                             .hidden = 256};
 
-  // Takes 12 MiB of the device, and its workspace. The back end must outlive the fixture.
+  // Takes 16 MiB of the device, and its workspace. The back end must outlive the fixture.
   static absl::StatusOr<std::unique_ptr<Fixture>> Create(Backend& backend);
   ~Fixture();
 

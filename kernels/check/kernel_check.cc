@@ -42,10 +42,23 @@ double WorstRow(const std::vector<float>& actual, const std::vector<float>& expe
   return worst;
 }
 
+// Where nothing more can be tried in this process, the most elaborate suspect takes the blame.
+PathSet PrimeSuspect(const PathSet& suspects) {
+  for (int path = 0; path < kKernelPaths; ++path) {
+    if (suspects[path]) return PathSet().set(path);
+  }
+  return {};
+}
+
 class Checker {
  public:
-  Checker(Fixture& card, Fixture& cpu, KernelCheck& check)
-      : card_(card), cpu_(cpu), paths_(*card.backend().paths()), check_(check), off_(paths_.off) {}
+  Checker(Fixture& card, Fixture& cpu, const WaitGuard& guard, KernelCheck& check)
+      : card_(card),
+        cpu_(cpu),
+        guard_(guard),
+        paths_(*card.backend().paths()),
+        check_(check),
+        off_(paths_.off) {}
   Checker(const Checker&) = delete;
   Checker& operator=(const Checker&) = delete;
   ~Checker() { paths_ = {.off = off_}; }
@@ -116,10 +129,9 @@ class Checker {
       paths_ = {.off = off_ | without | (mode.overlaps ? PathSet() : Only(kOverlap))};
       const bool overlaps = card_.backend().info().overlaps_kernels && paths_.IsOn(kOverlap);
       if (mode.is_replayed ? !paths_.IsOn(kGraphs) : mode.overlaps && !overlaps) continue;
-      const absl::StatusOr<double> error = ErrorOf(test, mode.is_replayed);
+      const absl::StatusOr<double> error = ErrorOf(test, mode);
       if (paths_.ran_out) return Attempt{kNoResult, &mode};
-      attempt.suspects =
-          mode.overlaps ? paths_.taken & (Only(kOverlap) | Only(kGraphs)) : paths_.taken;
+      attempt.suspects = Suspects(mode);
       if (!error.ok()) return BlameForFault(test, attempt.suspects, error.status());
       attempt.error = std::max(attempt.error, *error);
       if (*error <= test.tolerance) continue;
@@ -129,29 +141,32 @@ class Checker {
     return attempt;
   }
 
-  absl::StatusOr<double> ErrorOf(const KernelCase& test, bool is_replayed) {
+  PathSet Suspects(const Mode& mode) const {
+    return mode.overlaps ? paths_.taken & (Only(kOverlap) | Only(kGraphs)) : paths_.taken;
+  }
+
+  absl::StatusOr<double> ErrorOf(const KernelCase& test, const Mode& mode) {
     card_.Reset();
     const Trial trial = test.prepare(card_);
     const auto work = [&] {
       trial.run();
       return absl::OkStatus();
     };
-    if (is_replayed) check_.recording = card_.backend().Record(0, work);
+    if (mode.is_replayed) check_.recording = card_.backend().Record(0, work);
     if (!check_.recording.ok()) paths_.off |= (off_ |= Only(kGraphs));
-    RETURN_IF_ERROR(is_replayed ? card_.backend().Replay(0, work) : work());
+    RETURN_IF_ERROR(mode.is_replayed ? card_.backend().Replay(0, work) : work());
+    const TurnedOff if_stuck{PrimeSuspect(Suspects(mode)),
+                             fmt::format("the {} never ended{}", test.name, mode.wording)};
+    const std::shared_ptr<void> guarded = guard_ ? guard_(if_stuck) : nullptr;
     ASSIGN_OR_RETURN(const std::vector<float> actual, trial.read());
     return WorstRow(actual, expected_, trial.width);
   }
 
-  // Nothing more can be tried in this process, so the most elaborate suspect takes the blame.
   absl::Status BlameForFault(const KernelCase& test, const PathSet& suspects,
                              const absl::Status& fault) {
+    if (!absl::IsUnavailable(fault)) return fault;
     const absl::Status status = WithContext(fault, "in the " + test.name);
-    for (int path = 0; path < kKernelPaths; ++path) {
-      if (!suspects[path]) continue;
-      TurnOff(PathSet().set(path), Message(status));
-      break;
-    }
+    if (suspects.any()) TurnOff(PrimeSuspect(suspects), Message(status));
     return status;
   }
 
@@ -162,6 +177,7 @@ class Checker {
 
   Fixture& card_;
   Fixture& cpu_;
+  const WaitGuard& guard_;
   PathSwitches& paths_;
   KernelCheck& check_;
   PathSet off_;
@@ -170,13 +186,13 @@ class Checker {
 
 }  // namespace
 
-KernelCheck CheckKernels(Backend& card, std::span<const KernelCase> cases) {
+KernelCheck CheckKernels(Backend& card, std::span<const KernelCase> cases, const WaitGuard& guard) {
   KernelCheck check;
   check.status = [&]() -> absl::Status {
     ASSIGN_OR_RETURN(const auto cpu, CreateCpuBackend({}));
     ASSIGN_OR_RETURN(const auto on_cpu, Fixture::Create(*cpu));
     ASSIGN_OR_RETURN(const auto on_card, Fixture::Create(card));
-    return Checker(*on_card, *on_cpu, check).Run(cases);
+    return Checker(*on_card, *on_cpu, guard, check).Run(cases);
   }();
   return check;
 }

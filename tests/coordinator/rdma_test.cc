@@ -26,18 +26,21 @@ TEST(RdmaTest, IsUsedOnlyIfEveryHostHasIt) {
   }
 }
 
-TEST(RdmaTest, IsGivenUpAfterALinkFails) {
-  FakeCluster cluster(Pipeline());
-  const FakeWorker& first = JoinGpu(cluster, true);
-  FakeWorker& second = JoinGpu(cluster, true);
-  second.connect_error = absl::AbortedError("ibv_modify_qp failed");
-  cluster.Work();
-  ASSERT_TRUE(first.connect->uses_rdma());
-  second.connect_error = absl::OkStatus();
-  cluster.Pass(absl::Seconds(30));
-  ASSERT_OK(cluster.coordinator.Readiness());
-  EXPECT_FALSE(first.connect->uses_rdma());
-  EXPECT_FALSE(second.connect->uses_rdma());
+TEST(RdmaTest, IsGivenUpOnlyIfALinkFailsAgain) {
+  for (const bool fails_again : {false, true}) {
+    FakeCluster cluster(Pipeline());
+    const FakeWorker& first = JoinGpu(cluster, true);
+    FakeWorker& second = JoinGpu(cluster, true);
+    second.connect_error = absl::AbortedError("ibv_modify_qp failed");
+    cluster.Work();
+    ASSERT_TRUE(first.connect->uses_rdma());
+    if (fails_again) cluster.Pass(absl::Milliseconds(250));
+    second.connect_error = absl::OkStatus();
+    cluster.Pass(absl::Minutes(2));
+    ASSERT_OK(cluster.coordinator.Readiness());
+    EXPECT_EQ(first.connect->uses_rdma(), !fails_again);
+    EXPECT_EQ(second.connect->uses_rdma(), !fails_again);
+  }
 }
 
 }  // namespace

@@ -47,7 +47,7 @@ ncclResult_t Fail(ncclResult_t result, std::string detail) {
 }
 
 ncclResult_t OutOfMemory() {
-  return Fail(ncclUnhandledCudaError, "Cuda failure 2 'out of memory'");
+  return Fail(ncclUnhandledCudaError, "Failed to CUDA calloc 2097152 bytes");
 }
 
 ncclResult_t Misuse(const std::string& why) {

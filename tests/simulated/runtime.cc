@@ -97,6 +97,8 @@ Work KernelWork(CardStream& stream, const cudaLaunchConfig_t& config, const cuda
   if (HasFault(fmt::format("crash:{}", kernel.name))) {
     return AtOnce(Work::kOwnKernel, [&stream] { stream.Fault(cudaErrorIllegalAddress); });
   }
+  if (HasFault(fmt::format("hang:{}", kernel.name)))
+    return {Work::kOwnKernel, [] { return false; }};
   const CardModel& card = stream.model();
   const cuda::DeviceLimits limits{card.capability, card.multiprocessors,
                                   card.shared_bytes_per_block, card.l2_mib << 20};

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from support.clients import METADATA, inference, inference_stub, status_of
-from support.cluster import API_KEY, Server, run
+from support.cluster import API_KEY, Process, Server, run, wait_for
 from support.models import Shape, make_model, reference_logits, to_gguf
 
 TESTS = Path(__file__).parents[1]
@@ -92,6 +93,26 @@ def test_every_split_agrees_with_transformers(
         assert "checked its kernels" in server.log
         assert re.search(r"warm-up and [1-8] graphs", server.log)
         assert " warning " not in server.log
+
+
+def test_ranks_with_different_drivers_agree_on_their_graphs(simulated, folder, quantised):
+    host = simulated("2x3090", driver=550)
+    older = host.env | {"SIMULATED_GPU": host.env["SIMULATED_GPU"].replace("550", "535")}
+    flags = ["--devices", "cuda:0", "--wait-for", 2, "--stages", 2, *BRIEF, "--concurrency", 3]
+    with (
+        Server(host.plimsoll, quantised, *flags, env=host.env) as server,
+        Process(host.plimsoll, "worker", "--join", server.grpc, "--devices", "cuda:1", env=older),
+    ):
+        assert_like_transformers(folder, list(generate(server.await_ready())))
+        assert "warm-up and 4 graphs" in server.log
+
+
+def test_peer_lost_during_the_check_turns_no_kernel_off(simulated, mixture):
+    host = simulated("2x3090")
+    with Server(host.plimsoll, mixture, "--stages", 2, *BRIEF, env=host.env) as server:
+        wait_for(lambda: "WORKER_STATE_LOADING" in str(status_of(server)))
+        os.kill(status_of(server).workers[0].pid, signal.SIGKILL)
+        assert "more slowly" not in server.await_ready().log
 
 
 def test_the_script_runs_it(build_dir, simulated, quantised):
@@ -216,6 +237,7 @@ def test_error_names_its_own_cure(simulated, quantised, fault, cure):
         ("h100", "quantised", "wrong:overlap", "overlapped launches"),
         ("h100", "quantised", "wrong:graph", "graphs"),
         ("3090", "quantised", "crash:matmul", "tensor-core products"),
+        ("3090", "quantised", "hang:matmul", "tensor-core products"),
         ("3090", "quantised", "refused:attend_tiles", "tiled attention"),
     ],
 )
@@ -250,11 +272,11 @@ def test_report_has_every_path_and_nothing_of_the_users(simulated, tmp_path):
     for case in ("IQ4_XS product of 129 tokens", "Q2_K experts for 1 token", "sampler"):
         assert re.search(rf"[\d.]+ +{case}\n", report)
 
-    module = host.plimsoll.parent / "libplimsoll_cuda.so"
-    module.unlink()
-    module.write_text("damaged")
-    result = run(host.plimsoll, "doctor", "--report", path, env=host.env)
-    assert host.folder.name in result.stdout
+    own = tmp_path / "My Tools" / "acme"
+    own.mkdir(parents=True)
+    (own / "libplimsoll_cuda.so").write_text("damaged")
+    result = run(shutil.copy(host.plimsoll, own), "doctor", "--report", path, env=host.env)
+    assert "acme" in result.stdout
     report = path.read_text()
     assert ".../libplimsoll_cuda.so" in report
-    assert host.folder.name not in report and API_KEY not in report
+    assert not [word for word in (tmp_path.name, "Tools", "acme", API_KEY) if word in report]

@@ -31,11 +31,13 @@ TEST(NcclEnvironment, RdmaIsOffUnlessThePlanUsesIt) {
 TEST(NcclEnvironmentDeathTest, TheUsersValuesStayAndNoEmptyOneIsLeft) {
   const auto set = [] {
     setenv("NCCL_RAS_ENABLE", "1", /*replace=*/1);
+    setenv("NCCL_IB_DISABLE", "0", /*replace=*/1);  // The one that may not stay.
     unsetenv("NCCL_SOCKET_IFNAME");
     ReserveNcclEnvironment();
     SetNcclEnvironment({.address = "127.0.0.1"}, kNewCard);
     const bool is_right = std::getenv("NCCL_RAS_ENABLE") == std::string("1") &&
                           std::getenv("NCCL_SOCKET_IFNAME") == std::string("=lo") &&
+                          std::getenv("NCCL_IB_DISABLE") == std::string("1") &&
                           std::getenv("NCCL_HOSTID") == nullptr;
     std::_Exit(is_right ? 0 : 1);
   };

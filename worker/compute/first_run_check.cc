@@ -1,41 +1,56 @@
 #include "worker/compute/first_run_check.h"
 
+#include <link.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <optional>
 #include <set>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "base/version.h"
 #include "kernels/check/kernel_check.h"
+#include "kernels/cuda/footprint.h"
 #include "shard/layout.h"
+#include "worker/links/peer_to_peer.h"
 #include "worker/process/watchdog.h"
 
 namespace plimsoll {
 namespace {
 
 constexpr char kReportIt[] = "please send what 'plimsoll doctor --report FILE' writes";
+constexpr absl::Duration kLongestCase = absl::Seconds(15);  // One takes milliseconds.
 
 KernelUse KernelUseOf(const ModelSpec& model, const Shard& shard, const Limits& limits) {
   KernelUse use{.step_tokens = limits.step_tokens};
+  const auto add_product = [&](const Tensor& weight) {
+    use.products.insert(weight.type);
+    if (weight.columns > cuda::kSlabSide) use.wide_products.insert(weight.type);
+  };
   for (int i = shard.layers.begin; i < shard.layers.end; ++i) {
     const LayerSpec& layer = model.layers[i];
     for (const Projection* projection : {&layer.query, &layer.key, &layer.value, &layer.output}) {
-      use.products.insert(projection->weight.type);
+      add_product(projection->weight);
     }
     for (const Projection* projection : {&layer.gate, &layer.up, &layer.down}) {
-      (layer.experts ? use.experts : use.products).insert(projection->weight.type);
+      layer.experts ? static_cast<void>(use.experts.insert(projection->weight.type))
+                    : add_product(projection->weight);
     }
+    std::optional<TensorType> value_weights = layer.value.weight.type;
+    if (value_weights == layer.query.weight.type) value_weights.reset();
     use.attention.insert({.weights = layer.query.weight.type,
                           .kv_type = limits.kv_type,
                           .head_dim = layer.head_dim,
                           .rope_pairs = model.ropes[layer.rope].pairs,
                           .has_head_norms = layer.query_norm.has_value(),
                           .has_window = layer.window > 0,
-                          .has_column_orders = layer.query.weight.reordered});
+                          .has_column_orders = layer.query.weight.reordered,
+                          .value_weights = value_weights});
     const Tensor& gate = layer.gate.weight;
     if (!layer.experts) use.feed_forward.insert({gate.type, layer.activation, gate.reordered});
     use.has_post_norms |= layer.post_attention_norm || layer.post_ffn_norm;
@@ -43,9 +58,28 @@ KernelUse KernelUseOf(const ModelSpec& model, const Shard& shard, const Limits& 
   if (shard.layers.begin == 0) use.embeddings.insert(model.embedding.type);
   if (shard.layers.end == std::ssize(model.layers)) {
     use.heads.insert(model.head_or_embedding().type);
-    use.products.insert(model.head_or_embedding().type);
+    add_product(model.head_or_embedding());
   }
   return use;
+}
+
+// Changes when the CUDA module is built again, or cuBLAS is replaced.
+size_t StampOfLoadedKernels() {
+  std::string stamps;
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, size_t /*size*/, void* out) {
+        const char* path = library->dlpi_name;
+        if (!absl::StrContains(path, "libplimsoll_cuda") && !absl::StrContains(path, "libcublas")) {
+          return 0;
+        }
+        std::error_code error;
+        *static_cast<std::string*>(out) +=
+            fmt::format("{} {} ", std::filesystem::file_size(path, error),
+                        std::filesystem::last_write_time(path, error).time_since_epoch().count());
+        return 0;
+      },
+      &stamps);
+  return std::hash<std::string>()(stamps);
 }
 
 // A text file that is only added to. A line is "off PATHS REASON" or "right PATHS CASE", where
@@ -55,9 +89,9 @@ class Verdicts {
  public:
   Verdicts(const std::string& cache_dir, const DeviceInfo& card) {
     path_ = std::filesystem::path(cache_dir) / "kernel-checks" /
-            fmt::format("{}-driver-{}-{}-cuda-{}{}-{}.txt", card.uuid, card.driver_release,
-                        card.driver_cuda_version, card.cuda_version,
-                        card.overlaps_kernels ? "-overlap" : "", Version());
+            fmt::format("{}-driver-{}-{}{}-{}-{:x}.txt", card.uuid, card.driver_release,
+                        card.driver_cuda_version, card.overlaps_kernels ? "-overlap" : "",
+                        Version(), StampOfLoadedKernels());
     std::ifstream file(path_);
     std::string verdict, text;
     for (PathSet paths; std::getline(file >> verdict >> paths >> std::ws, text);) {
@@ -119,7 +153,12 @@ absl::Status ProveKernels(const ModelSpec& model, const Shard& shard, const Limi
   }
 
   const absl::Time start = MonotonicNow();
-  const KernelCheck check = CheckKernels(backend, cases);
+  const KernelCheck check = CheckKernels(backend, cases, [&](const TurnedOff& if_stuck) {
+    return std::make_shared<TransferDeadline>(kLongestCase, [&, if_stuck](const absl::Status&) {
+      if (if_stuck.paths.any()) verdicts.Add({.turned_off = {if_stuck}}, {});
+      ExitForRestart(if_stuck.reason);
+    });
+  });
   const bool is_remembered = verdicts.Add(check, paths->off);
   for (const TurnedOff& off : check.turned_off) WarnOfPaths(off, card, verdicts);
   if (!check.recording.ok()) {
@@ -130,7 +169,9 @@ absl::Status ProveKernels(const ModelSpec& model, const Shard& shard, const Limi
             absl::ToDoubleSeconds(MonotonicNow() - start));
     return absl::OkStatus();
   }
-  if (!absl::IsDataLoss(check.status) && !check.turned_off.empty() && is_remembered) {
+  const bool is_fault = absl::IsUnavailable(check.status);
+  if (!is_fault && !absl::IsDataLoss(check.status)) return check.status;
+  if (is_fault && !check.turned_off.empty() && is_remembered) {
     ExitForRestart("a kernel failed its check");
   }
   return FailedPrecondition("this {} cannot be trusted: {}; leave it out with --devices, and {}",

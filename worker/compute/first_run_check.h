@@ -11,8 +11,8 @@
 namespace plimsoll {
 
 // Compares the kernels that the shard will use with the CPU's, and turns off, with a warning, the
-// paths that disagree. An error if that leaves none. A kernel that faults the card ends the
-// process, and the next one does without it.
+// paths that disagree. An error if that leaves none. A kernel that faults the card or hangs ends
+// the process, and the next one does without it.
 //
 // Verdicts are kept under `cache_dir` for each build, card and driver, so a case runs only once. It
 // does nothing on a CPU. The back end must have no workspace.

@@ -80,9 +80,9 @@ class ProgressMeter : public ForwardingBackend {
   // Attention does a sixth of the arithmetic for each unit, but less efficiently.
   static constexpr int kAttendedPerWeight = 2;
 
-  // A stream holds about a thousand launches. Behind a collective whose peer is lost, the next one
-  // would block, and only a wait can be given up.
-  static constexpr int kLayersBetweenWaits = 32;
+  // A stream holds about a thousand launches, and a layer has up to 75. Behind a collective whose
+  // peer is lost, the next one would block, and only a wait can be given up.
+  static constexpr int kLayersBetweenWaits = 12;
 
   template <typename Call>
   absl::Status WithoutWaits(Call call, int key, const std::function<absl::Status()>& work) {

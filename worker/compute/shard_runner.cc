@@ -129,7 +129,9 @@ absl::Status ShardRunner::WarmUp() {
   }
   const int most_runs = std::min(limits.slots, limits.sampled_rows);
   const int driver = backend.info().driver_cuda_version;
-  const int wanted_graphs = std::min(most_runs, cuda::MostReplayedTokens(driver));
+  // The ranks must take the same steps, although their drivers may differ.
+  ASSIGN_OR_RETURN(const int wanted_graphs,
+                   LeastInStage(std::min(most_runs, cuda::MostReplayedTokens(driver))));
   if (most_runs > wanted_graphs) RETURN_IF_ERROR(run(DummyStep(most_runs, 1)));
   for (int runs = 1; runs <= wanted_graphs; ++runs) RETURN_IF_ERROR(run(DummyStep(runs, 1)));
 

@@ -37,6 +37,17 @@ std::string_view ValueOf(const char* variable) {
 
 bool IsIpv6(const std::string& address) { return address.find(':') != std::string::npos; }
 
+// Those that libibverbs has a provider for. NCCL loads it in the same way.
+int CountVerbsDevices() {
+  void* verbs = dlopen("libibverbs.so.1", RTLD_NOW);
+  if (verbs == nullptr) return 0;
+  int count = 0;
+  void* list = reinterpret_cast<void* (*)(int*)>(dlsym(verbs, "ibv_get_device_list"))(&count);
+  if (list != nullptr)
+    reinterpret_cast<void (*)(void*)>(dlsym(verbs, "ibv_free_device_list"))(list);
+  return count;
+}
+
 // NCCL can be told an interface but not an address, and takes the interface's first.
 void WarnOfAnotherAddress(const std::string& address) {
   const std::optional<std::string> interface = InterfaceWith(address);
@@ -69,7 +80,7 @@ bool NcclWouldUseRdma() {
     for (const auto& port : fs::directory_iterator(adapter.path() / "ports", error)) {
       // The file reads "4: ACTIVE".
       if (FirstWordOf(port.path() / "state") != "4:") continue;
-      return dlopen("libibverbs.so.1", RTLD_NOW) != nullptr;
+      return CountVerbsDevices() > 0;
     }
   }
   return false;
@@ -85,7 +96,10 @@ std::map<std::string, std::string> NcclVariables(const NcclSettings& settings,
   // NCCL would take the first interface, which may be a VPN's or a container bridge's.
   if (const std::optional<std::string> interface = InterfaceWith(settings.address)) {
     variables["NCCL_SOCKET_IFNAME"] = "=" + *interface;
-    variables["NCCL_SOCKET_FAMILY"] = IsIpv6(settings.address) ? "AF_INET6" : "AF_INET";
+    // Not for ::1, which NCCL never uses: it takes 127.0.0.1.
+    if (!IsLoopback(settings.address)) {
+      variables["NCCL_SOCKET_FAMILY"] = IsIpv6(settings.address) ? "AF_INET6" : "AF_INET";
+    }
     int speed = 0;
     std::ifstream(fmt::format("/sys/class/net/{}/speed", *interface)) >> speed;
     if (speed >= kFastEthernet) {
@@ -116,6 +130,8 @@ void SetNcclEnvironment(const NcclSettings& settings, const DeviceInfo& card) {
   if (in_force) ExitForRestart("the new plan needs other NCCL settings");
   in_force = settings;
   if (ValueOf("NCCL_SOCKET_IFNAME").empty()) WarnOfAnotherAddress(settings.address);
+  // Many clusters export it as 0, but a rank that uses RDMA alone hangs.
+  if (!settings.uses_rdma) setenv("NCCL_IB_DISABLE", "1", /*replace=*/1);
   const std::map<std::string, std::string> variables = NcclVariables(settings, card);
   for (const char* name : kNcclVariables) {
     if (!ValueOf(name).empty()) continue;

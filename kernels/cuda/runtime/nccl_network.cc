@@ -37,7 +37,8 @@ absl::Status NcclStatus(ncclResult_t result, std::string_view doing) {
         "version ends in +cuda12.x, or driver 580 or newer",
         what);
   }
-  if (absl::StrContains(detail, "out of memory")) {
+  if (absl::StrContains(detail, "out of memory") || absl::StrContains(detail, "CUDA malloc") ||
+      absl::StrContains(detail, "CUDA calloc")) {
     return ResourceExhausted("{}; stop what else uses the card, or raise --reserve", what);
   }
   if (absl::StrContains(detail, "/dev/shm")) {
@@ -78,11 +79,12 @@ class NcclNetwork final : public DeviceNetwork, Peers {
   absl::StatusOr<std::unique_ptr<Communicator>> Join(const std::string& ticket, int rank, int size,
                                                      std::stop_token give_up) override;
 
-  // Only destroying lets the peers receive what has been sent, and only aborting is sure to end.
+  // Only destroying lets the peers receive what has been sent, and only aborting is sure to end:
+  // a send over a network may be waiting for its peer although its kernel has finished.
   void Leave(LinkHandle link) {
     stream_.Drain();
     stream_.ForgetRecordings();
-    if (!stream_.status().ok()) Abort();
+    if (!stream_.status().ok() || link->give_up.stop_requested()) Abort();
     if (link->communicator != nullptr) ncclCommDestroy(link->communicator);
     links_.erase(link);
   }
