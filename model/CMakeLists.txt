@@ -5,10 +5,11 @@ plimsoll_library(model
   SOURCES
     model.cc
     files/damage.cc files/folder.cc files/local_file.cc
-    formats/config_reader.cc formats/gguf.cc formats/header.cc formats/json.cc
-    formats/safetensors.cc formats/source.cc
+    formats/config_reader.cc formats/file_names.cc formats/gguf.cc formats/header.cc
+    formats/json.cc formats/ollama_store.cc formats/safetensors.cc formats/source.cc
     families/binding.cc families/config_from_gguf.cc families/config_from_json.cc
-    families/config_rules.cc families/gptq.cc families/rope.cc families/tensor_table.cc
+    families/config_rules.cc families/gptq.cc families/ollama_keys.cc families/rope.cc
+    families/tensor_table.cc
     weights/conversion.cc weights/gptq_reader.cc weights/quantize.cc weights/tensor_origin.cc
     weights/tensor_reader.cc
     hub/cache.cc hub/client.cc hub/download.cc hub/environment.cc hub/http.cc hub/hub.cc

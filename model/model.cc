@@ -8,11 +8,13 @@
 #include "fmt/ranges.h"
 #include "model/families/binding.h"
 #include "model/families/model_config.h"
+#include "model/families/ollama_keys.h"
 #include "model/files/damage.h"
 #include "model/files/digest.h"
 #include "model/formats/config_reader.h"
 #include "model/formats/gguf.h"
 #include "model/formats/json.h"
+#include "model/formats/ollama_store.h"
 #include "model/formats/safetensors.h"
 #include "model/formats/source.h"
 #include "model/hub/hub.h"
@@ -21,10 +23,14 @@
 namespace plimsoll {
 namespace {
 
-constexpr const char* kTextFiles[] = {
-    "config.json",           "generation_config.json",  "tokenizer.json",
-    "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
-    "chat_template.json"};
+constexpr const char* kTextFiles[] = {"config.json",
+                                      "generation_config.json",
+                                      "tokenizer.json",
+                                      "tokenizer_config.json",
+                                      "special_tokens_map.json",
+                                      "chat_template.jinja",
+                                      "chat_template.json",
+                                      "additional_chat_templates/tool_use.jinja"};
 
 // A model's headers, and the files that a copy of it consists of.
 struct Contents {
@@ -32,7 +38,12 @@ struct Contents {
   std::vector<std::string> paths;
 };
 
+// What is on disk comes first, so a model that Ollama pulled from hf.co is not downloaded again.
 absl::StatusOr<Source> Resolve(std::string_view source) {
+  std::error_code error;
+  if (std::filesystem::exists(source, error)) return ResolveLocalSource(source);
+  ASSIGN_OR_RETURN(std::optional<Source> ollama, FindOllamaModel(source));
+  if (ollama) return *std::move(ollama);
   return IsHubSource(source) ? ResolveHubSource(source) : ResolveLocalSource(source);
 }
 
@@ -43,6 +54,7 @@ absl::StatusOr<Contents> ReadGguf(const Folder& folder, const std::string& weigh
     return InvalidArgument("{} holds no weights, only metadata or a vocabulary",
                            first.file->name());
   }
+  TranslateOllamaKeys(first.metadata);
   ModelHeaders model_headers{.is_gguf = true, .settings_file = first.file->name()};
   for (auto& [key, value] : first.metadata.values) {
     if (!key.starts_with("tokenizer."))
@@ -146,6 +158,7 @@ absl::StatusOr<Model> OpenResolved(const Source& resolved) {
   ASSIGN_OR_RETURN(Contents contents, ReadContents(resolved));
   ASSIGN_OR_RETURN(Model model, BindModel(std::move(contents.model_headers)));
   model.source = resolved.canonical;
+  model.text_source = resolved.text_paths.empty() ? resolved.canonical : resolved.name;
   if (!resolved.name.empty()) {
     model.spec.name = resolved.name;
   } else if (model.spec.name.empty() && resolved.is_gguf) {
@@ -167,7 +180,13 @@ absl::StatusOr<TextAssets> ReadTextAssets(std::string_view source) {
   ASSIGN_OR_RETURN(const Source resolved, Resolve(source));
   if (resolved.is_gguf) {
     ASSIGN_OR_RETURN(Header header, ReadFirstGgufPart(*resolved.folder, *resolved.weights));
-    return TextAssets{.origin = header.file->name(), .gguf = std::move(header.metadata)};
+    TranslateOllamaKeys(header.metadata);
+    TextAssets assets{.origin = header.file->name(), .gguf = std::move(header.metadata)};
+    for (const auto& [key, path] : resolved.text_paths) {
+      ASSIGN_OR_RETURN(const std::shared_ptr<const File> file, resolved.folder->Open(path));
+      ASSIGN_OR_RETURN(assets.files[key], ReadWhole(*file));
+    }
+    return assets;
   }
   TextAssets assets{.origin = resolved.folder->name()};
   for (const char* path : kTextFiles) {

@@ -1,5 +1,5 @@
-// Opening a MODEL argument: a GGUF file (any part of a split one), a Hugging Face folder, or
-// hf:ORG/REPO[@REVISION][:QUANT].
+// Opening a MODEL argument: a GGUF file (any part of a split one), a Hugging Face folder,
+// hf:ORG/REPO[@REVISION][:QUANT] or an address on the hub, or the name of a local Ollama model.
 #ifndef PLIMSOLL_MODEL_MODEL_H_
 #define PLIMSOLL_MODEL_MODEL_H_
 
@@ -27,6 +27,8 @@ struct Model {
   // A MODEL argument that names these same bytes from any directory and at any later time: an
   // absolute path, or a hub name with its commit.
   std::string source;
+  // The same for ReadTextAssets, except that an Ollama model has text beside its weights.
+  std::string text_source;
   // A digest of the settings, headers and file sizes: equal for two copies of a model, but also for
   // two fine-tunes of one base. worker/delivery/own_copy.h compares the weights.
   std::string fingerprint;
@@ -52,9 +54,10 @@ absl::Status FetchModel(std::string_view source, const ProgressCallback& progres
 // What a model ships about text. Needs no tensors, so a vocabulary-only GGUF has it too.
 struct TextAssets {
   std::string origin;            // The file or folder, for messages.
-  std::optional<Metadata> gguf;  // Set for a GGUF; otherwise `files` is.
+  std::optional<Metadata> gguf;  // Set for a GGUF.
   // The contents of those that exist among config.json, generation_config.json, tokenizer.json,
-  // tokenizer_config.json, special_tokens_map.json, chat_template.jinja and chat_template.json.
+  // tokenizer_config.json, special_tokens_map.json, chat_template.jinja, chat_template.json and
+  // additional_chat_templates/tool_use.jinja. Beside a GGUF, those of Source::text_paths.
   std::map<std::string, std::string, std::less<>> files;
 };
 

@@ -1,4 +1,5 @@
 // The settings among a GGUF's keys.
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -22,6 +23,9 @@ absl::StatusOr<const Family*> FindGgufFamily(const Metadata& metadata) {
   const std::string architecture = settings.Text("general.architecture");
   const double experts = settings.Number(architecture + ".expert_count", 0);
   RETURN_IF_ERROR(settings.status());
+  if (architecture == "clip") {
+    return Unsupported("this is a vision projector (mmproj); name the model published beside it");
+  }
   std::vector<std::string_view> known;
   const Family* namesake = nullptr;
   for (const Family& family : kFamilies) {
@@ -127,11 +131,18 @@ void AddGgufWindows(ConfigReader& settings, ModelConfig& model_config) {
 
 absl::StatusOr<ModelConfig> ConfigFromGguf(const Metadata& metadata) {
   ModelConfig model_config{.names = &kGgufNames};
-  ASSIGN_OR_RETURN(model_config.family, FindGgufFamily(metadata));
-  const Family& family = *model_config.family;
-  if (const auto* type = metadata.Find<std::string>("general.type"); type && *type == "adapter") {
+  const std::string type = ConfigReader(metadata).Text("general.type", "");
+  if (type == "adapter") {
     return Unsupported("this is a LoRA adapter; merge it into its base model first");
   }
+  if (type == "imatrix") {
+    return Unsupported("this is an importance matrix; name the model published beside it");
+  }
+  ASSIGN_OR_RETURN(model_config.family, FindGgufFamily(metadata));
+  const Family& family = *model_config.family;
+  // Ollama keeps the vision tower in the same file.
+  model_config.is_multimodal =
+      std::ranges::count(kMultimodalTypes, family.architecture, &MultimodalType::model_type) > 0;
   ModelSpec& spec = model_config.spec;
   spec.family = family.name;
   if (const auto* name = metadata.Find<std::string>("general.name")) spec.name = Excerpt(*name);

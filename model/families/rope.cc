@@ -111,11 +111,12 @@ Yarn YarnFromConfig(ConfigReader& rope, int original_context, double stretch) {
   yarn.whole_pairs = rope.Flag("truncate", true);
   const double weight = rope.Number("mscale", 0);
   const double counterweight = rope.Number("mscale_all_dim", 0);
-  yarn.magnitude =
-      rope.Positive("attention_factor", weight != 0 && counterweight != 0
-                                            ? YarnMagnitude(yarn.factor, weight) /
-                                                  YarnMagnitude(yarn.factor, counterweight)
-                                            : YarnMagnitude(yarn.factor));
+  const double usual =
+      weight != 0 && counterweight != 0
+          ? YarnMagnitude(yarn.factor, weight) / YarnMagnitude(yarn.factor, counterweight)
+          : YarnMagnitude(yarn.factor);
+  // attn_factor is vLLM's and YaRN's own name for a multiplier, which `transformers` ignores.
+  yarn.magnitude = rope.Positive("attention_factor", usual * rope.Positive("attn_factor", 1));
   return yarn;
 }
 
@@ -184,10 +185,10 @@ Yarn YarnFromGguf(ConfigReader& rope, double factor, int original_context) {
   yarn.fast_turns = rope.Positive("scaling.yarn_beta_fast", yarn.fast_turns);
   yarn.slow_turns = rope.Positive("scaling.yarn_beta_slow", yarn.slow_turns);
   yarn.whole_pairs = rope.Flag("scaling.yarn_truncate", true);
-  // The converter fills this key from attention_factor, which is the magnitude and so above 1, or
-  // from attn_factor, which `transformers` ignores.
+  // The converter fills this key from attention_factor, which is the magnitude and so at least 1,
+  // or from attn_factor, a multiplier that models use to lower it. Zero stands for "not set".
   const double stated = rope.Number("scaling.yarn_attn_factor", 0);
-  yarn.magnitude = stated > 1 ? stated : YarnMagnitude(factor);
+  yarn.magnitude = stated >= 1 ? stated : YarnMagnitude(factor) * (stated > 0 ? stated : 1);
   return yarn;
 }
 

@@ -16,9 +16,12 @@ namespace {
 
 constexpr int64_t kMaxRowsOrColumns = 1 << 22;
 
-constexpr std::string_view kVisionPrefixes[] = {"vision_tower.", "multi_modal_projector.",
+constexpr std::string_view kVisionPrefixes[] = {"vision_tower.",
+                                                "multi_modal_projector.",
                                                 "model.vision_tower.",
-                                                "model.multi_modal_projector."};
+                                                "model.multi_modal_projector.",
+                                                "v.",
+                                                "mm."};
 constexpr std::pair<std::string_view, std::string_view> kTextPrefixes[] = {
     {"language_model.", ""}, {"model.language_model.", "model."}};
 

@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "model/files/damage.h"
 #include "model/files/digest.h"
+#include "model/formats/file_names.h"
 
 namespace plimsoll {
 namespace {
@@ -238,6 +239,22 @@ absl::StatusOr<Header> ReadPath(const Folder& folder, const std::string& path) {
   return ReadGgufHeader(std::move(file));
 }
 
+bool StartsAsGguf(const File& file) {
+  std::string magic(4, '\0');
+  return !file.Read(0, std::as_writable_bytes(std::span(magic))).ok() || magic == "GGUF";
+}
+
+// Some publishers name runs of one file's bytes as if they were the parts of a split model.
+absl::Status CheckPartsAreFiles(const Folder& folder, const std::string& path) {
+  std::vector<std::string> paths = PartPaths(path);
+  if (paths.size() < 2 || paths.size() > kMaxParts) return absl::OkStatus();
+  const auto second = folder.Open(paths[1]);
+  if (!second.ok() || StartsAsGguf(**second)) return absl::OkStatus();
+  const auto first = ReadPath(folder, paths[0]);
+  if (!first.ok() || SplitKey(*first, "split.count") > 1) return absl::OkStatus();
+  return WithContext(MustBeJoined(WithoutPartNumber(path), paths), folder.name());
+}
+
 // The paths of all parts, given one part and its header. A merged file may keep a part's name.
 absl::StatusOr<std::vector<std::string>> Siblings(const std::string& path, const Header& header) {
   const int64_t count = SplitKey(header, "split.count");
@@ -279,7 +296,12 @@ absl::StatusOr<Header> ReadGgufHeader(std::shared_ptr<const File> file) {
 }
 
 absl::StatusOr<Header> ReadFirstGgufPart(const Folder& folder, const std::string& path) {
-  ASSIGN_OR_RETURN(Header header, ReadPath(folder, path));
+  absl::StatusOr<Header> named = ReadPath(folder, path);
+  if (absl::IsInvalidArgument(named.status()) ||
+      (named.ok() && SplitKey(*named, "split.count") <= 1)) {
+    RETURN_IF_ERROR(CheckPartsAreFiles(folder, path));
+  }
+  ASSIGN_OR_RETURN(Header header, std::move(named));
   ASSIGN_OR_RETURN(const std::vector<std::string> paths, Siblings(path, header));
   if (paths.front() == path) return header;
   ASSIGN_OR_RETURN(std::vector<Header> first, ReadHeaders(folder, {paths.front()}, ReadGgufHeader));

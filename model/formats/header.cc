@@ -5,7 +5,6 @@
 #include <thread>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "base/status.h"
 
 namespace plimsoll {
@@ -21,11 +20,6 @@ absl::StatusOr<Header> ReadPart(const Folder& folder, const std::string& path,
   }
   RETURN_IF_ERROR(file.status());
   return reader(*std::move(file));
-}
-
-std::optional<int> PartNumber(const std::string& digits) {
-  if (!std::ranges::all_of(digits, absl::ascii_isdigit)) return std::nullopt;
-  return std::stoi(digits);
 }
 
 }  // namespace
@@ -62,21 +56,6 @@ absl::StatusOr<std::vector<Header>> ReadHeaders(const Folder& folder,
   }
   for (const absl::Status& result : results) RETURN_IF_ERROR(result);
   return headers;
-}
-
-std::vector<std::string> PartPaths(const std::string& path) {
-  constexpr size_t kDigits = 5;
-  const size_t of = absl::AsciiStrToLower(path).rfind("-of-");
-  if (of == std::string::npos || of < kDigits || of + 4 + kDigits > path.size()) return {path};
-  const std::optional<int> part = PartNumber(path.substr(of - kDigits, kDigits));
-  const std::optional<int> count = PartNumber(path.substr(of + 4, kDigits));
-  if (!part || !count || *part < 1 || *part > *count) return {path};
-
-  std::vector<std::string> paths;
-  for (int i = 1; i <= *count; ++i) {
-    paths.push_back(fmt::format("{}{:05}{}", path.substr(0, of - kDigits), i, path.substr(of)));
-  }
-  return paths;
 }
 
 }  // namespace plimsoll

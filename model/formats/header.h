@@ -42,10 +42,6 @@ absl::StatusOr<std::vector<Header>> ReadHeaders(const Folder& folder,
                                                 const std::vector<std::string>& paths,
                                                 HeaderReader reader);
 
-// Every part of the set that `path` belongs to by its name (x-00002-of-00003.gguf), in order. Just
-// `path` if it has no such name.
-std::vector<std::string> PartPaths(const std::string& path);
-
 }  // namespace plimsoll
 
 #endif  // PLIMSOLL_MODEL_FORMATS_HEADER_H_

@@ -9,6 +9,7 @@
 #include "base/status.h"
 #include "model/files/damage.h"
 #include "model/files/digest.h"
+#include "model/formats/file_names.h"
 #include "model/formats/json.h"
 #include "nlohmann/json.hpp"
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <set>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -11,7 +10,8 @@
 #include "base/descriptor.h"
 #include "base/status.h"
 #include "model/files/damage.h"
-#include "model/formats/header.h"
+#include "model/formats/file_names.h"
+#include "model/formats/ollama_store.h"
 
 namespace plimsoll {
 namespace {
@@ -28,24 +28,78 @@ std::string FolderName(const fs::path& directory) {
   return Excerpt(absl::StrReplaceAll(repository.substr(kPrefix.size()), {{"--", "/"}}));
 }
 
-absl::StatusOr<Source> FromDirectory(const fs::path& directory) {
+// The paths of what lies in `directory`, and up to `depth` folders below, relative to it.
+absl::StatusOr<std::vector<std::string>> ListDirectory(const fs::path& directory, int depth = 0) {
+  constexpr size_t kMaxListedBelow = 10'000;
   std::vector<std::string> paths;
   std::error_code error;
-  for (fs::directory_iterator entry(directory, error), end; entry != end; entry.increment(error)) {
-    paths.push_back(entry->path().filename());
+  const auto options =
+      depth > 0 ? fs::directory_options::skip_permission_denied : fs::directory_options::none;
+  for (fs::recursive_directory_iterator entry(directory, options, error), end; entry != end;
+       entry.increment(error)) {
+    paths.push_back(entry->path().lexically_relative(directory));
+    if (entry.depth() >= depth || paths.size() > kMaxListedBelow) entry.disable_recursion_pending();
   }
   if (error) return FileError("list", directory, error.value());
+  return paths;
+}
 
+// An error if `path` is the name of a file that lies there only in pieces.
+absl::Status CheckIsNotInPieces(const fs::path& path) {
+  const fs::path directory = path.has_parent_path() ? path.parent_path() : ".";
+  std::vector<std::string> pieces =
+      PiecesOf(path.filename(), ListDirectory(directory).value_or(std::vector<std::string>()));
+  for (std::string& piece : pieces) piece = path.parent_path() / piece;
+  return pieces.empty() ? absl::OkStatus() : MustBeJoined(path, pieces);
+}
+
+// A lone x.gguf.1 is no piece: wget calls a second download so.
+absl::Status CheckIsNoPiece(const fs::path& path) {
+  const std::string file = path.filename();
+  const std::optional<std::string> whole = WholeOfPiece(file);
+  if (!whole) return absl::OkStatus();
+  std::error_code error;
+  if (file == *whole + ".1" && !fs::exists(path.parent_path() / (*whole + ".2"), error)) {
+    return absl::OkStatus();
+  }
+  return CheckIsNotInPieces(path.parent_path() / *whole);
+}
+
+// For a folder with no model of its own. Downloads keep a repository's sub-folders, and the hub's
+// cache has its snapshots two levels down.
+absl::Status ExplainEmptyFolder(const fs::path& directory, const absl::Status& error) {
+  constexpr int kDepth = 3;
+  const auto paths = ListDirectory(directory, kDepth).value_or(std::vector<std::string>());
+  std::vector<std::string> models = ModelsAmong(paths, ".gguf");
+  for (const fs::path path : paths) {
+    if (path.filename() == "config.json" && path.has_parent_path()) {
+      models.push_back(path.parent_path());
+    }
+    const std::optional<std::string> whole = WholeOfPiece(path);
+    if (whole && models.empty()) return CheckIsNotInPieces(directory / *whole);
+  }
+  if (models.empty()) return error;
+  return NotFound("{} holds no model of its own; name one below it: {}", directory.native(),
+                  ListOf(models));
+}
+
+absl::StatusOr<Source> FromDirectory(const fs::path& directory) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> paths, ListDirectory(directory));
   Source source{.folder = LocalFolder(directory),
                 .weights = ChooseSafetensors(directory, paths),
                 .canonical = directory,
                 .name = FolderName(directory)};
   const std::vector<std::string> ggufs = ModelsAmong(paths, ".gguf");
+  if (absl::IsNotFound(source.weights.status()) && ggufs.empty()) {
+    source.weights = ExplainEmptyFolder(directory, source.weights.status());
+  }
+  if (source.weights.ok()) RETURN_IF_ERROR(CheckLinkLeadsSomewhere(directory / *source.weights));
   if (source.weights.ok() || ggufs.empty()) return source;
   if (ggufs.size() > 1) {
     return InvalidArgument("{} holds {} models; name one of them: {}", directory.native(),
                            ggufs.size(), ListOf(ggufs));
   }
+  RETURN_IF_ERROR(CheckLinkLeadsSomewhere(directory / ggufs.front()));
   return Source{.folder = std::move(source.folder),
                 .weights = ggufs.front(),
                 .is_gguf = true,
@@ -55,16 +109,35 @@ absl::StatusOr<Source> FromDirectory(const fs::path& directory) {
 absl::Status NoSuchModel(const std::string& argument, const fs::path& path, int error_number) {
   const absl::Status error = FileError("open", path, error_number);
   if (!absl::IsNotFound(error)) return error;
-  const bool could_be_repository =
-      argument.starts_with("http") ||
-      (std::ranges::count(argument, '/') == 1 && absl::ascii_isalnum(argument[0]) &&
-       !argument.ends_with(".gguf"));
-  if (!could_be_repository) return error;
-  return NotFound("{}; for a model on the Hugging Face hub, write hf:{}", Message(error),
-                  argument.starts_with("http") ? "ORG/REPO[:QUANT]" : argument);
+  RETURN_IF_ERROR(CheckLinkLeadsSomewhere(path));
+  RETURN_IF_ERROR(CheckIsNotInPieces(path));
+  std::string message = Message(error);
+  if (argument.starts_with("http")) {
+    message += "; for a model on the Hugging Face hub, write hf:ORG/REPO[:QUANT]";
+  } else if (std::ranges::count(argument, '/') == 1 && absl::ascii_isalnum(argument[0]) &&
+             !argument.ends_with(".gguf")) {
+    message += "; for a model on the Hugging Face hub, write hf:" + argument;
+  }
+  if (const std::string ollama = DescribeOllamaStores(argument); !ollama.empty()) {
+    message += "; " + ollama;
+  }
+  return absl::NotFoundError(message);
 }
 
 }  // namespace
+
+absl::Status CheckLinkLeadsSomewhere(const fs::path& path) {
+  std::error_code error;
+  if (!fs::is_symlink(path, error) || fs::status(path, error).type() != fs::file_type::not_found) {
+    return absl::OkStatus();
+  }
+  const bool is_in_cache = absl::StrContains(path.native(), "/snapshots/");
+  return NotFound("{} is a link to {}, which leads nowhere{}", path.native(),
+                  Excerpt(fs::read_symlink(path, error).native()),
+                  is_in_cache ? "; mount or copy all of the hub's cache (hub/), since its files "
+                                "may lie outside a model's folder"
+                              : "");
+}
 
 absl::StatusOr<Source> ResolveLocalSource(std::string_view argument) {
   if (argument.empty()) {
@@ -82,23 +155,13 @@ absl::StatusOr<Source> ResolveLocalSource(std::string_view argument) {
   if (error) return FileError("open", path, error.value());
   const std::string file = path.filename();
   if (file == "config.json" || file == kIndex) return FromDirectory(directory);
+  RETURN_IF_ERROR(CheckIsNoPiece(path));
   const bool is_gguf = !absl::EndsWithIgnoreCase(file, ".safetensors");
   return Source{.folder = LocalFolder(directory),
                 .weights = file,
                 .is_gguf = is_gguf,
                 .canonical = directory / file,
                 .name = is_gguf ? "" : FolderName(directory)};
-}
-
-std::vector<std::string> ModelsAmong(const std::vector<std::string>& paths, const char* extension) {
-  std::set<std::string> models;
-  for (const std::string& path : paths) {
-    const std::string file = absl::AsciiStrToLower(fs::path(path).filename().native());
-    const bool is_accessory = file.starts_with('.') || absl::StrContains(file, "mmproj") ||
-                              file.starts_with("imatrix") || file.ends_with("imatrix.gguf");
-    if (file.ends_with(extension) && !is_accessory) models.insert(PartPaths(path).front());
-  }
-  return {models.begin(), models.end()};
 }
 
 absl::StatusOr<std::string> ChooseSafetensors(const std::string& folder,

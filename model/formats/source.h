@@ -2,6 +2,8 @@
 #ifndef PLIMSOLL_MODEL_FORMATS_SOURCE_H_
 #define PLIMSOLL_MODEL_FORMATS_SOURCE_H_
 
+#include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -20,16 +22,17 @@ struct Source {
   bool is_gguf = false;
   std::string canonical;  // See Model::source.
   std::string name;       // Overrides the name in the header, unless empty.
+  // Files in the folder that say more about a GGUF's text, by their keys in TextAssets::files.
+  std::map<std::string, std::string> text_paths;
 };
 
 absl::StatusOr<Source> ResolveLocalSource(std::string_view argument);
 
+// NotFound, saying so, if `path` is a symbolic link to nothing.
+absl::Status CheckLinkLeadsSomewhere(const std::filesystem::path& path);
+
 // OpenModel, for an argument that is already resolved.
 absl::StatusOr<Model> OpenResolved(const Source& resolved);
-
-// The models among `paths` that end in `extension`, each as its first part, sorted. Leaves out the
-// vision projectors and importance matrices that are published beside GGUF models.
-std::vector<std::string> ModelsAmong(const std::vector<std::string>& paths, const char* extension);
 
 // The entry for Source::weights among the `paths` of a folder without a GGUF model, or with
 // safetensors as well.

@@ -9,6 +9,7 @@
 #include "base/descriptor.h"
 #include "base/status.h"
 #include "model/files/folder.h"
+#include "model/formats/source.h"
 
 namespace plimsoll {
 namespace {
@@ -93,6 +94,15 @@ Listing RepositoryCache::ListCached(const std::string& commit) const {
     if (!error) listing[entry->path().lexically_relative(snapshot)] = {.size = size};
   }
   return listing;
+}
+
+absl::Status RepositoryCache::CheckLinks(const std::string& commit) const {
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(Snapshot(commit), error), end; entry != end;
+       entry.increment(error)) {
+    RETURN_IF_ERROR(CheckLinkLeadsSomewhere(entry->path()));
+  }
+  return absl::OkStatus();
 }
 
 std::optional<fs::path> RepositoryCache::Find(const std::string& commit, const std::string& path,

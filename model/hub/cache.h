@@ -31,6 +31,8 @@ class RepositoryCache {
   absl::Status WriteListing(const std::string& commit, const Listing& listing) const;
   // Only those of its files that are here, with no request needed.
   Listing ListCached(const std::string& commit) const;
+  // An error if a link of the snapshot leads nowhere, as when part of a cache is mounted.
+  absl::Status CheckLinks(const std::string& commit) const;
 
   // A complete copy of a file: in this snapshot, or as a blob that came with another.
   std::optional<std::filesystem::path> Find(const std::string& commit, const std::string& path,

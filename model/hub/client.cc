@@ -21,6 +21,9 @@ namespace {
 
 constexpr int kAttempts = 5;
 constexpr absl::Duration kFirstPause = absl::Milliseconds(200);
+// A download that is under way is worth waiting for. So many attempts take some five minutes.
+constexpr int kAttemptsInDownload = 36;
+constexpr absl::Duration kLongestPause = absl::Seconds(10);
 constexpr int kLongestRateLimitSeconds = 300;  // The hub counts requests over five minutes.
 constexpr int kImpatientStallSeconds = 10;
 constexpr size_t kMaxPageBytes = 16 * kMiB;
@@ -42,10 +45,10 @@ std::optional<int> SecondsUntilAllowed(const HttpResponse& response) {
 }
 
 // Waits before the attempt that follows `failures` failed ones. False means give up.
-bool AwaitRetry(const HttpResponse& response, int failures,
-                const std::function<bool()>& keep_going) {
-  if (failures >= kAttempts) return false;
-  absl::Duration pause = kFirstPause * (1 << (failures - 1));
+bool AwaitRetry(const HttpResponse& response, int failures, const std::function<bool()>& keep_going,
+                int attempts = kAttempts) {
+  if (failures >= attempts) return false;
+  absl::Duration pause = std::min(kFirstPause * (int64_t{1} << (failures - 1)), kLongestPause);
   if (const std::optional<int> seconds = SecondsUntilAllowed(response);
       seconds && response.code == 429) {
     if (*seconds > kLongestRateLimitSeconds) return false;
@@ -152,6 +155,28 @@ absl::Status HubClient::CheckOnline() const {
                   environment_.cache.native());
 }
 
+// The hub refuses an expired token even for a public model, which needs none.
+HttpResponse HubClient::Get(HttpRequest request) const {
+  request.sends_token = !token_is_rejected_;
+  HttpResponse response = http_.Get(request);
+  if (response.code != 401 || environment_.token.empty() || !request.sends_token) return response;
+  request.sends_token = false;
+  HttpResponse anonymous = http_.Get(request);
+  if (anonymous.code == 401) return response;
+  if (anonymous.code / 100 == 2 && !token_is_rejected_.exchange(true)) {
+    LogWarning("going on without a token; {}", TokenCure());
+  }
+  return anonymous;
+}
+
+std::string HubClient::TokenCure() const {
+  if (environment_.token.empty()) return "set HF_TOKEN to a token that may read it";
+  const std::string& origin = environment_.token_origin;
+  const char* renewal = origin == "HF_TOKEN" ? "" : "; `hf auth login` renews it";
+  if (token_is_rejected_) return fmt::format("the hub rejects the token in {}{}", origin, renewal);
+  return fmt::format("check that your token ({}) is valid and may read it{}", origin, renewal);
+}
+
 // Unavailable marks what may work if tried again.
 absl::Status HubClient::Explain(const HttpResponse& response) const {
   if (!response.failure.empty()) {
@@ -160,9 +185,15 @@ absl::Status HubClient::Explain(const HttpResponse& response) const {
   }
   if (response.code / 100 == 2) return absl::OkStatus();
   const std::string reason = response.Header("x-error-code");
-  const std::string_view cure = environment_.token.empty()
-                                    ? "set HF_TOKEN to a token that may read it"
-                                    : "check that your token (HF_TOKEN) is valid and may read it";
+  const std::string message = response.Header("x-error-message");
+  const std::string quote = message.empty() ? "" : fmt::format(" ('{}')", Excerpt(message));
+  const std::string cure = TokenCure() + quote;
+  if (response.code == 401 && !environment_.token.empty() && reason != "GatedRepo" &&
+      (absl::StrContains(message, "Invalid credentials") ||
+       absl::StrContains(message, "expired"))) {
+    return PermissionDenied("the hub rejects the token, and has no public model of this name; {}",
+                            cure);
+  }
   if (reason == "GatedRepo") {
     return PermissionDenied(
         "the model is gated; accept its terms at https://huggingface.co/{}, "
@@ -183,7 +214,7 @@ absl::Status HubClient::Explain(const HttpResponse& response) const {
                        SecondsUntilAllowed(response).value_or(kLongestRateLimitSeconds),
                        environment_.token.empty() ? ", or set HF_TOKEN for a higher limit" : "");
   }
-  return Unavailable("the hub answered HTTP {}; try again later", response.code);
+  return Unavailable("the hub answered HTTP {}{}; try again later", response.code, quote);
 }
 
 absl::StatusOr<HubClient::Page> HubClient::GetPage(const std::string& route,
@@ -193,7 +224,7 @@ absl::StatusOr<HubClient::Page> HubClient::GetPage(const std::string& route,
   const int stall_seconds = environment_.api_stall_seconds;
   for (int attempt = 1;; ++attempt) {
     std::string body;
-    const HttpResponse response = http_.Get(
+    const HttpResponse response = Get(
         {.url = fmt::format("{}/api/models/{}/{}", environment_.endpoint, repository_, route),
          .stall_seconds = retry ? stall_seconds : std::min(stall_seconds, kImpatientStallSeconds),
          .on_body = [&](const HttpResponse&, std::string_view bytes) {
@@ -250,9 +281,10 @@ absl::Status HubClient::Stream(const FileRange& range,
   while (receiver.next() < range.end && !cancelled) {
     const int64_t before = receiver.next();
     request.range = receiver.StartRequest();
-    const HttpResponse response = http_.Get(request);
+    const HttpResponse response = Get(request);
     RETURN_IF_ERROR(receiver.status());
     if (receiver.next() > before || cancelled) {
+      has_received_bytes_ = true;
       failures = 0;
       continue;
     }
@@ -264,7 +296,14 @@ absl::Status HubClient::Stream(const FileRange& range,
     }
     status.Update(Unavailable("the server's answer ended at byte {} of {}", before, range.size));
     if (!absl::IsUnavailable(status)) return status;
-    if (!AwaitRetry(response, ++failures, request.keep_going) && !cancelled) return status;
+    // Only a caller that can cancel is kept waiting through an outage.
+    const bool is_outage = !response.failure.empty() || response.code / 100 == 5;
+    const int attempts =
+        is_outage && keep_going && has_received_bytes_ ? kAttemptsInDownload : kAttempts;
+    if (++failures == kAttempts && attempts > kAttempts) {
+      LogWarning("{}: trying for five minutes more: {}", range.path, Message(status));
+    }
+    if (!AwaitRetry(response, failures, request.keep_going, attempts) && !cancelled) return status;
   }
   return cancelled ? Cancelled("the download was cancelled; it resumes next time")
                    : absl::OkStatus();

@@ -2,6 +2,7 @@
 #ifndef PLIMSOLL_MODEL_HUB_CLIENT_H_
 #define PLIMSOLL_MODEL_HUB_CLIENT_H_
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -46,13 +47,17 @@ class HubClient {
     std::string link;  // The Link header.
   };
 
+  HttpResponse Get(HttpRequest request) const;
   absl::StatusOr<Page> GetPage(const std::string& route, Patience patience) const;
   absl::Status CheckOnline() const;
+  std::string TokenCure() const;
   absl::Status Explain(const HttpResponse& response) const;
 
   HubEnvironment environment_;
   std::string repository_;
   HttpClient http_;
+  mutable std::atomic<bool> token_is_rejected_ = false;
+  mutable std::atomic<bool> has_received_bytes_ = false;  // Of any file.
 };
 
 }  // namespace plimsoll

@@ -31,8 +31,14 @@ int Seconds(const char* name) {
   return static_cast<int>(std::clamp(seconds, 1.0, kLongest));
 }
 
-absl::StatusOr<std::string> ReadToken(const std::filesystem::path& home) {
-  std::string origin = "HF_TOKEN";
+bool IsSwitchedOn(std::initializer_list<const char*> names) {
+  const std::string value = absl::AsciiStrToLower(Variable(names));
+  return value == "1" || value == "true" || value == "yes" || value == "on";
+}
+
+absl::StatusOr<std::string> ReadToken(const std::filesystem::path& home, std::string& origin) {
+  if (IsSwitchedOn({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return "";
+  origin = "HF_TOKEN";
   std::string token = Variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   if (token.empty()) {
     origin = ExpandHome(Variable({"HF_TOKEN_PATH"}, home / "token"));
@@ -56,12 +62,10 @@ absl::StatusOr<std::string> ReadToken(const std::filesystem::path& home) {
 absl::StatusOr<HubEnvironment> ReadHubEnvironment() {
   const std::filesystem::path home =
       ExpandHome(Variable({"HF_HOME"}, Variable({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface"));
-  const std::string offline =
-      absl::AsciiStrToLower(Variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
   HubEnvironment environment{
       .endpoint = Variable({"HF_ENDPOINT"}, "https://huggingface.co"),
       .cache = ExpandHome(Variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub")),
-      .offline = offline == "1" || offline == "true" || offline == "yes" || offline == "on",
+      .offline = IsSwitchedOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
       .api_stall_seconds = Seconds("HF_HUB_ETAG_TIMEOUT"),
       .download_stall_seconds = Seconds("HF_HUB_DOWNLOAD_TIMEOUT")};
   while (environment.endpoint.ends_with('/')) environment.endpoint.pop_back();
@@ -70,7 +74,7 @@ absl::StatusOr<HubEnvironment> ReadHubEnvironment() {
       !environment.endpoint.starts_with("http://")) {
     return InvalidArgument("HF_ENDPOINT must start with https:// or http://");
   }
-  ASSIGN_OR_RETURN(environment.token, ReadToken(home));
+  ASSIGN_OR_RETURN(environment.token, ReadToken(home, environment.token_origin));
   return environment;
 }
 

@@ -10,8 +10,9 @@
 namespace plimsoll {
 
 struct HubEnvironment {
-  std::string endpoint;  // Without a final slash.
-  std::string token;     // Empty when there is none.
+  std::string endpoint;      // Without a final slash.
+  std::string token;         // Empty when there is none.
+  std::string token_origin;  // HF_TOKEN or a file's path, for messages.
   std::filesystem::path cache;
   bool offline = false;
   // How long a silent server is waited for.

@@ -89,11 +89,7 @@ void* HttpClient::TakeHandle() const {
   curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, OnBody);
   curl_easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, OnTick);
   curl_easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
-  if (!token_.empty()) {
-    // libcurl withholds this when a redirect changes the scheme, the host or the port.
-    curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-    curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, token_.c_str());
-  }
+  curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
   TrustCertificatesFromEnvironment(handle);
   return handle;
 }
@@ -104,6 +100,9 @@ HttpResponse HttpClient::Get(const HttpRequest& request) const {
   std::array<char, CURL_ERROR_SIZE> detail{};
   curl_easy_setopt(handle, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(handle, CURLOPT_RANGE, request.range.empty() ? nullptr : request.range.c_str());
+  // libcurl withholds this when a redirect changes the scheme, the host or the port.
+  curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER,
+                   request.sends_token && !token_.empty() ? token_.c_str() : nullptr);
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, long{request.stall_seconds});
   curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, detail.data());
   for (const CURLoption option : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_XFERINFODATA}) {
@@ -127,6 +126,12 @@ std::string UrlEscape(std::string_view text) {
   const std::unique_ptr<char, decltype(&curl_free)> escaped(
       curl_easy_escape(nullptr, text.data(), static_cast<int>(text.size())), curl_free);
   return escaped.get();
+}
+
+std::string UrlUnescape(std::string_view text) {
+  const std::unique_ptr<char, decltype(&curl_free)> plain(
+      curl_easy_unescape(nullptr, std::string(text).c_str(), 0, nullptr), curl_free);
+  return plain.get();
 }
 
 }  // namespace plimsoll

@@ -31,6 +31,7 @@ struct HttpRequest {
   std::function<bool(const HttpResponse&, std::string_view)> on_body;
   // Optional. Asked at least once a second, with the same meaning.
   std::function<bool()> keep_going;
+  bool sends_token = true;
 };
 
 // Safe to use from several threads.
@@ -53,6 +54,7 @@ class HttpClient {
 
 // Percent-encodes all but unreserved characters.
 std::string UrlEscape(std::string_view text);
+std::string UrlUnescape(std::string_view text);
 
 }  // namespace plimsoll
 

@@ -6,10 +6,11 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "model/files/damage.h"
-#include "model/formats/header.h"
+#include "model/formats/file_names.h"
 #include "model/formats/safetensors.h"
 #include "model/hub/hub_folder.h"
 #include "model/hub/quant.h"
@@ -32,10 +33,38 @@ bool IsRepositoryName(const std::string& name) {
          std::ranges::all_of(name, allowed) && !absl::StrContains(name, "--");
 }
 
+// What follows "hf:" or the hub's host name. Empty if `argument` starts with neither.
+std::optional<std::string_view> AfterHubPrefix(std::string_view argument) {
+  const auto skip = [&](absl::string_view prefix) {
+    const bool is_there = absl::StartsWithIgnoreCase({argument.data(), argument.size()}, prefix);
+    if (is_there) argument.remove_prefix(prefix.size());
+    return is_there;
+  };
+  const bool has_scheme = skip("hf://") || skip("hf:");
+  if (!skip("https://")) skip("http://");
+  skip("www.");
+  const bool has_host = skip("hf.co/") || skip("huggingface.co/");
+  return has_scheme || has_host ? std::optional(argument) : std::nullopt;
+}
+
+// Reads ORG/REPO/tree/REVISION[/FOLDER], or blob or resolve and a file, as a browser shows them.
+std::optional<HubName> ParseAddress(std::string_view path) {
+  const std::vector<std::string> steps = absl::StrSplit(std::string(path), absl::MaxSplits('/', 4));
+  if (steps.size() < 4 || (steps[2] != "tree" && steps[2] != "blob" && steps[2] != "resolve")) {
+    return std::nullopt;
+  }
+  HubName name{.repository = steps[0] + "/" + steps[1], .revision = UrlUnescape(steps[3])};
+  const bool names_folder_model = path.ends_with(".safetensors") || path.ends_with(".json");
+  if (steps.size() > 4 && !names_folder_model) name.quant = UrlUnescape(steps[4]);
+  return name;
+}
+
 absl::StatusOr<HubName> ParseName(std::string_view argument) {
   HubName name;
-  std::string_view rest = argument.substr(argument.find(':') + 1);
-  if (rest.starts_with("//")) rest.remove_prefix(2);
+  std::string_view rest = AfterHubPrefix(argument).value_or("");
+  rest = rest.substr(0, rest.find('?'));
+  if (rest.ends_with('/')) rest.remove_suffix(1);
+  const std::optional<HubName> address = ParseAddress(rest);
   for (const auto& [mark, field] : {std::pair{':', &name.quant}, std::pair{'@', &name.revision}}) {
     const size_t at = rest.find(mark);
     if (at == std::string_view::npos) continue;
@@ -44,6 +73,8 @@ absl::StatusOr<HubName> ParseName(std::string_view argument) {
   }
   if (rest.ends_with('/')) rest.remove_suffix(1);
   name.repository = rest;
+  if (name.quant == "latest") name.quant.clear();  // Ollama's tag for the usual choice.
+  name = address.value_or(name);
   if (!IsRepositoryName(name.repository) || !StaysInside(name.revision)) {
     return InvalidArgument("'{}' is not of the form hf:ORG/REPO[@REVISION][:QUANT]",
                            Excerpt(argument));
@@ -70,7 +101,11 @@ absl::StatusOr<Source> MakeSource(const Repository& repository, const std::strin
                                   const std::string& commit, Listing listing, bool cached_only) {
   const std::vector<std::string> paths = PathsOf(listing);
   Source source = SafetensorsSource(repository, commit, std::move(listing), cached_only);
-  if (quant.empty() && (source.weights.ok() || ModelsAmong(paths, ".gguf").empty())) return source;
+  const bool has_gguf = !ModelsAmong(paths, ".gguf").empty() ||
+                        std::ranges::any_of(paths, [](const std::string& path) {
+                          return WholeOfPiece(path).has_value();
+                        });
+  if (quant.empty() && (source.weights.ok() || !has_gguf)) return source;
   ASSIGN_OR_RETURN(source.weights, ChooseGguf(paths, quant));
   source.is_gguf = true;
   source.canonical += ":" + *source.weights;
@@ -157,6 +192,11 @@ std::vector<HubModel> CachedModels(const Repository& repository) {
 absl::Status WithCachedModels(const absl::Status& failure, const Repository& repository) {
   std::vector<std::string> paths;
   for (const HubModel& model : CachedModels(repository)) paths.push_back(*model.source.weights);
+  if (const std::optional<std::string> commit = CachedCommit(repository)) {
+    if (const absl::Status links = repository.cache.CheckLinks(*commit); !links.ok()) {
+      return {failure.code(), fmt::format("{}; {}", Message(failure), Message(links))};
+    }
+  }
   if (paths.empty()) return failure;
   return {failure.code(), fmt::format("{}; the cache has {}", Message(failure), ListOf(paths))};
 }
@@ -211,9 +251,7 @@ absl::StatusOr<std::vector<HubModel>> ResolveEvery(const HubName& name) {
 
 }  // namespace
 
-bool IsHubSource(std::string_view argument) {
-  return absl::StartsWithIgnoreCase({argument.data(), argument.size()}, "hf:");
-}
+bool IsHubSource(std::string_view argument) { return AfterHubPrefix(argument).has_value(); }
 
 absl::StatusOr<Source> ResolveHubSource(std::string_view argument) {
   ASSIGN_OR_RETURN(const HubName name, ParseName(argument));
@@ -221,6 +259,8 @@ absl::StatusOr<Source> ResolveHubSource(std::string_view argument) {
   RETURN_IF_ERROR(WithContext(source.status(), Excerpt(argument)));
   if (source->is_gguf && name.quant.empty()) {
     LogInfo("using {}; add :QUANT to the model's name to choose another file", *source->weights);
+  } else if (source->is_gguf && IsLooseMatch(*source->weights, name.quant)) {
+    LogInfo("using {} for '{}'", *source->weights, Excerpt(name.quant));
   }
   return source;
 }

@@ -1,4 +1,5 @@
-// MODEL arguments of the form hf:ORG/REPO[@REVISION][:QUANT].
+// MODEL arguments of the form hf:ORG/REPO[@REVISION][:QUANT]. In place of "hf:" may stand "hf.co/"
+// or "huggingface.co/", and the address of a repository's page or of a file in it does too.
 #ifndef PLIMSOLL_MODEL_HUB_HUB_H_
 #define PLIMSOLL_MODEL_HUB_HUB_H_
 

@@ -2,13 +2,15 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
 #include "model/files/damage.h"
-#include "model/formats/header.h"
+#include "model/formats/file_names.h"
 #include "model/formats/source.h"
 
 namespace plimsoll {
@@ -23,10 +25,7 @@ constexpr const char* kDefaultQuants[] = {
 std::string Stem(const std::string& path) {
   const std::string lower =
       absl::StrReplaceAll(absl::AsciiStrToLower(path), {{"fp16", "f16"}, {"fp32", "f32"}});
-  if (const std::string first = PartPaths(lower).front(); first.find("-00001-of-") != first.npos) {
-    return first.substr(0, first.rfind("-00001-of-"));
-  }
-  return std::string(absl::StripSuffix(lower, ".gguf"));
+  return std::string(absl::StripSuffix(WithoutPartNumber(lower), ".gguf"));
 }
 
 // F16 is not in BF16, nor Q4_0 in Q4_0_4_4.
@@ -41,12 +40,39 @@ bool HasWord(const std::string& stem, const std::string& word) {
   return false;
 }
 
+std::multiset<std::string> WordsOfName(const std::string& path) {
+  return absl::StrSplit(Stem(path.substr(path.rfind('/') + 1)), absl::ByAnyChar("-."));
+}
+
+// In m-f16-Q4_K_M, the 16 bits are those of the model that it was made from.
+bool NamesOnlyItsOrigin(const std::string& model, const std::string& word) {
+  const auto is_quant = [](absl::string_view name) {
+    absl::ConsumePrefix(&name, "i");
+    return name.size() > 2 && name[0] == 'q' && absl::ascii_isdigit(name[1]) && name[2] == '_';
+  };
+  return (word == "f16" || word == "bf16" || word == "f32") &&
+         std::ranges::any_of(WordsOfName(model), is_quant);
+}
+
+// Of m-Q4_K_M and its variant m-UD-Q4_K_M, only the first. Other names are other models.
+std::vector<std::string> WithoutVariants(const std::vector<std::string>& models) {
+  for (const std::string& plain : models) {
+    const std::multiset<std::string> words = WordsOfName(plain);
+    const auto extends_it = [&](const std::string& other) {
+      const std::multiset<std::string> more = WordsOfName(other);
+      return other == plain || (more.size() > words.size() && std::ranges::includes(more, words));
+    };
+    if (std::ranges::all_of(models, extends_it)) return {plain};
+  }
+  return models;
+}
+
 // The models that fit best: the whole name, or else its last word, or else any word.
 std::vector<std::string> Matches(const std::vector<std::string>& models, const std::string& word) {
   std::map<std::string, std::string> by_stem[3];
   for (const std::string& model : models) {
     const std::string stem = Stem(model);
-    if (!HasWord(stem, word)) continue;
+    if (!HasWord(stem, word) || NamesOnlyItsOrigin(model, word)) continue;
     const int rank = stem == word ? 0 : stem.ends_with(word) ? 1 : 2;
     // Some repositories hold a model both whole and in parts. The whole one sorts last.
     by_stem[rank][stem] = model;
@@ -56,21 +82,17 @@ std::vector<std::string> Matches(const std::vector<std::string>& models, const s
     for (const auto& [stem, model] : rank) matches.push_back(model);
     if (!matches.empty()) break;
   }
-  return matches;
+  return WithoutVariants(matches);
 }
 
-}  // namespace
-
-absl::StatusOr<std::string> ChooseGguf(const std::vector<std::string>& paths,
-                                       const std::string& quant) {
-  const std::vector<std::string> models = ModelsAmong(paths, ".gguf");
+absl::StatusOr<std::string> ChooseAmong(const std::vector<std::string>& models,
+                                        const std::string& quant) {
   if (models.empty()) {
     return NotFound(
         "the repository has no GGUF files; leave out ':{}' to use its safetensors, or "
         "name a GGUF repository",
         Excerpt(quant));
   }
-  if (std::ranges::count(models, quant) > 0) return quant;
   if (quant.empty()) {
     if (models.size() == 1) return models.front();
     for (const char* usual : kDefaultQuants) {
@@ -89,6 +111,32 @@ absl::StatusOr<std::string> ChooseGguf(const std::vector<std::string>& paths,
                            Excerpt(quant), ListOf(matches));
   }
   return matches.front();
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ChooseGguf(const std::vector<std::string>& paths,
+                                       const std::string& quant) {
+  std::vector<std::string> models = ModelsAmong(paths, ".gguf");
+  if (quant.ends_with(".gguf") && std::ranges::count(paths, quant) > 0) {
+    return PartPaths(quant).front();
+  }
+  absl::StatusOr<std::string> chosen = ChooseAmong(models, quant);
+  if (!absl::IsNotFound(chosen.status())) return chosen;
+
+  std::set<std::string> wholes;
+  for (const std::string& path : paths) {
+    if (const std::optional<std::string> whole = WholeOfPiece(path)) wholes.insert(*whole);
+  }
+  if (wholes.empty()) return chosen;
+  models.insert(models.end(), wholes.begin(), wholes.end());
+  ASSIGN_OR_RETURN(const std::string whole,
+                   ChooseAmong(models, WholeOfPiece(quant).value_or(quant)));
+  return WithContext(MustBeJoined(whole, PiecesOf(whole, paths)), "download its pieces first");
+}
+
+bool IsLooseMatch(const std::string& path, const std::string& quant) {
+  return !Stem(path).ends_with(Stem(quant));
 }
 
 }  // namespace plimsoll

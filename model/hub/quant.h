@@ -13,6 +13,9 @@ namespace plimsoll {
 absl::StatusOr<std::string> ChooseGguf(const std::vector<std::string>& paths,
                                        const std::string& quant);
 
+// Whether the name of `path`, which `quant` chose, goes on after it: m-Q4_K_M-imat.gguf.
+bool IsLooseMatch(const std::string& path, const std::string& quant);
+
 }  // namespace plimsoll
 
 #endif  // PLIMSOLL_MODEL_HUB_QUANT_H_

@@ -1,6 +1,7 @@
 """GGUF files, checked by the `gguf` package."""
 
 import hashlib
+import json
 import os
 import random
 import shutil
@@ -135,7 +136,7 @@ def test_a_window_and_the_layers_that_keep_to_it(tool, tmp_path):
     ("option", "key", "value"),
     [
         ("attention_factor", "yarn_attn_factor", 1.5),
-        ("attn_factor", "yarn_attn_factor", 0.8782),
+        ("attention_factor", "yarn_attn_factor", 1.0),
         ("truncate", "yarn_truncate", False),
         ("beta_fast", "yarn_beta_fast", 2.0),
     ],
@@ -149,6 +150,19 @@ def test_yarn_options_mean_what_they_meant_in_config_json(tool, tmp_path, option
     layer = tool("open", path)["attention"][0]
     np.testing.assert_allclose(layer["frequencies"], frequencies, rtol=1e-6)
     assert layer["magnitude"] == pytest.approx(magnitude)
+
+
+def test_yarns_attn_factor_multiplies_the_magnitude(tool, tmp_path, llama_folder):
+    """DeepSeek-R1-0528-Qwen3-8B's settings, which come to a magnitude of 1 in vLLM."""
+    factor = 0.8782488562869419
+    keys = {"type": "yarn", "factor": 4.0, "original_context_length": 64}
+    keys["yarn_attn_factor"] = factor
+    path = write(tmp_path / "m.gguf", {f"llama.rope.scaling.{k}": v for k, v in keys.items()})
+    config = shutil.copytree(llama_folder, tmp_path / "hf") / "config.json"
+    scaling = models.YARN_SCALING | {"factor": 4.0, "attn_factor": factor}
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"rope_scaling": scaling}))
+    for model in (path, config):
+        assert tool("open", model)["attention"][0]["magnitude"] == pytest.approx(1)
 
 
 def test_alignment_and_version_2(tool, tmp_path):

@@ -179,6 +179,70 @@ def test_choosing_a_file(tool, hub, weights):
     tool.refuses("open", f"{MODEL}:Q4_K", "NOT_FOUND", "m-Q4_K_M.gguf, m-Q4_K_S.gguf")
 
 
+def test_variants_drafts_and_pieces_do_not_confuse_the_choice(tool, hub, weights):
+    names = ["m-Q4_K_M", "m-UD-Q4_K_M", "m-Q8_0", "mtp-m-Q8_0", "dflash-m-BF16", "m-f16-Q5_K_M"]
+    pieces = ["m-Q6_K.gguf.part1of2", "m-Q6_K.gguf.part2of2"]
+    hub.publish(dict.fromkeys([*(f"{name}.gguf" for name in names), *pieces], weights))
+    for quant in ["", ":Q4_K_M", ":UD-Q4_K_M", ":Q8_0"]:
+        expected = f":m-{quant[1:] or 'Q4_K_M'}.gguf"
+        assert tool("open", MODEL + quant)["source"].endswith(expected)
+    for quant in ["BF16", "F16"]:
+        tool.refuses("open", f"{MODEL}:{quant}", "NOT_FOUND", "no file matches")
+    tool.refuses("open", f"{MODEL}:Q6_K", "INVALID_ARGUMENT", f"cat {' '.join(pieces)} >")
+
+
+def test_the_hubs_addresses_name_models_too(tool, hub, weights):
+    commit = hub.publish({"m-Q4_0.gguf": weights, "Q8 0/m-Q8_0.gguf": weights})
+    for name, expected in {
+        f"hf.co/{REPOSITORY}": "m-Q4_0.gguf",
+        f"hf.co/{REPOSITORY}:latest": "m-Q4_0.gguf",
+        f"huggingface.co/{REPOSITORY}:Q8_0": "Q8 0/m-Q8_0.gguf",
+        f"https://huggingface.co/{REPOSITORY}/tree/main": "m-Q4_0.gguf",
+        f"https://hf.co/{REPOSITORY}/resolve/main/Q8%200/m-Q8_0.gguf?x=1": "Q8 0/m-Q8_0.gguf",
+    }.items():
+        assert tool("open", name)["source"] == f"{MODEL}@{commit}:{expected}"
+
+
+def test_a_cache_that_is_mounted_in_part_says_so(tool, hub, cache, weights, blob):
+    tool("fetch", MODEL)
+    blob.unlink()
+    blob.symlink_to("../../blobs/shared")
+    tool.environment["HF_HUB_OFFLINE"] = "1"
+    for source in [MODEL, cache / FOLDER / "snapshots" / hub.refs["main"]]:
+        tool.refuses("open", source, "NOT_FOUND", "all of the hub's cache")
+
+
+def test_an_expired_token_does_not_block_a_public_model(tool, hub, cache, weights):
+    expired = Reply(401, headers={"X-Error-Message": "Invalid credentials in Authorization header"})
+    hub.tamper = lambda request, reply: expired if request.authorization else reply
+    cache.parent.mkdir()
+    (cache.parent / "token").write_text("hf_old")
+    tool("open", MODEL)
+    assert f"rejects the token in {cache.parent / 'token'}" in tool.log
+    tool.refuses("open", "hf:org/private", "PERMISSION_DENIED", "Invalid cred", "hf auth login")
+    hub.gate_token = "hf_new"
+    tool.refuses("open", MODEL, "PERMISSION_DENIED", "gated", "rejects the token")
+    hub.gate_token = None
+    hub.requests.clear()
+    tool.environment["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1"
+    tool("open", MODEL)
+    assert {request.authorization for request in hub.requests} == {None}
+
+
+def test_a_download_outlasts_an_outage(tool, hub, weights, blob):
+    faults = [Reply(503)] * 5
+
+    def fail_in_mid_file(request, reply):
+        if request.on_storage and request.range is None:
+            return replace(reply, cut_after=140_000)
+        is_resumed = (request.range or "").startswith("bytes=140000-")
+        return faults.pop() if faults and is_resumed else reply
+
+    hub.tamper = fail_in_mid_file
+    tool("fetch", MODEL)
+    assert not faults and blob.read_bytes() == weights
+
+
 def test_parts_in_a_folder_are_found_in_any_letter_case(tool, hub, gguf_parts):
     files = {name.upper(): data for name, data in files_of(gguf_parts, "UD-Q8_K_XL/").items()}
     hub.publish(files)

@@ -1,0 +1,15 @@
+#ifndef PLIMSOLL_MODEL_FAMILIES_OLLAMA_KEYS_H_
+#define PLIMSOLL_MODEL_FAMILIES_OLLAMA_KEYS_H_
+
+#include "model/formats/metadata.h"
+
+namespace plimsoll {
+
+// Ollama has a converter of its own, which leaves out keys that its engine assumes and names others
+// differently. This gives such a GGUF the keys that llama.cpp's converter would have written, and
+// changes no other.
+void TranslateOllamaKeys(Metadata& gguf);
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_MODEL_FAMILIES_OLLAMA_KEYS_H_
