@@ -3,11 +3,14 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 plimsoll_library(text
   SOURCES
-    folder_text.cc gguf_text.cc marked_text.cc text_model.cc utf8.cc
+    end_tokens.cc folder_text.cc gguf_text.cc marked_text.cc ollama_text.cc request_defaults.cc
+    text_model.cc utf8.cc
     tokenizer/bpe.cc tokenizer/named_pre_tokenizers.cc tokenizer/pre_tokenizer.cc
     tokenizer/tokenizer.cc
     chat/chat.cc chat/chat_template.cc
-    reply/reply_parser.cc reply/text_stream.cc reply/tool_calls.cc
+    reply/call_parser.cc reply/loose_json.cc reply/reasoning_markers.cc reply/reasoning_parser.cc
+    reply/reply_parser.cc reply/text_stream.cc reply/tool_calls.cc reply/tool_schemas.cc
+    reply/xml_call.cc
     jinja/budget.cc jinja/evaluate.cc jinja/execute.cc jinja/expression_parser.cc jinja/filters.cc
     jinja/globals.cc jinja/json.cc jinja/lexer.cc jinja/methods.cc jinja/operators.cc
     jinja/predicates.cc jinja/print.cc jinja/sequence_filters.cc jinja/statement_parser.cc

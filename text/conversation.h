@@ -2,6 +2,7 @@
 #ifndef PLIMSOLL_TEXT_CONVERSATION_H_
 #define PLIMSOLL_TEXT_CONVERSATION_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,7 @@ namespace plimsoll {
 struct ToolCall {
   std::string id;
   std::string name;
-  std::string arguments_json;  // A JSON object; empty means {}.
+  std::string arguments_json;  // A JSON object; empty means {}. A past call's may be malformed.
 
   bool operator==(const ToolCall&) const = default;
 };
@@ -33,6 +34,7 @@ struct Conversation {
   // Further variables for the template, such as {"enable_thinking": false}. May be empty.
   std::string template_arguments_json;
   bool add_generation_prompt = true;
+  std::optional<bool> think;  // Whether to reason first, by whatever switch the template has.
 };
 
 }  // namespace plimsoll

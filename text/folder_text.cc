@@ -281,7 +281,7 @@ void ReadGenerationSettings(const Json& root, TextSettings& settings) {
   const auto read = [&](const char* key, std::optional<float>& target) {
     if (const Json& value = Field(root, key); !value.is_null()) target = value.get<float>();
   };
-  SamplingDefaults& sampling = settings.sampling_defaults;
+  SamplingChoices& sampling = settings.sampling;
   read("temperature", sampling.temperature);
   read("top_p", sampling.top_p);
   read("min_p", sampling.min_p);
@@ -290,6 +290,9 @@ void ReadGenerationSettings(const Json& root, TextSettings& settings) {
     sampling.top_k = std::max(Saturated(top_k), 0);
   }
   if (Field(root, "do_sample") == false) sampling.temperature = 0;
+  for (const Json& id : Field(root, "suppress_tokens")) {
+    settings.suppressed_tokens.push_back(Saturated(id));
+  }
 }
 
 // Later files override earlier ones.
@@ -328,6 +331,10 @@ absl::StatusOr<TextSettings> ReadFolderSettings(const TextAssets& assets) {
   }
   if (const auto file = assets.files.find("chat_template.jinja"); file != assets.files.end()) {
     settings.chat.text = file->second;
+  }
+  if (const auto file = assets.files.find("additional_chat_templates/tool_use.jinja");
+      file != assets.files.end()) {
+    settings.chat.tool_use_text = file->second;
   }
   return settings;
 }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "base/log.h"
 #include "base/status.h"
 #include "text/text_settings.h"
 #include "text/tokenizer/named_pre_tokenizers.h"
@@ -127,7 +128,36 @@ std::optional<float> SamplingValue(const Metadata& gguf, std::string_view name) 
   return std::nullopt;
 }
 
+std::optional<int> SamplingCount(const Metadata& gguf, std::string_view name, int lowest) {
+  const auto* value = gguf.Find<int64_t>(fmt::format("general.sampling.{}", name));
+  if (value == nullptr) return std::nullopt;
+  return static_cast<int>(std::clamp<int64_t>(*value, lowest, std::numeric_limits<int>::max()));
+}
+
+SamplingChoices ReadGgufSampling(const Metadata& gguf) {
+  SamplingChoices sampling{.temperature = SamplingValue(gguf, "temp"),
+                           .top_k = SamplingCount(gguf, "top_k", 0),
+                           .top_p = SamplingValue(gguf, "top_p"),
+                           .min_p = SamplingValue(gguf, "min_p"),
+                           .repetition_penalty = SamplingValue(gguf, "penalty_repeat"),
+                           .penalty_window = SamplingCount(gguf, "penalty_last_n", -1)};
+  AssumeLlamaCppWindow(sampling);
+  for (const char* name : {"mirostat", "xtc_probability"}) {
+    if (SamplingValue(gguf, name) > 0) {
+      LogWarning("the model recommends sampling with {}, which is not supported", name);
+    }
+  }
+  return sampling;
+}
+
 }  // namespace
+
+void AssumeLlamaCppWindow(SamplingChoices& sampling) {
+  constexpr int kWindow = 64;
+  if (sampling.repetition_penalty.value_or(1) != 1 && !sampling.penalty_window) {
+    sampling.penalty_window = kWindow;
+  }
+}
 
 absl::StatusOr<Vocabulary> ReadGgufVocabulary(const Metadata& gguf) {
   const auto model = ValueOr<std::string>(gguf, "tokenizer.ggml.model", "none");
@@ -160,17 +190,14 @@ TextSettings ReadGgufSettings(const Metadata& gguf) {
       settings.chat.special_tokens[variable] = (*gguf.Find<Strings>("tokenizer.ggml.tokens"))[*id];
     }
   }
-  for (const std::string_view role : {"eos", "eot", "eom"}) {
+  // Ollama's converter keeps the whole list of generation_config.json.
+  settings.end_tokens = ValueOr<std::vector<int64_t>>(gguf, "tokenizer.ggml.eos_token_ids", {});
+  for (const std::string_view role : {"eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep"}) {
     if (const auto id = SpecialId(gguf, role)) settings.end_tokens.push_back(*id);
   }
-  SamplingDefaults& sampling = settings.sampling_defaults;
-  sampling.temperature = SamplingValue(gguf, "temp");
-  sampling.top_p = SamplingValue(gguf, "top_p");
-  sampling.min_p = SamplingValue(gguf, "min_p");
-  sampling.repetition_penalty = SamplingValue(gguf, "penalty_repeat");
-  if (const auto* top_k = gguf.Find<int64_t>("general.sampling.top_k")) {
-    sampling.top_k = std::clamp<int64_t>(*top_k, 0, std::numeric_limits<int>::max());
-  }
+  settings.suppressed_tokens =
+      ValueOr<std::vector<int64_t>>(gguf, "tokenizer.ggml.suppress_tokens", {});
+  settings.sampling = ReadGgufSampling(gguf);
   return settings;
 }
 

@@ -5,39 +5,44 @@
 #include <utility>
 
 #include "base/status.h"
+#include "text/end_tokens.h"
+#include "text/reply/reasoning_markers.h"
 #include "text/text_settings.h"
 
 namespace plimsoll {
 namespace {
 
-// Files often name only the token that ends a document, and not the one that ends a turn.
-constexpr std::string_view kEndSpellings[] = {
-    "<|eot_id|>",    "<|eom_id|>",    "<|im_end|>",      "<|end|>",
-    "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>",
-};
-
 // Some publishers do not flag their turn markers as special: DeepSeek's <｜User｜>, for one.
 bool IsUnflaggedControl(const VocabularyEntry& token) {
   const std::string_view spelling = token.spelling;
-  if (std::ranges::count(kEndSpellings, spelling) > 0) return true;
+  if (IsEndSpelling(spelling)) return true;
   return token.kind == TokenKind::kAdded &&
          ((spelling.starts_with("<|") && spelling.ends_with("|>")) ||
           (spelling.starts_with("<｜") && spelling.ends_with("｜>")) ||
           spelling == "<start_of_turn>");
 }
 
-std::vector<int32_t> EndTokens(const TextSettings& settings, const Tokenizer& tokenizer) {
-  std::set<int32_t> ids;
-  for (const int64_t id : settings.end_tokens) {
-    if (id >= 0 && id < tokenizer.size()) ids.insert(static_cast<int32_t>(id));
+std::vector<int32_t> KnownTokens(const std::vector<int64_t>& ids, const Tokenizer& tokenizer) {
+  std::set<int32_t> known;
+  for (const int64_t id : ids) {
+    if (id >= 0 && id < tokenizer.size()) known.insert(static_cast<int32_t>(id));
   }
-  std::vector<std::string_view> spellings(std::begin(kEndSpellings), std::end(kEndSpellings));
-  const auto eos = settings.chat.special_tokens.find("eos_token");
-  if (eos != settings.chat.special_tokens.end()) spellings.push_back(eos->second);
-  for (const std::string_view spelling : spellings) {
-    if (const auto id = tokenizer.FindAdded(spelling)) ids.insert(*id);
+  return {known.begin(), known.end()};
+}
+
+void DescribeReasoning(std::string_view template_source, TextModel& model) {
+  const Conversation sample = {.messages = {{.role = "user", .content = "?"},
+                                            {.role = "assistant",
+                                             .content = std::string(kSampleAnswer),
+                                             .reasoning_content = std::string(kSampleReasoning)}},
+                               .add_generation_prompt = false};
+  const MarkedText rendered =
+      model.chat_template->Render(sample, absl::UnixEpoch()).value_or(MarkedText());
+  model.reasoning_markers = FindReasoningMarkers(template_source, rendered.str(), model.tokenizer);
+  for (const ReasoningMarkers& markers : model.reasoning_markers) {
+    model.template_reasons |= template_source.find(markers.opener) != std::string::npos ||
+                              template_source.find(markers.closer) != std::string::npos;
   }
-  return {ids.begin(), ids.end()};
 }
 
 }  // namespace
@@ -60,17 +65,23 @@ absl::StatusOr<TextModel> LoadTextModel(const TextAssets& assets,
   absl::StatusOr<TextSettings> settings =
       assets.gguf ? ReadGgufSettings(*assets.gguf) : ReadFolderSettings(assets);
   RETURN_IF_ERROR(WithContext(settings.status(), assets.origin));
+  const absl::StatusOr<RequestDefaults> modelfile = ReadOllamaDefaults(assets);
+  RETURN_IF_ERROR(WithContext(modelfile.status(), assets.origin));
   TextModel model = {.tokenizer = tokenizer,
-                     .end_tokens = EndTokens(*settings, tokenizer),
-                     .sampling_defaults = settings->sampling_defaults};
+                     .chat_bos = assets.gguf ? tokenizer.bos() : std::nullopt,
+                     .end_tokens = FindEndTokens(*settings, tokenizer),
+                     .suppressed_tokens = KnownTokens(settings->suppressed_tokens, tokenizer),
+                     .defaults = modelfile->Or({.sampling = settings->sampling})};
   ChatTemplate::Source& chat = settings->chat;
   if (template_override) {
     if (template_override->empty()) return InvalidArgument("the chat template is empty");
     chat.text = *template_override;
     chat.tool_use_text.clear();
   }
-  if (!chat.text.empty()) model.chat_template.emplace(chat);
+  if (chat.text.empty()) return model;
+  model.chat_template.emplace(chat);
   if (template_override) RETURN_IF_ERROR(model.chat_template->status());
+  DescribeReasoning(chat.text, model);
   return model;
 }
 

@@ -10,24 +10,22 @@
 #include "absl/status/statusor.h"
 #include "model/model.h"
 #include "text/chat/chat_template.h"
+#include "text/request_defaults.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace plimsoll {
 
-// What the model's publisher recommends, from generation_config.json or `general.sampling.*`.
-struct SamplingDefaults {
-  std::optional<float> temperature;
-  std::optional<int> top_k;
-  std::optional<float> top_p;
-  std::optional<float> min_p;
-  std::optional<float> repetition_penalty;
-};
-
 struct TextModel {
   Tokenizer tokenizer;
   std::optional<ChatTemplate> chat_template;  // Base models have none.
-  std::vector<int32_t> end_tokens;            // Each ends a reply. Sorted.
-  SamplingDefaults sampling_defaults;
+  // Starts every chat once, whether or not the template writes it. Set for a GGUF that asks for a
+  // BOS: llama.cpp adds it there, so exporters delete it from their templates.
+  std::optional<int32_t> chat_bos;
+  std::vector<int32_t> end_tokens;         // Each ends a reply. Sorted.
+  std::vector<int32_t> suppressed_tokens;  // Never generated. Sorted.
+  std::vector<ReasoningMarkers> reasoning_markers;
+  bool template_reasons = false;  // The template mentions one of those.
+  RequestDefaults defaults;       // The publisher's, which a server may lay its own over.
 };
 
 // Refuses an unknown kind of tokenizer or pre-tokenizer by name.

@@ -15,12 +15,20 @@ namespace plimsoll {
 
 struct TextSettings {
   ChatTemplate::Source chat;
-  std::vector<int64_t> end_tokens;  // As the files give them: unchecked.
-  SamplingDefaults sampling_defaults;
+  // As the files give them: unchecked.
+  std::vector<int64_t> end_tokens;
+  std::vector<int64_t> suppressed_tokens;
+  SamplingChoices sampling;
 };
 
 absl::StatusOr<Vocabulary> ReadGgufVocabulary(const Metadata& gguf);
 TextSettings ReadGgufSettings(const Metadata& gguf);
+
+// Gives a repetition penalty that was chosen for llama.cpp or Ollama the window that it has there.
+void AssumeLlamaCppWindow(SamplingChoices& sampling);
+
+// Empty unless the model comes from an Ollama store.
+absl::StatusOr<RequestDefaults> ReadOllamaDefaults(const TextAssets& assets);
 
 absl::StatusOr<Vocabulary> ReadFolderVocabulary(const TextAssets& assets);
 absl::StatusOr<TextSettings> ReadFolderSettings(const TextAssets& assets);

@@ -1,13 +1,14 @@
 #include "cli/commands/chat_session.h"
 #include "cli/flags/access_flags.h"
+#include "cli/flags/answer_flags.h"
 #include "cli/flags/command.h"
-#include "cli/flags/shared_flags.h"
 
 namespace plimsoll {
 namespace {
 
 absl::Status Chat(const Flags& flags) {
-  ASSIGN_OR_RETURN(ChatOptions options, ReadAnswerOptions(flags));
+  ChatOptions options;
+  ASSIGN_OR_RETURN(options.answer, ReadAnswerFlags(flags));
   ASSIGN_OR_RETURN(options.coordinator, ReadClientOptions(flags));
   return RunChatSession(options);
 }

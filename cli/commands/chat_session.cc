@@ -98,19 +98,31 @@ class SpeedMeter {
   int tokens_ = 0;
 };
 
+v1::GenerationOptions OptionsOf(const RequestDefaults& answer) {
+  const SamplingChoices& sampling = answer.sampling;
+  v1::GenerationOptions options;
+  if (answer.max_tokens) options.set_max_tokens(*answer.max_tokens);
+  if (sampling.temperature) options.set_temperature(*sampling.temperature);
+  if (sampling.top_k) options.set_top_k(*sampling.top_k);
+  if (sampling.top_p) options.set_top_p(*sampling.top_p);
+  if (sampling.min_p) options.set_min_p(*sampling.min_p);
+  if (sampling.repetition_penalty) options.set_repetition_penalty(*sampling.repetition_penalty);
+  if (sampling.presence_penalty) options.set_presence_penalty(*sampling.presence_penalty);
+  if (sampling.frequency_penalty) options.set_frequency_penalty(*sampling.frequency_penalty);
+  if (sampling.seed) options.set_seed(*sampling.seed);
+  return options;
+}
+
 class ChatSession {
  public:
   explicit ChatSession(const ChatOptions& options)
       : options_(options), client_(options.coordinator) {
-    v1::GenerationOptions& generation = *request_.mutable_options();
-    if (options.max_tokens) generation.set_max_tokens(*options.max_tokens);
-    if (options.temperature) generation.set_temperature(*options.temperature);
-    if (options.seed) generation.set_seed(*options.seed);
+    *request_.mutable_options() = OptionsOf(options.answer);
+    request_.set_template_arguments_json(options.answer.template_arguments_json);
     Clear();
   }
 
   absl::Status Run() {
-    RETURN_IF_ERROR(WithContext(CheckUtf8(options_.system.value_or("")), "--system"));
     ASSIGN_OR_RETURN(const v1::GetModelResponse model, client_.GetModel());
     if (!model.has_chat_template()) {
       return InvalidArgument("{} has no chat template; serve it with --chat-template FILE",
@@ -142,7 +154,7 @@ class ChatSession {
 
   void Clear() {
     request_.clear_messages();
-    if (options_.system) Say("system", *options_.system);
+    if (options_.answer.system) Say("system", *options_.answer.system);
   }
 
   // False if `word` is no command, as a line that starts with a path is not.

@@ -7,23 +7,22 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/commands/chat_session.h"
+#include "cli/flags/answer_flags.h"
 #include "cli/flags/command.h"
 #include "cli/flags/shared_flags.h"
 #include "cli/host/local_cluster.h"
 #include "cli/terminal/files.h"
 #include "cli/terminal/signals.h"
+#include "model/formats/ollama_store.h"
 
 namespace plimsoll {
 namespace {
 
-Request RequestFor(const std::string& prompt, bool raw, const ChatOptions& options) {
-  Request request{.prompt = prompt,
-                  .sampling = {.temperature = options.temperature, .seed = options.seed},
-                  .max_tokens = options.max_tokens};
+Request RequestFor(const std::string& prompt, bool raw, const RequestDefaults& answer) {
+  Request request{.prompt = prompt, .sampling = answer.sampling, .max_tokens = answer.max_tokens};
   if (raw) return request;
-  Conversation conversation;
-  if (options.system)
-    conversation.messages.push_back({.role = "system", .content = *options.system});
+  Conversation conversation{.template_arguments_json = answer.template_arguments_json};
+  if (answer.system) conversation.messages.push_back({.role = "system", .content = *answer.system});
   conversation.messages.push_back({.role = "user", .content = prompt});
   request.prompt = std::move(conversation);
   return request;
@@ -54,11 +53,16 @@ absl::Status StreamAnswer(Engine& engine, const Request& request) {
         (usage.completion_tokens - 1) / absl::ToDoubleSeconds(MonotonicNow() - *first_token));
   }
   if (finish == FinishReason::kLength) {
-    const bool hit_limit = usage.completion_tokens == request.max_tokens;
+    const bool hit_limit = usage.completion_tokens == MaxTokensOf(request, engine.text().defaults);
     fmt::print(stderr, "; {}", hit_limit ? "stopped at --max-tokens" : "the context is full");
   }
   fmt::print(stderr, "]\n");
   return absl::OkStatus();
+}
+
+bool IsOllamaModel(const std::string& text) {
+  const absl::StatusOr<std::optional<Source>> found = FindOllamaModel(text);
+  return !found.ok() || found->has_value();
 }
 
 bool LooksLikeModel(const std::string& text) {
@@ -66,7 +70,7 @@ bool LooksLikeModel(const std::string& text) {
   const bool is_one_word = text.find_first_of(" \n") == std::string::npos;
   return text.starts_with("hf:") || absl::EndsWithIgnoreCase(text, ".gguf") ||
          (is_one_word && text.find('/') != std::string::npos) ||
-         std::filesystem::exists(text, error);
+         std::filesystem::exists(text, error) || IsOllamaModel(text);
 }
 
 // When the environment or a config file names the model, a lone argument can be the prompt.
@@ -81,17 +85,17 @@ Flags WithLoneArgumentPlaced(Flags flags) {
 
 absl::Status Answer(const Flags& given) {
   const Flags flags = WithLoneArgumentPlaced(given);
-  ASSIGN_OR_RETURN(ChatOptions options, ReadAnswerOptions(flags));
+  ASSIGN_OR_RETURN(const RequestDefaults answer, ReadAnswerFlags(flags));
   ASSIGN_OR_RETURN(bool raw, flags.Switch("raw"));
   const std::optional<std::string> prompt = flags.Text("prompt");
   if (raw && !prompt) return InvalidArgument("--raw needs a PROMPT to continue");
-  if (raw && options.system) return InvalidArgument("--system needs the chat template; drop --raw");
+  if (raw && answer.system) return InvalidArgument("--system needs the chat template; drop --raw");
 
   const Access access = LocalCluster::PrivateAccess();
   ASSIGN_OR_RETURN(const std::unique_ptr<LocalCluster> cluster, LocalCluster::Start(flags, access));
   Engine& engine = cluster->server().engine();
   if (!raw && !engine.text().chat_template) {
-    if (!prompt || options.system) {
+    if (!prompt || answer.system) {
       return InvalidArgument(
           "this model has no chat template; give it a PROMPT to continue, with "
           "no --system, or a template with --chat-template");
@@ -100,8 +104,8 @@ absl::Status Answer(const Flags& given) {
     raw = true;
   }
   RETURN_IF_ERROR(cluster->AwaitServing());
-  if (prompt) return StreamAnswer(engine, RequestFor(*prompt, raw, options));
-  options.coordinator = {cluster->server().grpc_address().ToString(), access.api_key};
+  if (prompt) return StreamAnswer(engine, RequestFor(*prompt, raw, answer));
+  const ChatOptions options{{cluster->server().grpc_address().ToString(), access.api_key}, answer};
   std::signal(SIGTERM, SIG_DFL);  // The chat waits for input, not for that. Workers die with us.
   return RunChatSession(options);
 }

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "cli/flags/access_flags.h"
+#include "cli/flags/answer_flags.h"
 #include "cli/flags/command.h"
 #include "cli/flags/shared_flags.h"
 #include "cli/host/local_cluster.h"
@@ -41,7 +42,9 @@ ServiceState CoordinatorServiceState(const Coordinator& coordinator, int64_t& la
 
 absl::Status Serve(const Flags& flags) {
   ASSIGN_OR_RETURN(const Access access, ReadAccess(flags));
-  ASSIGN_OR_RETURN(const std::unique_ptr<LocalCluster> cluster, LocalCluster::Start(flags, access));
+  ASSIGN_OR_RETURN(const RequestDefaults defaults, ReadAnswerFlags(flags));
+  ASSIGN_OR_RETURN(const std::unique_ptr<LocalCluster> cluster,
+                   LocalCluster::Start(flags, access, defaults));
   Server& server = cluster->server();
   Coordinator& coordinator = server.coordinator();
   LogInfo("gRPC listens on {}", server.grpc_address().ToString());
@@ -84,6 +87,7 @@ Command ServeCommand() {
                 ChatTemplateFlag()},
       .run = Serve}
       .Add(ListenFlags())
+      .Add(AnswerFlags())
       .Add(PlanFlags())
       .Add(DeviceFlags());
 }

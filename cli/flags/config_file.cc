@@ -7,16 +7,46 @@
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "cli/terminal/files.h"
+#include "nlohmann/json.hpp"
 #include "yaml-cpp/yaml.h"
 
 namespace plimsoll {
 namespace {
+
+// `budget` counts nodes, since YAML's aliases can make a small file endless.
+nlohmann::ordered_json JsonOfYaml(const YAML::Node& node, int& budget) {
+  using Json = nlohmann::ordered_json;
+  if (--budget < 0 || node.IsNull()) return nullptr;
+  if (node.IsScalar()) {
+    const bool is_quoted = node.Tag() == "!";
+    if (bool flag = false; !is_quoted && YAML::convert<bool>::decode(node, flag)) return flag;
+    const Json number = Json::parse(node.Scalar(), nullptr, /*allow_exceptions=*/false);
+    return !is_quoted && number.is_number() ? number : Json(node.Scalar());
+  }
+  Json json = node.IsMap() ? Json::object() : Json::array();
+  for (const auto& item : node) {
+    if (node.IsMap()) {
+      json[item.first.Scalar()] = JsonOfYaml(item.second, budget);
+    } else {
+      json.push_back(JsonOfYaml(item, budget));
+    }
+  }
+  return json;
+}
 
 absl::StatusOr<ConfigEntry> EntryOf(const std::string& path, const YAML::Node& key,
                                     const YAML::Node& value) {
   ConfigEntry entry{.key = absl::AsciiStrToLower(key.Scalar()),
                     .origin = fmt::format("{}:{}: {}", path, key.Mark().line + 1, key.Scalar())};
   std::ranges::replace(entry.key, '_', '-');
+  if (entry.key == "chat-template-kwargs" && value.IsMap()) {
+    constexpr int kMaxValues = 1000;
+    int budget = kMaxValues;
+    entry.values = {JsonOfYaml(value, budget)
+                        .dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace)};
+    if (budget < 0) return InvalidArgument("{}: has over {} values", entry.origin, kMaxValues);
+    return entry;
+  }
   const std::vector<YAML::Node> items =
       value.IsSequence() ? std::vector<YAML::Node>(value.begin(), value.end()) : std::vector{value};
   for (const YAML::Node& item : items) {

@@ -16,7 +16,8 @@ struct ConfigEntry {
 };
 
 // Reads a YAML mapping from flag names to values or lists of values. Keys may be in any letter case
-// and use underscores for dashes; one that is not among `known` is an error.
+// and use underscores for dashes; one that is not among `known` is an error. The value of
+// chat-template-kwargs may be a mapping too, and becomes JSON.
 absl::StatusOr<std::vector<ConfigEntry>> ReadConfigFile(const std::string& path,
                                                         const std::set<std::string>& known);
 

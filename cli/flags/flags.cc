@@ -44,12 +44,6 @@ absl::StatusOr<int> WholeNumber::operator()(const std::string& text) const {
   return InvalidArgument("'{}' is not a whole number from {} to {}", text, lowest, highest);
 }
 
-absl::StatusOr<float> ParseTemperature(const std::string& text) {
-  float number = 0;
-  if (absl::SimpleAtof(text, &number) && number >= 0 && number <= 100) return number;
-  return InvalidArgument("'{}' is not a number from 0 to 100, such as 0.7", text);
-}
-
 absl::StatusOr<uint64_t> ParseSeed(const std::string& text) {
   uint64_t number = 0;
   if (absl::SimpleAtoi(text, &number)) return number;

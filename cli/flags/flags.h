@@ -65,7 +65,6 @@ struct WholeNumber {
 
   absl::StatusOr<int> operator()(const std::string& text) const;
 };
-absl::StatusOr<float> ParseTemperature(const std::string& text);
 absl::StatusOr<uint64_t> ParseSeed(const std::string& text);
 // "90s", "5m" or "1h30m"; a bare number is seconds.
 absl::StatusOr<absl::Duration> ParseTimeout(const std::string& text);

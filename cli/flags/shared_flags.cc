@@ -65,7 +65,8 @@ absl::Status ApplyLogFlags(const Flags& flags, const std::string& fallback) {
 }
 
 FlagSpec ModelArgument() {
-  return {"model", "MODEL", "A GGUF file, a Hugging Face folder, or hf:ORG/REPO[:QUANT]",
+  return {"model", "MODEL",
+          "A GGUF file, a Hugging Face folder, hf:ORG/REPO[:QUANT], or an Ollama model's name",
           FlagSpec::kPositional};
 }
 
@@ -164,24 +165,6 @@ absl::StatusOr<std::vector<DeviceSpec>> ReadDevices(const Flags& flags) {
     limit = limit > 0 ? std::min(limit, share) : share;
   }
   return devices;
-}
-
-std::vector<FlagSpec> AnswerFlags() {
-  return {
-      {"system", "TEXT", "The system message"},
-      {"max-tokens", "N", "The most tokens in an answer (until the context is full)"},
-      {"temperature", "T", "0 always takes the likeliest token (the model's own, or 1)"},
-      {"seed", "N", "Makes sampling repeatable"},
-  };
-}
-
-absl::StatusOr<ChatOptions> ReadAnswerOptions(const Flags& flags) {
-  ChatOptions options{.system = flags.Text("system")};
-  RETURN_IF_ERROR(flags.Read("max-tokens", WholeNumber{1, std::numeric_limits<int>::max()},
-                             options.max_tokens));
-  RETURN_IF_ERROR(flags.Read("temperature", ParseTemperature, options.temperature));
-  RETURN_IF_ERROR(flags.Read("seed", ParseSeed, options.seed));
-  return options;
 }
 
 FlagSpec ChatTemplateFlag() {

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "cli/flags/chat_options.h"
 #include "cli/flags/command.h"
 #include "planner/core/options.h"
 #include "worker/process/device.h"
@@ -31,10 +30,6 @@ std::vector<FlagSpec> SpillFlags();
 std::vector<FlagSpec> DeviceFlags();
 // With --spill, a list that has a GPU gains this host's CPU.
 absl::StatusOr<std::vector<DeviceSpec>> ReadDevices(const Flags& flags);
-
-// How an answer is drawn.
-std::vector<FlagSpec> AnswerFlags();
-absl::StatusOr<ChatOptions> ReadAnswerOptions(const Flags& flags);
 
 FlagSpec ChatTemplateFlag();
 

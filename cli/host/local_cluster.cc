@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "base/log_format.h"
+#include "cli/flags/answer_flags.h"
 #include "cli/flags/shared_flags.h"
 #include "cli/host/local_workers.h"
 #include "cli/terminal/exit_status.h"
@@ -98,7 +99,8 @@ Access LocalCluster::PrivateAccess() {
 }
 
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& flags,
-                                                                  const Access& access) {
+                                                                  const Access& access,
+                                                                  const RequestDefaults& defaults) {
   ASSIGN_OR_RETURN(const std::string source, ReadModelArgument(flags));
   const std::string device_list = flags.Text("devices").value_or("auto");
   RETURN_IF_ERROR(RequireWorkingCuda(device_list));
@@ -122,9 +124,10 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& f
   ASSIGN_OR_RETURN(Model model, OpenModel(source));
   RETURN_IF_ERROR(ApplyQuantizeFlag(flags, model.spec));
   RETURN_IF_ERROR(CheckKvType(model.spec, options.coordinator.plan.kv_type));
-  ASSIGN_OR_RETURN(TextModel text, ReadTextModel(flags, model.source));
+  ASSIGN_OR_RETURN(TextModel text, ReadTextModel(flags, model.text_source));
   // The tokenizer was read by name, and must be that of these weights.
   for (const auto& file : model.files) RETURN_IF_ERROR(CheckStillInPlace(*file));
+  RETURN_IF_ERROR(SetServerDefaults(defaults, text));
 
   CatchStopSignals();
   std::unique_ptr<LocalCluster> cluster(new LocalCluster);

@@ -20,7 +20,8 @@ class LocalCluster {
 
   // Reads the model argument and the plan, device and serving flags. Catches the stop signals.
   static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(const Flags& flags,
-                                                             const Access& access);
+                                                             const Access& access,
+                                                             const RequestDefaults& defaults = {});
   ~LocalCluster();
 
   // Prints the plan and the progress on stderr. Cancelled on a stop signal.

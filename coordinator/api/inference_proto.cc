@@ -12,21 +12,23 @@ using google::protobuf::RepeatedPtrField;
 
 Request RequestWith(const v1::GenerationOptions& options) {
   Request request;
-  SamplingOptions& sampling = request.sampling;
+  SamplingChoices& sampling = request.sampling;
   if (options.has_temperature()) sampling.temperature = options.temperature();
   if (options.has_top_k()) sampling.top_k = options.top_k();
   if (options.has_top_p()) sampling.top_p = options.top_p();
   if (options.has_min_p()) sampling.min_p = options.min_p();
   if (options.has_repetition_penalty()) sampling.repetition_penalty = options.repetition_penalty();
   if (options.has_seed()) sampling.seed = options.seed();
-  sampling.presence_penalty = options.presence_penalty();
-  sampling.frequency_penalty = options.frequency_penalty();
-  for (const auto& [token, bias] : options.logit_bias()) sampling.logit_bias[token] = bias;
+  if (options.has_presence_penalty()) sampling.presence_penalty = options.presence_penalty();
+  if (options.has_frequency_penalty()) sampling.frequency_penalty = options.frequency_penalty();
+  if (options.has_repeat_last_n()) sampling.penalty_window = options.repeat_last_n();
+  for (const auto& [token, bias] : options.logit_bias()) request.logit_bias[token] = bias;
   if (options.has_max_tokens()) request.max_tokens = options.max_tokens();
   if (options.has_n()) request.n = options.n();
   if (options.has_top_logprobs()) request.top_logprobs = options.top_logprobs();
   request.stop.assign(options.stop().begin(), options.stop().end());
   request.ignore_eos = options.ignore_eos();
+  request.cache_salt = options.cache_salt();
   return request;
 }
 
@@ -66,9 +68,7 @@ absl::StatusOr<std::string> ToolJson(const v1::Tool& tool, int index) {
 
 absl::Status NameOptionField(const absl::Status& status) {
   const std::string field = FieldOf(status);
-  if (field == "template_arguments" || field.ends_with("].arguments")) {
-    return RenameField(status, field + "_json");
-  }
+  if (field == "template_arguments") return RenameField(status, field + "_json");
   if (v1::GenerationOptions::descriptor()->FindFieldByName(field) == nullptr) return status;
   return RenameField(status, "options." + field);
 }

@@ -45,9 +45,10 @@ absl::StatusOr<ToolCall> ReadToolCall(const JsonField& field) {
   ToolCall call;
   RETURN_IF_ERROR(CheckIsFunction(field));
   RETURN_IF_ERROR(field["id"].Read(call.id));
-  RETURN_IF_ERROR(field["function"]["name"].Require(call.name));
+  RETURN_IF_ERROR(field["function"]["name"].Read(call.name));
   const JsonField arguments = field["function"]["arguments"];
-  if (arguments.json().is_object()) {  // As Ollama's clients and Hugging Face's write it.
+  // Ollama's clients and Hugging Face's send the object itself.
+  if (arguments.present() && !arguments.json().is_string()) {
     call.arguments_json = WriteJson(arguments.json());
   } else {
     RETURN_IF_ERROR(arguments.Read(call.arguments_json));
@@ -62,11 +63,16 @@ absl::StatusOr<ChatMessage> ReadMessage(const JsonField& field) {
     return field["content"].Error("is required");
   }
   RETURN_IF_ERROR(ReadContent(field["content"], message.content));
-  RETURN_IF_ERROR(field["reasoning_content"].Read(message.reasoning_content));
+  // DeepSeek's name for it, vLLM's and OpenRouter's, and Ollama's.
+  for (const std::string_view name : {"reasoning_content", "reasoning", "thinking"}) {
+    if (!message.reasoning_content.empty()) break;
+    RETURN_IF_ERROR(field[name].Read(message.reasoning_content));
+  }
   RETURN_IF_ERROR(field["name"].Read(message.name));
   RETURN_IF_ERROR(field["tool_call_id"].Read(message.tool_call_id));
-  for (const std::string_view name : {"audio", "function_call"}) {
-    if (field[name].present()) return field[name].Error("is not supported");
+  for (const std::string_view name : {"audio", "function_call", "images", "prefix", "partial"}) {
+    const Json& value = field[name].json();
+    if (!value.empty() && value != false) return field[name].Error("is not supported");
   }
   ASSIGN_OR_RETURN(const std::vector<JsonField> calls, ObjectsIn(field["tool_calls"], kMaxTools));
   for (const JsonField& call : calls) {

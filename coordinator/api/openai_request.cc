@@ -4,85 +4,11 @@
 #include "base/status.h"
 #include "coordinator/api/json_input.h"
 #include "coordinator/api/openai_conversation.h"
+#include "coordinator/api/openai_refusals.h"
 #include "nlohmann/json.hpp"
 
 namespace plimsoll {
 namespace {
-
-// A parameter, OpenAI's or another server's, that would change the answer and is not supported.
-struct Refusal {
-  std::string_view name;
-  std::string_view harmless_json;  // The value that asks for nothing, besides null.
-  std::string_view advice;
-};
-
-constexpr std::string_view kNoConstraints = "output cannot be constrained";
-
-constexpr Refusal kRefusals[] = {
-    {"response_format", R"({"type":"text"})", kNoConstraints},
-    {"functions", "[]", "use tools"},
-    {"function_call", R"("none")", "use tools"},
-    {"modalities", R"(["text"])"},
-    {"audio"},
-    {"reasoning_effort", "", R"(try "chat_template_kwargs": {"enable_thinking": false})"},
-    {"verbosity", R"("medium")"},
-    {"web_search_options"},
-    {"suffix", R"("")"},
-    // vLLM's.
-    {"add_special_tokens"},
-    {"allowed_token_ids"},
-    {"bad_words", "[]", "use logit_bias"},
-    {"chat_template", "", "serve with --chat-template"},
-    {"continue_final_message", "false"},
-    {"documents", "[]"},
-    {"guided_choice", "", kNoConstraints},
-    {"guided_grammar", "", kNoConstraints},
-    {"guided_json", "", kNoConstraints},
-    {"guided_regex", "", kNoConstraints},
-    {"include_stop_str_in_output", "false"},
-    {"length_penalty", "1"},
-    {"min_tokens", "0", "use ignore_eos"},
-    {"prompt_logprobs", "", "use echo and logprobs on /v1/completions"},
-    {"skip_special_tokens", "true"},
-    {"stop_token_ids", "[]", "use stop"},
-    {"structured_outputs", "", kNoConstraints},
-    {"truncate_prompt_tokens"},
-    {"use_beam_search", "false"},
-    // llama.cpp's.
-    {"dry_multiplier", "0"},
-    {"dynatemp_range", "0"},
-    {"grammar", R"("")", kNoConstraints},
-    {"json_schema", "", kNoConstraints},
-    {"mirostat", "0"},
-    {"n_predict", "-1", "use max_tokens"},
-    {"repeat_penalty", "1", "use repetition_penalty"},
-    {"top_n_sigma", "-1"},
-    {"typical_p", "1"},
-    {"tfs_z", "1"},
-    {"xtc_probability", "0"},
-    // Those of SGLang, Ollama, OpenRouter and `transformers`.
-    {"ebnf", R"("")", kNoConstraints},
-    {"enable_thinking", "", R"(put it in "chat_template_kwargs")"},
-    {"format", R"("")", kNoConstraints},
-    {"max_new_tokens", "", "use max_tokens"},
-    {"no_repeat_ngram_size", "0"},
-    {"num_predict", "-1", "use max_tokens"},
-    {"reasoning", "{}", R"(try "chat_template_kwargs": {"enable_thinking": false})"},
-    {"regex", R"("")", kNoConstraints},
-    {"top_a", "0"},
-};
-
-absl::Status Refuse(const JsonField& body, const Refusal& refusal) {
-  const JsonField field = body[refusal.name];
-  if (!field.present()) return absl::OkStatus();
-  std::string problem = "is not supported";
-  if (!refusal.harmless_json.empty()) {
-    if (field.json() == Json::parse(refusal.harmless_json)) return absl::OkStatus();
-    problem += fmt::format(" other than as {}", refusal.harmless_json);
-  }
-  if (!refusal.advice.empty()) problem += fmt::format("; {}", refusal.advice);
-  return field.Error(problem);
-}
 
 absl::Status ReadLogitBias(const JsonField& field, std::map<int32_t, float>& biases) {
   RETURN_IF_ERROR(field.CheckObject());
@@ -95,7 +21,7 @@ absl::Status ReadLogitBias(const JsonField& field, std::map<int32_t, float>& bia
   return absl::OkStatus();
 }
 
-absl::Status ReadSampling(const JsonField& body, SamplingOptions& sampling) {
+absl::Status ReadSampling(const JsonField& body, SamplingChoices& sampling) {
   RETURN_IF_ERROR(body["temperature"].Read(sampling.temperature));
   RETURN_IF_ERROR(body["top_p"].Read(sampling.top_p));
   RETURN_IF_ERROR(body["top_k"].Read(sampling.top_k));
@@ -103,11 +29,54 @@ absl::Status ReadSampling(const JsonField& body, SamplingOptions& sampling) {
   RETURN_IF_ERROR(body["repetition_penalty"].Read(sampling.repetition_penalty));
   RETURN_IF_ERROR(body["presence_penalty"].Read(sampling.presence_penalty));
   RETURN_IF_ERROR(body["frequency_penalty"].Read(sampling.frequency_penalty));
+  RETURN_IF_ERROR(body["repeat_last_n"].Read(sampling.penalty_window));
   const JsonField seed = body["seed"];
   RETURN_IF_ERROR(seed.Read(sampling.seed));
   // How llama.cpp's clients ask for a random one.
   if (seed.present() && seed.json().get<double>() == -1) sampling.seed.reset();
-  return ReadLogitBias(body["logit_bias"], sampling.logit_bias);
+  return absl::OkStatus();
+}
+
+// Of its names, the newest that is given counts. llama.cpp's clients send -1 for no limit.
+absl::Status ReadMaxTokens(const JsonField& body, CompletionRequest& request) {
+  for (const char* name : {"max_tokens", "max_completion_tokens", "max_output_tokens"}) {
+    if (!body[name].present() || body[name].json() == -1) continue;
+    RETURN_IF_ERROR(body[name].Read(request.options.max_tokens));
+    request.field_names["max_tokens"] = name;
+  }
+  return absl::OkStatus();
+}
+
+// The ways in which clients turn reasoning on or off. No way of limiting it is supported.
+absl::StatusOr<std::optional<bool>> ReadThink(const JsonField& body, CompletionRequest& request) {
+  struct Switch {
+    const char* name;
+    Json off, on, either;
+  };
+  const Switch switches[] = {
+      {"think", false, true},
+      {"thinking", {{"type", "disabled"}}, {{"type", "enabled"}}},
+      {"reasoning_effort", "none"},
+      {"reasoning_budget", 0, nullptr, -1},
+      {"thinking_budget", 0, nullptr, -1},
+      {"thinking_budget_tokens", 0, nullptr, -1},
+  };
+  std::optional<bool> think;
+  for (const auto& [name, off, on, either] : switches) {
+    const JsonField field = body[name];
+    if (!field.present() || field.json() == either) continue;
+    if (field.json() != off && field.json() != on) {
+      return field.Error(fmt::format(
+          "is not supported other than as {}{}; reasoning can be turned off, but not limited",
+          WriteJson(off), on.is_null() ? "" : " or " + WriteJson(on)));
+    }
+    if (think == (field.json() == off)) {
+      return field.Error(fmt::format("contradicts {}", request.field_names["think"]));
+    }
+    think = field.json() == on;
+    request.field_names["think"] = name;
+  }
+  return think;
 }
 
 absl::Status ReadStop(const JsonField& field, std::vector<std::string>& stop) {
@@ -117,19 +86,17 @@ absl::Status ReadStop(const JsonField& field, std::vector<std::string>& stop) {
 }
 
 absl::StatusOr<CompletionRequest> ReadCommonFields(const JsonField& body) {
-  for (const Refusal& refusal : kRefusals) RETURN_IF_ERROR(Refuse(body, refusal));
+  RETURN_IF_ERROR(RefuseUnsupported(body));
   CompletionRequest request;
   Request& options = request.options;
   RETURN_IF_ERROR(ReadSampling(body, options.sampling));
+  RETURN_IF_ERROR(ReadLogitBias(body["logit_bias"], options.logit_bias));
+  RETURN_IF_ERROR(body["cache_salt"].Read(options.cache_salt));
   RETURN_IF_ERROR(ReadStop(body["stop"], options.stop));
   RETURN_IF_ERROR(body["ignore_eos"].Read(options.ignore_eos));
   RETURN_IF_ERROR(body["n"].Read(options.n));
   RETURN_IF_ERROR(Refuse(body, {"best_of", std::to_string(options.n)}));
-  RETURN_IF_ERROR(body["max_tokens"].Read(options.max_tokens));
-  if (const JsonField newer = body["max_completion_tokens"]; newer.present()) {
-    RETURN_IF_ERROR(newer.Read(options.max_tokens));
-    request.field_names["max_tokens"] = "max_completion_tokens";
-  }
+  RETURN_IF_ERROR(ReadMaxTokens(body, request));
   RETURN_IF_ERROR(body["stream"].Read(request.stream));
   RETURN_IF_ERROR(body["stream_options"].CheckObject());
   RETURN_IF_ERROR(body["stream_options"]["include_usage"].Read(request.include_usage));
@@ -168,7 +135,9 @@ absl::StatusOr<CompletionRequest> ParseChatRequest(std::string_view body_text) {
   const JsonField body(json);
   ASSIGN_OR_RETURN(CompletionRequest request, ReadCommonFields(body));
   RETURN_IF_ERROR(Refuse(body, {"echo", "false"}));
-  ASSIGN_OR_RETURN(request.prompts.emplace_back(), ReadConversation(body));
+  ASSIGN_OR_RETURN(Conversation conversation, ReadConversation(body));
+  ASSIGN_OR_RETURN(conversation.think, ReadThink(body, request));
+  request.prompts.emplace_back(std::move(conversation));
   request.options.parse_reply = true;
   request.field_names["template_arguments"] = "chat_template_kwargs";
   RETURN_IF_ERROR(body["parallel_tool_calls"].Read(request.parallel_tool_calls));
@@ -189,11 +158,14 @@ absl::StatusOr<CompletionRequest> ParseTextRequest(std::string_view body_text) {
   const JsonField body(json);
   ASSIGN_OR_RETURN(CompletionRequest request, ReadCommonFields(body));
   RETURN_IF_ERROR(ReadPrompts(body["prompt"], request));
+  RETURN_IF_ERROR(Refuse(body, {"tools", "[]", "use /v1/chat/completions"}));
+  ASSIGN_OR_RETURN(const std::optional<bool> think, ReadThink(body, request));
+  if (think) {
+    return body[request.field_names["think"]].Error("needs a template; use /v1/chat/completions");
+  }
   Request& options = request.options;
   constexpr int kOpenAiDefaultMaxTokens = 16;
-  if (!options.max_tokens && !json.contains("max_tokens")) {
-    options.max_tokens = kOpenAiDefaultMaxTokens;
-  }
+  if (!json.contains("max_tokens")) options.fallback_max_tokens = kOpenAiDefaultMaxTokens;
 
   // Clients that share code with the chat route send false here.
   if (body["logprobs"].json() != false)

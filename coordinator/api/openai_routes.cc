@@ -44,24 +44,21 @@ absl::Status NameField(const absl::Status& status, const CompletionRequest& requ
   if (field == "prompt" && request.prompts.size() > 1) {
     return RenameField(status, fmt::format("prompt[{}]", prompt_index));
   }
-  if (field.ends_with("].arguments")) {
-    return RenameField(status, field.substr(0, field.rfind('.')) + ".function.arguments");
-  }
   const auto renamed = request.field_names.find(field);
   return renamed == request.field_names.end() ? status : RenameField(status, renamed->second);
 }
 
 // A reply that is not streamed is held whole, at up to 100 bytes for each log-probability. The
 // context is bound enough for a single choice.
-absl::Status CheckHeldLogprobs(const CompletionRequest& request, int64_t prompt_tokens,
-                               int context) {
+absl::Status CheckHeldLogprobs(const CompletionRequest& request, int64_t prompt_tokens, int context,
+                               const RequestDefaults& defaults) {
   constexpr int64_t kMaxHeldLogprobs = 1 << 20;
   const int64_t choices = request.num_choices();
   if (request.stream || !request.logprobs || choices == 1) return absl::OkStatus();
   const Request& options = request.options;
   const int64_t in_prompts = prompt_tokens * options.n;
-  const int64_t generated =
-      std::min(choices * options.max_tokens.value_or(context), choices * context - in_prompts);
+  const int64_t generated = std::min(choices * MaxTokensOf(options, defaults).value_or(context),
+                                     choices * context - in_prompts);
   const int64_t tokens = generated + (options.prompt_logprobs ? in_prompts : 0);
   const int64_t logprobs = tokens * (options.top_logprobs.value_or(0) + 1);
   if (logprobs <= kMaxHeldLogprobs) return absl::OkStatus();
@@ -86,7 +83,8 @@ absl::StatusOr<std::unique_ptr<Generation>> Begin(Engine& engine,
     prompt_tokens += (*generation)->usage().prompt_tokens;
     parts.push_back(*std::move(generation));
   }
-  RETURN_IF_ERROR(CheckHeldLogprobs(request, prompt_tokens, engine.model_info().context));
+  RETURN_IF_ERROR(CheckHeldLogprobs(request, prompt_tokens, engine.model_info().context,
+                                    engine.text().defaults));
   return MergeGenerations(std::move(parts), part.n);
 }
 

@@ -87,7 +87,7 @@ class ClusterGeneration : public Generation {
 // What a request holds from when it is queued until it ends.
 int64_t HeldBytes(const Request& request, const Job& job, int context) {
   constexpr int64_t kBytesPerRequest = 1536;
-  constexpr int64_t kBytesPerChoice = 1536;
+  constexpr int64_t kBytesPerChoice = 2048;
   constexpr int64_t kBytesPerStopString = 160;
   constexpr int64_t kBytesPerStopByte = 11;  // Two copies, the matcher's table and the held text.
   // A prompt that is too long is about to be refused for that, which is the better message.

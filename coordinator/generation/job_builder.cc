@@ -1,6 +1,7 @@
 #include "coordinator/generation/job_builder.h"
 
 #include <limits>
+#include <map>
 #include <utility>
 
 #include "absl/random/random.h"
@@ -32,20 +33,31 @@ absl::Status CheckToken(std::string_view field, int32_t token, int vocab) {
   return FieldError(field, fmt::format("{} is not a token; ids are 0 to {}", token, vocab - 1));
 }
 
-absl::StatusOr<SampleSettings> SettingsOf(const Request& request, const SamplingDefaults& model) {
-  const SamplingOptions& asked = request.sampling;
+// llama.cpp's settings. Sampling from the whole distribution makes a small model answer wrongly,
+// so these apply when nobody has chosen. One who has gets just what they chose.
+constexpr SamplingChoices kUsualSampling = {
+    .temperature = 0.8f, .top_k = 40, .top_p = 0.95f, .min_p = 0.05f};
+
+SamplingChoices SamplingOf(const Request& request, const RequestDefaults& defaults) {
+  const SamplingChoices chosen = request.sampling.Or(defaults.sampling);
+  const bool names_any = chosen.temperature || chosen.top_k || chosen.top_p || chosen.min_p;
+  return names_any ? chosen : chosen.Or(kUsualSampling);
+}
+
+absl::StatusOr<SampleSettings> SettingsOf(const Request& request, const SamplingChoices& chosen) {
   thread_local absl::BitGen random;
   SampleSettings settings{
-      .seed = asked.seed.value_or(absl::Uniform<uint64_t>(random)),
-      .temperature = asked.temperature.value_or(model.temperature.value_or(1)),
-      .top_k = asked.top_k.value_or(model.top_k.value_or(0)),
-      .top_p = asked.top_p.value_or(model.top_p.value_or(1)),
-      .min_p = asked.min_p.value_or(model.min_p.value_or(0)),
-      .repetition_penalty = asked.repetition_penalty.value_or(model.repetition_penalty.value_or(1)),
-      .presence_penalty = asked.presence_penalty,
-      .frequency_penalty = asked.frequency_penalty,
+      .seed = chosen.seed.value_or(absl::Uniform<uint64_t>(random)),
+      .temperature = chosen.temperature.value_or(1),
+      .top_k = chosen.top_k.value_or(0),
+      .top_p = chosen.top_p.value_or(1),
+      .min_p = chosen.min_p.value_or(0),
+      .repetition_penalty = chosen.repetition_penalty.value_or(1),
+      .presence_penalty = chosen.presence_penalty.value_or(0),
+      .frequency_penalty = chosen.frequency_penalty.value_or(0),
       .top_logprobs = request.top_logprobs.value_or(request.prompt_logprobs ? 0 : -1),
   };
+  RETURN_IF_ERROR(CheckRange("repeat_last_n", chosen.penalty_window.value_or(0), -1, kNoLimit));
   RETURN_IF_ERROR(CheckRange("temperature", settings.temperature, 0.f, 100.f));
   RETURN_IF_ERROR(CheckRange("top_k", settings.top_k, -1, kNoLimit));
   RETURN_IF_ERROR(CheckRange("top_p", settings.top_p, 0.f, 1.f));
@@ -57,7 +69,31 @@ absl::StatusOr<SampleSettings> SettingsOf(const Request& request, const Sampling
   if (settings.top_k == -1) settings.top_k = 0;  // How vLLM's clients turn it off.
   // Both leave only the likeliest token, and dividing by so small a temperature could overflow.
   if (settings.temperature < 1e-4f || settings.top_p == 0) settings.temperature = 0;
+  if (chosen.penalty_window == 0) {
+    settings.repetition_penalty = 1;
+    settings.presence_penalty = settings.frequency_penalty = 0;
+  }
   return settings;
+}
+
+absl::StatusOr<std::vector<LogitBias>> BiasesOf(const Request& request, const TextModel& text,
+                                                int vocab) {
+  constexpr float kSuppressingBias = -1e4f;  // Finite, and far past any logit.
+  std::map<int32_t, float> by_token = request.logit_bias;
+  RETURN_IF_ERROR(CheckCount("logit_bias", by_token.size(), kMaxLogitBiases, "entries"));
+  for (const auto& [token, bias] : by_token) {
+    RETURN_IF_ERROR(CheckToken("logit_bias", token, vocab));
+    RETURN_IF_ERROR(CheckRange("logit_bias", bias, -100.f, 100.f));
+  }
+  for (const int32_t token : text.suppressed_tokens) {
+    if (token < vocab) by_token[token] = kSuppressingBias;
+  }
+  RETURN_IF_ERROR(CheckCount("logit_bias", by_token.size(), kMaxLogitBiases,
+                             "entries with the tokens that the model suppresses"));
+  std::vector<LogitBias> biases;
+  biases.reserve(by_token.size());
+  for (const auto& [token, bias] : by_token) biases.push_back({token, bias});
+  return biases;
 }
 
 // An error about one part of a conversation starts with that part's name. Any other is the
@@ -66,7 +102,7 @@ absl::Status BlameField(const absl::Status& status, const TextModel& text,
                         Conversation conversation) {
   const std::string message(Message(status));
   const size_t colon = message.find(": ");
-  for (const std::string_view part : {"messages[", "tools[", "template_arguments"}) {
+  for (const std::string_view part : {"messages[", "tools[", "template_arguments", "think"}) {
     if (message.starts_with(part) && colon != std::string::npos) {
       return FieldError(message.substr(0, colon), message.substr(colon + 2));
     }
@@ -91,21 +127,28 @@ absl::Status CheckToolsAreShown(const ChatTemplate& chat_template, Conversation 
                     "--chat-template that does, or leave them out, as tool_choice: \"none\" does");
 }
 
+absl::StatusOr<ChatPrompt> EncodeConversation(const Conversation& given, const TextModel& text) {
+  if (given.messages.empty()) return FieldError("messages", "is empty");
+  RETURN_IF_ERROR(CheckCount("messages", given.messages.size(), kMaxMessages, "items"));
+  RETURN_IF_ERROR(CheckCount("tools", given.tools_json.size(), kMaxTools, "items"));
+  absl::StatusOr<Conversation> conversation = ApplyDefaults(given, text);
+  if (!conversation.ok()) return BlameField(conversation.status(), text, given);
+  absl::StatusOr<ChatPrompt> chat = EncodeChat(text, *conversation, absl::Now());
+  if (!chat.ok()) return BlameField(chat.status(), text, *std::move(conversation));
+  if (!given.tools_json.empty()) {
+    RETURN_IF_ERROR(CheckToolsAreShown(*text.chat_template, *std::move(conversation)));
+  }
+  return chat;
+}
+
 absl::Status EncodePrompt(const Request& request, const TextModel& text, int vocab,
                           PreparedJob& prepared) {
   Job& job = prepared.job;
   if (const auto* conversation = std::get_if<Conversation>(&request.prompt)) {
     job.prompt_field = "messages";
-    if (conversation->messages.empty()) return FieldError("messages", "is empty");
-    RETURN_IF_ERROR(CheckCount("messages", conversation->messages.size(), kMaxMessages, "items"));
-    RETURN_IF_ERROR(CheckCount("tools", conversation->tools_json.size(), kMaxTools, "items"));
-    absl::StatusOr<ChatPrompt> chat = EncodeChat(text, *conversation, absl::Now());
-    if (!chat.ok()) return BlameField(chat.status(), text, *conversation);
-    if (!conversation->tools_json.empty()) {
-      RETURN_IF_ERROR(CheckToolsAreShown(*text.chat_template, *conversation));
-    }
-    job.prompt = std::move(chat->tokens);
-    prepared.reply_format = chat->reply_format;
+    ASSIGN_OR_RETURN(ChatPrompt chat, EncodeConversation(*conversation, text));
+    job.prompt = std::move(chat.tokens);
+    prepared.reply_format = std::move(chat.reply_format);
   } else if (const auto* raw = std::get_if<std::string>(&request.prompt)) {
     absl::StatusOr<std::vector<int32_t>> tokens = text.tokenizer.Encode(*raw, {});
     if (!tokens.ok()) return FieldError("prompt", Message(tokens.status()));
@@ -126,7 +169,8 @@ absl::StatusOr<PreparedJob> BuildJob(const Request& request, const TextModel& te
   Job& job = prepared.job;
   job.request_id = request.id;
   job.choices = request.n;
-  job.max_tokens = request.max_tokens.value_or(kNoLimit);
+  job.max_tokens = MaxTokensOf(request, text.defaults).value_or(kNoLimit);
+  job.cache_root = RootPrefix(request.cache_salt);
   job.score_prompt = request.prompt_logprobs;
   if (!request.ignore_eos) job.end_tokens = text.end_tokens;
   RETURN_IF_ERROR(CheckRange("n", job.choices, 1, kMaxChoices));
@@ -135,15 +179,10 @@ absl::StatusOr<PreparedJob> BuildJob(const Request& request, const TextModel& te
   for (const std::string& stop : request.stop) {
     RETURN_IF_ERROR(CheckCount("stop", stop.size(), kMaxStopStringBytes, "bytes in one string"));
   }
-  ASSIGN_OR_RETURN(job.settings, SettingsOf(request, text.sampling_defaults));
-
-  const std::map<int32_t, float>& biases = request.sampling.logit_bias;
-  RETURN_IF_ERROR(CheckCount("logit_bias", biases.size(), kMaxLogitBiases, "entries"));
-  for (const auto& [token, bias] : biases) {
-    RETURN_IF_ERROR(CheckToken("logit_bias", token, vocab));
-    RETURN_IF_ERROR(CheckRange("logit_bias", bias, -100.f, 100.f));
-    job.biases.push_back({token, bias});
-  }
+  const SamplingChoices sampling = SamplingOf(request, text.defaults);
+  ASSIGN_OR_RETURN(job.settings, SettingsOf(request, sampling));
+  job.penalty_window = std::max(sampling.penalty_window.value_or(0), 0);
+  ASSIGN_OR_RETURN(job.biases, BiasesOf(request, text, vocab));
 
   RETURN_IF_ERROR(EncodePrompt(request, text, vocab, prepared));
   if (job.max_tokens == 0 && job.prompt.size() == 1) {

@@ -13,7 +13,7 @@ struct PreparedJob {
   ReplyFormat reply_format;  // Of a conversation.
 };
 
-// Checks a request, tokenises it and fills in the model's defaults. Errors are FieldErrors.
+// Checks a request, tokenises it and fills in `text.defaults`. Errors are FieldErrors.
 absl::StatusOr<PreparedJob> BuildJob(const Request& request, const TextModel& text, int vocab);
 
 }  // namespace plimsoll

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "absl/random/random.h"
-#include "text/utf8.h"
 
 namespace plimsoll {
 namespace {
@@ -25,19 +24,22 @@ bool AddsLeadingSpace(const Tokenizer& tokenizer) {
   return ids.ok() && !ids->empty() && tokenizer.Piece(ids->front()).starts_with(' ');
 }
 
+bool IsReasoningMarker(const TextModel& text, std::string_view piece) {
+  return std::ranges::any_of(text.reasoning_markers, [&](const ReasoningMarkers& markers) {
+    return piece == markers.opener || piece == markers.closer;
+  });
+}
+
 }  // namespace
 
 ReplyWriter::ReplyWriter(const TextModel& text, const Request& request, const ReplyFormat& format,
                          int32_t first_token)
     : text_(text),
-      format_(request.parse_reply ? format : ReplyFormat{}),
       with_logprobs_(request.top_logprobs || request.prompt_logprobs),
-      stop_strings_(request.stop),
+      shows_reasoning_markers_(!request.parse_reply && !format.reasoning.empty()),
       drops_first_space_(request.parse_reply && AddsLeadingSpace(text.tokenizer)),
-      reasoning_parser_({.parse_reasoning = format_.parse_reasoning,
-                         .starts_in_reasoning = format_.starts_in_reasoning}),
-      stops_(request.stop),
-      call_parser_({.tool_style = format_.tool_style, .tools_json = format_.tools_json}) {
+      parser_(request.parse_reply ? format : ReplyFormat{},
+              request.stop.empty() && !request.ignore_eos ? text.defaults.stop : request.stop) {
   if (request.prompt_logprobs) unreported_first_token_ = first_token;
 }
 
@@ -46,21 +48,18 @@ void ReplyWriter::Write(const SampledToken& sampled, Event& event) {
     event.prompt_tokens.push_back({*first, std::string(text_.tokenizer.Piece(*first))});
   }
   (sampled.in_prompt ? event.prompt_tokens : event.tokens).push_back(TokenOf(sampled));
-  if (!sampled.in_prompt && sampled.end != SampledToken::kEndToken)
-    AppendToken(sampled.token, event);
-  if (sampled.end == SampledToken::kNone && !stops_.stopped()) return;
+  const bool has_ended = sampled.end == SampledToken::kEndToken;
+  if (!sampled.in_prompt && !has_ended) Append(Parse(sampled.token), event);
+  if (sampled.end == SampledToken::kNone && !parser_.stopped()) return;
 
   finished_ = true;
-  AppendSorted(reasoning_parser_.Push(characters_.Finish()), event);
-  AppendSorted(reasoning_parser_.Finish(), event);
-  AppendReleased(stops_.Finish(), event);
-  AppendParsed(call_parser_.Finish(), event);
-  if (sampled.end == SampledToken::kLength && !stops_.stopped()) {
+  Append(parser_.Finish(has_ended ? ReplyEnd::kEndToken : ReplyEnd::kCutOff), event);
+  if (sampled.end == SampledToken::kLength && !parser_.stopped()) {
     event.finish = FinishReason::kLength;
   } else if (has_called_) {
     event.finish = FinishReason::kToolCalls;
   } else {
-    event.finish = stops_.stopped() ? FinishReason::kStopString : FinishReason::kEndToken;
+    event.finish = parser_.stopped() ? FinishReason::kStopString : FinishReason::kEndToken;
   }
 }
 
@@ -73,39 +72,22 @@ Token ReplyWriter::TokenOf(const SampledToken& sampled) const {
   return token;
 }
 
-void ReplyWriter::AppendToken(int32_t token, Event& event) {
-  std::string_view piece = VisiblePiece(text_, format_, token);
-  if (!piece.empty()) {
-    if (std::exchange(drops_first_space_, false) && piece.starts_with(' ')) piece.remove_prefix(1);
-    AppendSorted(reasoning_parser_.Push(characters_.Push(piece)), event);
-    return;
+ReplyDelta ReplyWriter::Parse(int32_t token) {
+  const Tokenizer& tokenizer = text_.tokenizer;
+  std::string_view piece = tokenizer.Piece(token);
+  if (piece.empty()) return {};
+  if (tokenizer.IsControl(token)) {
+    // Without its markers, reasoning would run into the answer.
+    const bool prints = shows_reasoning_markers_ && IsReasoningMarker(text_, piece);
+    return parser_.PushToken(piece, /*is_control=*/!prints);
   }
-  // A control token prints nothing, but a stop string may spell it.
-  const std::string_view spelling = text_.tokenizer.Piece(token);
-  const auto spells_it = [&](const std::string& stop) {
-    return stop.find(spelling) != std::string::npos;
-  };
-  if (std::ranges::none_of(stop_strings_, spells_it) || !CheckUtf8(spelling).ok()) return;
-  hidden_.insert(hidden_.end(), spelling.size(), true);
-  AppendReleased(stops_.Push(spelling), event);
+  if (std::exchange(drops_first_space_, false) && piece.starts_with(' ')) piece.remove_prefix(1);
+  return tokenizer.IsAdded(token) ? parser_.PushToken(piece, /*is_control=*/false)
+                                  : parser_.PushText(piece);
 }
 
-void ReplyWriter::AppendSorted(const ReplyDelta& delta, Event& event) {
+void ReplyWriter::Append(ReplyDelta delta, Event& event) {
   event.reasoning += delta.reasoning_content;
-  hidden_.insert(hidden_.end(), delta.content.size(), false);
-  AppendReleased(stops_.Push(delta.content), event);
-}
-
-void ReplyWriter::AppendReleased(std::string_view released, Event& event) {
-  std::string shown;
-  for (size_t i = 0; i < released.size(); ++i) {
-    if (!hidden_[i]) shown += released[i];
-  }
-  hidden_.erase(hidden_.begin(), hidden_.begin() + std::ssize(released));
-  AppendParsed(call_parser_.Push(shown), event);
-}
-
-void ReplyWriter::AppendParsed(ReplyDelta delta, Event& event) {
   event.text += delta.content;
   for (ToolCall& call : delta.tool_calls) {
     call.id = NewToolCallId();

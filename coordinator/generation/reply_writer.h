@@ -9,13 +9,11 @@
 #include "coordinator/request/request.h"
 #include "coordinator/scheduling/dispatcher.h"
 #include "text/reply/reply_parser.h"
-#include "text/reply/text_stream.h"
 #include "text/text_model.h"
 
 namespace plimsoll {
 
-// Turns one choice's tokens into text, reasoning and tool calls. Characters are decoded, the
-// reasoning is set apart, the rest is searched for stop strings, and what passes is read for calls.
+// Turns one choice's tokens into events: text, reasoning, tool calls and log-probabilities.
 class ReplyWriter {
  public:
   // `text` must outlive it. `first_token` is the prompt's.
@@ -28,21 +26,14 @@ class ReplyWriter {
 
  private:
   Token TokenOf(const SampledToken& sampled) const;
-  void AppendToken(int32_t token, Event& event);
-  void AppendSorted(const ReplyDelta& delta, Event& event);
-  void AppendReleased(std::string_view released, Event& event);
-  void AppendParsed(ReplyDelta delta, Event& event);
+  ReplyDelta Parse(int32_t token);
+  void Append(ReplyDelta delta, Event& event);
 
   const TextModel& text_;
-  const ReplyFormat format_;
   const bool with_logprobs_;
-  const std::vector<std::string> stop_strings_;
+  const bool shows_reasoning_markers_;  // The reply is to a chat, and is not parsed.
   bool drops_first_space_;
-  TextStream characters_;
-  ReplyParser reasoning_parser_;
-  TextStream stops_;
-  std::vector<bool> hidden_;  // For each byte that `stops_` holds: it spells a control token.
-  ReplyParser call_parser_;
+  ReplyParser parser_;
   std::optional<int32_t> unreported_first_token_;
   bool has_called_ = false;
   bool finished_ = false;

@@ -13,6 +13,11 @@ constexpr char kOverflowPayload[] = "plimsoll/context_overflow";
 
 }  // namespace
 
+std::optional<int> MaxTokensOf(const Request& request, const RequestDefaults& defaults) {
+  if (request.max_tokens) return request.max_tokens;
+  return defaults.max_tokens ? defaults.max_tokens : request.fallback_max_tokens;
+}
+
 std::string NewRequestId(std::string_view prefix) {
   std::random_device random;
   return fmt::format("{}-{:08x}{:08x}{:08x}", prefix, random(), random(), random());

@@ -13,6 +13,7 @@
 
 #include "absl/status/status.h"
 #include "text/chat/chat.h"
+#include "text/request_defaults.h"
 
 namespace plimsoll {
 
@@ -24,26 +25,15 @@ inline constexpr int kMaxStopStringBytes = 1024;
 inline constexpr int kMaxJsonValues = 2'000'000;
 inline constexpr int kMaxRequestBytes = 16 << 20;  // Enforced by the front ends.
 
-// What is absent takes the model's own default, or else the value that changes nothing.
-struct SamplingOptions {
-  std::optional<float> temperature;
-  std::optional<int> top_k;
-  std::optional<float> top_p;
-  std::optional<float> min_p;
-  std::optional<float> repetition_penalty;
-  float presence_penalty = 0;
-  float frequency_penalty = 0;
-  std::map<int32_t, float> logit_bias;
-  std::optional<uint64_t> seed;  // Choice i uses seed + i.
-};
-
 struct Request {
   std::string id;  // What the client and the log both call it; see NewRequestId.
-  // Text is taken as written: the model's BOS is added, and control tokens in it are parsed.
+  // Text is taken as written: it gets the model's BOS unless it starts with one, and control tokens
+  // in it are parsed.
   std::variant<std::string, std::vector<int32_t>, Conversation> prompt;
-  SamplingOptions sampling;
-  // Absent, or more than the context has left: until the context is full.
-  std::optional<int> max_tokens;
+  SamplingChoices sampling;  // What is absent comes from TextModel::defaults.
+  std::map<int32_t, float> logit_bias;
+  std::optional<int> max_tokens;           // See MaxTokensOf.
+  std::optional<int> fallback_max_tokens;  // The protocol's own default, which the server's beats.
   int n = 1;
   std::vector<std::string> stop;
   bool ignore_eos = false;
@@ -53,7 +43,12 @@ struct Request {
   bool has_siblings = false;        // It is one of several prompts that a client sent together.
   // Called from any thread when Generation::Next may have more, even after that has been destroyed.
   std::function<void()> on_progress;
+  std::string cache_salt;  // Only requests with the same one share cached prefixes.
 };
+
+// The most tokens that each choice may get. Absent, or more than the context has left, means until
+// the context is full.
+std::optional<int> MaxTokensOf(const Request& request, const RequestDefaults& defaults);
 
 struct Candidate {
   int32_t id = 0;

@@ -80,7 +80,7 @@ std::shared_ptr<Mailbox> Dispatcher::Submit(Job job) {
   mailbox->first_sequence = next_sequence_;
   mailbox->queued_at = queue_clock_;
   scheduler_.Add(next_sequence_, job.prompt, job.max_tokens, job.score_prompt, job.choices,
-                 job.request_id);
+                 job.request_id, job.cache_root);
   for (int choice = 0; choice < job.choices; ++choice) mailboxes_[next_sequence_++] = mailbox;
   mailbox->job = std::move(job);
   if (isolated_) UpdatePause(*mailbox);
@@ -259,6 +259,7 @@ void Dispatcher::FillSamplingParams(SequenceId id, v1::SamplingParams& spec) con
     const std::span<const int32_t> history = scheduler_.tokens(id);
     spec.mutable_history()->Add(history.begin(), history.end());
     spec.set_prompt_tokens(static_cast<int>(mailbox.job.prompt.size()));
+    spec.set_penalty_window(mailbox.job.penalty_window);
   }
 }
 

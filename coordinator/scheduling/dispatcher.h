@@ -36,6 +36,8 @@ struct Job {
   int max_tokens = 0;
   bool score_prompt = false;
   SampleSettings settings;  // Less its position, history row and bias range.
+  int penalty_window = 0;   // Penalties count this many of the latest tokens; 0 means all.
+  PrefixId cache_root = kEmptyPrefix;
   std::vector<LogitBias> biases;
   std::vector<int32_t> end_tokens;    // Sorted.
   bool is_wide = false;               // Its client asked for several sequences at once.

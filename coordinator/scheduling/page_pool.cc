@@ -6,6 +6,12 @@
 
 namespace plimsoll {
 
+PrefixId RootPrefix(std::string_view cache_salt) {
+  constexpr PrefixId kPastEveryCount = PrefixId{1} << 63;
+  if (cache_salt.empty()) return kEmptyPrefix;
+  return absl::Hash<std::string_view>()(cache_salt) | kPastEveryCount;
+}
+
 PagePool::PagePool(int num_pages) : pages_(num_pages) {
   for (PageId page = 0; page < num_pages; ++page) {
     pages_[page].place = unheld_.insert(unheld_.end(), page);

@@ -6,6 +6,7 @@
 #include <list>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -25,6 +26,9 @@ inline PageTokens TokensOfPage(std::span<const int32_t> tokens, int index) {
 // equal tokens and no hash collision can serve one prompt from another's pages.
 using PrefixId = uint64_t;
 inline constexpr PrefixId kEmptyPrefix = 0;
+
+// The empty prefix of requests with this `cache_salt`, which no other request's pages continue.
+PrefixId RootPrefix(std::string_view cache_salt);
 
 // The KV pages of one kind of state: who holds them, and which prefixes the full ones cache.
 class PagePool {

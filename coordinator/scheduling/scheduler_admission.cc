@@ -90,7 +90,7 @@ bool Scheduler::MayPass(const Sequence& passer, const Sequence& head, int longes
 // The longest prefix that both pools have. Its pages are not held yet.
 Scheduler::Allocation Scheduler::FindCached(const Sequence& sequence) const {
   Allocation allocation;
-  std::vector<PrefixId> prefixes = {kEmptyPrefix};
+  std::vector<PrefixId> prefixes = {sequence.root};
   // The token before the next sample is always computed, for its logits.
   while (Size(prefixes) * kPageTokens < sequence.next_sample) {
     const auto hit =

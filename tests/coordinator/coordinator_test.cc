@@ -308,7 +308,7 @@ TEST_F(EngineTest, ErrorsNameTheField) {
       {{.prompt = Conversation{}}, "messages"},
       {{.prompt = kPrompt, .sampling = {.temperature = std::nanf("")}}, "temperature"},
       {{.prompt = kPrompt, .sampling = {.top_p = 1.5f}}, "top_p"},
-      {{.prompt = kPrompt, .sampling = {.logit_bias = {{-1, 1.f}}}}, "logit_bias"},
+      {{.prompt = kPrompt, .logit_bias = {{-1, 1.f}}}, "logit_bias"},
       {{.prompt = kPrompt, .max_tokens = 0}, "max_tokens"},
       {{.prompt = kPrompt, .n = 0}, "n"},
       {{.prompt = kPrompt, .top_logprobs = 21}, "top_logprobs"},
@@ -361,11 +361,24 @@ TEST_F(EngineTest, ManyThreadsThatCancelAtRandomDisturbNobody) {
 
 TEST(JobBuilderTest, ModelsDefaultsYieldToTheRequest) {
   TextModel text = BracketText();
-  text.sampling_defaults = {.temperature = 0.6f, .top_k = 20};
+  text.defaults.sampling = {.temperature = 0.6f, .top_k = 20};
   ASSERT_OK_AND_ASSIGN(const PreparedJob prepared,
                        BuildJob({.prompt = kPrompt, .sampling = {.top_k = 5}}, text, 250));
   EXPECT_EQ(prepared.job.settings.temperature, 0.6f);
   EXPECT_EQ(prepared.job.settings.top_k, 5);
+}
+
+TEST(JobBuilderTest, TheUsualSettingsApplyOnlyIfNobodyNamesAny) {
+  TextModel text = BracketText();
+  const auto settings = [&](const SamplingChoices& asked) {
+    const SampleSettings s =
+        BuildJob({.prompt = kPrompt, .sampling = asked}, text, 250)->job.settings;
+    return std::tuple(s.temperature, s.top_k, s.top_p, s.min_p);
+  };
+  EXPECT_EQ(settings({.presence_penalty = 1, .seed = 1}), std::tuple(0.8f, 40, 0.95f, 0.05f));
+  EXPECT_EQ(settings({.temperature = 1}), std::tuple(1.f, 0, 1.f, 0.f));
+  text.defaults.sampling.top_p = 0.5f;
+  EXPECT_EQ(settings({}), std::tuple(1.f, 0, 0.5f, 0.f));
 }
 
 TEST(SecretTest, AdmitsOnlyItsBearer) {

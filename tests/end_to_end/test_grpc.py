@@ -98,14 +98,7 @@ def test_the_model_is_described(api_server):
         ({"token_ids": {"ids": [5] * 600}}, "token_ids: the prompt has 600 tokens, and the con"),
         ({"messages": {"messages": [{"content": "a"}]}}, "messages[0].role: "),
         ({"text": "a", "options": {"top_p": float("nan")}}, "options.top_p: "),
-        (
-            {
-                "messages": {
-                    "messages": [{"role": "assistant", "tool_calls": [{"arguments_json": "{"}]}]
-                }
-            },
-            "messages[0].tool_calls[0].arguments_json: ",
-        ),
+        ({"text": "a", "options": {"repeat_last_n": -2}}, "options.repeat_last_n: "),
         ({"text": "a", "options": {"n": 0}}, "options.n: "),
     ],
 )

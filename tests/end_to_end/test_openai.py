@@ -267,10 +267,18 @@ def called_with(arguments):
     }
 
 
-ARGUMENTS = "messages[1].tool_calls[0].function.arguments"
+@pytest.mark.parametrize("arguments", ["{", "[]", [1], None])
+def test_a_malformed_past_call_does_not_fail_the_turn(reciter_server, arguments):
+    messages = [*HELLO, called_with(arguments), {"role": "tool", "content": "Bad arguments."}]
+    reply = openai_client(reciter_server).chat.completions.create(messages=messages, **GREEDY)
+    assert reply.choices[0].message.content == "It is sunny ☀"
+
+
 FOREIGN = {"regex": "a", "ebnf": "a", "format": "json", "top_a": 0.5, "tfs_z": 0.5}
 FOREIGN |= {"no_repeat_ngram_size": 2, "enable_thinking": False, "reasoning": {"effort": "low"}}
-FOREIGN |= {"max_new_tokens": 5, "num_predict": 5}
+FOREIGN |= {"max_new_tokens": 5, "num_predict": 5, "lora": [{"id": 0}], "options": {"seed": 1}}
+FOREIGN |= {"moderation": {"policy": "block"}, "reasoning_budget": 100, "reasoning_effort": "low"}
+FOREIGN |= {"think": True}  # This template has no switch, and does not reason.
 IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
 
 
@@ -291,8 +299,9 @@ IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url":
         ({"tools": [{"function": {}}]}, "tools[0].function.name"),
         ({"tools": [{"function": {"name": "f", "strict": True}}]}, "tools[0].function.strict"),
         ({"tools": [WEATHER]}, "tools"),  # This template does not show them.
-        ({"messages": [*HELLO, called_with("{")]}, ARGUMENTS),
-        ({"messages": [*HELLO, called_with("[]")]}, ARGUMENTS),
+        ({"think": False, "thinking": {"type": "enabled"}}, "thinking"),
+        ({"prompt": "a", "think": False}, "think"),
+        ({"max_output_tokens": 0}, "max_output_tokens"),
         ({"chat_template_kwargs": {"messages": []}}, "chat_template_kwargs"),
         ({"seed": 1.5}, "seed"),
         *(({name: value}, name) for name, value in FOREIGN.items()),
@@ -321,7 +330,8 @@ def test_fields_that_ask_for_nothing_are_accepted(api_server):
     body = {"messages": HELLO, "max_tokens": 1, "user": "me", "seed": None, "stop": None}
     body |= {"response_format": {"type": "text"}, "best_of": 1, "top_k": -1, "typical_p": 1.0}
     body |= {"format": "", "top_a": 0, "tfs_z": 1.0, "no_repeat_ngram_size": 0, "num_predict": -1}
-    body |= {"tools": [WEATHER], "tool_choice": "none"}
+    body |= {"tools": [WEATHER], "tool_choice": "none", "lora": [], "reasoning_budget": -1}
+    body |= {"think": False, "reasoning_effort": "none", "max_completion_tokens": -1}
     assert http_request(api_server, "/v1/chat/completions", body).status == 200
 
 

@@ -149,6 +149,14 @@ def test_published_templates_take_null_content_and_bare_tools(ask, outside_data)
         assert reference(template, messages, tools=tools) in (None, answer["text"]), pattern
 
 
+def reasoning_as_a_part(message):
+    """As Mistral's own clients send it."""
+    if "reasoning_content" not in message:
+        return message
+    thinking = {"type": "thinking", "thinking": message["reasoning_content"]}
+    return message | {"content": [thinking, {"type": "text", "text": message["content"]}]}
+
+
 def test_published_templates_render_byte_for_byte(ask, outside_data):
     paths = sorted((outside_data / "chat-templates").glob("*.jinja"))
     assert paths
@@ -156,6 +164,9 @@ def test_published_templates_render_byte_for_byte(ask, outside_data):
         template = path.read_text()
         answers = render(ask, template, CONVERSATIONS)
         for conversation, answer in zip(CONVERSATIONS, answers, strict=True):
+            if "[THINK]" in template:
+                messages = [reasoning_as_a_part(message) for message in conversation["messages"]]
+                conversation = {**conversation, "messages": messages}
             expected = reference(template, **conversation)
             if expected is None and conversation["tools"] is None:
                 expected = reference(template, **{**conversation, "tools": []})

@@ -60,7 +60,12 @@ def assert_ids(answers, texts, reference):
 
 
 def assert_agrees(ask, model, tokenizer):
-    assert_ids(encode(ask, model, TEXTS), TEXTS, lambda text: tokenizer.encode(text).ids)
+    def with_one_bos(text):
+        ids, own = (tokenizer.encode(text, add_special_tokens=add).ids for add in (True, False))
+        is_doubled = text.startswith("<s>") and ids == own[:1] + own
+        return own if is_doubled else ids
+
+    assert_ids(encode(ask, model, TEXTS), TEXTS, with_one_bos)
     tokenizer.encode_special_tokens = True
     assert_ids(
         encode(ask, model, TEXTS, add_special=False, parse_special=False),
@@ -105,7 +110,7 @@ NAMED = {
     "gpt-2": {"steps": [GPT2]},
     "smollm": {"steps": [pre.Digits(individual_digits=True), GPT2]},
     "llama-bpe": {"steps": [*split(LLAMA3), BYTES], "whole_words": True, "bos": True},
-    "glm4": {"steps": [*split(LLAMA3), BYTES]},
+    "glm4": {"steps": [*split(LLAMA3), BYTES], "whole_words": True},
     "qwen2": {"steps": [*split(LLAMA3.replace("{1,3}", "")), BYTES], "nfc": True},
     "qwen35": {"steps": [*split(QWEN35), BYTES], "nfc": True},
     "dbrx": {"steps": [pre.Split(Regex(LLAMA3), "removed", invert=True), BYTES]},  # And Phi-4.
@@ -315,7 +320,7 @@ def test_phi3_gguf_agrees_with_llama_cpp(ask, llama_cpp, tmp_path):
     command = [llama_cpp / "llama-tokenize", "-m", path, "--ids", "--stdin", "--log-disable"]
     expected = json.loads(subprocess.check_output(command, input=text.encode()))
     assert encode(ask, path, [text])[0]["ids"] == expected
-    assert end_tokens(ask, path) == reference.piece_to_id(["<|endoftext|>", "<|end|>"])
+    assert end_tokens(ask, path) == reference.piece_to_id(["</s>", "<|endoftext|>", "<|end|>"])
 
 
 def test_tokens_added_in_tokenizer_config_agree_with_transformers(ask, tmp_path):

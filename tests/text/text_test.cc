@@ -1,11 +1,10 @@
-#include <random>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "absl/strings/str_replace.h"
 #include "tests/support/status_matchers.h"
 #include "text/chat/chat.h"
-#include "text/reply/reply_parser.h"
 #include "text/reply/text_stream.h"
 
 namespace plimsoll {
@@ -59,139 +58,26 @@ TEST(TextStreamTest, HoldsBackOnlyWhatIsUndecided) {
   EXPECT_EQ(stream.Push("more"), "");
 }
 
-// "reasoning|content|name{arguments}name{arguments}".
-std::string Parsed(const ReplyFormat& format, std::string_view reply, size_t piece_size) {
-  ReplyParser parser(format);
-  std::string reasoning, content, calls;
-  const auto add = [&](const ReplyDelta& delta) {
-    reasoning += delta.reasoning_content;
-    content += delta.content;
-    for (const ToolCall& call : delta.tool_calls) calls += call.name + call.arguments_json;
-  };
-  InPieces(reply, piece_size, [&](std::string_view piece) { add(parser.Push(piece)); });
-  add(parser.Finish());
-  return reasoning + "|" + content + "|" + calls;
-}
-
-void ExpectParse(const ReplyFormat& format, const std::string& reply, const std::string& expected) {
-  for (size_t size = 1; size <= reply.size(); ++size) {
-    ASSERT_EQ(Parsed(format, reply, size), expected) << "in pieces of " << size;
-  }
-}
-
-void ExpectContent(const ReplyFormat& format, const std::string& reply) {
-  ExpectParse(format, reply, "|" + reply + "|");
-}
-
-TEST(ReplyParserTest, SeparatesLeadingReasoning) {
-  const ReplyFormat chat = {.parse_reasoning = true};
-  ExpectParse(chat, "\n<think>\na < b\n\nc\n</think>\n\nYes \n", "a < b\n\nc|Yes \n|");
-  ExpectParse(chat, "<think>\n\n</think>\n\nYes", "|Yes|");
-  ExpectParse(chat, "<think>cut short </thi", "cut short </thi||");
-  ExpectParse({.starts_in_reasoning = true}, "Hm</think>Yes", "Hm|Yes|");
-  ExpectContent(chat, " Write <think>a</think>");
-  ExpectContent(chat, " <thin");
-  ExpectContent({}, "<think>a</think><tool_call>{}</tool_call>");
-}
-
-TEST(ReplyParserTest, ReadsHermesCalls) {
-  const ReplyFormat format = {.tool_style = kHermes, .parse_reasoning = true};
-  ExpectParse(
-      format,
-      "<think>Hm</think>Wait.\n<tool_call>\n{\"name\": \"f\", \"arguments\": {\"z\":1,"
-      "\"a\":\"\\\"</tool_call>\"}}\n</tool_call>\n<tool_call>{\"name\": \"g\"}</tool_call>\n",
-      R"(Hm|Wait.|f{"z": 1, "a": "\"</tool_call>"}g{})");
-  ExpectParse(format, R"(<tool_call>{"name": "f", "arguments": "{\"n\": 99999999999999999999}"})",
-              R"(||f{"n": 99999999999999999999})");
-  ExpectContent(format, "a\n<tool_call>{\"name\": oops}</tool_call> b");
-  ExpectContent(format, R"(<tool_call>{"name": "f", "arguments": {"a": )");
-  ExpectContent(format, "a <tool_ ");
-}
-
-TEST(ReplyParserTest, ReadsLlama3Calls) {
-  const ReplyFormat format = {.tool_style = kLlama3, .parse_reasoning = true};
-  const std::string call = R"({"name": "f", "parameters": {"a": "};"}})";
-  ExpectParse(format, "\n" + call, R"(||f{"a": "};"})");
-  ExpectParse(format, "<|python_tag|>" + call + "; " + call, R"(||f{"a": "};"}f{"a": "};"})");
-  ExpectContent(format, R"({"name": "Ada", "born": 1815})");
-  ExpectContent(format, R"({"name": "Ada"})");
-  ExpectContent(format, "Like this: " + call);
-  ExpectContent(format, "<|python_tag|>print(1)");
-}
-
-TEST(ReplyParserTest, ReadsMistralCalls) {
-  const ReplyFormat format = {.tool_style = kMistral};
-  ExpectParse(format,
-              R"([TOOL_CALLS] [{"name": "f", "arguments": {"a": "[ARGS]"}, "id": "123456789"},)"
-              R"( {"name": "g", "arguments": {}}])",
-              R"(||f{"a": "[ARGS]"}g{})");
-  ExpectParse(format, R"(On it[TOOL_CALLS]f[CALL_ID]123456789[ARGS]{"a": 1}[TOOL_CALLS]g[ARGS]{})",
-              R"(|On it|f{"a": 1}g{})");
-  ExpectContent(format, "[TOOL_CALLS][][TOOL_CALLS]");
-}
-
-TEST(ReplyParserTest, TypesXmlValuesByTheSchema) {
-  const ReplyFormat format = {
-      .tool_style = kQwenXml,
-      .tools_json = {R"({"function": {"name": "f", "parameters": {"properties":)"
-                     R"( {"zip": {"type": "string"}, "n": {"type": "integer"}}}}})"}};
-  ExpectParse(format,
-              "<tool_call>\n<function=f>\n<parameter=zip>\n12\n</parameter>\n<parameter=n>\n12\n"
-              "</parameter>\n<parameter=on>\nTrue\n</parameter>\n<parameter=s>\n 5\" <b>\n"
-              "</parameter>\n</function>\n</tool_call>",
-              R"(||f{"zip": "12", "n": 12, "on": true, "s": " 5\" <b>"})");
-  ExpectContent(format, "<tool_call><function=f>stray</function></tool_call>");
-}
-
-TEST(ReplyParserTest, StreamsTextAsSoonAsItIsDecided) {
-  ReplyParser parser({.tool_style = kHermes, .parse_reasoning = true});
-  EXPECT_EQ(parser.Push("<think>a").reasoning_content, "a");
-  EXPECT_EQ(parser.Push("</think>b <").content, "b");
-  EXPECT_EQ(parser.Push("3").content, " <3");
-  EXPECT_EQ(parser.Push(R"(<tool_call>{"name": "f"}</tool_call>)").tool_calls.size(), 1);
-}
-
-TEST(ReplyParserTest, RandomRepliesDoNotDependOnTheCuts) {
-  const Strings parts = {"<think>",
-                         "</think>",
-                         "<tool_call>",
-                         "</tool_call>",
-                         "[TOOL_CALLS]",
-                         "<|python_tag|>",
-                         R"({"name": "f", "arguments": {}})",
-                         "<function=f></function>",
-                         "f[ARGS]{}",
-                         "\"",
-                         "\\",
-                         "{",
-                         "<",
-                         " ",
-                         "\n",
-                         "a"};
-  std::mt19937 random(1);
-  for (int round = 0; round < 2000; ++round) {
-    const ReplyFormat format = {static_cast<ToolCallStyle>(random() % 5), true, random() % 4 == 0};
-    std::string reply;
-    for (int count = 1 + round % 8; count > 0; --count) reply += parts[random() % parts.size()];
-    ASSERT_EQ(Parsed(format, reply, 1 + random() % 7), Parsed(format, reply, reply.size()))
-        << reply;
-  }
-}
-
 // Ids 0 to 255 are bytes, and the control tokens follow.
 enum : int32_t { kBos = 256, kEos, kUserTurn, kEndOfTurn, kToolCalls };
 
-TextAssets TinyGguf(const std::string& chat_template) {
+TextAssets TinyGguf(const std::string& chat_template, const Strings& controls = {},
+                    const Strings& added = {}) {
   Strings tokens;
   for (int byte = 0; byte < 256; ++byte) tokens.push_back(fmt::format("<0x{:02X}>", byte));
   std::vector<int64_t> types(256, 6);
   tokens.insert(tokens.end(), {"<s>", "</s>", "<|user|>", "<|end|>", "[TOOL_CALLS]"});
   types.insert(types.end(), {3, 3, 4, 3, 3});  // <|user|> is not flagged as a control token.
+  tokens.insert(tokens.end(), controls.begin(), controls.end());
+  types.resize(tokens.size(), 3);
+  tokens.insert(tokens.end(), added.begin(), added.end());
+  types.resize(tokens.size(), 4);
   Metadata gguf;
   gguf.values = {{"tokenizer.ggml.model", std::string("llama")},
                  {"tokenizer.ggml.tokens", tokens},
                  {"tokenizer.ggml.token_type", types},
                  {"tokenizer.ggml.add_space_prefix", false},
+                 {"tokenizer.ggml.add_bos_token", false},
                  {"tokenizer.ggml.bos_token_id", int64_t{kBos}},
                  {"tokenizer.ggml.eos_token_id", int64_t{kEos}},
                  {"tokenizer.chat_template", chat_template},
@@ -210,14 +96,74 @@ std::vector<int32_t> Bytes(std::string_view text) { return {text.begin(), text.e
 TEST(TextModelTest, ReadsAGguf) {
   ASSERT_OK_AND_ASSIGN(const TextModel model, LoadTextModel(TinyGguf(""), std::nullopt));
   EXPECT_THAT(model.end_tokens, ElementsAre(kEos, kEndOfTurn));
-  EXPECT_EQ(model.sampling_defaults.temperature, 0.5F);
-  EXPECT_FALSE(model.sampling_defaults.top_k);
+  EXPECT_EQ(model.defaults.sampling.temperature, 0.5F);
+  EXPECT_FALSE(model.defaults.sampling.top_k);
   EXPECT_EQ(model.tokenizer.Piece(model.tokenizer.size()), "");
   EXPECT_THAT(model.tokenizer.Encode("ab\xE9", {}), FailsWith(kInvalid, "0xE9 at offset 2"));
-  EXPECT_EQ(VisiblePiece(model, {}, 'a'), "a");
-  EXPECT_EQ(VisiblePiece(model, {}, kToolCalls), "");
-  EXPECT_EQ(VisiblePiece(model, {.tool_style = kMistral}, kToolCalls), "[TOOL_CALLS]");
-  EXPECT_EQ(VisiblePiece(model, {.tool_style = kMistral}, kEos), "");
+}
+
+Strings EndSpellings(const TextAssets& assets) {
+  const TextModel model = LoadTextModel(assets, std::nullopt).value();
+  Strings spellings;
+  for (const int32_t id : model.end_tokens) spellings.emplace_back(model.tokenizer.Piece(id));
+  return spellings;
+}
+
+TEST(TextModelTest, EndsWhereLlamaCppDoes) {
+  EXPECT_THAT(EndSpellings(TinyGguf("", {"<|fim_prefix|>", "<|file_sep|>"}, {"<|repo_name|>"})),
+              ElementsAre("</s>", "<|end|>", "<|file_sep|>", "<|repo_name|>"));
+  EXPECT_THAT(EndSpellings(TinyGguf("", {"<|return|>", "<|call|>"})),
+              ElementsAre("</s>", "<|return|>", "<|call|>"));
+  TextAssets assets = TinyGguf("");
+  assets.gguf->values["tokenizer.ggml.eos_token_id"] = int64_t{'a'};
+  assets.gguf->values["tokenizer.ggml.eos_token_ids"] = std::vector<int64_t>{'b'};
+  assets.gguf->values["tokenizer.ggml.fim_sep_token_id"] = int64_t{'c'};
+  EXPECT_THAT(EndSpellings(assets), ElementsAre("a", "b", "c", "</s>", "<|end|>"));
+  std::get<std::vector<int64_t>>(assets.gguf->values["tokenizer.ggml.token_type"])[kEos] = 4;
+  EXPECT_THAT(EndSpellings(assets), ElementsAre("a", "b", "c", "<|end|>"));
+}
+
+TEST(TextModelTest, AGgufThatAsksForABosGetsOne) {
+  for (const std::string start : {"", "{{ bos_token }}", "\n<s>", "<s>{{ bos_token }}"}) {
+    TextAssets assets = TinyGguf(start + "{{ messages[0].content }}");
+    assets.gguf->values["tokenizer.ggml.add_bos_token"] = true;
+    ASSERT_OK_AND_ASSIGN(const TextModel model, LoadTextModel(assets, std::nullopt));
+    EXPECT_THAT(EncodeChat(model, {{{"user", "<s>"}}}, {}).value().tokens,
+                ElementsAre(kBos, '<', 's', '>'));
+    for (const char* raw : {"a", "<s>a"}) {
+      EXPECT_THAT(model.tokenizer.Encode(raw, {}).value(), ElementsAre(kBos, 'a'));
+    }
+  }
+}
+
+TEST(TextModelTest, FindsReasoningMarkersInTheTemplateOrTheVocabulary) {
+  const auto markers = [](const TextAssets& assets) {
+    std::string found;
+    const TextModel model = LoadTextModel(assets, std::nullopt).value();
+    for (const ReasoningMarkers& pair : model.reasoning_markers) {
+      found += pair.opener + pair.closer + (pair.closer_is_token ? "!" : "");
+    }
+    return found;
+  };
+  EXPECT_EQ(markers(TinyGguf("{{ messages[0]['thinking'] }} <thought>")), "<think></think>");
+  EXPECT_EQ(markers(TinyGguf("Use ◁think▷ and ◁/think▷")), "<think></think>◁think▷◁/think▷");
+  EXPECT_EQ(markers(TinyGguf("a", {"[THINK]", "[/THINK]"})), "<think></think>[THINK][/THINK]!");
+  EXPECT_EQ(markers(TinyGguf("a", {}, {"<|START_THINKING|>", "<|END_THINKING|>"})),
+            "<think></think><|START_THINKING|><|END_THINKING|>!");
+  EXPECT_EQ(markers(TinyGguf("<aside>{{ messages[-1].reasoning_content }}\n</aside>"
+                             "{{ messages[-1].content }}")),
+            "<aside></aside><think></think>");
+}
+
+TEST(TextModelTest, AGgufsPenaltyHasLlamaCppsWindow) {
+  TextAssets assets = TinyGguf("");
+  assets.gguf->values["general.sampling.penalty_repeat"] = 1.1;
+  EXPECT_EQ(LoadTextModel(assets, std::nullopt)->defaults.sampling.penalty_window, 64);
+  assets.gguf->values["general.sampling.penalty_last_n"] = int64_t{8};
+  assets.gguf->values["tokenizer.ggml.suppress_tokens"] = std::vector<int64_t>{7, -1, 9999};
+  ASSERT_OK_AND_ASSIGN(const TextModel model, LoadTextModel(assets, std::nullopt));
+  EXPECT_EQ(model.defaults.sampling.penalty_window, 8);
+  EXPECT_THAT(model.suppressed_tokens, ElementsAre(7));
 }
 
 TEST(TextModelTest, ReadsAFolder) {
@@ -232,9 +178,14 @@ TEST(TextModelTest, ReadsAFolder) {
           {"generation_config.json", "\uFEFF{\"eos_token_id\": [1, 99], \"top_k\": 20}\r\n"}}};
   ASSERT_OK_AND_ASSIGN(const TextModel model, LoadTextModel(assets, std::nullopt));
   EXPECT_THAT(model.end_tokens, ElementsAre(1, 2));
-  EXPECT_EQ(model.sampling_defaults.top_k, 20);
+  EXPECT_EQ(model.defaults.sampling.top_k, 20);
   EXPECT_THAT(EncodeChat(model, {{{"user"}}}, {}).value().tokens, ElementsAre(0, 2));
   EXPECT_THAT(EncodeChat(model, {{{"user"}}, {"{}"}}, {}).value().tokens, ElementsAre(1));
+  assets.files["additional_chat_templates/tool_use.jinja"] = "bb";
+  assets.files["generation_config.json"] = R"({"suppress_tokens": [1]})";
+  ASSERT_OK_AND_ASSIGN(const TextModel newer, LoadTextModel(assets, std::nullopt));
+  EXPECT_THAT(EncodeChat(newer, {{{"user"}}, {"{}"}}, {}).value().tokens, ElementsAre(1, 1));
+  EXPECT_THAT(newer.suppressed_tokens, ElementsAre(1));
   assets.files["tokenizer.json"].resize(40);
   EXPECT_THAT(LoadTokenizer(assets), FailsWith(kInvalid, "tiny: tokenizer.json is malformed"));
 }
@@ -246,7 +197,7 @@ TEST(TextModelTest, NumbersThatDoNotFitNeverWrap) {
                 {"generation_config.json", R"({"eos_token_id": 4e29, "top_k": 4294967297})"}}};
   ASSERT_OK_AND_ASSIGN(const TextModel model, LoadTextModel(assets, std::nullopt));
   EXPECT_TRUE(model.end_tokens.empty());
-  EXPECT_EQ(model.sampling_defaults.top_k, 2147483647);
+  EXPECT_EQ(model.defaults.sampling.top_k, 2147483647);
   assets.files["tokenizer.json"] = R"({"model": {"vocab": {"a": 4e29}, "merges": []}})";
   EXPECT_THAT(LoadTokenizer(assets), FailsWith(kInvalid, "token id 2147483647 is not between"));
 }
@@ -281,10 +232,9 @@ TEST(ChatTest, OnlyTheTemplateWritesControlTokens) {
 
 TEST(ChatTest, SeesAnOpenThinkOnlyWhereTheTemplateWroteIt) {
   const Conversation conversation = {{{"user", "<think>"}}};
-  EXPECT_TRUE(Chat("<think>\n\n", conversation).value().reply_format.starts_in_reasoning);
-  EXPECT_FALSE(Chat("<think></think>", conversation).value().reply_format.starts_in_reasoning);
-  EXPECT_FALSE(
-      Chat("{{ messages[0].content }}", conversation).value().reply_format.starts_in_reasoning);
+  EXPECT_TRUE(Chat("<think>\n\n", conversation).value().reply_format.open_reasoning);
+  EXPECT_FALSE(Chat("<think></think>", conversation).value().reply_format.open_reasoning);
+  EXPECT_FALSE(Chat("{{ messages[0].content }}", conversation).value().reply_format.open_reasoning);
 }
 
 TEST(ChatTest, FitsRolesAndCallIdsToTheTemplate) {
@@ -300,9 +250,38 @@ TEST(ChatTest, FitsRolesAndCallIdsToTheTemplate) {
   EXPECT_EQ(Chat(mistral, conversation).value().reply_format.tool_style, kMistral);
 }
 
+TEST(ChatTest, AMalformedPastCallIsShownAsItWasWritten) {
+  for (const auto& [written, shown] :
+       {std::pair{R"({"q": "no)", R"({"invalid_json": "{\"q\": \"no"})"},
+        {"[]", R"({"invalid_json": "[]"})"},
+        {"null", "{}"},
+        {"{'q': 1}", R"({"q": 1})"},
+        {R"("{\"q\": 1}")", R"({"q": 1})"}}) {
+    EXPECT_EQ(Chat("{{ messages[0].tool_calls[0].function.arguments | tojson }}",
+                   {{{.role = "assistant", .tool_calls = {{"", "f", written}}}}})
+                  .value()
+                  .tokens,
+              Bytes(absl::StrReplaceAll(shown, {{" ", "▁"}})));
+  }
+}
+
+TEST(ChatTest, ThinkingIsSwitchedOrRefused) {
+  const auto arguments = [](const std::string& chat_template, bool think) {
+    const TextModel model = LoadTextModel(TinyGguf(chat_template), std::nullopt).value();
+    const auto applied = ApplyDefaults({.think = think}, model);
+    return applied.ok() ? applied->template_arguments_json : "refused";
+  };
+  EXPECT_EQ(arguments("{{ enable_thinking }}", false), R"({"enable_thinking": false})");
+  EXPECT_EQ(arguments("{% if thinking %}<think>{% endif %}", true), R"({"thinking": true})");
+  EXPECT_EQ(arguments("<think>", true), "");
+  EXPECT_EQ(arguments("<think>", false), "refused");
+  EXPECT_EQ(arguments("plain", false), "");
+  EXPECT_EQ(arguments("plain", true), "refused");
+}
+
 TEST(ChatTest, NamesTheFieldAtFault) {
   EXPECT_THAT(Chat("a", {{{"user", "\xFF"}}}), FailsWith(kInvalid, "messages[0].content"));
-  EXPECT_THAT(Chat("a", {{{.role = "assistant", .tool_calls = {{"", "f", "{"}}}}}),
+  EXPECT_THAT(Chat("a", {{{.role = "assistant", .tool_calls = {{"", "f", "\xFF"}}}}}),
               FailsWith(kInvalid, "messages[0].tool_calls[0].arguments"));
   EXPECT_THAT(Chat("a", {{{"user"}}, {"{}", std::string(99999, '[')}}),
               FailsWith(kInvalid, "tools[1]"));

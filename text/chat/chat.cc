@@ -1,21 +1,117 @@
 #include "text/chat/chat.h"
 
+#include <algorithm>
+#include <memory>
 #include <string_view>
 
 #include "base/status.h"
+#include "text/jinja/json.h"
+#include "text/jinja/print.h"
+#include "text/reply/tool_calls.h"
+#include "text/reply/tool_schemas.h"
 #include "text/utf8.h"
 
 namespace plimsoll {
 namespace {
 
-// Only the template's own <think> counts: a user's message may end in one too.
-bool EndsInOpenThink(const MarkedText& prompt) {
+// Only the template's own opener counts: a user's message may end in one too.
+bool EndsInOpener(const MarkedText& prompt, std::string_view opener) {
   const std::string_view trimmed = TrimBlanksRight(prompt.str());
-  return trimmed.ends_with(kThinkOpen) &&
-         prompt.AuthorOf(trimmed.size() - kThinkOpen.size(), kThinkOpen.size()) == Author::kModel;
+  return trimmed.ends_with(opener) &&
+         prompt.AuthorOf(trimmed.size() - opener.size(), opener.size()) == Author::kModel;
+}
+
+ReplyFormat FormatOfReply(const TextModel& model, const Conversation& conversation,
+                          const MarkedText& prompt) {
+  ReplyFormat format{.reasoning = model.reasoning_markers};
+  for (const ReasoningMarkers& markers : format.reasoning) {
+    if (EndsInOpener(prompt, markers.opener)) format.open_reasoning = markers;
+  }
+  if (!conversation.tools_json.empty()) format.tool_style = model.chat_template->tool_style();
+  if (const CallSyntax* syntax = FindCallSyntax(format.tool_style)) {
+    const Tokenizer& tokenizer = model.tokenizer;
+    format.call_markers_are_tokens =
+        tokenizer.FindAdded(syntax->opener) &&
+        (syntax->closer.empty() || tokenizer.FindAdded(syntax->closer));
+    format.tools = std::make_shared<ToolSchemas>(conversation.tools_json);
+  }
+  return format;
+}
+
+// How many bytes at the start of `prompt` are the template's own `bos`, and white space before it.
+size_t LeadingBosSize(const MarkedText& prompt, std::string_view bos) {
+  const std::string_view text = prompt.str();
+  size_t size = 0;
+  while (!bos.empty()) {
+    const std::string_view rest = TrimBlanksLeft(text.substr(size));
+    const size_t end = text.size() - rest.size() + bos.size();
+    if (!rest.starts_with(bos) || prompt.AuthorOf(size, end - size) != Author::kModel) break;
+    size = end;
+  }
+  return size;
+}
+
+absl::StatusOr<std::vector<int32_t>> EncodeWithOneBos(const TextModel& model,
+                                                      const MarkedText& text) {
+  if (!model.chat_bos) return model.tokenizer.Encode(text);
+  const size_t written = LeadingBosSize(text, model.tokenizer.Piece(*model.chat_bos));
+  ASSIGN_OR_RETURN(std::vector<int32_t> tokens, model.tokenizer.Encode(text.Slice(written)));
+  tokens.insert(tokens.begin(), *model.chat_bos);
+  return tokens;
+}
+
+// The members of several JSON objects, of which later ones win. Empty text stands for none.
+absl::StatusOr<std::string> MergedArguments(std::initializer_list<std::string_view> objects) {
+  try {
+    jinja::Dict merged;
+    for (const std::string_view json : objects) {
+      if (json.empty()) continue;
+      const absl::StatusOr<jinja::Value> object = jinja::ParseJson(json);
+      RETURN_IF_ERROR(WithContext(object.status(), "template_arguments"));
+      for (const auto& [name, value] : object->dict().entries()) merged.Set(name, value);
+    }
+    return jinja::ToJson(jinja::Value(std::move(merged))).str();
+  } catch (const jinja::Error& error) {
+    return InvalidArgument("template_arguments: {}", error.message);
+  }
+}
+
+// The template arguments that turn thinking on or off.
+absl::StatusOr<std::string> ThinkingArguments(const TextModel& model, bool think) {
+  const ChatTemplate& chat_template = *model.chat_template;
+  if (const std::string_view name = chat_template.thinking_switch(); !name.empty()) {
+    return fmt::format(R"({{"{}": {}}})", name, think);
+  }
+  if (think == model.template_reasons) return "";
+  return InvalidArgument("think: the chat template has no switch that turns reasoning {}",
+                         think ? "on" : "off");
 }
 
 }  // namespace
+
+absl::StatusOr<Conversation> ApplyDefaults(Conversation conversation, const TextModel& model) {
+  if (!model.chat_template) return conversation;
+  const RequestDefaults& defaults = model.defaults;
+  std::string thinking;
+  if (conversation.think) {
+    ASSIGN_OR_RETURN(thinking, ThinkingArguments(model, *conversation.think));
+  }
+  std::string& arguments = conversation.template_arguments_json;
+  if (!thinking.empty() || !defaults.template_arguments_json.empty()) {
+    ASSIGN_OR_RETURN(arguments,
+                     MergedArguments({defaults.template_arguments_json, thinking, arguments}));
+  }
+  std::vector<ChatMessage>& messages = conversation.messages;
+  const auto is_system = [](const ChatMessage& message) {
+    return message.role == "system" || message.role == "developer";
+  };
+  messages.insert(std::ranges::find_if_not(messages, is_system), defaults.examples.begin(),
+                  defaults.examples.end());
+  if (!defaults.system.value_or("").empty() && std::ranges::none_of(messages, is_system)) {
+    messages.insert(messages.begin(), {.role = "system", .content = *defaults.system});
+  }
+  return conversation;
+}
 
 absl::StatusOr<ChatPrompt> EncodeChat(const TextModel& model, const Conversation& conversation,
                                       absl::Time now) {
@@ -26,13 +122,8 @@ absl::StatusOr<ChatPrompt> EncodeChat(const TextModel& model, const Conversation
   }
   if (conversation.messages.empty()) return InvalidArgument("messages is empty");
   ASSIGN_OR_RETURN(const MarkedText text, model.chat_template->Render(conversation, now));
-  ChatPrompt prompt;
-  ASSIGN_OR_RETURN(prompt.tokens, model.tokenizer.Encode(text));
-  ReplyFormat& format = prompt.reply_format;
-  format.parse_reasoning = true;
-  format.starts_in_reasoning = EndsInOpenThink(text);
-  if (!conversation.tools_json.empty()) format.tool_style = model.chat_template->tool_style();
-  if (format.tool_style == ToolCallStyle::kQwenXml) format.tools_json = conversation.tools_json;
+  ChatPrompt prompt{.reply_format = FormatOfReply(model, conversation, text)};
+  ASSIGN_OR_RETURN(prompt.tokens, EncodeWithOneBos(model, text));
   return prompt;
 }
 

@@ -17,9 +17,13 @@ struct ChatPrompt {
   ReplyFormat reply_format;
 };
 
+// `conversation` with the system message, examples and template arguments of `model.defaults`, and
+// with `think` turned into a template argument.
+absl::StatusOr<Conversation> ApplyDefaults(Conversation conversation, const TextModel& model);
+
 // The ids that `transformers`' apply_chat_template gives, except that nothing in `conversation`
-// becomes a control token. `now` is the date for templates that print one. Every error is
-// InvalidArgument. Thread-safe.
+// becomes a control token, and for `model.chat_bos`. `now` is the date for templates that print
+// one. Every error is InvalidArgument. Thread-safe.
 absl::StatusOr<ChatPrompt> EncodeChat(const TextModel& model, const Conversation& conversation,
                                       absl::Time now);
 

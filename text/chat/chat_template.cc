@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "text/jinja/json.h"
 #include "text/jinja/template.h"
+#include "text/reply/loose_json.h"
 #include "text/utf8.h"
 
 namespace plimsoll {
@@ -45,6 +46,15 @@ ToolCallStyle StyleOf(std::string_view source) {
   return ToolCallStyle::kNone;
 }
 
+std::string_view ThinkingSwitchOf(std::string_view source) {
+  if (Contains(source, "enable_thinking")) return "enable_thinking";
+  // DeepSeek's and Granite's. With a dot before it, the word is a message's field.
+  for (const char* use : {" thinking is defined", "if thinking", "not thinking", "and thinking"}) {
+    if (Contains(source, use)) return "thinking";
+  }
+  return {};
+}
+
 // Mistral's templates refuse any id but nine letters and digits, and clients replay ids from
 // elsewhere. A call and its result get the same stand-in: an FNV-1a hash in base 36.
 std::string MistralCallId(const std::string& id) {
@@ -65,6 +75,24 @@ absl::StatusOr<Value> ParseObject(std::string_view json, std::string_view field)
   if (!value->is_dict())
     return InvalidArgument("{}: must be a JSON object, and is {}", field, value->type_name());
   return value;
+}
+
+// Clients resend whatever a model once wrote, so one bad call must not fail every later turn. What
+// cannot be read as an object is shown to the model as it was written.
+Value PastArguments(std::string_view json) {
+  Value arguments = TrimBlanksLeft(json).empty() ? Value::None() : ParseLooseJson(json);
+  if (arguments.is_string()) arguments = ParseLooseJson(arguments.str());  // Encoded twice.
+  if (arguments.is_dict()) return arguments;
+  Dict shown;
+  if (arguments.type() != Value::kNone) shown.Set("invalid_json", Value::Text(json, Author::kUser));
+  return Value(std::move(shown));
+}
+
+Value ContentPart(std::string_view type, const Value& text) {
+  Dict part;
+  part.Set("type", Value::Text(type));
+  part.Set(type, text);
+  return Value(std::move(part));
 }
 
 // OpenAI's API lets a function leave out its description and its parameters.
@@ -133,15 +161,15 @@ struct Converter {
 
   absl::Status SetCallId(Dict& dict, std::string_view key, const std::string& id,
                          std::string_view owner) const {
-    if (id.empty()) return absl::OkStatus();
+    if (id.empty() && style != ToolCallStyle::kMistral) return absl::OkStatus();
     return SetText(dict, key, style == ToolCallStyle::kMistral ? MistralCallId(id) : id, owner);
   }
 
   absl::StatusOr<Value> Call(const ToolCall& call, const std::string& field) const {
     Dict function;
     RETURN_IF_ERROR(SetText(function, "name", call.name, field));
-    ASSIGN_OR_RETURN(const Value arguments, ParseObject(call.arguments_json, field + ".arguments"));
-    function.Set("arguments", arguments);
+    RETURN_IF_ERROR(WithContext(CheckUtf8(call.arguments_json), field + ".arguments"));
+    function.Set("arguments", PastArguments(call.arguments_json));
     Dict dict;
     RETURN_IF_ERROR(SetCallId(dict, "id", call.id, field));
     dict.Set("type", Value::Text("function"));
@@ -164,7 +192,14 @@ struct Converter {
     }
     if (!message.reasoning_content.empty()) {
       RETURN_IF_ERROR(SetText(dict, "reasoning_content", message.reasoning_content, field));
-      dict.Set("thinking", *dict.Find("reasoning_content"));
+      const Value reasoning = *dict.Find("reasoning_content");
+      dict.Set("reasoning", reasoning);
+      dict.Set("thinking", reasoning);
+      if (takes_thinking_parts && message.role == "assistant") {
+        dict.Set("content",
+                 Value(List{ContentPart("thinking", reasoning),
+                            ContentPart("text", Value::Text(message.content, Author::kUser))}));
+      }
     }
     if (!message.name.empty()) RETURN_IF_ERROR(SetText(dict, "name", message.name, field));
     List calls;
@@ -174,7 +209,9 @@ struct Converter {
       calls.push_back(std::move(value));
     }
     if (!calls.empty()) dict.Set("tool_calls", Value(std::move(calls)));
-    RETURN_IF_ERROR(SetCallId(dict, "tool_call_id", message.tool_call_id, field));
+    if (message.role == "tool" || !message.tool_call_id.empty()) {
+      RETURN_IF_ERROR(SetCallId(dict, "tool_call_id", message.tool_call_id, field));
+    }
     return Value(std::move(dict));
   }
 
@@ -208,6 +245,7 @@ struct Converter {
   const std::map<std::string, std::string>& special_tokens;
   ToolCallStyle style;
   bool knows_developer;
+  bool takes_thinking_parts;
   bool null_as_empty = false;
   bool fill_in_tools = false;  // An empty list for none, and defaults for what each leaves out.
 };
@@ -227,7 +265,11 @@ ChatTemplate::ChatTemplate(const Source& source)
       special_tokens_(source.special_tokens),
       tool_style_(StyleOf(source.tool_use_text.empty() ? source.text : source.tool_use_text)),
       knows_developer_(Contains(source.text, "'developer'") ||
-                       Contains(source.text, "\"developer\"")) {}
+                       Contains(source.text, "\"developer\"")),
+      takes_thinking_parts_(Contains(source.text, "[THINK]") &&
+                            Contains(source.text, "== 'thinking'") &&
+                            !Contains(source.text, "reasoning_content")),
+      thinking_switch_(ThinkingSwitchOf(source.text)) {}
 
 absl::StatusOr<MarkedText> ChatTemplate::Render(const Conversation& conversation,
                                                 absl::Time now) const {
@@ -235,7 +277,8 @@ absl::StatusOr<MarkedText> ChatTemplate::Render(const Conversation& conversation
   RETURN_IF_ERROR(program.status());
   absl::Status malformed;
   const auto render = [&](bool null_as_empty) {
-    Converter converter = {special_tokens_, tool_style_, knows_developer_, null_as_empty};
+    Converter converter = {special_tokens_, tool_style_, knows_developer_, takes_thinking_parts_,
+                           null_as_empty};
     const auto make_variables = [&] {
       absl::StatusOr<Dict> variables = converter.Variables(conversation);
       malformed = variables.status();

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -38,12 +39,17 @@ class ChatTemplate {
   // How the template tells the model to call tools; kNone if in no way that ReplyParser reads.
   ToolCallStyle tool_style() const { return tool_style_; }
 
+  // The variable that turns reasoning on and off, such as enable_thinking. Empty if there is none.
+  std::string_view thinking_switch() const { return thinking_switch_; }
+
  private:
   absl::StatusOr<std::shared_ptr<const jinja::Template>> plain_;
   absl::StatusOr<std::shared_ptr<const jinja::Template>> with_tools_;
   std::map<std::string, std::string> special_tokens_;
   ToolCallStyle tool_style_;
-  bool knows_developer_;  // Otherwise that role is passed as "system".
+  bool knows_developer_;       // Otherwise that role is passed as "system".
+  bool takes_thinking_parts_;  // A past turn's reasoning is a part of its content, as for Mistral.
+  std::string_view thinking_switch_;
 };
 
 }  // namespace plimsoll

@@ -1,14 +1,14 @@
 #ifndef PLIMSOLL_TEXT_REPLY_REPLY_FORMAT_H_
 #define PLIMSOLL_TEXT_REPLY_REPLY_FORMAT_H_
 
+#include <memory>
+#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace plimsoll {
 
-inline constexpr std::string_view kThinkOpen = "<think>";
-inline constexpr std::string_view kThinkClose = "</think>";
+class ToolSchemas;
 
 enum class ToolCallStyle {
   kNone,
@@ -18,12 +18,22 @@ enum class ToolCallStyle {
   kQwenXml,  // <tool_call><function=name><parameter=key>value</parameter></function></tool_call>.
 };
 
+// What a model writes before and after its reasoning, such as <think> and </think>.
+struct ReasoningMarkers {
+  std::string opener;
+  std::string closer;
+  bool closer_is_token = false;  // The vocabulary has a token for it.
+
+  bool operator==(const ReasoningMarkers&) const = default;
+};
+
 // How to read the reply to a prompt. The default, for raw prompts, passes all text through.
 struct ReplyFormat {
   ToolCallStyle tool_style = ToolCallStyle::kNone;  // kNone if the request has no tools.
-  bool parse_reasoning = false;                     // A leading <think> block is reasoning.
-  bool starts_in_reasoning = false;                 // The prompt ends inside an open <think>.
-  std::vector<std::string> tools_json;  // For kQwenXml, whose values take their types from these.
+  bool call_markers_are_tokens = false;             // The vocabulary has a token for each.
+  std::shared_ptr<const ToolSchemas> tools;         // Set unless the style is kNone.
+  std::vector<ReasoningMarkers> reasoning;          // The pairs that the model may use.
+  std::optional<ReasoningMarkers> open_reasoning;   // The pair that the prompt ends inside.
 };
 
 }  // namespace plimsoll

@@ -4,195 +4,174 @@
 #include <optional>
 #include <string>
 
-#include "text/jinja/json.h"
 #include "text/jinja/print.h"
+#include "text/reply/loose_json.h"
+#include "text/reply/tool_schemas.h"
+#include "text/reply/xml_call.h"
 #include "text/utf8.h"
 
 namespace plimsoll {
 namespace {
 
 using jinja::Value;
-using Calls = std::vector<ToolCall>;
 
 constexpr std::string_view kMistralId = "[CALL_ID]";
-constexpr std::string_view kMistralArguments = "[ARGS]";
-
-// Undefined if `owner` is no dict or lacks the key.
-Value Member(const Value& owner, std::string_view key) {
-  const Value* member = owner.is_dict() ? owner.dict().Find(key) : nullptr;
-  return member != nullptr ? *member : Value();
-}
-
-Value JsonOrUndefined(std::string_view text) { return jinja::ParseJson(text).value_or(Value()); }
-
-bool IsName(std::string_view text) {
-  return !text.empty() && text.find_first_of(" \t\r\n\"<>[]{}") == std::string::npos;
-}
-
-Calls OneCall(std::string_view name, const Value& arguments) {
-  if (!IsName(name) || !arguments.is_dict()) return {};
-  return {{.name = std::string(name), .arguments_json = jinja::ToJson(arguments).str()}};
-}
-
-// Any other member would be lost, and suggests that the object is an answer rather than a call.
-Calls CallFromObject(const Value& object) {
-  constexpr std::string_view kKeys[] = {"name", "arguments", "parameters", "id", "type"};
-  const Value name = Member(object, "name");
-  if (!name.is_string()) return {};
-  for (const auto& entry : object.dict().entries()) {
-    if (std::ranges::count(kKeys, entry.first.str()) == 0) return {};
-  }
-  Value arguments = Member(object, "arguments");
-  if (!arguments.defined()) arguments = Member(object, "parameters");
-  if (arguments.is_string()) arguments = JsonOrUndefined(arguments.str());
-  return OneCall(name.str(), arguments);
-}
-
-// The size of the JSON object or array that starts `text`, by its brackets; all of it if unclosed.
-size_t BracketedSize(std::string_view text) {
-  int depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '"') in_string = !in_string;
-    if (in_string) {
-      i += text[i] == '\\';
-      continue;
-    }
-    depth += (text[i] == '{' || text[i] == '[') - (text[i] == '}' || text[i] == ']');
-    if (depth <= 0) return i + 1;
-  }
-  return text.size();
-}
-
-// Call objects or arrays of them, with white space, commas or semicolons between.
-Calls ParseJsonCalls(std::string_view body, const ReplyFormat&) {
-  constexpr std::string_view kSeparators = " \t\r\n,;";
-  Calls calls;
-  for (size_t at = body.find_first_not_of(kSeparators); at != std::string::npos;) {
-    const size_t size = BracketedSize(body.substr(at));
-    const Value value = JsonOrUndefined(body.substr(at, size));
-    for (const Value& object : value.has_items() ? value.items() : jinja::List{value}) {
-      const Calls call = CallFromObject(object);
-      if (call.empty()) return {};
-      calls.push_back(call[0]);
-    }
-    at = body.find_first_not_of(kSeparators, at + size);
-  }
-  return calls;
-}
-
-// Between the tags there can be nothing but a call, so one without arguments may leave them out.
-Calls ParseHermesCalls(std::string_view body, const ReplyFormat& format) {
-  const Value object = JsonOrUndefined(body);
-  const Value name = Member(object, "name");
-  if (name.is_string() && object.dict().entries().size() == 1)
-    return OneCall(name.str(), Value(jinja::Dict()));
-  return ParseJsonCalls(body, format);
-}
-
-Calls ParseMistralCalls(std::string_view body, const ReplyFormat& format) {
-  body = TrimBlanksLeft(body);
-  const size_t marker = body.find(kMistralArguments);
-  if (marker == std::string::npos || body.starts_with('[') || body.starts_with('{'))
-    return ParseJsonCalls(body, format);
-  return OneCall(body.substr(0, std::min(marker, body.find(kMistralId))),
-                 JsonOrUndefined(body.substr(marker + kMistralArguments.size())));
-}
-
-struct Element {
-  std::string_view name, content;
-};
-
-// Takes `<tag=name>content</tag>` off the front of `text`.
-std::optional<Element> TakeElement(std::string_view& text, const std::string& tag,
-                                   bool to_last_closer) {
-  text = TrimBlanksLeft(text);
-  const std::string opener = "<" + tag + "=";
-  const std::string closer = "</" + tag + ">";
-  const size_t name_end = text.find('>');
-  const size_t end = to_last_closer ? text.rfind(closer) : text.find(closer);
-  if (!text.starts_with(opener) || end == std::string::npos || end < name_end) return std::nullopt;
-  const Element element = {text.substr(opener.size(), name_end - opener.size()),
-                           text.substr(name_end + 1, end - name_end - 1)};
-  text = TrimBlanksLeft(text.substr(end + closer.size()));
-  return element;
-}
-
-Value PropertiesOf(std::string_view function_name, const ReplyFormat& format) {
-  for (const std::string& json : format.tools_json) {
-    const Value function = Member(JsonOrUndefined(json), "function");
-    const Value name = Member(function, "name");
-    if (name.is_string() && name.str() == function_name)
-      return Member(Member(function, "parameters"), "properties");
-  }
-  return {};
-}
-
-bool AllowsString(const Value& schema) {
-  const Value type = Member(schema, "type");
-  const auto is_string = [](const Value& name) {
-    return name.is_string() && name.str() == "string";
-  };
-  if (type.has_items() ? std::ranges::any_of(type.items(), is_string) : is_string(type))
-    return true;
-  const Value choices = Member(schema, "anyOf");
-  return choices.has_items() && std::ranges::any_of(choices.items(), AllowsString);
-}
-
-// Values are bare, so only the schema tells the string "12" from the number.
-Value XmlValue(std::string_view text, const Value& schema) {
-  if (text.starts_with('\n')) text.remove_prefix(1);
-  if (text.ends_with('\n')) text.remove_suffix(1);
-  if (AllowsString(schema)) return Value::Text(text);
-  // The template shows the model earlier values as Python prints them.
-  if (text == "True" || text == "False") return Value(text == "True");
-  if (text == "None") return Value::None();
-  return jinja::ParseJson(text).value_or(Value::Text(text));
-}
-
-Calls ParseXmlCall(std::string_view body, const ReplyFormat& format) {
-  const std::optional<Element> function = TakeElement(body, "function", /*to_last_closer=*/true);
-  if (!function || !body.empty()) return {};
-  const Value properties = PropertiesOf(function->name, format);
-  jinja::Dict arguments;
-  for (std::string_view rest = TrimBlanksLeft(function->content); !rest.empty();) {
-    const std::optional<Element> parameter =
-        TakeElement(rest, "parameter", /*to_last_closer=*/false);
-    if (!parameter) return {};
-    arguments.Set(parameter->name,
-                  XmlValue(parameter->content, Member(properties, parameter->name)));
-  }
-  return OneCall(function->name, Value(std::move(arguments)));
-}
-
-// A call too large or too deep for the interpreter's values is not one that can be passed on.
-template <auto kParse>
-Calls WithinLimits(std::string_view body, const ReplyFormat& format) {
-  try {
-    return kParse(body, format);
-  } catch (const jinja::Error&) {
-    return {};
-  }
-}
 
 constexpr CallSyntax kSyntaxes[] = {
-    {.style = ToolCallStyle::kHermes,
-     .opener = "<tool_call>",
-     .closer = "</tool_call>",
-     .parse = WithinLimits<ParseHermesCalls>},
-    {.style = ToolCallStyle::kQwenXml,
-     .opener = "<tool_call>",
-     .closer = "</tool_call>",
-     .has_json_strings = false,
-     .parse = WithinLimits<ParseXmlCall>},
-    {.style = ToolCallStyle::kLlama3,
-     .opener = "<|python_tag|>",
-     .may_start_bare = true,
-     .parse = WithinLimits<ParseJsonCalls>},
+    {.style = ToolCallStyle::kHermes, .opener = "<tool_call>", .closer = "</tool_call>"},
+    {.style = ToolCallStyle::kQwenXml, .opener = "<tool_call>", .closer = "</tool_call>"},
+    {.style = ToolCallStyle::kLlama3, .opener = "<|python_tag|>", .may_start_bare = true},
     {.style = ToolCallStyle::kMistral,
      .opener = "[TOOL_CALLS]",
-     .inner_markers = {kMistralId, kMistralArguments},
-     .parse = WithinLimits<ParseMistralCalls>},
+     .inner_markers = {kMistralId, kMistralArguments}},
+};
+
+bool IsFunctionName(std::string_view text) {
+  return !text.empty() && text.find_first_of(" \t\r\n\"'<>[]{}()") == std::string::npos;
+}
+
+// Any body is read in any style, since models fall back on the ones that they saw in training.
+class BlockReader {
+ public:
+  BlockReader(std::string_view text, const CallSyntax& syntax, const ToolSchemas& tools,
+              bool is_final)
+      : whole_(text), rest_(text), syntax_(syntax), tools_(tools), is_final_(is_final) {}
+
+  CallBlock Read() {
+    while (Skip(syntax_.opener)) has_opener_ = true;
+    const auto* wrapper = std::ranges::find_if(
+        kCallWrappers, [this](const CallWrapper& each) { return Skip(each.opener); });
+    do {
+      if (!ReadBody()) return {};
+    } while (SkipToNextBody());
+    if (wrapper != std::end(kCallWrappers)) Skip(wrapper->closer);
+    const bool is_closed = Skip(syntax_.closer);
+    if (!is_closed && ContinuesJson()) return {};
+    return {std::move(calls_), whole_.size() - rest_.size(), is_closed};
+  }
+
+ private:
+  // Passes over white space and `mark`, if they come next.
+  bool Skip(std::string_view mark) {
+    const std::string_view solid = TrimBlanksLeft(rest_);
+    if (mark.empty() || !solid.starts_with(mark)) return false;
+    rest_ = solid.substr(mark.size());
+    return true;
+  }
+
+  bool SkipToNextBody() {
+    const size_t next = std::min(rest_.find_first_not_of(" \t\r\n,;"), rest_.size());
+    const std::string_view ahead = rest_.substr(next);
+    const bool has_body = ahead.starts_with('{') || ahead.starts_with("<function=");
+    if (has_body || ahead.empty() || ahead.starts_with(terminator())) rest_ = ahead;
+    return has_body;
+  }
+
+  std::string_view terminator() const {
+    return syntax_.closer.empty() ? syntax_.opener : syntax_.closer;
+  }
+
+  // Whether what follows closes brackets that it did not open. Then a stray quote or bracket ended
+  // the JSON early, and the arguments that were read are not the ones meant.
+  bool ContinuesJson() const {
+    const std::string_view after =
+        rest_.substr(0, std::min(rest_.find(terminator()), rest_.find(syntax_.opener)));
+    return std::ranges::count(after, '}') > std::ranges::count(after, '{');
+  }
+
+  bool ReadBody() {
+    rest_ = TrimBlanksLeft(rest_);
+    if (rest_.starts_with("<function")) {
+      const std::optional<XmlCall> call = TakeXmlCall(rest_, tools_, is_final_);
+      return call && Add(call->name, call->arguments);
+    }
+    if (!rest_.starts_with('{') && !rest_.starts_with('[')) return ReadNamed();
+    // Qwen2.5's first template showed its example in doubled braces.
+    if (rest_.starts_with("{{")) rest_.remove_prefix(1);
+    const Value json = TakeJson();
+    const jinja::List objects = json.has_items() ? json.items() : jinja::List{json};
+    return !objects.empty() &&
+           std::ranges::all_of(objects, [this](const Value& each) { return AddObject(each); });
+  }
+
+  Value TakeJson() {
+    rest_ = TrimBlanksLeft(rest_);
+    Value json = TakeLooseJson(rest_, terminator(), is_final_);
+    // Surplus brackets are harmless only if nothing follows them.
+    const std::string_view after =
+        rest_.substr(std::min(rest_.find_first_not_of(" \t\r\n}]"), rest_.size()));
+    if (after.empty() || after.starts_with(terminator()) || after.starts_with(syntax_.opener)) {
+      rest_ = after;
+    }
+    return json;
+  }
+
+  // name[CALL_ID]id[ARGS]{...}, of which Mistral's models may leave out either marker.
+  bool ReadNamed() {
+    const std::string_view name = TrimBlanksRight(rest_.substr(0, rest_.find_first_of("[{")));
+    rest_.remove_prefix(name.size());
+    if (Skip(kMistralId)) rest_.remove_prefix(std::min(rest_.find_first_of("[{"), rest_.size()));
+    if (!Skip(kMistralArguments) && !tools_.Has(name)) return false;
+    return Add(name, TakeJson());
+  }
+
+  bool AddObject(const Value& object) {
+    if (!object.is_dict()) return false;
+    Value name;
+    Value arguments;
+    Value wrapped;
+    jinja::Dict others;
+    for (const auto& [key, value] : object.dict().entries()) {
+      const std::string& word = key.str();
+      if (word == "function" && value.is_dict()) {
+        wrapped = value;  // As OpenAI's API has it.
+      } else if ((word == "name" || word == "function") && !name.defined()) {
+        name = value;
+      } else if ((word == "arguments" || word == "parameters" || word == "args") &&
+                 !arguments.defined()) {
+        arguments = value;
+      } else {
+        others.Set(key, value);
+      }
+    }
+    // Any other member would be lost, and suggests that the object is an answer and not a call.
+    const bool loses_nothing = std::ranges::all_of(others.entries(), [](const auto& entry) {
+      return entry.first.str() == "id" || entry.first.str() == "type";
+    });
+    if (wrapped.defined()) {
+      return loses_nothing && !name.defined() && !arguments.defined() && AddObject(wrapped);
+    }
+    if (!name.is_string()) return false;
+    if (!arguments.defined()) return has_opener_ && AddFlat(name.str(), std::move(others));
+    if (arguments.is_string()) {
+      arguments = arguments.str().empty() ? Value::None() : ParseLooseJson(arguments.str());
+    }
+    if (arguments.type() == Value::kNone) arguments = Value(jinja::Dict());
+    return loses_nothing && Add(name.str(), arguments);
+  }
+
+  // A call whose arguments, if it has any, stand beside its name.
+  bool AddFlat(std::string_view name, jinja::Dict arguments) {
+    const ParameterSchema schema = tools_.ParametersOf(tools_.Resolve(name));
+    const auto is_parameter = [&](const auto& entry) { return schema.Has(entry.first.str()); };
+    if (!std::ranges::all_of(arguments.entries(), is_parameter)) return false;
+    return Add(name, Value(std::move(arguments)));
+  }
+
+  bool Add(std::string_view name, const Value& arguments) {
+    if (!IsFunctionName(name) || !arguments.is_dict()) return false;
+    calls_.push_back({.name = std::string(tools_.Resolve(name)),
+                      .arguments_json = jinja::ToJson(arguments).str()});
+    return true;
+  }
+
+  const std::string_view whole_;
+  std::string_view rest_;
+  const CallSyntax& syntax_;
+  const ToolSchemas& tools_;
+  const bool is_final_;
+  bool has_opener_ = false;
+  std::vector<ToolCall> calls_;
 };
 
 }  // namespace
@@ -200,6 +179,15 @@ constexpr CallSyntax kSyntaxes[] = {
 const CallSyntax* FindCallSyntax(ToolCallStyle style) {
   const auto* found = std::ranges::find(kSyntaxes, style, &CallSyntax::style);
   return found == std::end(kSyntaxes) ? nullptr : found;
+}
+
+CallBlock ReadCallBlock(std::string_view text, const CallSyntax& syntax, const ToolSchemas& tools,
+                        bool is_final) {
+  try {
+    return BlockReader(text, syntax, tools, is_final).Read();
+  } catch (const jinja::Error&) {
+    return {};  // A call too large or too deep for the interpreter's values cannot be passed on.
+  }
 }
 
 }  // namespace plimsoll

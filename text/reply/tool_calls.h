@@ -3,6 +3,7 @@
 #define PLIMSOLL_TEXT_REPLY_TOOL_CALLS_H_
 
 #include <array>
+#include <cstddef>
 #include <string_view>
 #include <vector>
 
@@ -14,16 +15,36 @@ namespace plimsoll {
 struct CallSyntax {
   ToolCallStyle style;
   std::string_view opener;
-  std::string_view closer;       // If empty, calls run to the next opener or the end of the reply.
-  bool has_json_strings = true;  // Inside which a marker is only text.
-  bool may_start_bare = false;   // A reply that starts with { needs no opener.
+  std::string_view closer;      // If empty, calls run to the next opener or the end of the reply.
+  bool may_start_bare = false;  // The model is taught to answer with a call and no opener.
   std::array<std::string_view, 2> inner_markers;  // Which may be control tokens too.
-  // The calls that `body` consists of; none if it is anything else.
-  std::vector<ToolCall> (*parse)(std::string_view body, const ReplyFormat& format);
 };
+
+inline constexpr std::string_view kMistralArguments = "[ARGS]";
+
+// What models put around a call in place of its markers, or inside them.
+struct CallWrapper {
+  std::string_view opener, closer;
+};
+inline constexpr CallWrapper kCallWrappers[] = {
+    {"```json", "```"},    {"```xml", "```"},
+    {"```", "```"},        {"<tools>", "</tools>"},
+    {"<json>", "</json>"}, {"<function_call>", "</function_call>"},
+    {"<tool>", "</tool>"}, {"<response>", "</response>"}};
 
 // Null for ToolCallStyle::kNone.
 const CallSyntax* FindCallSyntax(ToolCallStyle style);
+
+struct CallBlock {
+  std::vector<ToolCall> calls;  // None if the text is anything else.
+  size_t size = 0;              // Of their text, with its markers.
+  bool is_closed = false;       // By the syntax's closer.
+};
+
+// Reads the calls at the front of `text`, with or without their opener. `is_final` says that the
+// model ended its reply with `text`; only then is anything that it left open taken as complete.
+CallBlock ReadCallBlock(std::string_view text, const CallSyntax& syntax, const ToolSchemas& tools,
+                        bool is_final);
 
 }  // namespace plimsoll
 

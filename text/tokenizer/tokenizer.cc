@@ -196,11 +196,14 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
                                                        EncodeOptions options) const {
   const Vocabulary& vocabulary = tables_->vocabulary;
   std::vector<int32_t> ids;
-  if (options.add_special) ids = vocabulary.prefix;
   const auto allows_control = [&](size_t, size_t) { return options.parse_special; };
   RETURN_IF_ERROR(tables_->Encode(text, allows_control, ids));
-  if (options.add_special)
-    ids.insert(ids.end(), vocabulary.suffix.begin(), vocabulary.suffix.end());
+  if (!options.add_special) return ids;
+  const std::vector<int32_t>& prefix = vocabulary.prefix;
+  if (std::ranges::mismatch(prefix, ids).in1 != prefix.end()) {
+    ids.insert(ids.begin(), prefix.begin(), prefix.end());
+  }
+  ids.insert(ids.end(), vocabulary.suffix.begin(), vocabulary.suffix.end());
   return ids;
 }
 
@@ -221,6 +224,16 @@ std::string_view Tokenizer::Piece(int32_t token) const {
 bool Tokenizer::IsControl(int32_t token) const {
   return token >= 0 && token < size() &&
          tables_->vocabulary.tokens[token].kind == TokenKind::kControl;
+}
+
+bool Tokenizer::IsAdded(int32_t token) const {
+  return IsControl(token) || (token >= 0 && token < size() &&
+                              tables_->vocabulary.tokens[token].kind == TokenKind::kAdded);
+}
+
+std::optional<int32_t> Tokenizer::bos() const {
+  const std::vector<int32_t>& prefix = tables_->vocabulary.prefix;
+  return prefix.empty() ? std::nullopt : std::optional(prefix.front());
 }
 
 int Tokenizer::size() const { return static_cast<int>(tables_->pieces.size()); }

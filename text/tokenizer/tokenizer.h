@@ -15,7 +15,7 @@ namespace plimsoll {
 struct Vocabulary;
 
 struct EncodeOptions {
-  bool add_special = true;    // Add BOS and EOS, if the model asks for them.
+  bool add_special = true;    // Add BOS and EOS, if the model asks for them; never a second BOS.
   bool parse_special = true;  // Read "<|im_start|>" and the like as control tokens.
 };
 
@@ -35,6 +35,10 @@ class Tokenizer {
   std::string_view Piece(int32_t token) const;
 
   bool IsControl(int32_t token) const;
+  // Whether it is an added or a control token, which no merge yields.
+  bool IsAdded(int32_t token) const;
+  // The token that EncodeOptions::add_special puts first.
+  std::optional<int32_t> bos() const;
   int size() const;
 
   // The control or added token that is spelled `text`.

@@ -22,6 +22,12 @@ absl::Status CheckEach(const char* what, const google::protobuf::RepeatedField<i
   return absl::OkStatus();
 }
 
+// A history entry after one more occurrence of its token.
+uint16_t WithOccurrence(uint16_t entry, bool in_prompt) {
+  if (in_prompt) return entry | kInPrompt;
+  return (entry & kCountMask) < kCountMask ? entry + 1 : entry;
+}
+
 }  // namespace
 
 StepInputs::StepInputs(const ShardContext& context)
@@ -125,21 +131,44 @@ absl::Status StepInputs::StartSampling(int slot, const v1::SamplingParams& spec)
     RETURN_IF_ERROR(CheckRange("biased token", token, 0, vocab - 1));
     state.biases.push_back({token, bias});
   }
+  state.penalty_window = spec.history().empty() ? 0 : std::max(spec.penalty_window(), 0);
+  state.prompt_tokens = spec.prompt_tokens();
+  state.tokens.clear();
   if (spec.history().empty()) return absl::OkStatus();
 
+  int first = 0;
+  if (state.penalty_window > 0) {
+    state.tokens.assign(spec.history().begin(), spec.history().end());
+    first = std::max(spec.history_size() - state.penalty_window, 0);
+  }
   std::vector<uint16_t> history(vocab);
-  for (int position = 0; position < spec.history_size(); ++position) {
+  for (int position = first; position < spec.history_size(); ++position) {
     uint16_t& entry = history[spec.history(position)];
-    if (position < spec.prompt_tokens()) {
-      entry |= kInPrompt;
-    } else if ((entry & kCountMask) < kCountMask) {
-      ++entry;
-    }
+    entry = WithOccurrence(entry, position < spec.prompt_tokens());
   }
   context_.backend.CopyIn(
       context_.arena.At<uint16_t>(context_.layout.history) + int64_t{slot} * vocab, history.data(),
       std::span(history).size_bytes());
   return absl::OkStatus();
+}
+
+// The sampler counts each token as it comes. This takes out the one that has left the window, now
+// that the sequence has `length` tokens.
+void StepInputs::SlidePenaltyWindow(int slot, int32_t newest, int length) {
+  Slot& state = slots_[slot];
+  if (state.penalty_window == 0 || std::ssize(state.tokens) != length - 1) return;
+  state.tokens.push_back(newest);
+  const int first = length - state.penalty_window;
+  if (first <= 0) return;
+  const int32_t leaving = state.tokens[first - 1];
+  uint16_t entry = 0;
+  for (int position = first; position < length; ++position) {
+    if (state.tokens[position] != leaving) continue;
+    entry = WithOccurrence(entry, position < state.prompt_tokens);
+  }
+  uint16_t* row =
+      context_.arena.At<uint16_t>(context_.layout.history) + int64_t{slot} * context_.model.vocab;
+  context_.backend.CopyIn(row + leaving, &entry, sizeof(entry));
 }
 
 void StepInputs::StageTokens(const v1::Step::Run& run, const StepShape& before) {
@@ -170,6 +199,8 @@ void StepInputs::StageSamples(const v1::Step::Run& run, const StepShape& before)
       biases_.push_back({run.forced_tokens(sample), kForcingBias});
     } else {
       biases_.insert(biases_.end(), slot.biases.begin(), slot.biases.end());
+      SlidePenaltyWindow(run.slot(), Staged<int32_t>(layout.tokens)[before.tokens + token_in_run],
+                         run.first_position() + token_in_run + 1);
     }
     settings.position = run.first_position() + token_in_run + 1;
     settings.first_bias = first_bias;

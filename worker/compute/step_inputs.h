@@ -34,12 +34,17 @@ class StepInputs {
     int32_t last_sampled = 0;
     SampleSettings settings;
     std::vector<LogitBias> biases;
+    // Only with a penalty window: its size, and the sequence so far.
+    int penalty_window = 0;
+    int prompt_tokens = 0;
+    std::vector<int32_t> tokens;
   };
 
   template <typename T>
   T* Staged(const Region& region);
   absl::Status Check(const v1::Step_Run& run, const StepShape& before) const;
   absl::Status StartSampling(int slot, const v1::SamplingParams& spec);
+  void SlidePenaltyWindow(int slot, int32_t newest, int length);
   void StageTokens(const v1::Step_Run& run, const StepShape& before);
   void StageSamples(const v1::Step_Run& run, const StepShape& before);
 

@@ -55,7 +55,7 @@ TEST_F(GrpcTest, AZeroIsNotTakenForAnAbsentOption) {
   request_.mutable_options()->set_temperature(0);
   request_.mutable_options()->set_seed(0);
   ASSERT_OK(Generate());
-  const SamplingOptions sampling = engine_.last_request().sampling;
+  const SamplingChoices sampling = engine_.last_request().sampling;
   EXPECT_EQ(sampling.temperature, 0);
   EXPECT_EQ(sampling.seed, 0);
   EXPECT_EQ(sampling.top_p, std::nullopt);

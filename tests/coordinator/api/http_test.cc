@@ -280,12 +280,12 @@ TEST_F(HttpTest, EverySamplingFieldReachesTheEngine) {
       "repetition_penalty": 2, "presence_penalty": -1, "frequency_penalty": 1, "seed": -2,
       "logit_bias": {"3": -100}, "stop": ["", "x"], "ignore_eos": true, "max_tokens": null})"));
   const Request request = engine_.last_request();
-  const SamplingOptions& s = request.sampling;
+  const SamplingChoices& s = request.sampling;
   EXPECT_EQ(std::tie(s.temperature, s.top_p, s.top_k, s.min_p, s.repetition_penalty),
             std::tuple(0.5f, 0.25f, 40, 0.125f, 2.f));
   EXPECT_EQ(std::tie(s.presence_penalty, s.frequency_penalty, s.seed),
             std::tuple(-1.f, 1.f, UINT64_MAX - 1));
-  EXPECT_THAT(s.logit_bias, testing::ElementsAre(testing::Pair(3, -100)));
+  EXPECT_THAT(request.logit_bias, testing::ElementsAre(testing::Pair(3, -100)));
   EXPECT_THAT(request.stop, testing::ElementsAre("x"));
   EXPECT_TRUE(request.ignore_eos);
   EXPECT_EQ(request.max_tokens, std::nullopt);

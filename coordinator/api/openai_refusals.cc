@@ -1,0 +1,118 @@
+#include "coordinator/api/openai_refusals.h"
+
+#include <string>
+
+#include "base/status.h"
+#include "nlohmann/json.hpp"
+
+namespace plimsoll {
+namespace {
+
+constexpr std::string_view kNoConstraints = "output cannot be constrained";
+constexpr std::string_view kNoAdapters = "merge the adapter into the model";
+
+constexpr Refusal kRefusals[] = {
+    {"response_format", R"({"type":"text"})", kNoConstraints},
+    {"functions", "[]", "use tools"},
+    {"function_call", R"("none")", "use tools"},
+    {"modalities", R"(["text"])"},
+    {"audio"},
+    {"moderation", "", "nothing here moderates a request or its answer"},
+    {"instructions", R"("")", "use a system message"},
+    {"previous_response_id", "", "send the whole conversation"},
+    {"verbosity", R"("medium")"},
+    {"web_search_options"},
+    {"suffix", R"("")"},
+    // vLLM's.
+    {"add_special_tokens"},
+    {"allowed_token_ids"},
+    {"bad_words", "[]", "use logit_bias"},
+    {"chat_template", "", "serve with --chat-template"},
+    {"continue_final_message", "false"},
+    {"documents", "[]"},
+    {"guided_choice", "", kNoConstraints},
+    {"guided_grammar", "", kNoConstraints},
+    {"guided_json", "", kNoConstraints},
+    {"guided_regex", "", kNoConstraints},
+    {"include_reasoning", "true"},
+    {"include_stop_str_in_output", "false"},
+    {"length_penalty", "1"},
+    {"logits_processors", "[]"},
+    {"lora_request", "", kNoAdapters},
+    {"min_tokens", "0", "use ignore_eos"},
+    {"prompt_embeds"},
+    {"prompt_logprobs", "", "use echo and logprobs on /v1/completions"},
+    {"repetition_detection"},
+    {"skip_special_tokens", "true"},
+    {"stop_token_ids", "[]", "use stop"},
+    {"structured_outputs", "", kNoConstraints},
+    {"thinking_token_budget", "-1", R"(try "think": false)"},
+    {"truncate_prompt_tokens"},
+    {"use_beam_search", "false"},
+    // llama.cpp's.
+    {"adaptive_target", "-1"},
+    {"dry_multiplier", "0"},
+    {"dynatemp_range", "0"},
+    {"grammar", R"("")", kNoConstraints},
+    {"json_schema", "", kNoConstraints},
+    {"lora", "[]", kNoAdapters},
+    {"mirostat", "0"},
+    {"n_indent", "0"},
+    {"n_predict", "-1", "use max_tokens"},
+    {"repeat_penalty", "1", "use repetition_penalty"},
+    {"t_max_predict_ms", "-1"},
+    {"top_n_sigma", "-1"},
+    {"typical_p", "1"},
+    {"tfs_z", "1"},
+    {"xtc_probability", "0"},
+    // Those of SGLang, Ollama, OpenRouter and `transformers`.
+    {"ebnf", R"("")", kNoConstraints},
+    {"enable_thinking", "", R"(use "think", or put it in "chat_template_kwargs")"},
+    {"format", R"("")", kNoConstraints},
+    {"max_new_tokens", "", "use max_tokens"},
+    {"no_repeat_ngram_size", "0"},
+    {"num_predict", "-1", "use max_tokens"},
+    {"reasoning", "{}", R"(try "think": false)"},
+    {"regex", R"("")", kNoConstraints},
+    {"top_a", "0"},
+    {"custom_logit_processor"},
+    {"do_sample", "true", "use a temperature of 0"},
+    {"epsilon_cutoff", "0"},
+    {"eta_cutoff", "0"},
+    {"images", "[]", "the model reads only text"},
+    {"lora_path", "", kNoAdapters},
+    {"min_new_tokens", "0", "use ignore_eos"},
+    {"no_stop_trim", "false"},
+    {"num_beams", "1"},
+    {"options", "{}", "put its fields beside \"messages\""},
+    {"penalty_alpha", "0"},
+    {"separate_reasoning", "true"},
+    {"stop_regex", "", "use stop"},
+    {"system", R"("")", "use a system message"},
+    {"template", R"("")", "serve with --chat-template"},
+    // Those of Anthropic and Mistral.
+    {"random_seed", "", "use seed"},
+    {"safe_prompt", "false"},
+    {"stop_sequences", "[]", "use stop"},
+};
+
+}  // namespace
+
+absl::Status Refuse(const JsonField& body, const Refusal& refusal) {
+  const JsonField field = body[refusal.name];
+  if (!field.present()) return absl::OkStatus();
+  std::string problem = "is not supported";
+  if (!refusal.harmless_json.empty()) {
+    if (field.json() == Json::parse(refusal.harmless_json)) return absl::OkStatus();
+    problem += fmt::format(" other than as {}", refusal.harmless_json);
+  }
+  if (!refusal.advice.empty()) problem += fmt::format("; {}", refusal.advice);
+  return field.Error(problem);
+}
+
+absl::Status RefuseUnsupported(const JsonField& body) {
+  for (const Refusal& refusal : kRefusals) RETURN_IF_ERROR(Refuse(body, refusal));
+  return absl::OkStatus();
+}
+
+}  // namespace plimsoll
