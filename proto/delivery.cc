@@ -117,7 +117,7 @@ uint64_t ChecksumOf(std::string_view bytes) { return XXH3_64bits(bytes.data(), b
 
 uint64_t StampOf(const Model& model) {
   std::string stamps;
-  for (const auto& file : model.files) stamps += file->Stamp() + "\n";
+  for (const auto& file : model.files) stamps += file->Stamp() + file->StatedSha256() + "\n";
   return ChecksumOf(stamps);
 }
 

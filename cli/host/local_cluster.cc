@@ -125,6 +125,12 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& f
   RETURN_IF_ERROR(ApplyQuantizeFlag(flags, model.spec));
   RETURN_IF_ERROR(CheckKvType(model.spec, options.coordinator.plan.kv_type));
   ASSIGN_OR_RETURN(TextModel text, ReadTextModel(flags, model.text_source));
+  if (model.text_source != model.source) {  // It is a name, which was looked up a second time.
+    ASSIGN_OR_RETURN(const Model named_now, OpenModel(model.text_source));
+    if (named_now.source != model.source) {
+      return Unavailable("{} was replaced while it was being opened; try again", model.text_source);
+    }
+  }
   // The tokenizer was read by name, and must be that of these weights.
   for (const auto& file : model.files) RETURN_IF_ERROR(CheckStillInPlace(*file));
   RETURN_IF_ERROR(SetServerDefaults(defaults, text));

@@ -77,6 +77,12 @@ absl::Status HubRelay::ReadNextPiece() {
     ++file_;
     return absl::OkStatus();
   }
+  if (file->StatedSha256().empty()) {
+    return FailedPrecondition(
+        "the hub states no SHA-256 for {}, so it can be verified only in the coordinator's cache; "
+        "make room there, or set HF_HOME to a folder that can be written",
+        file->name());
+  }
   std::string piece(std::min(kRelayPieceBytes, file->size() - offset_), '\0');
   RETURN_IF_ERROR(file->Read(offset_, std::as_writable_bytes(std::span(piece))));
   digest_.Add(piece);

@@ -204,3 +204,11 @@ def test_a_name_that_means_loopback_is_logged_as_that(plimsoll, tiny_gguf):
         # Only the system's resolver knows that spelling, as only it knows mDNS names.
         address = server.grpc.replace("127.0.1.1", "0x7f000101")
         assert run(plimsoll, "status", "--coordinator", address).returncode == 0
+
+
+def test_choices_share_their_tools(server):
+    tool = {"type": "function", "function": {"name": "f"}, "notes": "a" * MIB}
+    body = {"messages": [{"role": "user", "content": "a"}], "tools": [tool]}
+    with growing_less_than(server, 32):
+        reply = http_request(server, "/v1/chat/completions", body | {"n": 128, "max_tokens": 1})
+        assert len(json.load(reply)["choices"]) == 128

@@ -182,10 +182,10 @@ TEST(JsonCallTest, LeavesExamplesAndAnswersAlone) {
 TEST(JsonCallTest, NeverGuessesAnArgument) {
   const ReplyFormat format = WithTools(kHermes, true);
   const std::string start = R"(‹<tool_call>›{"name": "f", "arguments": {"a": )";
-  for (const char* rest :
-       {"", R"("unfinished)", R"("x",)", "[", R"("say "hi" now"}}‹</tool_call>›)",
-        R"("x = "}} more"}}‹</tool_call>›)", R"("x"}}, "b": "y"}‹</tool_call>›)",
-        R"("C:\new\dir"}}‹</tool_call>›)", "1 2}}‹</tool_call>›"}) {
+  for (const char* rest : {"", R"("unfinished)", R"("x",)", "[",
+                           R"("say "hi" now"}}‹</tool_call>›)", R"("x = "}} more"}}‹</tool_call>›)",
+                           R"("x"}}, "b": "y"}‹</tool_call>›)", R"("C:\new\dir"}}‹</tool_call>›)",
+                           "1 2}}‹</tool_call>›", R"("s = 'it\'s'"}}‹</tool_call>›)"}) {
     ExpectContent(format, start + rest);
   }
   ExpectContent(format, start + "12", kCutOff);
@@ -280,7 +280,9 @@ TEST(XmlCallTest, NeverGuessesAnArgument) {
        {"stray", "<parameter=a>\nx\n<parameter=unknown>\ny\n</parameter>\n",
         "<parameter=a>\nx\n</parameter>\nstray\n<parameter=b>\ny\n</parameter>\n",
         "<parameter=a>x</parameter><parameter=a>y</parameter>", "<parameter=\nx\n</parameter>\n",
-        "<parameter=a: x\n</parameter>\n"}) {
+        "<parameter=a: x\n</parameter>\n", "<parameter=a>\nx\n</parameter>\n<b>\ny\n</parameter>\n",
+        "<parameter=a>\nx\n</parameter>\nparam=b>\ny\n</parameter>\n",
+        "<parameter=a>\nx\n</param>\n", "<parameter=a>x</parameter></parameter>"}) {
     ExpectContent(format, XmlCallOf(parameters));
   }
   const std::string start = "‹<tool_call>›\n<function=f>\n<parameter=a>\n";
@@ -319,6 +321,7 @@ TEST(XmlCallTest, TypesValuesByTheWholeSchema) {
       {R"({"enum": ["None", "All", null]})", "None", R"("None")"},
       {R"({"const": "true"})", "true", R"("true")"},
       {"{}", "[1]", "[1]"},
+      {"{}", "{a: 1,}", R"("{a: 1,}")"},
       {"{}", "007", R"("007")"},
   };
   for (const auto& [schema, text, value] : cases) {

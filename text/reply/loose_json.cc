@@ -24,6 +24,8 @@ bool RespellString(std::string_view& text, std::string& json) {
   const char quote = text[0];
   bool has_stray_backslash = false;
   bool has_backslash_escape = false;
+  bool has_escaped_apostrophe = false;
+  bool has_bare_apostrophe = false;
   json += '"';
   for (size_t i = 1; i < text.size(); ++i) {
     const char c = text[i];
@@ -32,12 +34,16 @@ bool RespellString(std::string_view& text, std::string& json) {
       json += '"';
       text.remove_prefix(i + 1);
       // In "C:\new\dir" the \d shows that the \n may be no line end.
-      return !(has_stray_backslash && has_backslash_escape);
+      if (has_stray_backslash && has_backslash_escape) return false;
+      // In "'it\'s'" the bare apostrophes show that the backslash may be meant.
+      return !(has_escaped_apostrophe && has_bare_apostrophe);
     }
+    has_bare_apostrophe |= c == '\'';
     if (c != '\\') {
       json += c == '"' || static_cast<uint8_t>(c) < ' ' ? fmt::format("\\u{:04x}", int{c})
                                                         : std::string(1, c);
     } else if (next == '\'') {
+      has_escaped_apostrophe = true;
       json += text[++i];
     } else if (IsOneOf(next, "\"\\/bfnrt") || StartsWithHexEscape(text.substr(i))) {
       has_backslash_escape |= next != '"';

@@ -205,6 +205,11 @@ Value ParameterSchema::ReadBare(std::string_view name, std::string_view text) co
   const bool may_be_string = (types & kJsonString) != 0;
   const Value value = may_be_string ? ReadLiteral(text) : ReadLeniently(text, types);
   const JsonTypes type = TypeOfValue(value);
+  // Text that is an object or a list only once it is repaired is likelier to be text.
+  if (may_be_string && (value.is_dict() || value.type() == Value::kList) &&
+      !jinja::ParseJson(text).ok()) {
+    return Value::Text(text);
+  }
   if (type == kJsonNull && !may_be_string && types != 0) return value;
   if (type == kJsonString || (type & types) == 0) return Value::Text(text);
   // A version such as 1.10 would lose a digit as a number.

@@ -69,7 +69,7 @@ class ParameterReader {
       text.remove_prefix(tag->size);
       std::optional<Extent> extent = FindBalancedEnd(text);
       if (!extent && is_final_) extent = FindLikelyEnd(text);
-      if (!extent) return {};
+      if (!extent || HasTwoReadings(text, *extent)) return {};
       const jinja::Value value =
           schema_.ReadBare(key_, WithoutLayout(text.substr(0, extent->value_size)));
       const jinja::Value* earlier = arguments_.Find(key_);
@@ -101,6 +101,31 @@ class ParameterReader {
     if (text.starts_with(kParameterOpener)) return true;
     const std::optional<OpeningTag> tag = ReadOpeningTag(text, "parameter");
     return tag && schema_.Has(tag->name);
+  }
+
+  // Whether a slip in a tag would explain the value as well as its being meant so.
+  bool HasTwoReadings(std::string_view text, const Extent& extent) const {
+    const std::string_view value = TrimBlanksRight(text.substr(0, extent.value_size));
+    for (size_t at = 0; (at = value.find(kParameterCloser, at)) != std::string::npos;) {
+      at += kParameterCloser.size();
+      if (StartsWithSpoiltOpener(TrimBlanksLeft(value.substr(at)))) return true;
+    }
+    // A closer at its end that nothing in it opens may be its own, misspelled or doubled.
+    const size_t last = value.rfind("</");
+    if (last == std::string::npos || !value.ends_with('>')) return false;
+    const std::string element(value.substr(last + 2, value.size() - last - 3));
+    return (extent.size == extent.value_size || element == "parameter") &&
+           value.find("<" + element) == std::string::npos;
+  }
+
+  // Such as <key>, <param=key> or parameter=key>, for a parameter that has not been read.
+  bool StartsWithSpoiltOpener(std::string_view text) const {
+    const size_t end = text.substr(0, kMaxTagBytes).find_first_of(">\n");
+    if (end == std::string::npos || text[end] != '>' || StartsParameter(text)) return false;
+    std::string_view name = text.substr(0, end);
+    name = name.substr(0, name.find_last_not_of("\"' ") + 1);
+    name.remove_prefix(name.find_last_of("<=:\"' ") + 1);
+    return name != key_ && schema_.Has(name) && arguments_.Find(name) == nullptr;
   }
 
   // Pairs of tags inside the value are part of it, as is a closer that no other tag follows.
