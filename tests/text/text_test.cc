@@ -91,7 +91,10 @@ absl::StatusOr<ChatPrompt> Chat(const std::string& chat_template,
   return EncodeChat(model, conversation, absl::UnixEpoch());
 }
 
-std::vector<int32_t> Bytes(std::string_view text) { return {text.begin(), text.end()}; }
+std::vector<int32_t> Bytes(std::string_view text) {
+  const std::vector<uint8_t> bytes(text.begin(), text.end());
+  return {bytes.begin(), bytes.end()};
+}
 
 TEST(TextModelTest, ReadsAGguf) {
   ASSERT_OK_AND_ASSIGN(const TextModel model, LoadTextModel(TinyGguf(""), std::nullopt));
