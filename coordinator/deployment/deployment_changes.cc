@@ -83,6 +83,11 @@ void Deployment::ForgetBetterPlan() {
 }
 
 void Deployment::Dismiss(WorkerId id) {
+  // Its part of a shared device goes to its neighbours, which may restore the context.
+  if (phase_ >= Phase::kConnecting && assignment_->plan.limits.context < longest_context() &&
+      roster_.SharesDevice(id)) {
+    considered_.clear();
+  }
   roster_.at(id).link->Close();
   roster_.Remove(id);
   std::erase(surveyed_, id);
