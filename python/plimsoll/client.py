@@ -43,6 +43,8 @@ class GenerationOptions(TypedDict, total=False):
     frequency_penalty: float
     logit_bias: Mapping[int, float]
     seed: int
+    cache_salt: str
+    repeat_last_n: int
     stop: str | Sequence[str]
     ignore_eos: bool
     n: int

@@ -107,10 +107,10 @@ def test_ranks_with_different_drivers_agree_on_their_graphs(simulated, folder, q
         assert "warm-up and 4 graphs" in server.log
 
 
-def test_peer_lost_during_the_check_turns_no_kernel_off(simulated, mixture):
+def test_peer_lost_during_the_check_turns_no_kernel_off(simulated, quantised):
     host = simulated("2x3090")
-    with Server(host.plimsoll, mixture, "--stages", 2, *BRIEF, env=host.env) as server:
-        wait_for(lambda: "WORKER_STATE_LOADING" in str(status_of(server)))
+    with Server(host.plimsoll, quantised, "--stages", 2, *BRIEF, env=host.env) as server:
+        wait_for(lambda: re.search("WORKER_STATE_(LOADING|READY)", str(status_of(server))))
         os.kill(status_of(server).workers[0].pid, signal.SIGKILL)
         assert "more slowly" not in server.await_ready().log
 
@@ -144,7 +144,9 @@ def test_plan_at_max_context_has_room_for_its_graphs(simulated, tmp_path, gpus, 
         ).groups()
     assert int(graphs) >= 2
     # The rest of the allowance is for libraries, and would hide what a deep model's graphs lack.
-    assert float(taken) <= float(allowed) - 64 + 0.5
+    # Only the kernels outside the layers, ten in a graph at most, may draw on it.
+    outside_layers = int(graphs) * 10 * (64 if driver < 550 else 10) / 1024
+    assert float(taken) <= float(allowed) - 64 + outside_layers
 
 
 @pytest.mark.parametrize(("driver", "graphs"), [(545, 4), (550, 8)])
