@@ -28,6 +28,10 @@ endif()
 # instrumented the aim is a quick build, so those are not optimised.
 macro(plimsoll_instrument)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${PLIMSOLL_SANITIZE};-g1>")
+  if(PLIMSOLL_SANITIZE STREQUAL thread)
+    # ThreadSanitizer cannot see Asio's fences, which at worst makes it report a race that is none.
+    add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-tsan>")
+  endif()
   if(NOT PLIMSOLL_SANITIZE_FROM STREQUAL base)
     add_compile_options(-O0)
   endif()

@@ -25,6 +25,7 @@ struct AttentionKind {
   bool has_column_orders = false;
   std::optional<TensorType> value_weights;  // Where they differ from the queries'.
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the comparison with 0.
   auto operator<=>(const AttentionKind&) const = default;
 };
 
@@ -33,6 +34,7 @@ struct FeedForwardKind {
   Activation activation = Activation::kSilu;
   bool has_column_orders = false;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the comparison with 0.
   auto operator<=>(const FeedForwardKind&) const = default;
 };
 

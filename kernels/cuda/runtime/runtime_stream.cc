@@ -129,12 +129,12 @@ absl::Status RuntimeStream::Record(int key, const std::function<absl::Status()>&
   RETURN_IF_ERROR(status_);
   if (recordings_.contains(key)) return absl::OkStatus();
   absl::StatusOr<Recording> recording = Capture(work);
-  if (recording.ok()) {
-    recordings_[key] = *std::move(recording);
-  } else {
+  if (!recording.ok()) {
     cudaGetLastError();  // Clears it, or cuBLAS would report it as its own.
+    return recording.status();
   }
-  return recording.status();
+  recordings_[key] = *std::move(recording);
+  return absl::OkStatus();
 }
 
 absl::Status RuntimeStream::Replay(int key) {
