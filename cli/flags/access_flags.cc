@@ -178,7 +178,7 @@ std::vector<FlagSpec> ListenFlags() {
           {"allow-host", "NAME", "Answer HTTP under this name too, as behind a proxy; * for any",
            FlagSpec::kRepeated},
           {"request-memory", "SIZE",
-           "The RAM that all requests may take in the coordinator (512MiB, at most 1/4 of all)"},
+           "The RAM that requests may take in the coordinator (512MiB, or 1/4 of what is free)"},
           ApiKeyFlag(),
           JoinTokenFlag(),
           {"insecure", "", "Let in other hosts and users with no key or token", FlagSpec::kSwitch},
@@ -198,7 +198,7 @@ absl::StatusOr<Access> ReadAccess(const Flags& flags) {
   // model.
   ASSIGN_OR_RETURN(const MemoryInfo ram, cpu::ReadHostMemory());
   access.request_memory =
-      std::clamp(ram.total_bytes / 4, kLeastRequestMemory, kDefaultRequestMemory);
+      std::clamp(ram.free_bytes / 4, kLeastRequestMemory, kDefaultRequestMemory);
   RETURN_IF_ERROR(flags.Read("request-memory", ParseRequestMemory, access.request_memory));
   ASSIGN_OR_RETURN(access.join_token, ReadJoinToken(flags));
   ASSIGN_OR_RETURN(access.api_key, ReadApiKey(flags));
