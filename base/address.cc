@@ -73,8 +73,8 @@ absl::StatusOr<Route> RouteTo(const Address& address) {
     remotes.push_back(remote);
   }
   // IPv4 first, so that hosts which know a name by both kinds of address settle on the same.
-  std::ranges::stable_partition(remotes,
-                                [](const addrinfo* one) { return one->ai_family == AF_INET; });
+  std::stable_partition(remotes.begin(), remotes.end(),
+                        [](const addrinfo* one) { return one->ai_family == AF_INET; });
   for (const addrinfo* remote : remotes) {
     const Descriptor probe(socket(remote->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     sockaddr_storage storage;
