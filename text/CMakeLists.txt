@@ -7,10 +7,11 @@ plimsoll_library(text
     text_model.cc utf8.cc
     tokenizer/bpe.cc tokenizer/named_pre_tokenizers.cc tokenizer/pre_tokenizer.cc
     tokenizer/tokenizer.cc
-    chat/chat.cc chat/chat_template.cc
-    reply/call_parser.cc reply/loose_json.cc reply/reasoning_markers.cc reply/reasoning_parser.cc
-    reply/reply_parser.cc reply/text_stream.cc reply/tool_calls.cc reply/tool_schemas.cc
-    reply/xml_call.cc
+    chat/chat.cc chat/chat_template.cc chat/repairs.cc
+    reply/call_parser.cc reply/gemma_call.cc reply/harmony_format.cc reply/harmony_header.cc
+    reply/loose_json.cc reply/reasoning_markers.cc reply/reasoning_parser.cc reply/reply_format.cc
+    reply/reply_parser.cc reply/tagged_format.cc reply/text_stream.cc reply/tool_calls.cc
+    reply/tool_schemas.cc reply/xml_call.cc
     jinja/budget.cc jinja/evaluate.cc jinja/execute.cc jinja/expression_parser.cc jinja/filters.cc
     jinja/globals.cc jinja/json.cc jinja/lexer.cc jinja/methods.cc jinja/operators.cc
     jinja/predicates.cc jinja/print.cc jinja/sequence_filters.cc jinja/statement_parser.cc

@@ -39,13 +39,15 @@ std::vector<int32_t> FindEndTokens(const TextSettings& settings, const Tokenizer
   if (eos != settings.chat.special_tokens.end()) {
     if (const auto id = tokenizer.FindAdded(eos->second)) ids.insert(*id);
   }
-  const bool has_channels = HasChannels(tokenizer);
   for (int32_t id = 0; id < tokenizer.size(); ++id) {
     const std::string_view spelling = tokenizer.Piece(id);
-    if (!tokenizer.IsControl(id) || (has_channels && spelling == "<|end|>")) continue;
+    if (!tokenizer.IsControl(id)) continue;
     // Where </s> is no control token, it is HTML.
     if (IsEndSpelling(spelling) || spelling == "</s>") ids.insert(id);
   }
+  // Even if the file names it as the end of a turn.
+  if (const auto end = tokenizer.FindAdded("<|end|>"); end && HasChannels(tokenizer))
+    ids.erase(*end);
   return {ids.begin(), ids.end()};
 }
 

@@ -29,8 +29,15 @@ T ValueOr(const Metadata& gguf, std::string_view key, T fallback) {
   return value != nullptr ? *value : fallback;
 }
 
+// Ollama's files call the model "llama", and say what it is only in the pre-tokenizer's name.
+bool IsGemma4Tokenizer(const Metadata& gguf) {
+  return ValueOr<std::string>(gguf, "tokenizer.ggml.model", "") == "gemma4" ||
+         ValueOr<std::string>(gguf, "tokenizer.ggml.pre", "") == "gemma4";
+}
+
 bool IsSentencePiece(const Metadata& gguf) {
-  return ValueOr<std::string>(gguf, "tokenizer.ggml.model", "") == "llama";
+  return ValueOr<std::string>(gguf, "tokenizer.ggml.model", "") == "llama" &&
+         !IsGemma4Tokenizer(gguf);
 }
 
 // Empty if the file names no such token, or one outside the vocabulary, as some do to mean none.
@@ -77,6 +84,14 @@ void AddEnds(const Metadata& gguf, bool bos_by_default, Vocabulary& vocabulary) 
   if (eos && ValueOr(gguf, "tokenizer.ggml.add_eos_token", false)) vocabulary.suffix = {*eos};
 }
 
+absl::Status ReadMerges(const Metadata& gguf, Vocabulary& vocabulary) {
+  const auto* merges = gguf.Find<Strings>("tokenizer.ggml.merges");
+  if (merges == nullptr) return InvalidArgument("tokenizer.ggml.merges is missing");
+  vocabulary.merges.reserve(merges->size());
+  for (const std::string& line : *merges) vocabulary.merges.push_back(Merge::Parse(line));
+  return absl::OkStatus();
+}
+
 absl::Status DescribeByteLevel(const Metadata& gguf, Vocabulary& vocabulary) {
   const auto* name = gguf.Find<std::string>("tokenizer.ggml.pre");
   if (name == nullptr) {
@@ -91,12 +106,19 @@ absl::Status DescribeByteLevel(const Metadata& gguf, Vocabulary& vocabulary) {
   }
   vocabulary.steps.push_back({TextStep::kSpellBytes});
   vocabulary.prefer_whole_words = pre.prefer_whole_words;
-  const auto* merges = gguf.Find<Strings>("tokenizer.ggml.merges");
-  if (merges == nullptr) return InvalidArgument("tokenizer.ggml.merges is missing");
-  vocabulary.merges.reserve(merges->size());
-  for (const std::string& line : *merges) vocabulary.merges.push_back(Merge::Parse(line));
   AddEnds(gguf, pre.add_bos, vocabulary);
-  return absl::OkStatus();
+  return ReadMerges(gguf, vocabulary);
+}
+
+// SentencePiece's spelling, merged by rank, and with no space in front.
+absl::Status DescribeGemma4(const Metadata& gguf, Vocabulary& vocabulary) {
+  vocabulary.steps.push_back({TextStep::kMarkSpaces});
+  vocabulary.fuse_unknown = true;
+  vocabulary.unknown_token = SpecialId(gguf, "unknown");
+  AddEnds(gguf, /*bos_by_default=*/true, vocabulary);
+  // The first conversions wrongly ask for no BOS. llama.cpp overrides them too.
+  if (const auto bos = SpecialId(gguf, "bos")) vocabulary.prefix = {*bos};
+  return ReadMerges(gguf, vocabulary);
 }
 
 // Phi-3's turn markers swallow the white space after them, which a GGUF has no key to say.
@@ -161,16 +183,18 @@ void AssumeLlamaCppWindow(SamplingChoices& sampling) {
 
 absl::StatusOr<Vocabulary> ReadGgufVocabulary(const Metadata& gguf) {
   const auto model = ValueOr<std::string>(gguf, "tokenizer.ggml.model", "none");
-  if (model != "gpt2" && model != "llama") {
+  if (model != "gpt2" && model != "llama" && model != "gemma4") {
     return Unsupported(
-        "the tokenizer \"{}\" is not supported; gpt2 (byte-level BPE) and llama (SentencePiece) "
-        "are",
+        "the tokenizer \"{}\" is not supported; gpt2 (byte-level BPE), llama (SentencePiece) and "
+        "gemma4 are",
         model);
   }
   Vocabulary vocabulary;
   ASSIGN_OR_RETURN(vocabulary.tokens, ReadTokens(gguf));
   if (IsSentencePiece(gguf)) {
     DescribeSentencePiece(gguf, vocabulary);
+  } else if (IsGemma4Tokenizer(gguf)) {
+    RETURN_IF_ERROR(DescribeGemma4(gguf, vocabulary));
   } else {
     RETURN_IF_ERROR(DescribeByteLevel(gguf, vocabulary));
   }

@@ -12,12 +12,14 @@
 namespace plimsoll {
 namespace {
 
-// Some publishers do not flag their turn markers as special: DeepSeek's <｜User｜>, for one.
+// Some publishers do not flag their turn markers as special: DeepSeek's <｜User｜>, for one. Nor do
+// GGUFs flag Gemma 4's <|channel> and <channel|>.
 bool IsUnflaggedControl(const VocabularyEntry& token) {
   const std::string_view spelling = token.spelling;
   if (IsEndSpelling(spelling)) return true;
   return token.kind == TokenKind::kAdded &&
-         ((spelling.starts_with("<|") && spelling.ends_with("|>")) ||
+         ((spelling.starts_with("<|") && spelling.ends_with('>')) ||
+          (spelling.starts_with('<') && spelling.ends_with("|>")) ||
           (spelling.starts_with("<｜") && spelling.ends_with("｜>")) ||
           spelling == "<start_of_turn>");
 }
@@ -30,19 +32,19 @@ std::vector<int32_t> KnownTokens(const std::vector<int64_t>& ids, const Tokenize
   return {known.begin(), known.end()};
 }
 
-void DescribeReasoning(std::string_view template_source, TextModel& model) {
+ReplyFormat FindReplyFormat(const ChatTemplate& chat_template, std::string_view template_source,
+                            const Tokenizer& tokenizer) {
+  if (chat_template.is_harmony()) return HarmonyFormat::For(tokenizer);
   const Conversation sample = {.messages = {{.role = "user", .content = "?"},
                                             {.role = "assistant",
                                              .content = std::string(kSampleAnswer),
                                              .reasoning_content = std::string(kSampleReasoning)}},
                                .add_generation_prompt = false};
   const MarkedText rendered =
-      model.chat_template->Render(sample, absl::UnixEpoch()).value_or(MarkedText());
-  model.reasoning_markers = FindReasoningMarkers(template_source, rendered.str(), model.tokenizer);
-  for (const ReasoningMarkers& markers : model.reasoning_markers) {
-    model.template_reasons |= template_source.find(markers.opener) != std::string::npos ||
-                              template_source.find(markers.closer) != std::string::npos;
-  }
+      chat_template.Render(sample, absl::UnixEpoch()).value_or(MarkedText());
+  return TaggedFormat::For(chat_template.tool_style(),
+                           FindReasoningMarkers(template_source, rendered.str(), tokenizer),
+                           tokenizer);
 }
 
 }  // namespace
@@ -81,7 +83,10 @@ absl::StatusOr<TextModel> LoadTextModel(const TextAssets& assets,
   if (chat.text.empty()) return model;
   model.chat_template.emplace(chat);
   if (template_override) RETURN_IF_ERROR(model.chat_template->status());
-  DescribeReasoning(chat.text, model);
+  model.reply_format = FindReplyFormat(*model.chat_template, chat.text, tokenizer);
+  for (const std::string& delimiter : ReasoningDelimitersOf(model.reply_format)) {
+    model.template_reasons |= chat.text.find(delimiter) != std::string::npos;
+  }
   return model;
 }
 

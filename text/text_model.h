@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "model/model.h"
 #include "text/chat/chat_template.h"
+#include "text/reply/reply_format.h"
 #include "text/request_defaults.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -23,9 +24,9 @@ struct TextModel {
   std::optional<int32_t> chat_bos;
   std::vector<int32_t> end_tokens;         // Each ends a reply. Sorted.
   std::vector<int32_t> suppressed_tokens;  // Never generated. Sorted.
-  std::vector<ReasoningMarkers> reasoning_markers;
-  bool template_reasons = false;  // The template mentions one of those.
-  RequestDefaults defaults;       // The publisher's, which a server may lay its own over.
+  ReplyFormat reply_format;                // Of its chats, before FormatAfter fits it to one.
+  bool template_reasons = false;           // The template mentions a delimiter of reasoning.
+  RequestDefaults defaults;                // The publisher's, which a server may lay its own over.
 };
 
 // Refuses an unknown kind of tokenizer or pre-tokenizer by name.

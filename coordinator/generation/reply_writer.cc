@@ -24,19 +24,14 @@ bool AddsLeadingSpace(const Tokenizer& tokenizer) {
   return ids.ok() && !ids->empty() && tokenizer.Piece(ids->front()).starts_with(' ');
 }
 
-bool IsReasoningMarker(const TextModel& text, std::string_view piece) {
-  return std::ranges::any_of(text.reasoning_markers, [&](const ReasoningMarkers& markers) {
-    return piece == markers.opener || piece == markers.closer;
-  });
-}
-
 }  // namespace
 
 ReplyWriter::ReplyWriter(const TextModel& text, const Request& request, const ReplyFormat& format,
                          int32_t first_token)
     : text_(text),
       with_logprobs_(request.top_logprobs || request.prompt_logprobs),
-      shows_reasoning_markers_(!request.parse_reply && !format.reasoning.empty()),
+      shown_markers_(request.parse_reply ? std::vector<std::string>()
+                                         : ReasoningDelimitersOf(format)),
       drops_first_space_(request.parse_reply && AddsLeadingSpace(text.tokenizer)),
       parser_(request.parse_reply ? format : ReplyFormat{},
               request.stop.empty() && !request.ignore_eos ? text.defaults.stop : request.stop) {
@@ -78,7 +73,7 @@ ReplyDelta ReplyWriter::Parse(int32_t token) {
   if (piece.empty()) return {};
   if (tokenizer.IsControl(token)) {
     // Without its markers, reasoning would run into the answer.
-    const bool prints = shows_reasoning_markers_ && IsReasoningMarker(text_, piece);
+    const bool prints = std::ranges::count(shown_markers_, piece) > 0;
     return parser_.PushToken(piece, /*is_control=*/!prints);
   }
   if (std::exchange(drops_first_space_, false) && piece.starts_with(' ')) piece.remove_prefix(1);

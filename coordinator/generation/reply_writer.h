@@ -31,7 +31,8 @@ class ReplyWriter {
 
   const TextModel& text_;
   const bool with_logprobs_;
-  const bool shows_reasoning_markers_;  // The reply is to a chat, and is not parsed.
+  std::vector<std::string>
+      shown_markers_;  // Control tokens that print, in a chat's unparsed reply.
   bool drops_first_space_;
   ReplyParser parser_;
   std::optional<int32_t> unreported_first_token_;

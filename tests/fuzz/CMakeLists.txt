@@ -19,6 +19,7 @@ plimsoll_fuzzer(gguf LIBRARIES model text)
 plimsoll_fuzzer(safetensors LIBRARIES model)
 plimsoll_fuzzer(tokenizer LIBRARIES text)
 plimsoll_fuzzer(jinja LIBRARIES text)
+plimsoll_fuzzer(reply LIBRARIES text)
 plimsoll_fuzzer(cluster_file LIBRARIES planner)
 plimsoll_fuzzer(request LIBRARIES openai_api plimsoll_messages text
   USES coordinator/api/inference_proto.cc coordinator/net/rpc/rpc_method.cc)

@@ -23,6 +23,7 @@ FUZZERS = {
     "safetensors": (seeds.safetensors_folders, ["model/**/*.cc", "model/**/*.h"]),
     "tokenizer": (seeds.tokenizer_folders, ["text/folder_text.cc"]),
     "jinja": (seeds.templates, ["text/jinja/*.cc"]),
+    "reply": (seeds.replies, ["text/reply/*.cc", "text/reply/*.h"]),
     "cluster_file": (seeds.cluster_files, ["planner/hardware/c*.cc"]),
     "request": (seeds.requests, ["coordinator/api/openai_*.cc", "coordinator/net/http/*.cc"]),
 }

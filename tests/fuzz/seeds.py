@@ -36,6 +36,24 @@ def templates() -> Iterator[bytes]:
     return (joined(text, arguments, "And now?") for text in texts)
 
 
+def replies() -> Iterator[bytes]:
+    call = '{"name": "f", "arguments": {"a": "é\\n", "b": [1.5, null]}}'
+    xml = "<function=f>\n<parameter=a>\nx\n</parameter>\n<parameter=b>[1]</parameter></function>"
+    by_format = [
+        "\x0eHm\x0f Yes",
+        f"\x0eHm\x0fOn it.\n\x10\n{call}\n\x11",
+        f"\x14{call}",
+        f'\x12[{call}]\x12f\x13{{"a": "x"}}',
+        f"\x10{xml}\x11",
+        "\x15thought\nHm\x16\x17call:f{a:\x19x\x19,b:[1.5,{c:null,d:'y'}]}\x18",
+        '\x1banalysis\x1dHm\x1e\x1aassistant\x1bcommentary to=functions.f \x1cjson\x1d{"a": "x"}',
+        "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>final<|message|>Yes",
+    ]
+    for index, reply in enumerate(by_format):
+        for options, stop in [(0, ""), (8, "x"), (16, ""), (32, "<|other|>")]:
+            yield bytes([index + options]) + joined(stop, reply)
+
+
 def cluster_files() -> Iterator[bytes]:
     return (path.read_bytes() for path in ROOT.glob("examples/clusters/*.yaml"))
 

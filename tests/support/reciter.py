@@ -38,13 +38,13 @@ Answer with <tool_call>{"name": ..., "arguments": ...}</tool_call>. Tools: {{ to
 """
 
 
-def make_reciter(folder: Path) -> Path:
+def make_reciter(folder: Path, speeches: dict[str, list[str]] = SPEECHES) -> Path:
     """Saves the model, with TEMPLATE beside it as `tools.jinja`, and returns `folder`."""
     make_model(folder, Shape(layers=2, context=32768))
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    tokenizer.add_tokens([piece for speech in SPEECHES.values() for piece in speech])
+    tokenizer.add_tokens([piece for speech in speeches.values() for piece in speech])
     following: dict[int, int] = {}
-    for cue, speech in SPEECHES.items():
+    for cue, speech in speeches.items():
         ids = tokenizer.encode(cue) + tokenizer.convert_tokens_to_ids(speech)
         following |= dict(zip(ids, ids[1:], strict=False))
 

@@ -1,10 +1,11 @@
-// In these replies, ‹...› is an added token and «...» a control token. The rest is ordinary text.
+// Reasoning in tags, and calls in JSON and XML. reply_checks.h explains the notation.
 #include <memory>
 #include <random>
 #include <string>
 #include <vector>
 
 #include "tests/support/status_matchers.h"
+#include "tests/text/reply_checks.h"
 #include "text/reply/reply_parser.h"
 #include "text/reply/tool_schemas.h"
 
@@ -20,8 +21,8 @@ constexpr char kTwoStrings[] =
     R"({"properties": {"a": {"type": "string"}, "b": {"type": "string"}}})";
 
 // With the tools f, which takes `parameters`, and g.
-ReplyFormat WithTools(ToolCallStyle style, bool has_tokens = false,
-                      const std::string& parameters = kTwoStrings) {
+TaggedFormat WithTools(ToolCallStyle style, bool has_tokens = false,
+                       const std::string& parameters = kTwoStrings) {
   const std::vector<std::string> tools = {
       R"({"function": {"name": "f", "parameters": )" + parameters + "}}",
       R"({"function": {"name": "g"}})"};
@@ -31,46 +32,8 @@ ReplyFormat WithTools(ToolCallStyle style, bool has_tokens = false,
           .reasoning = {has_tokens ? kThinkTokens : kThink}};
 }
 
-// "reasoning|content|name{arguments}name{arguments}".
-std::string Parsed(const ReplyFormat& format, std::string_view reply, size_t piece_size,
-                   ReplyEnd end = kEndToken, const std::vector<std::string>& stops = {}) {
-  ReplyParser parser(format, stops);
-  std::string reasoning, content, calls;
-  const auto add = [&](const ReplyDelta& delta) {
-    reasoning += delta.reasoning_content;
-    content += delta.content;
-    for (const ToolCall& call : delta.tool_calls) calls += call.name + call.arguments_json;
-  };
-  while (!reply.empty()) {
-    const size_t text_size = std::min({reply.find("‹"), reply.find("«"), reply.size(), piece_size});
-    if (text_size > 0) {
-      add(parser.PushText(reply.substr(0, text_size)));
-      reply.remove_prefix(text_size);
-      continue;
-    }
-    const bool is_control = reply.starts_with("«");
-    const std::string_view right = is_control ? "»" : "›";
-    const size_t end_of_token = reply.find(right);
-    add(parser.PushToken(reply.substr(right.size(), end_of_token - right.size()), is_control));
-    reply.remove_prefix(end_of_token + right.size());
-  }
-  add(parser.Finish(end));
-  return reasoning + "|" + content + "|" + calls;
-}
-
-void ExpectParse(const ReplyFormat& format, const std::string& reply, const std::string& expected,
-                 ReplyEnd end = kEndToken) {
-  for (const size_t size : {1, 2, 3, 7, 1000}) {
-    ASSERT_EQ(Parsed(format, reply, size, end), expected) << reply << "\nin pieces of " << size;
-  }
-}
-
-void ExpectContent(const ReplyFormat& format, const std::string& reply, ReplyEnd end = kEndToken) {
-  ExpectParse(format, reply, Parsed({}, reply, 1), end);
-}
-
 TEST(ReasoningTest, IsTheBlockThatLeads) {
-  const ReplyFormat chat = {.reasoning = {kThink}};
+  const TaggedFormat chat = {.reasoning = {kThink}};
   ExpectParse(chat, "\n<think>\na < b\n\nc\n</think>\n\nYes \n", "a < b\n\nc|Yes \n|");
   ExpectParse(chat, "<think>\n\n</think>\n\nYes", "|Yes|");
   ExpectParse(chat, "<think>cut short </thi", "cut short </thi||");
@@ -80,27 +43,27 @@ TEST(ReasoningTest, IsTheBlockThatLeads) {
 }
 
 TEST(ReasoningTest, MayBeOpenedByThePrompt) {
-  const ReplyFormat chat = {.reasoning = {kThinkTokens}, .open_reasoning = kThinkTokens};
+  const TaggedFormat chat = {.reasoning = {kThinkTokens}, .open_reasoning = kThinkTokens};
   ExpectParse(chat, "Hm‹</think>›Yes", "Hm|Yes|");
   ExpectParse(chat, "‹<think>›\nHm‹</think>›Yes", "Hm|Yes|");
   ExpectParse(chat, "\n‹</think>›\nYes", "|Yes|");
 }
 
 TEST(ReasoningTest, ASpelledCloserCountsOnlyIfTheTokenNeverComes) {
-  const ReplyFormat chat = {.reasoning = {kThinkTokens}};
+  const TaggedFormat chat = {.reasoning = {kThinkTokens}};
   ExpectParse(chat, "‹<think>›End with </think> ok‹</think>›Yes", "End with </think> ok|Yes|");
   ExpectParse(chat, "‹<think>›Hm\n</think>\nYes", "Hm|Yes|");
   ExpectParse(chat, "‹<think>›End with </think> an", "End with </think> an||", kCutOff);
 }
 
 TEST(ReasoningTest, ControlTokensMarkItAnywhere) {
-  const ReplyFormat chat = {.reasoning = {kThink, {"[THINK]", "[/THINK]", true}}};
+  const TaggedFormat chat = {.reasoning = {kThink, {"[THINK]", "[/THINK]", true}}};
   ExpectParse(chat, "«[THINK]»5?«[/THINK]»4«[INST]»", "5?|4|");
   ExpectParse(chat, "So «[THINK]»5?«[/THINK]»4«[/THINK]»", "5?|So 4|");
 }
 
 TEST(ReasoningTest, EndsAtCallsOnlyIfTheReplyEndsInThem) {
-  const ReplyFormat format = WithTools(kHermes, true);
+  const TaggedFormat format = WithTools(kHermes, true);
   const std::string call = R"(‹<tool_call>›{"name": "g"}‹</tool_call>›)";
   const std::string text = R"(<tool_call>{"name": "g"}</tool_call>)";
   ExpectParse(format, "‹<think>›Hm\n" + call + call, "Hm||g{}g{}");
@@ -110,7 +73,7 @@ TEST(ReasoningTest, EndsAtCallsOnlyIfTheReplyEndsInThem) {
 }
 
 TEST(JsonCallTest, ReadsHermesCalls) {
-  const ReplyFormat format = WithTools(kHermes);
+  const TaggedFormat format = WithTools(kHermes);
   ExpectParse(
       format,
       "<think>Hm</think>Wait.\n<tool_call>\n{\"name\": \"f\", \"arguments\": {\"z\":1,"
@@ -125,7 +88,7 @@ TEST(JsonCallTest, ReadsHermesCalls) {
 }
 
 TEST(JsonCallTest, ForgivesSlipsThatHaveOneReading) {
-  const ReplyFormat format = WithTools(kHermes, true);
+  const TaggedFormat format = WithTools(kHermes, true);
   for (const std::string body : {
            R"({"name": "f", "arguments": {"a": "x"})",
            R"({"name": "f", "arguments": {"a": "x"}}})",
@@ -154,7 +117,7 @@ TEST(JsonCallTest, ForgivesSlipsThatHaveOneReading) {
 }
 
 TEST(JsonCallTest, ForgivesMissingAndSurplusMarkers) {
-  const ReplyFormat format = WithTools(kHermes, true);
+  const TaggedFormat format = WithTools(kHermes, true);
   const std::string g = R"({"name": "g", "arguments": {}})";
   for (const std::string& reply :
        {g, g + "\n‹</tool_call>›", "```json\n" + g + "\n```", "<tools>\n" + g + "\n</tools>",
@@ -168,7 +131,7 @@ TEST(JsonCallTest, ForgivesMissingAndSurplusMarkers) {
 }
 
 TEST(JsonCallTest, LeavesExamplesAndAnswersAlone) {
-  const ReplyFormat format = WithTools(kHermes, true);
+  const TaggedFormat format = WithTools(kHermes, true);
   const std::string g = R"({"name": "g", "arguments": {}})";
   for (const std::string& reply :
        {"Write <tool_call>" + g + "</tool_call>", "Like this:\n" + g, g + " is a call.",
@@ -180,7 +143,7 @@ TEST(JsonCallTest, LeavesExamplesAndAnswersAlone) {
 }
 
 TEST(JsonCallTest, NeverGuessesAnArgument) {
-  const ReplyFormat format = WithTools(kHermes, true);
+  const TaggedFormat format = WithTools(kHermes, true);
   const std::string start = R"(‹<tool_call>›{"name": "f", "arguments": {"a": )";
   for (const char* rest : {"", R"("unfinished)", R"("x",)", "[",
                            R"("say "hi" now"}}‹</tool_call>›)", R"("x = "}} more"}}‹</tool_call>›)",
@@ -195,7 +158,7 @@ TEST(JsonCallTest, NeverGuessesAnArgument) {
 }
 
 TEST(JsonCallTest, ReadsLlama3Calls) {
-  const ReplyFormat format = WithTools(kLlama3, true);
+  const TaggedFormat format = WithTools(kLlama3, true);
   const std::string call = R"({"name": "h", "parameters": {"a": "};"}})";
   ExpectParse(format, "\n" + call, R"(||h{"a": "};"})");
   ExpectParse(format, "«<|python_tag|>»" + call + "; " + call, R"(||h{"a": "};"}h{"a": "};"})");
@@ -207,7 +170,7 @@ TEST(JsonCallTest, ReadsLlama3Calls) {
 }
 
 TEST(JsonCallTest, ReadsMistralCalls) {
-  const ReplyFormat format = WithTools(kMistral, true);
+  const TaggedFormat format = WithTools(kMistral, true);
   ExpectParse(format,
               R"(«[TOOL_CALLS]» [{"name": "f", "arguments": {"a": "[ARGS]"}, "id": "123456789"},)"
               R"( {"name": "g", "arguments": {}}])",
@@ -230,7 +193,7 @@ std::string XmlCallOf(const std::string& parameters) {
 }
 
 TEST(XmlCallTest, ForgivesMissingAndMisspelledTags) {
-  const ReplyFormat format = WithTools(kQwenXml, true);
+  const TaggedFormat format = WithTools(kQwenXml, true);
   const std::string a = "<parameter=a>\nx\n";
   const std::string b = "<parameter=b>\ny\n";
   const std::string both = a + "</parameter>\n" + b + "</parameter>\n";
@@ -260,7 +223,7 @@ TEST(XmlCallTest, ForgivesMissingAndMisspelledTags) {
 }
 
 TEST(XmlCallTest, AValueMayHoldAnyTag) {
-  const ReplyFormat format = WithTools(kQwenXml, true);
+  const TaggedFormat format = WithTools(kQwenXml, true);
   for (const std::string value :
        {"Ends with ‹</tool_call>› alone.", "Ends with </parameter> here.", "Then </function> too",
         "Use <parameter=b>1</parameter> so", "A lone <parameter= in prose",
@@ -275,7 +238,7 @@ TEST(XmlCallTest, AValueMayHoldAnyTag) {
 }
 
 TEST(XmlCallTest, NeverGuessesAnArgument) {
-  const ReplyFormat format = WithTools(kQwenXml, true);
+  const TaggedFormat format = WithTools(kQwenXml, true);
   for (const char* parameters :
        {"stray", "<parameter=a>\nx\n<parameter=unknown>\ny\n</parameter>\n",
         "<parameter=a>\nx\n</parameter>\nstray\n<parameter=b>\ny\n</parameter>\n",
@@ -359,7 +322,7 @@ TEST(ReplyParserTest, RandomRepliesDoNotDependOnTheCuts) {
   // clang-format on
   std::mt19937 random(1);
   for (int round = 0; round < 20'000; ++round) {
-    ReplyFormat format = WithTools(static_cast<ToolCallStyle>(round % 5), random() % 2 == 0);
+    TaggedFormat format = WithTools(static_cast<ToolCallStyle>(round % 6), random() % 2 == 0);
     if (random() % 4 == 0) format.open_reasoning = format.reasoning[0];
     const ReplyEnd end = random() % 4 == 0 ? kCutOff : kEndToken;
     std::string reply;

@@ -149,6 +149,32 @@ def test_published_templates_take_null_content_and_bare_tools(ask, outside_data)
         assert reference(template, messages, tools=tools) in (None, answer["text"]), pattern
 
 
+LATER_SYSTEM = [
+    *(say("system", "a"), say("developer", "b"), say("user", "c"), say("assistant", "d")),
+    *(say("system", "e"), say("user", "f"), say("assistant", "g"), say("tool", "h")),
+    say("developer", "i"),
+]
+
+
+@pytest.mark.parametrize(
+    ("on_later_system", "text"),
+    [
+        ("{{ m.content }}", "system:a system:b user:c assistant:d system:e user:f"),
+        ("{{ raise_exception('No') }}", "system:a\n\nb user:c assistant:d user:e\n\nf"),
+        ("", "system:a\n\nb user:c assistant:d user:e\n\nf"),
+    ],
+)
+def test_a_later_system_message_is_shown_where_it_was_sent(ask, on_later_system, text):
+    template = (
+        "{% for m in messages %}{{ m.role }}:{% if m.role == 'system' and not loop.first %}"
+        + on_later_system
+        + "{% else %}{{ m.content }}{% endif %} {% endfor %}"
+    )
+    last = "system" if "m.content" in on_later_system else "user"
+    (answer,) = render(ask, template, [{"messages": LATER_SYSTEM}])
+    assert answer.get("text") == f"{text} assistant:g tool:h {last}:i "
+
+
 def reasoning_as_a_part(message):
     """As Mistral's own clients send it."""
     if "reasoning_content" not in message:
@@ -257,7 +283,7 @@ def test_the_date_is_the_one_given(ask):
 
 
 def test_tool_styles_of_published_templates(ask, outside_data):
-    none, hermes, llama3, mistral, qwen_xml = range(5)
+    none, hermes, llama3, mistral, qwen_xml, gemma4 = range(6)
     styles = {
         "*gemma-2*": none,
         "*Hermes-3*": hermes,
@@ -266,6 +292,8 @@ def test_tool_styles_of_published_templates(ask, outside_data):
         "meta-llama*": llama3,
         "*Mistral-Nemo*": mistral,
         "Qwen3-Coder*": qwen_xml,
+        "Qwen3.5*": qwen_xml,
+        "*gemma-4*": gemma4,
     }
     for pattern, style in styles.items():
         template = next((outside_data / "chat-templates").glob(pattern)).read_text()

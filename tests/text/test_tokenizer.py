@@ -11,7 +11,7 @@ import pytest
 import sentencepiece
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, GemmaTokenizer
 
 WORDS = """
     the The HELLO camelCase 's 'S 'll 'RE n't 'ſ 3 42 1234567 3.14 ²½ ٣٤ ... ?! -> a/b $+^
@@ -196,6 +196,12 @@ def test_byte_level_agrees_with_tokenizers_from_both_formats(ask, tmp_path, name
         assert_agrees(ask, path, tokenizer)
 
 
+def assert_llama_cpp_agrees(ask, llama_cpp, path, text):
+    command = [llama_cpp / "llama-tokenize", "-m", path, "--ids", "--stdin", "--log-disable"]
+    expected = json.loads(subprocess.check_output([*command, "--no-escape"], input=text.encode()))
+    assert encode(ask, path, [text])[0]["ids"] == expected
+
+
 MARK_SPACES = normalizers.Replace(" ", "▁")
 SENTENCEPIECE_STYLES = {
     "llama-2": (normalizers.Sequence([normalizers.Prepend("▁"), MARK_SPACES]), None, True),
@@ -317,10 +323,75 @@ def test_phi3_gguf_agrees_with_llama_cpp(ask, llama_cpp, tmp_path):
         chat_template="a",
     )
     text = "<|user|>\nthe  HELLO <|end|>\n<|assistant|>\n 42<|endoftext|>\n你好</s> a"
-    command = [llama_cpp / "llama-tokenize", "-m", path, "--ids", "--stdin", "--log-disable"]
-    expected = json.loads(subprocess.check_output(command, input=text.encode()))
-    assert encode(ask, path, [text])[0]["ids"] == expected
+    assert_llama_cpp_agrees(ask, llama_cpp, path, text)
     assert end_tokens(ask, path) == reference.piece_to_id(["</s>", "<|endoftext|>", "<|end|>"])
+
+
+GEMMA4_SPECIAL = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "<|turn>", "<turn|>"]
+# Special to `transformers`, and user-defined in a GGUF.
+GEMMA4_VISIBLE = ["<|channel>", "<channel|>", "<|tool_call>", "<|tool_response>", '<|"|>']
+GEMMA4_TEXTS = ['<|turn>model\n\n<|channel>thought <channel|> <|"|>a<|"|><turn|>\n', *TEXTS]
+
+
+@pytest.fixture(scope="module")
+def gemma4():
+    """As in the real one, no merge joins a line end to anything else."""
+    learner = Tokenizer(models.BPE())
+    # llama.cpp reads a token only up to a zero byte.
+    learner.normalizer = normalizers.Sequence([MARK_SPACES, normalizers.Replace("\0", "")])
+    learner.pre_tokenizer = split(r"\n+")[0]
+    reserved = [*GEMMA4_SPECIAL, *GEMMA4_VISIBLE, *(f"<0x{byte:02X}>" for byte in range(256))]
+    model = train(learner, limit_alphabet=200, special_tokens=reserved)["model"]
+    return GemmaTokenizer(
+        model["vocab"],
+        [tuple(merge) for merge in model["merges"]],
+        extra_special_tokens=GEMMA4_SPECIAL[5:] + GEMMA4_VISIBLE,
+    )
+
+
+def save_gemma4_gguf(path, tokenizer, **fields):
+    def kind(token):
+        kinds = gguf.TokenType
+        if token in GEMMA4_SPECIAL + GEMMA4_VISIBLE:
+            return kinds.CONTROL if token in GEMMA4_SPECIAL else kinds.USER_DEFINED
+        return kinds.BYTE if token.startswith("<0x") else kinds.NORMAL
+
+    tokens = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
+    merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
+    return save_gguf(
+        path,
+        token_list=tokens,
+        token_types=[kind(token) for token in tokens],
+        token_merges=[" ".join(merge) for merge in merges],
+        bos_token_id=tokenizer.bos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+        chat_template="a",
+        **{"tokenizer_model": "gemma4", **fields},
+    )
+
+
+def test_gemma4_agrees_with_transformers_from_both_formats(ask, gemma4, tmp_path):
+    gemma4.save_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text("{}")
+    assert_ids(encode(ask, tmp_path, GEMMA4_TEXTS), GEMMA4_TEXTS, gemma4.encode)
+    ollama = {"tokenizer_model": "llama", "tokenizer_pre": "gemma4"}
+    for fields in [{}, {"add_bos_token": False}, ollama]:
+        path = save_gemma4_gguf(tmp_path / "vocabulary.gguf", gemma4, **fields)
+        answers = encode(ask, path, GEMMA4_TEXTS)
+        assert_ids(answers, GEMMA4_TEXTS, lambda text: [gemma4.bos_token_id, *gemma4.encode(text)])
+        assert bytes.fromhex(answers[0]["pieces_hex"]).decode() == "<bos>" + GEMMA4_TEXTS[0]
+        assert_ids(
+            encode(ask, path, GEMMA4_TEXTS[:1], add_special=False, parse_special=False),
+            GEMMA4_TEXTS[:1],
+            lambda text: gemma4.encode(text, split_special_tokens=True),
+        )
+        ends = gemma4.convert_ids_to_tokens(end_tokens(ask, path))
+        assert ends == ["<eos>", "<turn|>", "<|tool_response>"]
+
+
+def test_gemma4_gguf_agrees_with_llama_cpp(ask, llama_cpp, gemma4, tmp_path):
+    path = save_gemma4_gguf(tmp_path / "vocabulary.gguf", gemma4)
+    assert_llama_cpp_agrees(ask, llama_cpp, path, "<turn|>".join(GEMMA4_TEXTS[:300]))
 
 
 def test_tokens_added_in_tokenizer_config_agree_with_transformers(ask, tmp_path):

@@ -2,7 +2,9 @@
 // stdin with one on stdout, which is {"error": ...} on failure.
 //   {"text", "add_special", "parse_special"} -> {"ids", "pieces_hex", "cpu_seconds"}
 //   {"conversation"}                         -> {"ids", "end_tokens"}
+//   {"conversation", "reply"}                -> those, and {"message", "cpu_seconds"}
 //   {"conversation", "template", "tokens", "now"} -> {"text", "model_text", "tool_style"}
+#include <algorithm>
 #include <ctime>
 #include <iostream>
 #include <optional>
@@ -12,6 +14,7 @@
 #include "base/status.h"
 #include "nlohmann/json.hpp"
 #include "text/chat/chat.h"
+#include "text/reply/reply_parser.h"
 
 namespace plimsoll {
 namespace {
@@ -64,6 +67,36 @@ absl::StatusOr<Json> Encode(const Tokenizer& tokenizer, const Json& request) {
       {"ids", ids}, {"pieces_hex", absl::BytesToHexString(pieces)}, {"cpu_seconds", cpu_seconds}};
 }
 
+// The assistant's message, from a model that generates `reply`.
+absl::StatusOr<Json> ParseReply(const TextModel& model, const ReplyFormat& format,
+                                const std::string& reply) {
+  const Tokenizer& tokenizer = model.tokenizer;
+  ASSIGN_OR_RETURN(const auto ids, tokenizer.Encode(reply, {.add_special = false}));
+  const auto end = std::ranges::find_first_of(ids, model.end_tokens);
+  ReplyParser parser(format);
+  ReplyDelta sum;
+  const auto add = [&](const ReplyDelta& delta) {
+    sum.content += delta.content;
+    sum.reasoning_content += delta.reasoning_content;
+    sum.tool_calls.insert(sum.tool_calls.end(), delta.tool_calls.begin(), delta.tool_calls.end());
+  };
+  const std::clock_t start = std::clock();
+  for (auto id = ids.begin(); id != end; ++id) {
+    add(tokenizer.IsAdded(*id) ? parser.PushToken(tokenizer.Piece(*id), tokenizer.IsControl(*id))
+                               : parser.PushText(tokenizer.Piece(*id)));
+  }
+  add(parser.Finish(end == ids.end() ? ReplyEnd::kCutOff : ReplyEnd::kEndToken));
+  const double cpu_seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+  Json message = {{"role", "assistant"}, {"content", sum.content}};
+  if (!sum.reasoning_content.empty()) message["reasoning_content"] = sum.reasoning_content;
+  for (const ToolCall& call : sum.tool_calls) {
+    const Json function = {{"name", call.name}, {"arguments", Json::parse(call.arguments_json)}};
+    message["tool_calls"].push_back(
+        {{"id", call.name}, {"type", "function"}, {"function", function}});
+  }
+  return Json{{"message", message}, {"cpu_seconds", cpu_seconds}};
+}
+
 absl::StatusOr<Json> Answer(const absl::StatusOr<TextModel>& model, const Json& request) {
   if (request.contains("template")) return Render(request);
   RETURN_IF_ERROR(model.status());
@@ -71,7 +104,13 @@ absl::StatusOr<Json> Answer(const absl::StatusOr<TextModel>& model, const Json& 
   ASSIGN_OR_RETURN(
       const ChatPrompt prompt,
       EncodeChat(*model, ReadConversation(request["conversation"]), absl::UnixEpoch()));
-  return Json{{"ids", prompt.tokens}, {"end_tokens", model->end_tokens}};
+  Json answer;
+  if (request.contains("reply")) {
+    ASSIGN_OR_RETURN(answer, ParseReply(*model, prompt.reply_format, request["reply"]));
+  }
+  answer["ids"] = prompt.tokens;
+  answer["end_tokens"] = model->end_tokens;
+  return answer;
 }
 
 absl::StatusOr<TextModel> Load(const char* source) {

@@ -1,41 +1,27 @@
 #include "text/chat/chat.h"
 
 #include <algorithm>
-#include <memory>
 #include <string_view>
 
 #include "base/status.h"
+#include "text/chat/repairs.h"
 #include "text/jinja/json.h"
 #include "text/jinja/print.h"
-#include "text/reply/tool_calls.h"
-#include "text/reply/tool_schemas.h"
 #include "text/utf8.h"
 
 namespace plimsoll {
 namespace {
 
-// Only the template's own opener counts: a user's message may end in one too.
-bool EndsInOpener(const MarkedText& prompt, std::string_view opener) {
-  const std::string_view trimmed = TrimBlanksRight(prompt.str());
-  return trimmed.ends_with(opener) &&
-         prompt.AuthorOf(trimmed.size() - opener.size(), opener.size()) == Author::kModel;
-}
-
-ReplyFormat FormatOfReply(const TextModel& model, const Conversation& conversation,
-                          const MarkedText& prompt) {
-  ReplyFormat format{.reasoning = model.reasoning_markers};
-  for (const ReasoningMarkers& markers : format.reasoning) {
-    if (EndsInOpener(prompt, markers.opener)) format.open_reasoning = markers;
+// The template's text, but for the ways in which two publishers' templates spoil a conversation.
+absl::StatusOr<MarkedText> RenderPrompt(const ChatTemplate& chat_template,
+                                        const Conversation& conversation, absl::Time now) {
+  if (chat_template.is_harmony()) {
+    ASSIGN_OR_RETURN(const MarkedText text, chat_template.Render(FitToHarmony(conversation), now));
+    return UnmaskChannels(text);
   }
-  if (!conversation.tools_json.empty()) format.tool_style = model.chat_template->tool_style();
-  if (const CallSyntax* syntax = FindCallSyntax(format.tool_style)) {
-    const Tokenizer& tokenizer = model.tokenizer;
-    format.call_markers_are_tokens =
-        tokenizer.FindAdded(syntax->opener) &&
-        (syntax->closer.empty() || tokenizer.FindAdded(syntax->closer));
-    format.tools = std::make_shared<ToolSchemas>(conversation.tools_json);
-  }
-  return format;
+  absl::StatusOr<MarkedText> text = chat_template.Render(conversation, now);
+  if (!text.ok() || chat_template.tool_style() != ToolCallStyle::kGemma4) return text;
+  return ReopenGemmaTurns(*text, conversation.add_generation_prompt);
 }
 
 // How many bytes at the start of `prompt` are the template's own `bos`, and white space before it.
@@ -102,12 +88,9 @@ absl::StatusOr<Conversation> ApplyDefaults(Conversation conversation, const Text
                      MergedArguments({defaults.template_arguments_json, thinking, arguments}));
   }
   std::vector<ChatMessage>& messages = conversation.messages;
-  const auto is_system = [](const ChatMessage& message) {
-    return message.role == "system" || message.role == "developer";
-  };
-  messages.insert(std::ranges::find_if_not(messages, is_system), defaults.examples.begin(),
+  messages.insert(std::ranges::find_if_not(messages, IsSystemMessage), defaults.examples.begin(),
                   defaults.examples.end());
-  if (!defaults.system.value_or("").empty() && std::ranges::none_of(messages, is_system)) {
+  if (!defaults.system.value_or("").empty() && std::ranges::none_of(messages, IsSystemMessage)) {
     messages.insert(messages.begin(), {.role = "system", .content = *defaults.system});
   }
   return conversation;
@@ -121,8 +104,8 @@ absl::StatusOr<ChatPrompt> EncodeChat(const TextModel& model, const Conversation
         "a template with --chat-template FILE");
   }
   if (conversation.messages.empty()) return InvalidArgument("messages is empty");
-  ASSIGN_OR_RETURN(const MarkedText text, model.chat_template->Render(conversation, now));
-  ChatPrompt prompt{.reply_format = FormatOfReply(model, conversation, text)};
+  ASSIGN_OR_RETURN(const MarkedText text, RenderPrompt(*model.chat_template, conversation, now));
+  ChatPrompt prompt{.reply_format = FormatAfter(model.reply_format, text, conversation.tools_json)};
   ASSIGN_OR_RETURN(prompt.tokens, EncodeWithOneBos(model, text));
   return prompt;
 }

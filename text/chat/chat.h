@@ -22,8 +22,8 @@ struct ChatPrompt {
 absl::StatusOr<Conversation> ApplyDefaults(Conversation conversation, const TextModel& model);
 
 // The ids that `transformers`' apply_chat_template gives, except that nothing in `conversation`
-// becomes a control token, and for `model.chat_bos`. `now` is the date for templates that print
-// one. Every error is InvalidArgument. Thread-safe.
+// becomes a control token, for `model.chat_bos`, and for what repairs.h mends. `now` is the date
+// for templates that print one. Every error is InvalidArgument. Thread-safe.
 absl::StatusOr<ChatPrompt> EncodeChat(const TextModel& model, const Conversation& conversation,
                                       absl::Time now);
 

@@ -6,8 +6,10 @@
 
 #include "absl/strings/ascii.h"
 #include "base/status.h"
+#include "text/chat/repairs.h"
 #include "text/jinja/json.h"
 #include "text/jinja/template.h"
+#include "text/reply/harmony_header.h"
 #include "text/reply/loose_json.h"
 #include "text/utf8.h"
 
@@ -28,6 +30,7 @@ struct StyleMarks {
   std::string_view first, second;
 };
 constexpr StyleMarks kStyleMarks[] = {
+    {ToolCallStyle::kGemma4, "<|tool_call>", "<tool_call|>"},
     {ToolCallStyle::kQwenXml, "<tool_call>", "<parameter="},
     {ToolCallStyle::kNone, "<tool_call>", "<arg_key>"},  // GLM: the same tags, another body.
     {ToolCallStyle::kHermes, "<tool_call>", "arguments"},
@@ -93,52 +96,6 @@ Value ContentPart(std::string_view type, const Value& text) {
   part.Set("type", Value::Text(type));
   part.Set(type, text);
   return Value(std::move(part));
-}
-
-// OpenAI's API lets a function leave out its description and its parameters.
-Value WithDefaults(const Value& tool) {
-  const Value* given = tool.dict().Find("function");
-  if (given == nullptr || !given->is_dict()) return tool;
-  Dict function = given->dict();
-  if (const Value* text = function.Find("description"); text == nullptr || !text->is_string()) {
-    function.Set("description", Value::Text(""));
-  }
-  if (const Value* schema = function.Find("parameters"); schema == nullptr || !schema->is_dict()) {
-    Dict no_parameters;
-    no_parameters.Set("type", Value::Text("object"));
-    no_parameters.Set("properties", Value(Dict()));
-    function.Set("parameters", Value(std::move(no_parameters)));
-  }
-  Dict filled = tool.dict();
-  filled.Set("function", Value(std::move(function)));
-  return Value(std::move(filled));
-}
-
-bool HasSeveralCalls(const ChatMessage& message) { return message.tool_calls.size() > 1; }
-
-// Gives each call a turn of its own, followed by its result.
-Conversation OneCallPerTurn(Conversation conversation) {
-  std::vector<ChatMessage> given = std::exchange(conversation.messages, {});
-  for (auto next = given.begin(); next != given.end();) {
-    ChatMessage turn = std::move(*next++);
-    if (!HasSeveralCalls(turn)) {
-      conversation.messages.push_back(std::move(turn));
-      continue;
-    }
-    const auto results_end =
-        std::find_if(next, given.end(), [](const ChatMessage& m) { return m.role != "tool"; });
-    for (const ToolCall& call : std::exchange(turn.tool_calls, {})) {
-      turn.tool_calls = {call};
-      conversation.messages.push_back(std::exchange(turn, {.role = turn.role}));
-      const auto result = std::find_if(next, results_end, [&](const ChatMessage& m) {
-        return m.tool_call_id == call.id || m.tool_call_id.empty() || call.id.empty();
-      });
-      if (result == results_end) continue;
-      std::iter_swap(next, result);
-      conversation.messages.push_back(std::move(*next++));
-    }
-  }
-  return conversation;
 }
 
 // As a template does that writes out a null content without looking at it.
@@ -224,7 +181,8 @@ struct Converter {
     List tools;
     for (const std::string& json : conversation.tools_json) {
       ASSIGN_OR_RETURN(Value value, ParseObject(json, fmt::format("tools[{}]", tools.size())));
-      tools.push_back(fill_in_tools ? WithDefaults(value) : value);
+      if (fill_in_tools && is_harmony) value = WithDefaultsAsText(value);
+      tools.push_back(fill_in_tools ? WithMissingParts(value) : value);
     }
     Dict variables;
     variables.Set("messages", Value(std::move(messages)));
@@ -246,6 +204,7 @@ struct Converter {
   ToolCallStyle style;
   bool knows_developer;
   bool takes_thinking_parts;
+  bool is_harmony;
   bool null_as_empty = false;
   bool fill_in_tools = false;  // An empty list for none, and defaults for what each leaves out.
 };
@@ -269,16 +228,38 @@ ChatTemplate::ChatTemplate(const Source& source)
       takes_thinking_parts_(Contains(source.text, "[THINK]") &&
                             Contains(source.text, "== 'thinking'") &&
                             !Contains(source.text, "reasoning_content")),
+      is_harmony_(Contains(source.text, harmony::kChannel) &&
+                  Contains(source.text, harmony::kMessage)),
       thinking_switch_(ThinkingSwitchOf(source.text)) {}
 
 absl::StatusOr<MarkedText> ChatTemplate::Render(const Conversation& conversation,
                                                 absl::Time now) const {
+  const std::vector<ChatMessage>& messages = conversation.messages;
+  const bool has_later_system =
+      messages.size() > 1 && std::any_of(messages.begin() + 1, messages.end(), IsSystemMessage);
+  if (!has_later_system || ShowsLaterSystemMessages()) return RenderTurns(conversation, now);
+  return RenderTurns(WithOneSystemMessage(conversation), now);
+}
+
+// Some templates refuse one, some drop it, and some let it replace the first.
+bool ChatTemplate::ShowsLaterSystemMessages() const {
+  const Conversation sample = {.messages = {{"system", "plimsollfirst"},
+                                            {"user", "?"},
+                                            {"assistant", "."},
+                                            {"system", "plimsolllater"},
+                                            {"user", "?"}}};
+  const MarkedText text = RenderTurns(sample, absl::UnixEpoch()).value_or(MarkedText());
+  return Contains(text.str(), "plimsollfirst") && Contains(text.str(), "plimsolllater");
+}
+
+absl::StatusOr<MarkedText> ChatTemplate::RenderTurns(const Conversation& conversation,
+                                                     absl::Time now) const {
   const auto& program = conversation.tools_json.empty() ? plain_ : with_tools_;
   RETURN_IF_ERROR(program.status());
   absl::Status malformed;
   const auto render = [&](bool null_as_empty) {
-    Converter converter = {special_tokens_, tool_style_, knows_developer_, takes_thinking_parts_,
-                           null_as_empty};
+    Converter converter = {special_tokens_,       tool_style_, knows_developer_,
+                           takes_thinking_parts_, is_harmony_, null_as_empty};
     const auto make_variables = [&] {
       absl::StatusOr<Dict> variables = converter.Variables(conversation);
       malformed = variables.status();
@@ -301,7 +282,7 @@ absl::StatusOr<MarkedText> ChatTemplate::Render(const Conversation& conversation
   // Llama 3 may make several calls at once, which its own templates then refuse.
   if (absl::IsInvalidArgument(text.status()) && tool_style_ == ToolCallStyle::kLlama3 &&
       std::ranges::any_of(messages, HasSeveralCalls)) {
-    return Render(OneCallPerTurn(conversation), now);
+    return RenderTurns(OneCallPerTurn(conversation), now);
   }
   if (!text.ok()) return InvalidArgument("{}", Message(text.status()));
   return text;

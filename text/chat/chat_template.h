@@ -36,19 +36,26 @@ class ChatTemplate {
   // InvalidArgument if the conversation is malformed, or the template refuses it or passes a limit.
   absl::StatusOr<MarkedText> Render(const Conversation& conversation, absl::Time now) const;
 
-  // How the template tells the model to call tools; kNone if in no way that ReplyParser reads.
+  // Whether replies come as gpt-oss's messages, and not as text with tags.
+  bool is_harmony() const { return is_harmony_; }
+
+  // How the template tells the model to tag its calls; kNone if in no way that TaggedFormat reads.
   ToolCallStyle tool_style() const { return tool_style_; }
 
   // The variable that turns reasoning on and off, such as enable_thinking. Empty if there is none.
   std::string_view thinking_switch() const { return thinking_switch_; }
 
  private:
+  bool ShowsLaterSystemMessages() const;
+  absl::StatusOr<MarkedText> RenderTurns(const Conversation& conversation, absl::Time now) const;
+
   absl::StatusOr<std::shared_ptr<const jinja::Template>> plain_;
   absl::StatusOr<std::shared_ptr<const jinja::Template>> with_tools_;
   std::map<std::string, std::string> special_tokens_;
   ToolCallStyle tool_style_;
   bool knows_developer_;       // Otherwise that role is passed as "system".
   bool takes_thinking_parts_;  // A past turn's reasoning is a part of its content, as for Mistral.
+  bool is_harmony_;
   std::string_view thinking_switch_;
 };
 

@@ -28,22 +28,24 @@ std::string SolidStart(std::string_view text) {
   return solid;
 }
 
-Match StartsBody(std::string_view solid) {
+Match StartsBody(std::string_view solid, const CallSyntax& syntax) {
   Match match = MatchStart(solid, kXmlBodyStart);
+  if (!syntax.body_start.empty()) match = std::max(match, MatchStart(solid, syntax.body_start));
   for (const std::string_view start : kJsonBodyStarts) {
     match = std::max(match, MatchStart(solid, start));
   }
   return match;
 }
 
-Match StartsWrappedBody(std::string_view solid, std::string_view wrapper) {
+Match StartsWrappedBody(std::string_view solid, std::string_view wrapper,
+                        const CallSyntax& syntax) {
   const Match match = MatchStart(solid, wrapper);
-  return match == Match::kYes ? StartsBody(solid.substr(wrapper.size())) : match;
+  return match == Match::kYes ? StartsBody(solid.substr(wrapper.size()), syntax) : match;
 }
 
 }  // namespace
 
-CallParser::CallParser(const ReplyFormat& format)
+CallParser::CallParser(const TaggedFormat& format)
     : syntax_(FindCallSyntax(format.tool_style)),
       tools_(format.tools),
       markers_are_tokens_(format.call_markers_are_tokens) {}
@@ -53,8 +55,9 @@ void CallParser::Push(const ReplyText& text, ReplyDelta& delta) {
     delta.content += text.str();
     return;
   }
+  const bool decides_nothing = text.empty() || pending_.IsMoreWhiteSpace(text);
   pending_.Append(text);
-  Drain(delta);
+  if (!decides_nothing) Drain(delta);
 }
 
 void CallParser::Finish(ReplyEnd end, ReplyDelta& delta) {
@@ -67,6 +70,11 @@ void CallParser::Finish(ReplyEnd end, ReplyDelta& delta) {
 
 void CallParser::Drain(ReplyDelta& delta) {
   while (in_call_ ? ReadCall(delta) : ReadContent(delta)) in_call_ = !in_call_;
+}
+
+ReplyText CallParser::Take(size_t size) {
+  first_end_ -= std::min(first_end_, size);
+  return pending_.Take(size);
 }
 
 bool CallParser::ReadContent(ReplyDelta& delta) {
@@ -89,8 +97,9 @@ bool CallParser::ReadContent(ReplyDelta& delta) {
     quotes_markers_ |= rest.starts_with(syntax_->opener);
     Release(text[offset++], delta);
   }
-  pending_.Take(offset);
-  searched_ = 1;
+  Take(offset);
+  searched_ = std::max<size_t>(first_end_, 1);
+  has_seen_end_ = false;
   failed_ends_ = 0;
   return match == Match::kYes;
 }
@@ -119,7 +128,7 @@ Match CallParser::StartsCall(size_t offset) const {
     // Prose may mention the tag, and should not be held back.
     const std::string_view body = TrimBlanksLeft(text.substr(syntax_->opener.size()));
     if (body.empty()) return Match::kMaybe;
-    if (body.find_first_of("{[<") == 0) return Match::kYes;
+    if (body.find_first_of("{[<") == 0 || !syntax_->body_start.empty()) return Match::kYes;
     return MatchStart(body, "```");
   }
   const Match opens =
@@ -131,15 +140,17 @@ Match CallParser::StartsCall(size_t offset) const {
 Match CallParser::StartsBareCall(std::string_view text) const {
   if (at_start_) {
     const std::string solid = SolidStart(text);
-    Match match = std::max(StartsBody(solid), StartsWrappedBody(solid, syntax_->opener));
+    Match match =
+        std::max(StartsBody(solid, *syntax_), StartsWrappedBody(solid, syntax_->opener, *syntax_));
     for (const CallWrapper& wrapper : kCallWrappers) {
-      match = std::max(match, StartsWrappedBody(solid, wrapper.opener));
+      match = std::max(match, StartsWrappedBody(solid, wrapper.opener, *syntax_));
     }
     return std::max(match, StartsMistralName(text));
   }
   if (in_code_ || quotes_markers_) return Match::kNo;
   // JSON after prose is a call only if a closer follows it.
-  if (text.starts_with('{') && !syntax_->closer.empty()) return StartsBody(SolidStart(text));
+  if (text.starts_with('{') && !syntax_->closer.empty())
+    return StartsBody(SolidStart(text), *syntax_);
   return MatchStart(text, kXmlBodyStart);
 }
 
@@ -156,12 +167,12 @@ bool CallParser::ReadCall(ReplyDelta& delta) {
   const CallBlock block = FindBlock();
   if (block.calls.empty() && !finished_) return false;
   if (!IsMeantAsCall(block)) {
-    const ReplyText text = pending_.Take(block.calls.empty() ? SizeOfFailedCall() : block.size);
+    const ReplyText text = Take(block.calls.empty() ? SizeOfFailedCall() : block.size);
     for (const char byte : text.str()) Release(byte, delta);
     return true;
   }
   delta.tool_calls.insert(delta.tool_calls.end(), block.calls.begin(), block.calls.end());
-  pending_.Take(block.size);
+  Take(block.size);
   blanks_.clear();
   at_start_ = after_call_ = true;
   return true;
@@ -177,15 +188,18 @@ CallBlock CallParser::FindBlock() {
     const size_t found = text.find(terminator, searched_);
     if (found == std::string::npos) {
       searched_ = std::max(searched_, text.size() - std::min(text.size(), terminator.size()));
+      if (!has_seen_end_) first_end_ = searched_;
       break;
     }
+    if (!std::exchange(has_seen_end_, true)) first_end_ = found;
     searched_ = found + terminator.size();
     if (needs_token && !pending_.IsToken(found)) continue;
-    CallBlock block = ReadCallBlock(text.substr(0, searched_), *syntax_, *tools_, false);
+    CallBlock block = ReadCallBlock(pending_, searched_, *syntax_, *tools_, false);
     if (!block.calls.empty() && (block.is_closed || HasRealOpener(0))) return block;
     ++failed_ends_;
   }
-  return finished_ ? ReadCallBlock(text, *syntax_, *tools_, is_final_) : CallBlock();
+  return finished_ ? ReadCallBlock(pending_, text.size(), *syntax_, *tools_, is_final_)
+                   : CallBlock();
 }
 
 // Without a real opener, other signs must show that this is no example or JSON answer.

@@ -5,20 +5,13 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "text/conversation.h"
 #include "text/reply/reply_format.h"
+#include "text/reply/reply_reader.h"
 #include "text/reply/reply_text.h"
 #include "text/reply/tool_calls.h"
 
 namespace plimsoll {
-
-struct ReplyDelta {
-  std::string content;
-  std::string reasoning_content;
-  std::vector<ToolCall> tool_calls;  // Whole calls. Their ids are left for the caller.
-};
 
 // Sorts an answer, as it streams, into content and tool calls. What does not parse as a call comes
 // out as content; only markers and the white space around them are dropped.
@@ -27,13 +20,14 @@ struct ReplyDelta {
 // only that shows whether a tag is missing or still to come.
 class CallParser {
  public:
-  explicit CallParser(const ReplyFormat& format);
+  explicit CallParser(const TaggedFormat& format);
 
   void Push(const ReplyText& text, ReplyDelta& delta);
   void Finish(ReplyEnd end, ReplyDelta& delta);
 
  private:
   void Drain(ReplyDelta& delta);
+  ReplyText Take(size_t size);
   // Each takes what it can of `pending_`, and returns whether `in_call_` changed.
   bool ReadContent(ReplyDelta& delta);
   bool ReadCall(ReplyDelta& delta);
@@ -65,6 +59,9 @@ class CallParser {
   bool in_call_ = false;  // `pending_` starts with what may be a call.
   size_t searched_ = 0;   // Of `pending_`, for that call's end.
   int failed_ends_ = 0;
+  bool has_seen_end_ = false;
+  // No end comes earlier in `pending_`. Many calls that lack theirs share one search.
+  size_t first_end_ = 0;
 };
 
 }  // namespace plimsoll

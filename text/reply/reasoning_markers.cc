@@ -86,6 +86,12 @@ std::vector<ReasoningMarkers> FindReasoningMarkers(std::string_view template_sou
   };
   add(TagsAroundSample(rendered));
   add({"<think>", "</think>"});
+  const ReasoningMarkers gemma = {
+      .opener = "<|channel>", .closer = "<channel|>", .label = "thought"};
+  if (tokenizer.FindAdded(gemma.closer) ||
+      template_source.find(gemma.closer) != std::string::npos) {
+    add(gemma);
+  }
   const std::set<std::string> tags = ThinkingTags(template_source, tokenizer);
   for (const std::string& opener : tags) {
     for (const std::string& closer : PossibleClosers(opener)) {

@@ -14,6 +14,7 @@ namespace plimsoll {
 //    [/THINK], or <|START_THINKING|> and <|END_THINKING|>;
 //  - whatever its template puts around a past turn's reasoning, which `rendered` shows: it is a
 //    conversation whose last turn reasons kSampleReasoning and then says kSampleAnswer;
+//  - Gemma 4's <|channel>thought and <channel|>, if either of those has them;
 //  - <think> and </think>, which fine-tunes learn without a change to either.
 std::vector<ReasoningMarkers> FindReasoningMarkers(std::string_view template_source,
                                                    std::string_view rendered,

@@ -14,28 +14,21 @@ namespace {
 // Of the call openers in reasoning that never closed, how many of the last may start the answer.
 constexpr size_t kMaxFinalCalls = 32;
 
-// Where `text` has `marker`, or ends in what may become it; its size if nowhere.
-size_t PossibleStart(std::string_view text, std::string_view marker) {
-  if (const size_t found = text.find(marker); found != std::string::npos) return found;
-  size_t start = text.size() - std::min(text.size(), marker.size());
-  while (!marker.starts_with(text.substr(start))) ++start;
-  return start;
-}
-
 size_t LeadingBlanks(const ReplyText& text) {
   return text.size() - TrimBlanksLeft(text.str()).size();
 }
 
 }  // namespace
 
-ReasoningParser::ReasoningParser(ReplyFormat format) : format_(std::move(format)) {
+ReasoningParser::ReasoningParser(TaggedFormat format) : format_(std::move(format)) {
   if (format_.reasoning.empty()) state_ = State::kAnswer;
   after_marker_ = format_.open_reasoning.has_value();
 }
 
 ReasoningParser::Sorted ReasoningParser::Push(const ReplyText& text) {
+  const bool decides_nothing = pending_.IsMoreWhiteSpace(text);
   pending_.Append(text);
-  return Drain();
+  return decides_nothing ? Sorted() : Drain();
 }
 
 ReasoningParser::Sorted ReasoningParser::Finish(ReplyEnd end) {
@@ -51,6 +44,7 @@ ReasoningParser::Sorted ReasoningParser::Drain() {
     if (pending_.empty()) break;
     after_marker_ = false;
     has_more = state_ == State::kStart       ? ReadStart()
+               : state_ == State::kLabel     ? ReadLabel()
                : state_ == State::kReasoning ? ReadReasoning(sorted)
                                              : ReadAnswer(sorted);
   }
@@ -60,6 +54,7 @@ ReasoningParser::Sorted ReasoningParser::Drain() {
 void ReasoningParser::PassMarker(size_t size, State next) {
   pending_.Take(size);
   searched_ = 0;
+  is_holding_ = false;
   after_marker_ = true;
   state_ = next;
 }
@@ -78,7 +73,7 @@ bool ReasoningParser::ReadStart() {
   for (const ReasoningMarkers& markers : format_.reasoning) {
     if (text.starts_with(markers.opener)) {
       Open(markers, pending_.IsToken(blanks));
-      PassMarker(blanks + markers.opener.size(), State::kReasoning);
+      PassMarker(blanks + markers.opener.size(), State::kLabel);
       return true;
     }
     if (text.starts_with(markers.closer) && pending_.IsToken(blanks)) {
@@ -93,6 +88,17 @@ bool ReasoningParser::ReadStart() {
   return true;
 }
 
+// The label counts only as a word of its own: reasoning may start with "thoughts".
+bool ReasoningParser::ReadLabel() {
+  const std::string_view text = pending_.str();
+  const std::string& label = markers_.label;
+  if (label.starts_with(text) && !finished_) return false;
+  const size_t word = std::min(text.find_first_of(" \t\r\n<"), text.size());
+  const bool is_cut_off = finished_ && !is_final_ && label.starts_with(text);
+  PassMarker(text.substr(0, word) == label || is_cut_off ? word : 0, State::kReasoning);
+  return true;
+}
+
 size_t ReasoningParser::FindCloser() const {
   size_t found = pending_.str().find(markers_.closer, searched_);
   while (found != std::string::npos && needs_token_ && !pending_.IsToken(found)) {
@@ -102,12 +108,18 @@ size_t ReasoningParser::FindCloser() const {
 }
 
 // How much of `pending_` is reasoning whatever comes next.
-size_t ReasoningParser::DecidedSize() const {
-  size_t size = PossibleStart(pending_.str(), markers_.closer);
-  if (const CallSyntax* syntax = FindCallSyntax(format_.tool_style)) {
-    size = std::min(size, PossibleStart(pending_.str(), syntax->opener));
+size_t ReasoningParser::DecidedSize() {
+  if (is_holding_) return 0;
+  const CallSyntax* syntax = FindCallSyntax(format_.tool_style);
+  const std::string_view text = pending_.str();
+  size_t size = 0;
+  for (; size < text.size(); ++size) {
+    Match match = MatchStart(text.substr(size), markers_.closer);
+    if (syntax != nullptr) match = std::max(match, MatchStart(text.substr(size), syntax->opener));
+    is_holding_ = match == Match::kYes;
+    if (match != Match::kNo) break;
   }
-  return TrimBlanksRight(pending_.str().substr(0, size)).size();
+  return TrimBlanksRight(text.substr(0, size)).size();
 }
 
 void ReasoningParser::EndReasoningAt(size_t offset, size_t marker_size, Sorted& sorted) {
@@ -172,6 +184,7 @@ bool ReasoningParser::ReadAnswer(Sorted& sorted) {
       pending_.Take((opens ? markers.opener : markers.closer).size());
       searched_ = 0;
       if (opens) Open(markers, /*by_token=*/true);
+      if (opens && !markers.label.empty()) PassMarker(0, State::kLabel);
       return true;
     }
   }

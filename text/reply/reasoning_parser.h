@@ -22,7 +22,7 @@ class ReasoningParser {
     ReplyText answer;
   };
 
-  explicit ReasoningParser(ReplyFormat format);
+  explicit ReasoningParser(TaggedFormat format);
 
   Sorted Push(const ReplyText& text);
   Sorted Finish(ReplyEnd end);
@@ -30,6 +30,7 @@ class ReasoningParser {
  private:
   enum class State {
     kStart,  // Nothing but white space so far: an opener may come.
+    kLabel,  // An opener has come, and the word that belongs to it may follow.
     kReasoning,
     kAnswer,
   };
@@ -37,23 +38,25 @@ class ReasoningParser {
   Sorted Drain();
   // Each takes what it can of `pending_`, and returns whether there may be more to take.
   bool ReadStart();
+  bool ReadLabel();
   bool ReadReasoning(Sorted& sorted);
   bool ReadAnswer(Sorted& sorted);
 
   void Open(const ReasoningMarkers& markers, bool by_token);
   void PassMarker(size_t size, State next);
   size_t FindCloser() const;
-  size_t DecidedSize() const;
+  size_t DecidedSize();
   bool RecoverAnswer(Sorted& sorted);
   size_t FindFinalCalls() const;
   void EndReasoningAt(size_t offset, size_t marker_size, Sorted& sorted);
 
-  const ReplyFormat format_;
+  const TaggedFormat format_;
   State state_ = State::kStart;
   ReasoningMarkers markers_;  // Of the open reasoning.
   bool needs_token_ = false;  // To close it.
   ReplyText pending_;
   size_t searched_ = 0;        // Of `pending_`, for the closer.
+  bool is_holding_ = false;    // `pending_` starts with a spelled closer or a call.
   bool after_marker_ = false;  // White space is being dropped.
   bool finished_ = false;
   bool is_final_ = false;  // The model itself ended the reply.

@@ -1,21 +1,21 @@
 #ifndef PLIMSOLL_TEXT_REPLY_REPLY_PARSER_H_
 #define PLIMSOLL_TEXT_REPLY_REPLY_PARSER_H_
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "text/reply/call_parser.h"
-#include "text/reply/reasoning_parser.h"
 #include "text/reply/reply_format.h"
+#include "text/reply/reply_reader.h"
 #include "text/reply/reply_text.h"
 #include "text/reply/text_stream.h"
 
 namespace plimsoll {
 
-// Sorts a reply's tokens, as they stream, into reasoning, content and tool calls. Characters are
-// decoded, the reasoning is set apart, the rest is searched for stop strings, and what passes is
-// read for calls. Deltas are whole UTF-8, and their sum does not depend on how the text is cut.
+// Sorts a reply's tokens, as they stream, into reasoning, content and tool calls. It decodes the
+// characters, and leaves the rest to the format's reader. Deltas are whole UTF-8, and their sum
+// does not depend on how the text is cut.
 class ReplyParser {
  public:
   explicit ReplyParser(const ReplyFormat& format, std::vector<std::string> stop_strings = {});
@@ -27,20 +27,14 @@ class ReplyParser {
   ReplyDelta Finish(ReplyEnd end);
 
   // A stop string has appeared. Neither it nor anything after it is ever returned.
-  bool stopped() const { return stops_.stopped(); }
+  bool stopped() const { return reader_->stopped(); }
 
  private:
-  void Route(const ReasoningParser::Sorted& sorted, ReplyDelta& delta);
-  void ReadAnswer(const ReplyText& text, ReplyDelta& delta);
-  void PassReleased(size_t size, ReplyDelta& delta);
+  void Read(std::string_view piece, ReplyText::Origin origin, ReplyDelta& delta);
 
-  std::vector<std::string> markers_;  // All that the format has.
   std::vector<std::string> stop_strings_;
   TextStream characters_;
-  ReasoningParser reasoning_;
-  TextStream stops_;
-  ReplyText held_;  // What `stops_` has not released.
-  CallParser calls_;
+  std::unique_ptr<ReplyReader> reader_;
 };
 
 }  // namespace plimsoll

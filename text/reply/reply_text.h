@@ -6,7 +6,10 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
+
+#include "text/utf8.h"
 
 namespace plimsoll {
 
@@ -25,31 +28,41 @@ class ReplyText {
   explicit ReplyText(std::string_view text, Origin origin = kSpelled)
       : text_(text), origins_(text.size(), origin) {}
 
-  std::string_view str() const { return text_; }
-  size_t size() const { return text_.size(); }
-  bool empty() const { return text_.empty(); }
-  Origin origin(size_t offset) const { return origins_[offset]; }
-  bool IsToken(size_t offset) const { return origins_[offset] != kSpelled; }
+  std::string_view str() const { return std::string_view(text_).substr(start_); }
+  size_t size() const { return text_.size() - start_; }
+  bool empty() const { return size() == 0; }
+  Origin origin(size_t offset) const { return origins_[start_ + offset]; }
+  bool IsToken(size_t offset) const { return origin(offset) != kSpelled; }
+
+  // Whether `next` only lengthens the white space that this ends in. That decides nothing, and to
+  // look at such a run again for each token would take quadratic time.
+  bool IsMoreWhiteSpace(const ReplyText& next) const {
+    return !empty() && TrimBlanksLeft(str().substr(size() - 1)).empty() &&
+           TrimBlanksLeft(next.str()).empty();
+  }
 
   void Append(const ReplyText& other) {
-    text_ += other.text_;
-    origins_.insert(origins_.end(), other.origins_.begin(), other.origins_.end());
+    text_ += other.str();
+    origins_.insert(origins_.end(), other.origins_.end() - std::ssize(other), other.origins_.end());
   }
 
   // Removes up to `size` bytes from the front, and returns them.
   ReplyText Take(size_t size = std::string::npos) {
-    size = std::min(size, text_.size());
     ReplyText taken;
-    taken.text_ = text_.substr(0, size);
-    taken.origins_.assign(origins_.begin(), origins_.begin() + std::ssize(taken.text_));
-    text_.erase(0, size);
-    origins_.erase(origins_.begin(), origins_.begin() + std::ssize(taken.text_));
+    taken.text_ = str().substr(0, size);
+    const auto first = origins_.end() - std::ssize(*this);
+    taken.origins_.assign(first, first + std::ssize(taken));
+    start_ += taken.size();
+    if (start_ > this->size()) {
+      origins_.erase(origins_.begin(), first + std::ssize(taken));
+      text_.erase(0, std::exchange(start_, 0));
+    }
     return taken;
   }
 
   ReplyText Without(Origin unwanted) const {
     ReplyText kept;
-    for (size_t i = 0; i < size(); ++i) {
+    for (size_t i = start_; i < text_.size(); ++i) {
       if (origins_[i] == unwanted) continue;
       kept.text_ += text_[i];
       kept.origins_.push_back(origins_[i]);
@@ -60,6 +73,7 @@ class ReplyText {
  private:
   std::string text_;
   std::vector<Origin> origins_;  // One for each byte.
+  size_t start_ = 0;             // What was taken is erased only once it outweighs the rest.
 };
 
 // Whether text that is still arriving starts with something. Ordered, so std::max is "or".

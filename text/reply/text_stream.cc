@@ -81,6 +81,7 @@ std::string TextStream::Push(std::string_view piece) {
 std::string TextStream::Finish() {
   std::string text = Release(unfinished_.empty() ? "" : kReplacement);
   unfinished_.clear();
+  for (Stop& stop : stops_) stop.matched = 0;
   return text + std::exchange(held_, {});
 }
 

@@ -22,7 +22,7 @@ class TextStream {
   // A stop string has appeared. Neither it nor anything after it is ever returned.
   bool stopped() const { return stopped_; }
 
-  // What was held back, when the reply ends for another reason.
+  // What was held back, when the text ends for another reason. Another text may follow.
   std::string Finish();
 
  private:

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "text/jinja/print.h"
+#include "text/reply/gemma_call.h"
 #include "text/reply/loose_json.h"
 #include "text/reply/tool_schemas.h"
 #include "text/reply/xml_call.h"
@@ -24,18 +25,24 @@ constexpr CallSyntax kSyntaxes[] = {
     {.style = ToolCallStyle::kMistral,
      .opener = "[TOOL_CALLS]",
      .inner_markers = {kMistralId, kMistralArguments}},
+    {.style = ToolCallStyle::kGemma4,
+     .opener = "<|tool_call>",
+     .closer = kGemmaCallCloser,
+     .inner_markers = {kGemmaQuote},
+     .body_start = kGemmaCallStart},
 };
 
-bool IsFunctionName(std::string_view text) {
-  return !text.empty() && text.find_first_of(" \t\r\n\"'<>[]{}()") == std::string::npos;
-}
-
-// Any body is read in any style, since models fall back on the ones that they saw in training.
+// JSON and XML are read in any style, since models fall back on what they saw in training.
 class BlockReader {
  public:
-  BlockReader(std::string_view text, const CallSyntax& syntax, const ToolSchemas& tools,
-              bool is_final)
-      : whole_(text), rest_(text), syntax_(syntax), tools_(tools), is_final_(is_final) {}
+  BlockReader(const ReplyText& text, size_t size, const CallSyntax& syntax,
+              const ToolSchemas& tools, bool is_final)
+      : text_(text),
+        whole_(text.str().substr(0, size)),
+        rest_(whole_),
+        syntax_(syntax),
+        tools_(tools),
+        is_final_(is_final) {}
 
   CallBlock Read() {
     while (Skip(syntax_.opener)) has_opener_ = true;
@@ -62,7 +69,8 @@ class BlockReader {
   bool SkipToNextBody() {
     const size_t next = std::min(rest_.find_first_not_of(" \t\r\n,;"), rest_.size());
     const std::string_view ahead = rest_.substr(next);
-    const bool has_body = ahead.starts_with('{') || ahead.starts_with("<function=");
+    const bool has_body = ahead.starts_with('{') || ahead.starts_with("<function=") ||
+                          (!syntax_.body_start.empty() && ahead.starts_with(syntax_.body_start));
     if (has_body || ahead.empty() || ahead.starts_with(terminator())) rest_ = ahead;
     return has_body;
   }
@@ -74,8 +82,8 @@ class BlockReader {
   // Whether what follows closes brackets that it did not open. Then a stray quote or bracket ended
   // the JSON early, and the arguments that were read are not the ones meant.
   bool ContinuesJson() const {
-    const std::string_view after =
-        rest_.substr(0, std::min(rest_.find(terminator()), rest_.find(syntax_.opener)));
+    std::string_view after = rest_.substr(0, rest_.find(syntax_.opener));
+    after = after.substr(0, after.find(terminator()));
     return std::ranges::count(after, '}') > std::ranges::count(after, '{');
   }
 
@@ -85,7 +93,9 @@ class BlockReader {
       const std::optional<XmlCall> call = TakeXmlCall(rest_, tools_, is_final_);
       return call && Add(call->name, call->arguments);
     }
-    if (!rest_.starts_with('{') && !rest_.starts_with('[')) return ReadNamed();
+    if (!rest_.starts_with('{') && !rest_.starts_with('[')) {
+      return syntax_.style == ToolCallStyle::kGemma4 ? ReadGemmaCall() : ReadNamed();
+    }
     // Qwen2.5's first template showed its example in doubled braces.
     if (rest_.starts_with("{{")) rest_.remove_prefix(1);
     const Value json = TakeJson();
@@ -97,13 +107,23 @@ class BlockReader {
   Value TakeJson() {
     rest_ = TrimBlanksLeft(rest_);
     Value json = TakeLooseJson(rest_, terminator(), is_final_);
-    // Surplus brackets are harmless only if nothing follows them.
+    SkipSurplusBrackets();
+    return json;
+  }
+
+  // They are harmless only if nothing follows them.
+  void SkipSurplusBrackets() {
     const std::string_view after =
         rest_.substr(std::min(rest_.find_first_not_of(" \t\r\n}]"), rest_.size()));
     if (after.empty() || after.starts_with(terminator()) || after.starts_with(syntax_.opener)) {
       rest_ = after;
     }
-    return json;
+  }
+
+  bool ReadGemmaCall() {
+    const std::optional<GemmaCall> call = TakeGemmaCall(rest_, text_, is_final_);
+    SkipSurplusBrackets();
+    return call && Add(call->name, call->arguments);
   }
 
   // name[CALL_ID]id[ARGS]{...}, of which Mistral's models may leave out either marker.
@@ -165,6 +185,7 @@ class BlockReader {
     return true;
   }
 
+  const ReplyText& text_;
   const std::string_view whole_;
   std::string_view rest_;
   const CallSyntax& syntax_;
@@ -176,15 +197,19 @@ class BlockReader {
 
 }  // namespace
 
+bool IsFunctionName(std::string_view text) {
+  return !text.empty() && text.find_first_of(" \t\r\n\"'<>[]{}()") == std::string::npos;
+}
+
 const CallSyntax* FindCallSyntax(ToolCallStyle style) {
   const auto* found = std::ranges::find(kSyntaxes, style, &CallSyntax::style);
   return found == std::end(kSyntaxes) ? nullptr : found;
 }
 
-CallBlock ReadCallBlock(std::string_view text, const CallSyntax& syntax, const ToolSchemas& tools,
-                        bool is_final) {
+CallBlock ReadCallBlock(const ReplyText& text, size_t size, const CallSyntax& syntax,
+                        const ToolSchemas& tools, bool is_final) {
   try {
-    return BlockReader(text, syntax, tools, is_final).Read();
+    return BlockReader(text, size, syntax, tools, is_final).Read();
   } catch (const jinja::Error&) {
     return {};  // A call too large or too deep for the interpreter's values cannot be passed on.
   }

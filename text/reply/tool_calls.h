@@ -9,6 +9,7 @@
 
 #include "text/conversation.h"
 #include "text/reply/reply_format.h"
+#include "text/reply/reply_text.h"
 
 namespace plimsoll {
 
@@ -18,6 +19,7 @@ struct CallSyntax {
   std::string_view closer;      // If empty, calls run to the next opener or the end of the reply.
   bool may_start_bare = false;  // The model is taught to answer with a call and no opener.
   std::array<std::string_view, 2> inner_markers;  // Which may be control tokens too.
+  std::string_view body_start;  // The word that starts a body which is neither JSON nor XML.
 };
 
 inline constexpr std::string_view kMistralArguments = "[ARGS]";
@@ -35,16 +37,19 @@ inline constexpr CallWrapper kCallWrappers[] = {
 // Null for ToolCallStyle::kNone.
 const CallSyntax* FindCallSyntax(ToolCallStyle style);
 
+bool IsFunctionName(std::string_view text);
+
 struct CallBlock {
   std::vector<ToolCall> calls;  // None if the text is anything else.
   size_t size = 0;              // Of their text, with its markers.
   bool is_closed = false;       // By the syntax's closer.
 };
 
-// Reads the calls at the front of `text`, with or without their opener. `is_final` says that the
-// model ended its reply with `text`; only then is anything that it left open taken as complete.
-CallBlock ReadCallBlock(std::string_view text, const CallSyntax& syntax, const ToolSchemas& tools,
-                        bool is_final);
+// Reads the calls that start the first `size` bytes of `text`, with or without their opener.
+// `is_final` says that the model ended its reply there; only then is anything that it left open
+// taken as complete.
+CallBlock ReadCallBlock(const ReplyText& text, size_t size, const CallSyntax& syntax,
+                        const ToolSchemas& tools, bool is_final);
 
 }  // namespace plimsoll
 
