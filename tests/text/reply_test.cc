@@ -184,6 +184,8 @@ TEST(JsonCallTest, ReadsMistralCalls) {
     ExpectParse(format, reply, "||g{}");
   }
   ExpectParse(format, "«[TOOL_CALLS]»g«[ARGS]»{}\n\nDone.", "|Done.|g{}");
+  ExpectParse(format, "«[TOOL_CALLS]»f«[ARGS]»«[TOOL_CALLS]»g«[ARGS]»{}",
+              "|[TOOL_CALLS]f[ARGS]|g{}");
   ExpectContent(format, "good [ARGS] and [TOOL_CALLS]g[ARGS]{}");
   ExpectContent(WithTools(kMistral), "[TOOL_CALLS][][TOOL_CALLS]");
 }

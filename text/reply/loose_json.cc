@@ -84,7 +84,7 @@ jinja::Value TakeLooseJson(std::string_view& text, std::string_view closer, bool
     rest = TrimBlanksLeft(rest);
     if (rest.empty() ? may_close_at_end : !closer.empty() && rest.starts_with(closer)) {
       // After an opening bracket, as after a comma, the model had more to say.
-      if (IsOneOf(json.back(), "{[")) return {};
+      if (json.empty() || IsOneOf(json.back(), "{[")) return {};
       json.append(closers.rbegin(), closers.rend());
       break;
     }
