@@ -1,8 +1,9 @@
 // One definition for each tensor type: a block as files store it, and how it unpacks. Kernels on
-// both back ends are templates over these structs. Compiles as C++17 too, for nvcc.
+// both back ends are templates over these structs. The codebook types and those of 4- and 8-bit
+// floats are in headers of their own, which this one includes.
 //
-// Every block has kType, kValues and kQuantized, and ValueOf(block, i) is its value i.
-// A quantised block falls into groups of kGroupValues, and value i, in group g, is
+// Every block has kType, kKind, kValues and kQuantized, and ValueOf(block, i) is its value i.
+// A block of kind kQuants falls into groups of kGroupValues, and value i, in group g, is
 //
 //   Scale() * GroupScale(g) * (QuantOf(block, i) - kZero) + Offset() * GroupOffset(g)
 //
@@ -19,6 +20,9 @@
 
 #include "base/arithmetic.h"
 #include "base/half.h"
+#include "kernels/block_kind.h"
+#include "kernels/codebook_blocks.h"
+#include "kernels/minifloat_blocks.h"
 #include "model/tensor_type.h"
 
 namespace plimsoll {
@@ -56,6 +60,7 @@ PLIMSOLL_HOST_DEVICE inline uint32_t FifthBits(const uint16_t* mask, int i) {
 template <TensorType kTensorType>
 struct FloatBlock {
   static constexpr TensorType kType = kTensorType;
+  static constexpr BlockKind kKind = BlockKind::kFloat;
   static constexpr bool kQuantized = false;
   static constexpr int kValues = 1;
 };
@@ -65,6 +70,7 @@ template <TensorType kTensorType, int kQuantBits, int kQuantZero, int kBlockValu
           int kValuesInGroup>
 struct QuantTraits {
   static constexpr TensorType kType = kTensorType;
+  static constexpr BlockKind kKind = BlockKind::kQuants;
   static constexpr bool kQuantized = true;
   static constexpr int kValues = kBlockValues;
   static constexpr int kGroupValues = kValuesInGroup;
@@ -319,7 +325,9 @@ PLIMSOLL_HOST_DEVICE inline int QuantOf(const Block& block, int i) {
 }
 
 template <typename Block>
-PLIMSOLL_HOST_DEVICE inline float ValueOf(const Block& block, [[maybe_unused]] int i) {
+requires(Block::kKind == BlockKind::kFloat ||
+         Block::kKind == BlockKind::kQuants) PLIMSOLL_HOST_DEVICE
+    inline float ValueOf(const Block& block, [[maybe_unused]] int i) {
   if constexpr (Block::kQuantized) {
     const int group = i / Block::kGroupValues;
     const float scaled = block.Scale() * static_cast<float>(block.GroupScale(group)) *
@@ -360,7 +368,8 @@ template <typename Visitor>
 decltype(auto) VisitBlock(TensorType type, Visitor&& visit) {
   return VisitAmong<BlockF32, BlockF16, BlockBF16, BlockQ4_0, BlockQ4_1, BlockQ5_0, BlockQ5_1,
                     BlockQ8_0, BlockQ4_K, BlockQ5_K, BlockQ6_K, BlockQ2_K, BlockQ3_K, BlockIQ4_NL,
-                    BlockIQ4_XS>(type, visit);
+                    BlockIQ4_XS, BlockIQ3_S, BlockIQ3_XXS, BlockIQ2_S, BlockIQ2_XS, BlockIQ2_XXS,
+                    BlockIQ1_M, BlockIQ1_S, BlockMXFP4, BlockNVFP4, BlockFP8>(type, visit);
 }
 
 // The same over kKvTypes.

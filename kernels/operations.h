@@ -24,6 +24,8 @@ struct Matrix {
   // [columns]: column i multiplies input column_order[i]. Null: input i. Only Qkv, Project and
   // GateUp take one, and each of their matrices may have its own.
   const int32_t* column_order = nullptr;
+  // Multiplies every weight, if HasMatrixScale(type). Only UploadRows reads it, and packs it in.
+  float scale = 1;
 };
 
 // Matrices of one shape and type, with no bias, `stride_bytes` apart.

@@ -54,6 +54,13 @@ absl::StatusOr<Contents> ReadGguf(const Folder& folder, const std::string& weigh
     return InvalidArgument("{} holds no weights, only metadata or a vocabulary",
                            first.file->name());
   }
+  if (ConfigReader(first.metadata).HasSection("prism.hadamard")) {
+    return Unsupported(
+        "{} has prism.hadamard keys: its weights need rotated activations, which are not "
+        "supported; "
+        "use another quantisation of the model",
+        first.file->name());
+  }
   TranslateOllamaKeys(first.metadata);
   ModelHeaders model_headers{.is_gguf = true, .settings_file = first.file->name()};
   for (auto& [key, value] : first.metadata.values) {
@@ -92,7 +99,7 @@ absl::Status AddSeparateGptqSettings(const Folder& folder, Contents& contents) {
   ASSIGN_OR_RETURN(const std::string text, ReadWhole(**file));
   ASSIGN_OR_RETURN(Metadata config, FlattenJson((*file)->name(), text));
   config.values.emplace("quant_method", std::string("gptq"));
-  RETURN_IF_ERROR(WithContext(ReadGptqSettings(config, "").status(), (*file)->name()));
+  RETURN_IF_ERROR(WithContext(ReadQuantization(config, "").status(), (*file)->name()));
   for (const auto& [key, value] : config.values)
     settings.values["quantization_config." + key] = value;
   contents.paths.emplace_back(kPath);

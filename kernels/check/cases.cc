@@ -22,7 +22,7 @@ constexpr int kRows = 43;
 bool HasBlocks(TensorType type) { return InfoOf(type).block_values > 1; }
 
 // For one product. Inputs are rounded to 8 bits for quantised weights, and to 16 for the rest.
-double ToleranceOf(TensorType type) { return HasBlocks(type) ? 0.04 : 0.02; }
+double ToleranceOf(TensorType type) { return TakesInt8Inputs(type) ? 0.04 : 0.02; }
 
 std::string Tokens(int count) { return fmt::format("{} token{}", count, count == 1 ? "" : "s"); }
 

@@ -66,7 +66,9 @@ MatrixStack Fixture::RandomStack(TensorType type, int count, int rows, int colum
       RoundUp(PackedMatrixBytes(backend_.info().kind, type, rows, columns), kDeviceAlignment);
   const MatrixStack stack = {{Take(count * stride), type, rows, columns}, stride};
   for (int i = 0; i < count; ++i) {
-    backend_.UploadRows(stack[i], 0, RandomWeights(random_, type, rows, columns));
+    Matrix matrix = stack[i];
+    matrix.scale = MatrixScaleFor(type, i);
+    backend_.UploadRows(matrix, 0, RandomWeights(random_, type, rows, columns));
   }
   return stack;
 }

@@ -10,6 +10,42 @@ namespace plimsoll {
 namespace {
 
 template <typename Block>
+void SetFactor(Block& block, uint16_t factor) {
+  if constexpr (Block::kType == TensorType::kIQ1_M) {
+    for (int i = 0; i < 4; ++i) block.codes[i] = (block.codes[i] & 0xfff) | factor >> 4 * i << 12;
+  } else {
+    block.scale = factor;
+  }
+}
+
+// Gives a block of random bits the scales for values of at most about `size`, which has a sign.
+template <typename Block>
+void SetScales(Random& random, float size, Block& block) {
+  if constexpr (Block::kKind == BlockKind::kCodebook) {
+    constexpr CodebookFormat kFormat = Block::kFormat;
+    const int top_level = kFormat.Level(kFormat.entry_values == 4 ? 7 : 2, false);
+    SetFactor(block, FloatToF16(size / kFormat.unit /
+                                static_cast<float>(top_level << kFormat.scale_bits) / 1.5f));
+  } else if constexpr (Block::kType == TensorType::kMXFP4) {
+    block.exponent = static_cast<uint8_t>(BitCast<uint32_t>(size / 6) >> 23);
+  } else if constexpr (Block::kType == TensorType::kNVFP4) {
+    const int most = (FloatToF16(std::abs(size) / 6 / kE4m3OverF16) >> 7) + 2;
+    for (uint8_t& scale : block.scales) scale = std::max(0, most - scale % 4);
+  } else if constexpr (Block::kKind == BlockKind::kFp8) {
+    block.factor = size / 256;
+  } else {
+    constexpr float kMiddle = Block::kHasLevels ? 128 : 1 << (Block::kBits - 1);
+    constexpr float kTypicalGroupScale = std::min(64, 1 << Block::kGroupBits);
+    const float scale = size / (kMiddle * kTypicalGroupScale);
+    const float offset =
+        scale * kMiddle * (1 + std::uniform_real_distribution<float>(-1, 1)(random) / 4);
+    block.scale = FloatToF16(scale);
+    if constexpr (requires { block.offset; }) block.offset = FloatToF16(-offset);
+    if constexpr (requires { block.minimum; }) block.minimum = FloatToF16(offset);
+  }
+}
+
+template <typename Block>
 Block RandomBlock(Random& random, float rms) {
   std::uniform_real_distribution<float> uniform(-1, 1);
   const float value = uniform(random) * std::sqrt(3.0f) * rms;
@@ -22,13 +58,7 @@ Block RandomBlock(Random& random, float rms) {
     for (uint64_t& word : bits) word = random();
     Block block;
     std::memcpy(static_cast<void*>(&block), bits, sizeof(block));
-    constexpr float kMiddle = Block::kHasLevels ? 128 : 1 << (Block::kBits - 1);
-    constexpr float kTypicalGroupScale = std::min(64, 1 << Block::kGroupBits);
-    const float scale = (value + std::copysign(rms, value)) / (kMiddle * kTypicalGroupScale);
-    const float offset = scale * kMiddle * (1 + uniform(random) / 4);
-    block.scale = FloatToF16(scale);
-    if constexpr (requires { block.offset; }) block.offset = FloatToF16(-offset);
-    if constexpr (requires { block.minimum; }) block.minimum = FloatToF16(offset);
+    SetScales(random, value + std::copysign(rms, value), block);
     return block;
   }
 }
@@ -52,6 +82,11 @@ std::vector<std::byte> RandomWeights(Random& random, TensorType type, int rows, 
     }
   });
   return bytes;
+}
+
+float MatrixScaleFor(TensorType type, int number) {
+  constexpr float kScales[] = {0.75f, 1.25f, 0.5f};
+  return HasMatrixScale(type) ? kScales[number % 3] : 1;
 }
 
 }  // namespace plimsoll

@@ -18,6 +18,9 @@ std::vector<float> RandomFloats(Random& random, size_t count, float rms = 1);
 // size 1 give products of about size 1.
 std::vector<std::byte> RandomWeights(Random& random, TensorType type, int rows, int columns);
 
+// A Matrix::scale for matrix `number` of a stack. It changes no weight's precision.
+float MatrixScaleFor(TensorType type, int number);
+
 }  // namespace plimsoll
 
 #endif  // PLIMSOLL_KERNELS_CHECK_RANDOM_WEIGHTS_H_

@@ -24,6 +24,7 @@ struct QuantizedSlice {
   // -16 times the sum of all quants for 5-bit weights, -32 times each half's for 6-bit ones.
   uint32_t start_5_bits;
   uint32_t start_6_bits[2];
+  uint32_t start_7_bits[2];  // -64 times each half's, always as one 32-bit sum.
 };
 
 // Either form is null when no matrix of the operation needs it.

@@ -20,7 +20,10 @@ inline constexpr int kSamplerSlots = 8;
 constexpr int64_t PackedMatrixBytes(TensorType type, int rows, int columns) {
   // As large as in the file, but that the 48 bits of an IQ4_XS block's group scales fill two words.
   const int padding = type == TensorType::kIQ4_XS ? 2 * columns / InfoOf(type).block_values : 0;
-  return RoundUp(int64_t{rows}, kPanelRows) * (RowBytes(type, columns) + padding);
+  // A matrix's scale follows each panel, in a cache line of its own.
+  const int scale_bytes = HasMatrixScale(type) ? 64 : 0;
+  return CeilDiv(rows, kPanelRows) *
+         (kPanelRows * (RowBytes(type, columns) + padding) + scale_bytes);
 }
 
 // Two floats a token for each row that is being sampled.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/blocks.h"
+#include "kernels/cpu/expanded_packing.h"
 
 namespace plimsoll::cpu {
 namespace {
@@ -86,10 +86,9 @@ void UnpackQuantized(const Packed<Block>& packed, int row, float* out) {
 void PackPanel(const Matrix& matrix, int panel, const std::byte* rows, int num_rows) {
   VisitBlock(matrix.type, [&](auto tag) {
     using Block = typename decltype(tag)::Block;
-    static_assert(sizeof(Packed<Block>) ==
-                  PackedMatrixBytes(Block::kType, kPanelRows, Block::kValues));
     const int64_t blocks = matrix.columns / Block::kValues;
-    auto* out = reinterpret_cast<Packed<Block>*>(matrix.data) + panel * blocks;
+    Packed<Block>* out = PanelOf<Block>(matrix, panel);
+    if (HasMatrixScale(Block::kType)) std::memcpy(out + blocks, &matrix.scale, sizeof(float));
     if (Block::kQuantized || num_rows < kPanelRows) std::fill_n(out, blocks, Packed<Block>{});
     // Long rows compete for the same cache sets, so each is read a whole line at a time.
     constexpr int64_t kStretch = CeilDiv(64, sizeof(Block));
@@ -98,8 +97,10 @@ void PackPanel(const Matrix& matrix, int panel, const std::byte* rows, int num_r
         for (int64_t index = first; index < std::min(blocks, first + kStretch); ++index) {
           Block block;
           std::memcpy(&block, rows + (row * blocks + index) * sizeof(Block), sizeof(Block));
-          if constexpr (Block::kQuantized) {
+          if constexpr (Block::kKind == BlockKind::kQuants) {
             PackQuantized(block, row, out[index]);
+          } else if constexpr (Block::kQuantized) {
+            PackRow(block, row, out[index]);
           } else {
             out[index].rows[row] = block;
           }
@@ -113,14 +114,20 @@ void UnpackRow(const Matrix& matrix, int row, float* out) {
   VisitBlock(matrix.type, [&](auto tag) {
     using Block = typename decltype(tag)::Block;
     const int64_t blocks = matrix.columns / Block::kValues;
-    const auto* panel =
-        reinterpret_cast<const Packed<Block>*>(matrix.data) + row / kPanelRows * blocks;
+    const Packed<Block>* panel = PanelOf<Block>(matrix, row / kPanelRows);
     for (int64_t index = 0; index < blocks; ++index) {
-      if constexpr (Block::kQuantized) {
+      if constexpr (Block::kKind == BlockKind::kQuants) {
         UnpackQuantized(panel[index], row % kPanelRows, out + index * Block::kValues);
+      } else if constexpr (Block::kQuantized) {
+        UnpackBlock(panel[index], row % kPanelRows, out + index * Block::kValues);
       } else {
         out[index] = panel[index].rows[row % kPanelRows].Value();
       }
+    }
+    if constexpr (HasMatrixScale(Block::kType)) {
+      float scale;
+      std::memcpy(&scale, panel + blocks, sizeof(scale));
+      for (int i = 0; i < matrix.columns; ++i) out[i] *= scale;
     }
   });
 }

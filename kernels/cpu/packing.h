@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/blocks.h"
 #include "kernels/cpu/footprint.h"
 #include "kernels/operations.h"
 
@@ -36,14 +37,17 @@ constexpr QuadPart HighPart(int bits, int quad) {
   return PartAt(LowBits(bits), bits - LowBits(bits), quad);
 }
 
-// One block of each row of a panel.
-template <typename Block, bool kQuantized = Block::kQuantized>
-struct Packed {
+// One block of each row of a panel. kernels/cpu/expanded_packing.h has the other kinds.
+template <typename Block, BlockKind = Block::kKind>
+struct Packed;
+
+template <typename Block>
+struct Packed<Block, BlockKind::kFloat> {
   Block rows[kPanelRows];
 };
 
 template <typename Block>
-struct Packed<Block, true> {
+struct Packed<Block, BlockKind::kQuants> {
   static_assert(Block::kBits >= 2 && Block::kBits <= 8 && Block::kBits != 7);
   static constexpr int kFactors = Block::kHasOffset ? 2 : 1;
   static constexpr int kSlices = Block::kValues / kSliceColumns;
@@ -56,6 +60,15 @@ struct Packed<Block, true> {
 
   static constexpr int FirstLineOf(int slice) { return kFieldLines + slice * Block::kBits; }
 };
+
+template <typename Block>
+[[gnu::always_inline]] inline Packed<Block>* PanelOf(const Matrix& matrix, int panel) {
+  constexpr int64_t kScaleBytes = PackedMatrixBytes(Block::kType, kPanelRows, 0);
+  static_assert(sizeof(Packed<Block>) + kScaleBytes ==
+                PackedMatrixBytes(Block::kType, kPanelRows, Block::kValues));
+  const int64_t panel_bytes = matrix.columns / Block::kValues * sizeof(Packed<Block>) + kScaleBytes;
+  return reinterpret_cast<Packed<Block>*>(matrix.data + panel * panel_bytes);
+}
 
 // Packs `num_rows` rows, at most kPanelRows, from the file's format at any alignment.
 void PackPanel(const Matrix& matrix, int panel, const std::byte* rows, int num_rows);

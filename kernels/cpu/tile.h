@@ -24,7 +24,7 @@ inline Activations Prepare(const Context& context, const float* x, const int32_t
   Activations out = {.num_tokens = count, .columns = columns};
   auto* floats = reinterpret_cast<float*>(context.workspace);
   for (const Matrix* matrix : matrices) {
-    if (InfoOf(matrix->type).block_values == 1) {
+    if (!TakesInt8Inputs(matrix->type)) {
       out.floats = floats;
     } else {
       out.slices = reinterpret_cast<QuantizedSlice*>(floats + ActivationFloats(count, columns));

@@ -27,9 +27,9 @@ constexpr int64_t MostExpertTiles(int64_t choices, int experts, int tile_size) {
   return (choices + (tile_size - 1) * std::min<int64_t>(experts, choices)) / tile_size;
 }
 
-// Packing reorders a matrix's bits and adds none.
+// Packing reorders a matrix's bits, and adds only its scale.
 constexpr int64_t PackedMatrixBytes(TensorType type, int rows, int columns) {
-  return rows * RowBytes(type, columns);
+  return rows * RowBytes(type, columns) + (HasMatrixScale(type) ? 4 : 0);
 }
 
 // Where the parts of the workspace start, in bytes.

@@ -225,7 +225,7 @@ class Binder {
       layer.up.weight = Stack(names.up, width, spec_.hidden);
     }
     layer.down.weight = Stack(names.down, spec_.hidden, width);
-    if (config_.gptq && config_.gptq->act_order && config_.gptq->group_size != 0) {
+    if (config_.quantization && config_.quantization->act_order) {
       table_.Fail(Unsupported("a mixture of experts in GPTQ's act-order is not supported; {}",
                               kWithoutActOrder));
     }
@@ -243,7 +243,7 @@ class Binder {
 
 absl::StatusOr<ModelSpec> BindTensors(ModelConfig model_config,
                                       const std::vector<Header>& headers) {
-  TensorTable table(model_config.gptq, model_config.is_multimodal);
+  TensorTable table(model_config.quantization, model_config.is_multimodal);
   for (int i = 0; i < std::ssize(headers); ++i) {
     RETURN_IF_ERROR(WithContext(table.Add(headers[i], i), headers[i].file->name()));
   }

@@ -15,8 +15,11 @@ namespace {
 
 // general.file_type, for the mixes that can consist of supported tensor types alone.
 constexpr std::pair<int64_t, std::string_view> kMixNames[] = {
-    {10, "Q2_K"},   {11, "Q3_K_S"}, {12, "Q3_K_M"}, {13, "Q3_K_L"}, {14, "Q4_K_S"}, {15, "Q4_K_M"},
-    {16, "Q5_K_S"}, {17, "Q5_K_M"}, {18, "Q6_K"},   {21, "Q2_K_S"}, {25, "IQ4_NL"}, {30, "IQ4_XS"}};
+    {10, "Q2_K"},    {11, "Q3_K_S"}, {12, "Q3_K_M"},  {13, "Q3_K_L"}, {14, "Q4_K_S"},
+    {15, "Q4_K_M"},  {16, "Q5_K_S"}, {17, "Q5_K_M"},  {18, "Q6_K"},   {21, "Q2_K_S"},
+    {25, "IQ4_NL"},  {30, "IQ4_XS"}, {19, "IQ2_XXS"}, {20, "IQ2_XS"}, {22, "IQ3_XS"},
+    {23, "IQ3_XXS"}, {24, "IQ1_S"},  {26, "IQ3_S"},   {27, "IQ3_M"},  {28, "IQ2_S"},
+    {29, "IQ2_M"},   {31, "IQ1_M"},  {38, "MXFP4"},   {39, "NVFP4"}};
 
 absl::StatusOr<const Family*> FindGgufFamily(const Metadata& metadata) {
   ConfigReader settings(metadata);

@@ -180,7 +180,8 @@ absl::StatusOr<ModelConfig> ConfigFromJson(const Metadata& config) {
 
   for (const char* section : {"quantization_config", "quantization"}) {
     if (!settings.HasSection(section)) continue;
-    ASSIGN_OR_RETURN(model_config.gptq, ReadGptqSettings(config, fmt::format("{}.", section)));
+    ASSIGN_OR_RETURN(model_config.quantization,
+                     ReadQuantization(config, fmt::format("{}.", section)));
   }
   ASSIGN_OR_RETURN(const Metadata text, TextConfig(config, model_config));
   RETURN_IF_ERROR(ReadTextModel(text, model_config));

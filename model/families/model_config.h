@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "model/families/family.h"
-#include "model/families/gptq.h"
+#include "model/families/quantization.h"
 #include "model/formats/metadata.h"
 #include "model/spec.h"
 
@@ -23,7 +23,7 @@ struct ModelConfig {
   bool norms_lack_one = false;
   bool has_ffn_biases = true;  // If not, those in a GPTQ checkpoint are placeholders.
   bool is_multimodal = false;
-  std::optional<GptqSettings> gptq;
+  std::optional<Quantization> quantization;
 };
 
 // Both refuse by name any setting that the forward pass would otherwise get wrong.

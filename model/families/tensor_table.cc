@@ -14,8 +14,6 @@
 namespace plimsoll {
 namespace {
 
-constexpr int64_t kMaxRowsOrColumns = 1 << 22;
-
 constexpr std::string_view kVisionPrefixes[] = {"vision_tower.",
                                                 "multi_modal_projector.",
                                                 "model.vision_tower.",
@@ -37,31 +35,29 @@ std::string NameInTextModel(const std::string& name) {
   return name;
 }
 
-// Null if it is not supported. GPTQ's words are listed as F32, for their size.
-const TensorTypeInfo* TypeOf(const StoredTensor& tensor, bool is_gptq) {
-  const std::string_view name = tensor.name;
-  if (is_gptq &&
-      (name.ends_with(".qweight") || name.ends_with(".qzeros") || name.ends_with(".g_idx"))) {
-    return tensor.type_name == "I32" ? &InfoOf(TensorType::kF32) : nullptr;
-  }
+// Null if it is not supported.
+const TensorTypeInfo* TypeOf(const StoredTensor& tensor) {
   const auto* found = std::ranges::find(kTensorTypes, tensor.type_name, &TensorTypeInfo::name);
   return found == std::end(kTensorTypes) ? nullptr : found;
 }
 
-absl::Status CheckTypes(const std::vector<const StoredTensor*>& tensors, bool is_gptq) {
+absl::Status CheckTypes(const std::vector<const StoredTensor*>& tensors, bool is_quantized) {
   std::set<std::string> refused;
   const StoredTensor* example = nullptr;
   for (const StoredTensor* tensor : tensors) {
-    if (TypeOf(*tensor, is_gptq) != nullptr) continue;
+    if (TypeOf(*tensor) != nullptr || (is_quantized && QuantizedMatrices::IsPart(*tensor)))
+      continue;
     if (example == nullptr) example = tensor;
     if (refused.size() < 8) refused.insert(Excerpt(tensor->type_name));
   }
   if (example == nullptr) return absl::OkStatus();
   std::vector<std::string_view> supported;
-  for (const TensorTypeInfo& info : kTensorTypes) supported.push_back(info.name);
+  for (const TensorTypeInfo& info : kTensorTypes) {
+    if (info.type != TensorType::kFP8) supported.push_back(info.name);
+  }
   return Unsupported(
-      "tensor type {} is not supported (first in '{}'); the supported types are {}, and 4-bit GPTQ "
-      "packed in I32",
+      "tensor type {} is not supported (first in '{}'); the supported types are {}. Quantised "
+      "safetensors need a quantization_config in their config.json",
       fmt::join(refused, ", "), Excerpt(example->name), fmt::join(supported, ", "));
 }
 
@@ -93,12 +89,6 @@ absl::StatusOr<Tensor> ToTensor(const StoredTensor& stored, const TensorTypeInfo
   return tensor;
 }
 
-std::string ShapeText(int stack, int rows, int columns) {
-  return fmt::format("{}{} x {}", stack == 1 ? "" : fmt::format("{} x ", stack), rows, columns);
-}
-
-FilePlace PlaceOf(const Tensor& tensor) { return {tensor.file, tensor.offset}; }
-
 }  // namespace
 
 absl::Status TensorTable::Add(const Header& header, int file) {
@@ -108,17 +98,22 @@ absl::Status TensorTable::Add(const Header& header, int file) {
     file_end = std::max(file_end, stored.offset + stored.byte_size.value_or(0));
     // Older checkpoints store RoPE's frequencies, which follow from the configuration.
     if (stored.name.ends_with("rotary_emb.inv_freq")) continue;
+    if (quantized_ && QuantizedMatrices::IsUnneeded(stored)) continue;
     if (!is_multimodal_ || !IsVision(stored.name)) needed.push_back(&stored);
   }
-  RETURN_IF_ERROR(CheckTypes(needed, gptq_.has_value()));
+  RETURN_IF_ERROR(CheckTypes(needed, quantized_.has_value()));
   std::ranges::sort(needed, {}, &StoredTensor::offset);
   int64_t end = 0;
   for (const StoredTensor* stored : needed) {
-    ASSIGN_OR_RETURN(const Tensor tensor,
-                     ToTensor(*stored, *TypeOf(*stored, gptq_.has_value()), file));
-    if (tensor.offset < end) {
-      return InvalidArgument("tensor '{}' overlaps the one before it", Excerpt(tensor.name));
+    if (stored->offset < end) {
+      return InvalidArgument("tensor '{}' overlaps the one before it", Excerpt(stored->name));
     }
+    if (quantized_ && QuantizedMatrices::IsPart(*stored)) {
+      RETURN_IF_ERROR(quantized_->Add(NameInTextModel(stored->name), *stored, file));
+      end = stored->offset + stored->byte_size.value_or(0);
+      continue;
+    }
+    ASSIGN_OR_RETURN(const Tensor tensor, ToTensor(*stored, *TypeOf(*stored), file));
     end = tensor.offset + tensor.bytes();
     if (!tensors_.emplace(NameInTextModel(tensor.name), tensor).second) {
       return InvalidArgument("tensor '{}' appears twice", Excerpt(tensor.name));
@@ -134,17 +129,22 @@ absl::Status TensorTable::Add(const Header& header, int file) {
 }
 
 int TensorTable::RowCount(const std::string& stem) const {
-  if (IsGptq(stem)) return tensors_.at(stem + ".qweight").columns;
   // A stack in safetensors has no suffix.
   for (const std::string& name : {stem + ".weight", stem}) {
     if (const auto found = tensors_.find(name); found != tensors_.end()) return found->second.rows;
   }
-  return 0;
+  return quantized_ ? quantized_->RowCount(stem) : 0;
 }
 
 Tensor TensorTable::Matrix(const std::string& stem, int rows, int columns, int stack) {
-  if (gptq_ && stack == 1 && IsGptq(stem)) return Count(TakeGptq(stem, rows, columns));
-  return Count(Take(tensors_.contains(stem) ? stem : stem + ".weight", rows, columns, stack));
+  if (quantized_ && quantized_->RowCount(stem) > 0) {
+    absl::StatusOr<Tensor> matrix = quantized_->Take(stem, {stack, rows, columns});
+    Fail(matrix.status());
+    return Count(std::move(matrix).value_or(Tensor{}));
+  }
+  Tensor matrix = Take(tensors_.contains(stem) ? stem : stem + ".weight", rows, columns, stack);
+  if (HasMatrixScale(matrix.type)) TakeMatrixScale(stem, matrix);
+  return Count(std::move(matrix));
 }
 
 Tensor TensorTable::Vector(const std::string& stem, int size, std::string_view suffix) {
@@ -158,17 +158,18 @@ Tensor TensorTable::Vector(const std::string& stem, int size, std::string_view s
 
 absl::Status TensorTable::Finish(ModelSpec& spec) const {
   RETURN_IF_ERROR(status_);
-  if (!tensors_.empty()) {
+  if (const size_t left = tensors_.size() + (quantized_ ? quantized_->size() : 0); left > 0) {
     return Unsupported(
         "tensor '{}' has no place in a {} model of this shape, and ignoring it could change the "
         "answer ({} such in all)",
-        Excerpt(tensors_.begin()->second.name), spec.family, tensors_.size());
+        Excerpt(tensors_.empty() ? quantized_->FirstName() : tensors_.begin()->second.name),
+        spec.family, left);
   }
   for (const auto& [type, values] : values_taken_) {
     spec.parameters += values;
     spec.weight_bytes += RowBytes(type, values);
   }
-  if (gptq_) spec.quantisation = "GPTQ";
+  if (quantized_) spec.quantisation = quantized_->name();
   if (spec.quantisation.empty()) {
     const auto commonest =
         std::ranges::max_element(values_taken_, {}, [](const auto& entry) { return entry.second; });
@@ -184,47 +185,22 @@ Tensor TensorTable::Take(const std::string& name, int rows, int columns, int sta
     return {};
   }
   Tensor& tensor = node.mapped();
-  if (tensor.rows != rows || tensor.columns != columns || tensor.stack != stack) {
-    Fail(InvalidArgument("tensor '{}' is {}, but the model's settings need {}", tensor.name,
-                         ShapeText(tensor.stack, tensor.rows, tensor.columns),
-                         ShapeText(stack, rows, columns)));
-  }
+  Fail(
+      CheckShape(tensor.name, {tensor.stack, tensor.rows, tensor.columns}, {stack, rows, columns}));
   return std::move(tensor);
 }
 
-Tensor TensorTable::TakeGptq(const std::string& stem, int rows, int columns) {
-  if (columns % 32 != 0 || rows % 8 != 0) {
-    Fail(Unsupported(
-        "GPTQ matrix '{}' has {} inputs and {} outputs; they must be multiples of 32 and 8", stem,
-        columns, rows));
-    return {};
+void TensorTable::TakeMatrixScale(const std::string& stem, Tensor& matrix) {
+  tensors_.erase(stem + ".input_scale");  // For kernels whose activations are FP4 too.
+  if (!tensors_.contains(stem + ".scale")) return;
+  const Tensor scales = Take(stem + ".scale", 1, matrix.stack);
+  if (scales.type != TensorType::kF32) Fail(Unsupported("tensor '{}' must be F32", scales.name));
+  TensorOrigin origin = OriginOf(matrix);
+  for (int i = 0; i < matrix.stack; ++i) {
+    std::get<PlainMatrix>(origin.matrices[i]).scale =
+        MatrixScale{{scales.file, scales.offset + RowBytes(TensorType::kF32, i)}};
   }
-  const int size = gptq_->group_size == 0 ? columns : gptq_->group_size;
-  const int groups = (columns + size - 1) / size;
-  const Tensor codes = Take(stem + ".qweight", columns / 8, rows);
-  const Tensor scales = Take(stem + ".scales", groups, rows);
-  GptqMatrix matrix{
-      .codes = PlaceOf(codes),
-      .zeros = PlaceOf(Take(stem + ".qzeros", groups, rows / 8)),
-      .scales = PlaceOf(scales),
-      .scale_type = scales.type,
-      .zeros_lack_one = gptq_->zeros_lack_one,
-      .stored_rows = rows,
-      .groups = {.columns = columns, .size = size, .scattered = gptq_->act_order && groups > 1}};
-  if (InfoOf(scales.type).block_values != 1) {
-    Fail(Unsupported("tensor '{}' must be F32, F16 or BF16", scales.name));
-  }
-  if (matrix.groups.scattered || tensors_.contains(stem + ".g_idx")) {
-    matrix.groups.index = PlaceOf(Take(stem + ".g_idx", 1, columns));
-  }
-  return {.name = codes.name,
-          .type = gptq_->symmetric ? TensorType::kQ4_0 : TensorType::kQ4_1,
-          .rows = rows,
-          .columns = columns,
-          .file = codes.file,
-          .offset = codes.offset,
-          .reordered = matrix.groups.scattered,
-          .origin = std::make_shared<TensorOrigin>(TensorOrigin{.matrices = {matrix}})};
+  matrix.origin = std::make_shared<TensorOrigin>(std::move(origin));
 }
 
 Tensor TensorTable::Count(Tensor tensor) {

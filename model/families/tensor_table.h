@@ -7,10 +7,11 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "model/families/gptq.h"
+#include "model/families/quantized_matrices.h"
 #include "model/formats/header.h"
 #include "model/spec.h"
 
@@ -22,8 +23,8 @@ class TensorTable {
  public:
   // Of a multimodal model, only the text model's tensors are kept, under the names that they have
   // in a model of text alone.
-  TensorTable(std::optional<GptqSettings> gptq, bool is_multimodal)
-      : gptq_(gptq), is_multimodal_(is_multimodal) {}
+  TensorTable(std::optional<Quantization> quantization, bool is_multimodal)
+      : quantized_(std::move(quantization)), is_multimodal_(is_multimodal) {}
 
   // Each tensor must have a supported type, and lie inside the file apart from the others.
   absl::Status Add(const Header& header, int file);
@@ -32,8 +33,9 @@ class TensorTable {
   bool Has(const std::string& stem) const { return RowCount(stem) > 0; }
   bool HasBias(const std::string& stem) const { return tensors_.contains(stem + ".bias"); }
   int RowCount(const std::string& stem) const;  // 0 if it is missing.
-  bool IsGptq(const std::string& stem) const { return tensors_.contains(stem + ".qweight"); }
+  bool IsGptq(const std::string& stem) const { return quantized_ && quantized_->IsGptq(stem); }
 
+  // With its scales, wherever the files keep them. An NVFP4 matrix takes its `.scale` tensor.
   Tensor Matrix(const std::string& stem, int rows, int columns, int stack = 1);
   Tensor Vector(const std::string& stem, int size, std::string_view suffix = "weight");
   void DropBias(const std::string& stem) { tensors_.erase(stem + ".bias"); }
@@ -45,10 +47,10 @@ class TensorTable {
 
  private:
   Tensor Take(const std::string& name, int rows, int columns, int stack = 1);
-  Tensor TakeGptq(const std::string& stem, int rows, int columns);
+  void TakeMatrixScale(const std::string& stem, Tensor& matrix);
   Tensor Count(Tensor tensor);
 
-  const std::optional<GptqSettings> gptq_;
+  std::optional<QuantizedMatrices> quantized_;
   const bool is_multimodal_;
   std::map<std::string, Tensor, std::less<>> tensors_;
   std::map<TensorType, int64_t> values_taken_;

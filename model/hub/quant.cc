@@ -18,8 +18,10 @@ namespace {
 
 // Best first: the common trade of size against quality, then what is nearest to it.
 constexpr const char* kDefaultQuants[] = {
-    "q4_k_m", "q4_k_s", "q4_0", "q4_1",   "q5_k_m", "q5_k_s", "q5_0",   "q5_1",   "q6_k", "q8_0",
-    "bf16",   "f16",    "f32",  "iq4_xs", "iq4_nl", "q3_k_l", "q3_k_m", "q3_k_s", "q2_k"};
+    "q4_k_m",  "q4_k_s", "q4_0",   "q4_1",      "q5_k_m", "q5_k_s",  "q5_0",   "q5_1",
+    "q6_k",    "q8_0",   "mxfp4",  "mxfp4_moe", "nvfp4",  "bf16",    "f16",    "f32",
+    "iq4_xs",  "iq4_nl", "q3_k_l", "q3_k_m",    "iq3_m",  "iq3_s",   "q3_k_s", "iq3_xs",
+    "iq3_xxs", "q2_k",   "iq2_m",  "iq2_s",     "iq2_xs", "iq2_xxs", "iq1_m",  "iq1_s"};
 
 // In one spelling, without the extension and the part's number.
 std::string Stem(const std::string& path) {

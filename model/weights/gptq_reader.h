@@ -1,4 +1,4 @@
-// The part of model/weights/tensor_reader.h that turns GPTQ's tensors into Q4_0 or Q4_1 blocks.
+// The part of model/weights/tensor_reader.h that turns a GptqMatrix's tensors into blocks.
 #ifndef PLIMSOLL_MODEL_WEIGHTS_GPTQ_READER_H_
 #define PLIMSOLL_MODEL_WEIGHTS_GPTQ_READER_H_
 

@@ -35,6 +35,8 @@ Tensor RowsOf(const Tensor& tensor, Range rows) {
   for (StoredMatrix& matrix : origin.matrices) {
     if (auto* plain = std::get_if<PlainMatrix>(&matrix)) {
       plain->values.offset += rows.begin * RowBytes(plain->type, tensor.columns);
+    } else if (auto* scaled = std::get_if<ScaledMatrix>(&matrix)) {
+      scaled->first_row += rows.begin;
     } else {
       std::get<GptqMatrix>(matrix).first_row += rows.begin;
     }

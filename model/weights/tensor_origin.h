@@ -17,10 +17,17 @@ struct FilePlace {
   int64_t offset = 0;
 };
 
+// One F32 for a whole matrix of a type that HasMatrixScale.
+struct MatrixScale {
+  FilePlace place;
+  bool divides = false;
+};
+
 // Row-major, in the tensor's own type or in a float type that is converted to it.
 struct PlainMatrix {
   TensorType type = TensorType::kF32;
   FilePlace values;
+  std::optional<MatrixScale> scale;
 };
 
 // Which columns of a GPTQ matrix share a scale and a zero point.
@@ -31,12 +38,17 @@ struct GptqGroups {
   bool scattered = false;          // Act-order. Otherwise a group's columns are neighbours.
 };
 
-// Loaded with its columns sorted by group: as Q4_0 if it is symmetric, and otherwise as Q4_1.
+// Of GPTQ, AutoRound or AWQ. Loaded with its columns sorted by group: as Q4_0 or Q8_0 if it is
+// symmetric, and otherwise as Q4_1. A word holds n = 32 / bits codes, the first lowest.
 struct GptqMatrix {
-  FilePlace codes;   // int32 [columns / 8, stored_rows]: 8 columns in each, lowest bits first.
-  FilePlace zeros;   // int32 [groups, stored_rows / 8]
+  FilePlace codes;   // int32 [columns / n, stored_rows]
+  FilePlace zeros;   // int32 [groups, stored_rows / n]
   FilePlace scales;  // scale_type [groups, stored_rows]
   TensorType scale_type = TensorType::kF16;
+  int bits = 4;
+  // AWQ's codes are [columns, stored_rows / 8]. Each of its words holds rows 0, 2, 4, 6, 1, 3,
+  // 5, 7.
+  bool is_awq = false;
   bool zeros_lack_one = true;
   int stored_rows = 0;
   int first_row = 0;  // Above 0 for a later part of a fused matrix.
@@ -46,7 +58,24 @@ struct GptqMatrix {
   std::optional<GptqGroups> row_groups;
 };
 
-using StoredMatrix = std::variant<PlainMatrix, GptqMatrix>;
+// Row-major codes, with their scales in another tensor: FP8, MXFP4 and compressed-tensors' formats.
+// The tensor's type says what a code means. Integers are stored unsigned, as in Q4_0.
+struct ScaledMatrix {
+  FilePlace codes;  // [rows, columns] of `bits` bits, the first lowest
+  int bits = 4;
+  FilePlace scales;  // [rows / group_rows, columns / group_columns], rounded up
+  // Absent for a byte each: E4M3 in NVFP4, and otherwise a power of two, 2^(byte - 127).
+  std::optional<TensorType> scale_type;
+  int group_rows = 1;
+  int group_columns = 0;
+  std::optional<FilePlace> zeros;  // For Q4_1: int32 [rows / 8, groups], the first row lowest.
+  std::optional<MatrixScale> scale;
+  int first_row = 0;  // Above 0 for a later part of a fused matrix.
+
+  int64_t ScaleBytes() const { return scale_type ? RowBytes(*scale_type, 1) : 1; }
+};
+
+using StoredMatrix = std::variant<PlainMatrix, GptqMatrix, ScaledMatrix>;
 
 struct TensorOrigin {
   std::vector<StoredMatrix> matrices;  // One for each of the stack.

@@ -1,10 +1,14 @@
 #include "model/weights/tensor_reader.h"
 
 #include <algorithm>
+#include <cmath>
+#include <optional>
 
 #include "base/status.h"
 #include "model/weights/conversion.h"
+#include "model/weights/extent.h"
 #include "model/weights/gptq_reader.h"
+#include "model/weights/scaled_reader.h"
 #include "model/weights/tensor_origin.h"
 
 namespace plimsoll {
@@ -18,16 +22,7 @@ Extent PlainExtent(const PlainMatrix& matrix, const TensorPiece& piece) {
   const int64_t bytes = RowBytes(matrix.type, piece.columns.size());
   const int64_t offset =
       matrix.values.offset + piece.rows.begin * stride + RowBytes(matrix.type, piece.columns.begin);
-  if (bytes == stride) return {matrix.values.file, offset, bytes * piece.rows.size()};
-  return {matrix.values.file, offset, bytes, piece.rows.size(), stride};
-}
-
-absl::Status ReadExtent(const Model& model, const Extent& extent, std::span<std::byte> out) {
-  for (int64_t run = 0; run < extent.count; ++run) {
-    RETURN_IF_ERROR(model.files[extent.file]->Read(extent.offset + run * extent.stride,
-                                                   out.subspan(run * extent.bytes, extent.bytes)));
-  }
-  return absl::OkStatus();
+  return Joined({matrix.values.file, offset, bytes, piece.rows.size(), stride});
 }
 
 absl::Status ReadConverted(const Model& model, const PlainMatrix& matrix, const TensorPiece& piece,
@@ -52,6 +47,12 @@ absl::Status ReadConverted(const Model& model, const PlainMatrix& matrix, const 
   return absl::OkStatus();
 }
 
+std::optional<MatrixScale> ScaleOf(const StoredMatrix& matrix) {
+  if (const auto* plain = std::get_if<PlainMatrix>(&matrix)) return plain->scale;
+  if (const auto* scaled = std::get_if<ScaledMatrix>(&matrix)) return scaled->scale;
+  return std::nullopt;
+}
+
 absl::Status InTensor(const absl::Status& status, const Tensor& tensor) {
   return WithContext(status, fmt::format("tensor '{}'", tensor.name));
 }
@@ -64,6 +65,9 @@ absl::Status ReadPiece(const Model& model, const TensorPiece& piece, std::span<s
   const StoredMatrix matrix = StoredMatrixOf(tensor, piece.expert);
   if (const auto* gptq = std::get_if<GptqMatrix>(&matrix)) {
     return InTensor(ReadGptqPiece(model, *gptq, piece, out), tensor);
+  }
+  if (const auto* scaled = std::get_if<ScaledMatrix>(&matrix)) {
+    return InTensor(ReadScaledPiece(model, *scaled, piece, out), tensor);
   }
   const auto& plain = std::get<PlainMatrix>(matrix);
   if (tensor.origin && (plain.type != tensor.type || tensor.origin->addend != 0)) {
@@ -81,10 +85,30 @@ absl::StatusOr<std::vector<int32_t>> ReadColumnOrder(const Model& model, const T
   return order;
 }
 
+absl::StatusOr<float> ReadMatrixScale(const Model& model, const Tensor& tensor, int expert) {
+  const std::optional<MatrixScale> scale = ScaleOf(StoredMatrixOf(tensor, expert));
+  if (!scale) return 1.0f;
+  float stored = 0;
+  RETURN_IF_ERROR(model.files[scale->place.file]->Read(
+      scale->place.offset, std::as_writable_bytes(std::span(&stored, 1))));
+  if (!std::isfinite(stored) || (scale->divides && !std::isnormal(stored))) {
+    return InvalidArgument("tensor '{}' has a scale of {}; the checkpoint is damaged", tensor.name,
+                           stored);
+  }
+  return scale->divides ? 1 / stored : stored;
+}
+
 std::vector<Extent> ExtentsOf(const TensorPiece& piece) {
   const StoredMatrix matrix = StoredMatrixOf(*piece.tensor, piece.expert);
   if (const auto* gptq = std::get_if<GptqMatrix>(&matrix)) return GptqExtents(*gptq, piece);
-  return {PlainExtent(std::get<PlainMatrix>(matrix), piece)};
+  const auto* scaled = std::get_if<ScaledMatrix>(&matrix);
+  std::vector<Extent> extents =
+      scaled != nullptr ? ScaledExtents(*scaled, piece)
+                        : std::vector{PlainExtent(std::get<PlainMatrix>(matrix), piece)};
+  if (const std::optional<MatrixScale> scale = ScaleOf(matrix)) {
+    extents.push_back({scale->place.file, scale->place.offset, sizeof(float)});
+  }
+  return extents;
 }
 
 }  // namespace plimsoll

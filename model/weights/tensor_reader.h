@@ -28,6 +28,9 @@ absl::Status ReadPiece(const Model& model, const TensorPiece& piece, std::span<s
 // For a tensor that is `reordered`: [columns], the input that each column multiplies.
 absl::StatusOr<std::vector<int32_t>> ReadColumnOrder(const Model& model, const Tensor& tensor);
 
+// What multiplies all the values of one matrix of the stack: a Matrix::scale.
+absl::StatusOr<float> ReadMatrixScale(const Model& model, const Tensor& tensor, int expert);
+
 // `count` runs of `bytes` bytes, whose starts are `stride` bytes apart.
 struct Extent {
   int file = 0;
@@ -37,8 +40,8 @@ struct Extent {
   int64_t stride = 0;
 };
 
-// Covers all that ReadPiece reads for this piece or any rows of it, and that ReadColumnOrder reads
-// for its tensor.
+// Covers all that ReadPiece reads for this piece or any rows of it, and that ReadColumnOrder and
+// ReadMatrixScale read for its matrix.
 std::vector<Extent> ExtentsOf(const TensorPiece& piece);
 
 }  // namespace plimsoll

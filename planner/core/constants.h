@@ -83,9 +83,11 @@ struct CpuFigures {
 
   constexpr double ShareOf(TensorType type) const {
     using enum TensorType;
-    if (type == kF32 || type == kF16 || type == kBF16) return float_share;
+    if (type == kF32 || type == kF16 || type == kBF16 || type == kFP8) return float_share;
     if (type == kQ8_0 || type == kIQ4_NL || type == kIQ4_XS) return whole_byte_share;
     if (type == kQ5_0 || type == kQ2_K || type == kQ3_K || type == kQ6_K) return two_part_share;
+    if (type == kNVFP4 || type == kIQ1_M || type == kIQ2_XS || type == kIQ2_S)
+      return two_part_share;
     return 1;
   }
 };

@@ -130,7 +130,7 @@ def hub(tiny, tiny_gguf, floats, tmp_path):
     to_gguf(tiny, tmp_path / "m-Q4_0.gguf", "Q4_0", parts=2)
     files = {f"Q4_0/{path.name}": path.read_bytes() for path in tmp_path.glob("*.gguf")}
     files |= {
-        "m-IQ2_XS.gguf": with_first_matrix_retyped(tiny_gguf, gguf.GGMLQuantizationType.IQ2_XS),
+        "m-TQ2_0.gguf": with_first_matrix_retyped(tiny_gguf, gguf.GGMLQuantizationType.TQ2_0),
         "m-Q8_0.gguf": tiny_gguf.read_bytes(),
         "m-F32.gguf": floats.read_bytes(),
         "mmproj-F16.gguf": b"not a language model",
@@ -147,20 +147,20 @@ def test_all_quants_plans_every_file_from_headers(plimsoll, hub, tmp_path):
     files = plan(plimsoll, MODEL, "--all-quants", *flags, env=env)["files"]
     assert [(file["path"], file["fits"]) for file in files] == [
         ("Q4_0/m-Q4_0-00001-of-00002.gguf", True),
-        ("m-IQ2_XS.gguf", False),
         ("m-Q8_0.gguf", True),
+        ("m-TQ2_0.gguf", False),
         ("m-F32.gguf", False),
     ]
     assert sum("/tree/" in request.path for request in hub.requests) == 1
     assert all(request.range for request in hub.requests if request.on_storage)
     assert not (tmp_path / "home").exists()
     assert files[0]["file_bytes"] == sum(path.stat().st_size for path in tmp_path.glob("*.gguf"))
-    assert files[0]["plan"]["context"] > files[2]["plan"]["context"]
-    assert "IQ2_XS" in files[1]["error"].removeprefix(f"{MODEL}/m-IQ2_XS")
-    alone = plan(plimsoll, files[2]["model"], *flags, env=env)
-    for host in alone["hosts"] + files[2]["plan"]["hosts"]:
+    assert files[0]["plan"]["context"] > files[1]["plan"]["context"]
+    assert "TQ2_0" in files[2]["error"].removeprefix(f"{MODEL}/m-TQ2_0")
+    alone = plan(plimsoll, files[1]["model"], *flags, env=env)
+    for host in alone["hosts"] + files[1]["plan"]["hosts"]:
         del host["free_bytes"], host["reserve_bytes"]  # They follow the machine's free RAM.
-    assert alone == files[2]["plan"]
+    assert alone == files[1]["plan"]
 
     table = run(plimsoll, "plan", MODEL, "--all-quants", *flags, env=env).stdout
     assert re.search(rf"^m-Q8_0.gguf .* yes +{alone['context']:,} ", table, re.MULTILINE)

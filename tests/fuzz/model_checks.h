@@ -55,6 +55,7 @@ inline void ReadLastRow(const Model& model, const Tensor& tensor) {
   }
   std::vector<std::byte> row(piece.bytes());
   ReadPiece(model, piece, row).IgnoreError();  // GPTQ's group indices may be found wrong only now.
+  ReadMatrixScale(model, tensor, piece.expert).status().IgnoreError();
   if (tensor.reordered) Accepted(ReadColumnOrder(model, tensor));
 }
 

@@ -148,6 +148,17 @@ def model_folders() -> Iterator[Path]:
             yield models.make_model(Path(folder, "hf"), replace(tiny, **variation), dtype="float16")
 
 
+def wide_folders(side: int = 256) -> Iterator[Path]:
+    """A dense model and a mixture, whose rows hold one block of `side` values."""
+    from support import models
+
+    shape = models.Shape(layers=1, hidden=side, heads=side // 128, kv_heads=1, head_dim=128)
+    for family in ("llama", "qwen3_moe"):
+        with tempfile.TemporaryDirectory() as folder:
+            sized = replace(shape, family=family, ffn=side, vocab=262, experts=2, tied=True)
+            yield models.make_model(Path(folder, "hf"), sized)
+
+
 def shrunk(weights: bytes, header_bytes: int) -> bytes:
     """For ExpandWeights. As GPTQ's group indices, the pattern alternates between two groups."""
     count = -(-(len(weights) - header_bytes) // 8)
@@ -156,12 +167,18 @@ def shrunk(weights: bytes, header_bytes: int) -> bytes:
 
 def gguf_files() -> Iterator[bytes]:
     from support.models import to_gguf
+    from support.random_blocks import CODEBOOK_TYPES, with_random_blocks
 
     for folder, tensor_type in zip(model_folders(), itertools.cycle(["F16", "Q8_0", "Q4_0"])):
         has_experts = "expert" in (folder / "config.json").read_text()
         for stacked in [True, False] if has_experts else [True]:
             path = to_gguf(folder, folder / "model.gguf", tensor_type, stacked=stacked)
             yield shrunk(path.read_bytes(), gguf.GGUFReader(path).data_offset)
+
+    for folder in wide_folders():
+        floats = to_gguf(folder, folder / "model.gguf")
+        path, _ = with_random_blocks(floats, ["NVFP4", *CODEBOOK_TYPES, "NVFP4", "MXFP4"])
+        yield shrunk(path.read_bytes(), gguf.GGUFReader(path).data_offset)
 
     # A SentencePiece vocabulary with no weights.
     with tempfile.NamedTemporaryFile() as file:
@@ -191,13 +208,20 @@ def safetensors_seed(folder: Path, *, indexed: bool = False) -> bytes:
 
 
 def safetensors_folders() -> Iterator[bytes]:
+    from support.checkpoints import METHODS, quantised
     from support.gptq import Packing, to_gptq
 
     packings = [
         Packing(desc_act=True),
         Packing(old_style=True),
         Packing(64, False, False, "gptq_v2"),
+        Packing(auto_round=True, down_bits=8),
     ]
     for folder, packing in zip(model_folders(), itertools.cycle(packings)):
         yield safetensors_seed(folder, indexed=packing.old_style)
         yield safetensors_seed(to_gptq(folder, folder.with_name("gptq"), packing))
+    by_folder = [[method for method in METHODS if method != "mxfp4"], ["NVFP4", "fp8", "mxfp4"]]
+    for folder, methods in zip(wide_folders(128), by_folder, strict=True):
+        for method in methods:
+            stacked = "mxfp4" in methods and method != "NVFP4"
+            yield safetensors_seed(quantised(folder, method, stacked=stacked)[0])

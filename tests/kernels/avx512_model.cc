@@ -8,6 +8,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 
 #include "base/half.h"
 
@@ -16,6 +17,7 @@ namespace {
 using __m128i = int64_t __attribute__((vector_size(16)));
 using __m256i = int64_t __attribute__((vector_size(32)));
 using __m512i = int64_t __attribute__((vector_size(64)));
+using __mmask32 = uint32_t;
 using __m512 = float __attribute__((vector_size(64)));
 
 template <typename Lane, typename Vector>
@@ -46,6 +48,36 @@ __m512i _mm512_cvtepu8_epi32(__m128i a) {
 }
 __m128i _mm512_cvtepi32_epi8(__m512i a) {
   return Build<__m128i, int8_t>([x = Lanes<int32_t>(a)](size_t i) { return x[i]; });
+}
+template <typename Test>
+[[gnu::noinline]] __mmask32 MaskOfShorts(__m512i a, __m512i b, Test test) {
+  const auto x = Lanes<uint16_t>(a), y = Lanes<uint16_t>(b);
+  __mmask32 mask = 0;
+  for (size_t i = 0; i < x.size(); ++i) mask |= __mmask32{test(x[i], y[i])} << i;
+  return mask;
+}
+__mmask32 _mm512_test_epi16_mask(__m512i a, __m512i b) {
+  return MaskOfShorts(a, b, [](int x, int y) { return (x & y) != 0; });
+}
+__mmask32 _mm512_cmpge_epu16_mask(__m512i a, __m512i b) {
+  return MaskOfShorts(a, b, [](int x, int y) { return x >= y; });
+}
+__m512i _mm512_mask_blend_epi16(__mmask32 mask, __m512i a, __m512i b) {
+  return Build<__m512i, int16_t>([mask, x = Lanes<int16_t>(a), y = Lanes<int16_t>(b)](size_t i) {
+    return mask >> i & 1 ? y[i] : x[i];
+  });
+}
+__m512i _mm512_mask2_permutex2var_epi16(__m512i a, __m512i indices, __mmask32 mask, __m512i b) {
+  return Build<__m512i, uint16_t>([mask, x = Lanes<uint16_t>(a), y = Lanes<uint16_t>(b),
+                                   k = Lanes<uint16_t>(indices)](size_t i) {
+    return mask >> i & 1 ? (k[i] & 32 ? y : x)[k[i] % 32] : k[i];
+  });
+}
+void _mm512_mask_storeu_epi16(void* to, __mmask32 mask, __m512i a) {
+  const auto x = Lanes<uint16_t>(a);
+  for (size_t i = 0; i < x.size(); ++i) {
+    if (mask >> i & 1) std::memcpy(static_cast<char*>(to) + 2 * i, &x[i], 2);
+  }
 }
 __m512i _mm512_set1_epi16(int16_t a) {
   return Build<__m512i, int16_t>([=](size_t) { return a; });

@@ -21,8 +21,7 @@ void BackendSuite::TearDown() {
 }
 
 double BackendSuite::ProductTolerance(TensorType type) const {
-  return InfoOf(type).block_values > 1 ? tolerances().quantized_product
-                                       : tolerances().float_product;
+  return TakesInt8Inputs(type) ? tolerances().quantized_product : tolerances().float_product;
 }
 
 namespace {
@@ -139,6 +138,9 @@ TEST_P(BackendSuite, ProjectDoesNotOverflowOnExtremeQuants) {
         if constexpr (requires { block.scale; }) block.scale = FloatToF16(0x1p-10f);
         if constexpr (requires { block.offset; }) block.offset = 0;
         if constexpr (requires { block.minimum; }) block.minimum = 0;
+        if constexpr (Block::kType == kMXFP4) block.exponent = 120;
+        if constexpr (Block::kType == kFP8) block.factor = 0x1p-10f;
+        if constexpr (Block::kType == kIQ1_M) block.codes[3] = (block.codes[3] & 0xfff) | 0x2000;
         if constexpr (Block::kType == kQ6_K) std::fill_n(block.groups, 16, filler | 3);
         const auto view = std::as_bytes(std::span(&block, 1));
         bytes.insert(bytes.end(), view.begin(), view.end());

@@ -93,6 +93,8 @@ TEST_P(BackendSuite, ExpertsMatchForEveryTokenCount) {
       {{kQ4_K, kQ4_K, kQ6_K, 256, 256, 4, 2}, {1, 2, 5, 33}},
       {{kQ8_0, kQ4_0, kQ5_0, 96, 32, 3, 3, true, /*accumulate=*/false}, {1, 4, 130}},
       {{kQ3_K, kIQ4_XS, kIQ4_NL, 256, 64, 6, 1}, {1, 9}},
+      {{kIQ1_M, kIQ3_S, kNVFP4, 256, 64, 5, 3}, {1, 9}},
+      {{kNVFP4, kFP8, kMXFP4, 128, 96, 5, 3}, {1, 9}},
   };
   for (const auto& [shape, token_counts] : cases) {
     Mixture mixture(rig(), shape);

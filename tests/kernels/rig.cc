@@ -71,11 +71,15 @@ reference::Rows Rig::RandomRows(int rows, int width, float rms) {
   return reference::ToRows(RandomFloats(random_, size_t{1} * rows * width, rms), width);
 }
 
-TestMatrix Rig::PutMatrix(TensorType type, int columns, const std::vector<std::byte>& file_bytes) {
+TestMatrix Rig::PutMatrix(TensorType type, int columns, const std::vector<std::byte>& file_bytes,
+                          float scale) {
   const int64_t row_bytes = RowBytes(type, columns);
   const int rows = static_cast<int>(std::ssize(file_bytes) / row_bytes);
-  return Upload({Filled(PackedMatrixBytes(backend_->info().kind, type, rows, columns), 0), type,
-                 rows, columns},
+  return Upload({.data = Filled(PackedMatrixBytes(backend_->info().kind, type, rows, columns), 0),
+                 .type = type,
+                 .rows = rows,
+                 .columns = columns,
+                 .scale = scale},
                 file_bytes);
 }
 
@@ -91,11 +95,13 @@ TestMatrix Rig::Upload(const Matrix& matrix, const std::vector<std::byte>& file_
   }
   std::vector<float> values(size_t{1} * rows * columns);
   Dequantize(type, file_bytes, values);
+  for (float& value : values) value *= matrix.scale;
   return {matrix, reference::ToRows(values, columns), {}};
 }
 
 TestMatrix Rig::RandomMatrix(TensorType type, int rows, int columns, bool with_bias) {
-  TestMatrix matrix = PutMatrix(type, columns, RandomWeights(random_, type, rows, columns));
+  TestMatrix matrix = PutMatrix(type, columns, RandomWeights(random_, type, rows, columns),
+                                MatrixScaleFor(type, 0));
   if (with_bias) {
     matrix.bias = RandomFloats(random_, rows, 0.5f);
     matrix.device.bias = Put(matrix.bias);
@@ -120,7 +126,9 @@ TestStack Rig::RandomStack(TensorType type, int count, int rows, int columns) {
       RoundUp(PackedMatrixBytes(backend_->info().kind, type, rows, columns), kDeviceAlignment);
   TestStack stack = {{{Filled(count * stride, 0), type, rows, columns}, stride}};
   for (int i = 0; i < count; ++i) {
-    stack.matrices.push_back(Upload(stack.device[i], RandomWeights(random_, type, rows, columns)));
+    Matrix matrix = stack.device[i];
+    matrix.scale = MatrixScaleFor(type, i);
+    stack.matrices.push_back(Upload(matrix, RandomWeights(random_, type, rows, columns)));
   }
   return stack;
 }

@@ -84,7 +84,8 @@ class Rig {
 
   reference::Rows RandomRows(int rows, int width, float rms = 1);
   // Uploaded in several calls.
-  TestMatrix PutMatrix(TensorType type, int columns, const std::vector<std::byte>& file_bytes);
+  TestMatrix PutMatrix(TensorType type, int columns, const std::vector<std::byte>& file_bytes,
+                       float scale = 1);
   TestMatrix RandomMatrix(TensorType type, int rows, int columns, bool with_bias = false);
   // Gives the matrix a random column order.
   TestMatrix Shuffled(TestMatrix matrix);

@@ -1,6 +1,7 @@
 // Shows the Python tests what the model library makes of a MODEL argument, as JSON.
 //
 //   model_tool open MODEL           the spec
+//   model_tool dump MODEL           each tensor's type, bytes and matrix scales
 //   model_tool text MODEL           the text assets
 //   model_tool read MODEL [TYPE]    the spec, with a checksum of each tensor's bytes; TYPE
 //   quantises model_tool pieces MODEL [TYPE]  checks random pieces against whole tensors and their
@@ -119,6 +120,7 @@ absl::Status CheckRandomPiece(const Model& model, const Tensor& tensor, std::mt1
   for (int i = 0; i < std::ssize(model.files); ++i) {
     fenced.files.push_back(std::make_shared<FencedFile>(model, i, ExtentsOf(piece)));
   }
+  RETURN_IF_ERROR(ReadMatrixScale(fenced, tensor, piece.expert).status());
   if (tensor.reordered) RETURN_IF_ERROR(ReadColumnOrder(fenced, tensor).status());
 
   piece.rows = within(piece.rows, 1);
@@ -188,6 +190,24 @@ absl::Status Describe(const Model& model, bool read) {
   return absl::OkStatus();
 }
 
+absl::Status Dump(const std::string& source) {
+  ASSIGN_OR_RETURN(const Model model, OpenModel(source));
+  std::vector<std::string> tensors;
+  for (const auto& [place, tensor] : Places(model.spec)) {
+    std::string bytes;
+    std::vector<float> scales;
+    for (int expert = 0; expert < tensor.stack; ++expert) {
+      ASSIGN_OR_RETURN(const std::string matrix, Read(model, Whole(tensor, expert)));
+      bytes += matrix;
+      ASSIGN_OR_RETURN(scales.emplace_back(), ReadMatrixScale(model, tensor, expert));
+    }
+    tensors.push_back(fmt::format(R"("{}": {{"type": "{}", "bytes": {}, "scales": [{}]}})", place,
+                                  InfoOf(tensor.type).name, Hex(bytes), fmt::join(scales, ", ")));
+  }
+  fmt::print("{{{}}}", fmt::join(tensors, ", "));
+  return absl::OkStatus();
+}
+
 struct ValueWriter {
   std::string operator()(const std::string& text) const { return Hex(text); }
   std::string operator()(const auto& scalar) const { return fmt::format("{}", scalar); }
@@ -230,13 +250,14 @@ absl::Status Run(const std::vector<std::string>& args) {
       ASSIGN_OR_RETURN(const Model model, Open(args));
       return args[0] == "pieces" ? CheckPieces(model) : Describe(model, args[0] == "read");
     }
+    if (args[0] == "dump") return Dump(args[1]);
     if (args[0] == "text") return Text(args[1]);
     if (args[0] == "fetch") {
       return Fetch(args[1],
                    args.size() > 2 ? std::stoll(args[2]) : std::numeric_limits<int64_t>::max());
     }
   }
-  return InvalidArgument("usage: model_tool open|read|pieces|text|fetch MODEL");
+  return InvalidArgument("usage: model_tool open|read|pieces|dump|text|fetch MODEL");
 }
 
 }  // namespace

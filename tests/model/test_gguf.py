@@ -176,7 +176,8 @@ def test_alignment_and_version_2(tool, tmp_path):
 
 def test_every_type_is_sized_or_refused_by_name(tool, tmp_path):
     supported = "F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, Q6_K"
-    supported += ", Q2_K, Q3_K, IQ4_NL, IQ4_XS"
+    supported += ", Q2_K, Q3_K, IQ4_NL, IQ4_XS, IQ3_S, IQ3_XXS, IQ2_S, IQ2_XS, IQ2_XXS"
+    supported += ", IQ1_M, IQ1_S, MXFP4, NVFP4"
     for kind in gguf.GGMLQuantizationType:
         tensors = {"blk.0.ffn_down.weight": (64, 256, kind.name)}
         path = write(tmp_path / "m.gguf", tensors=tensors, widths=(256, 64))
@@ -184,6 +185,11 @@ def test_every_type_is_sized_or_refused_by_name(tool, tmp_path):
             assert_matches_reader(tool("read", path), path)
         else:
             tool.refuses("open", path, "UNIMPLEMENTED", f"type {kind.name} ", supported)
+
+
+def test_weights_for_rotated_activations_are_refused(tool, tmp_path):
+    path = write(tmp_path / "m.gguf", {"prism.hadamard.block_size": 128})
+    tool.refuses("open", path, "UNIMPLEMENTED", "prism.hadamard", "rotated activations")
 
 
 def test_metadata_of_every_type(tool, tmp_path):

@@ -137,9 +137,9 @@ def test_harmless_oddities_are_accepted(tool, folder):
     [
         ({"model_type": "gpt2"}, "'gpt2' is not supported; the supported ones are gemma3, "),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
-        ({"quantization_config": {"quant_method": "awq"}}, "awq"),
+        ({"quantization_config": {"quant_method": "bitsandbytes"}}, "bitsandbytes"),
         ({"hidden_act": "gelu"}, "'gelu'"),
-        ({"quantization_config": {"quant_method": "gptq", "bits": 8}}, "8-bit GPTQ"),
+        ({"quantization_config": {"quant_method": "gptq", "bits": 2}}, "2-bit GPTQ"),
         ({"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
         ({"use_bidirectional_attention": True}, "embedding model"),
         ({"rope_parameters": {"rope_type": "dynamic"}}, "'dynamic'"),

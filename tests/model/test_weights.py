@@ -100,7 +100,7 @@ def packed(llama_folder, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "code", "phrase"),
     [
-        ({"bits": 3}, "UNIMPLEMENTED", "3-bit GPTQ is not supported; only 4-bit is"),
+        ({"bits": 3}, "UNIMPLEMENTED", "3-bit GPTQ is not supported; only 4-bit and 8-bit are"),
         ({"group_size": 16}, "UNIMPLEMENTED", "group size 16"),
         ({"checkpoint_format": "marlin"}, "UNIMPLEMENTED", "'marlin'"),
         ({"quant_method": "exl2"}, "UNIMPLEMENTED", "exl2"),

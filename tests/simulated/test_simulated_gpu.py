@@ -271,7 +271,7 @@ def test_report_has_every_path_and_nothing_of_the_users(simulated, tmp_path):
     assert "driver 535.0 (CUDA 12.2), module for CUDA 12.9, NCCL 2.28.9" in report
     assert "must do without tiled attention" in report
     assert re.search(r"125.0 MiB +125.0 MiB +a graph of 2000 kernels", report)
-    for case in ("IQ4_XS product of 129 tokens", "Q2_K experts for 1 token", "sampler"):
+    for case in ("IQ4_XS product of 129 tokens", "IQ1_M experts for 1 token", "sampler"):
         assert re.search(rf"[\d.]+ +{case}\n", report)
 
     own = tmp_path / "My Tools" / "acme"

@@ -10,6 +10,7 @@ import gguf
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
+from support.checkpoints import quantised
 from support.cluster import run
 from support.gptq import Packing, dequantised, to_gptq
 from support.models import (
@@ -23,6 +24,7 @@ from support.models import (
     routing_margins,
     to_gguf,
 )
+from support.random_blocks import CODEBOOK_TYPES, with_random_blocks
 
 SPLITS = ["1", "1,1", "2", "3", "2,1", "1,3"]
 # Two KV heads, an odd vocabulary, and a feed-forward width of 7 x 32.
@@ -207,15 +209,20 @@ def test_llama_cpp_reads_the_same_model_from_a_gguf(probe, llama_cpp, tmp_path, 
     if shape.family != "gemma3_text":
         shape = replace(shape, window=None)  # llama.cpp ignores theirs.
     path = to_gguf(make_model(tmp_path / "hf", shape), tmp_path / "model.gguf")
+    assert error_from_llama_cpp(probe, llama_cpp, tmp_path, path) < FLOAT_TOLERANCE["cpu"]
+
+
+def error_from_llama_cpp(probe, llama_cpp, tmp_path, path):
     prompt = "".join(np.random.default_rng(1).choice(list(string.ascii_uppercase), 100))
     options = ["-m", path, "-p", prompt, "-c", 256, "-t", 1, "--no-warmup", "--flash-attn", "off"]
     ran = run(llama_cpp / "llama-debug", *options, "--save-logits", "--logits-output-dir", tmp_path)
     assert ran.returncode == 0, ran.stderr
-    tokens = np.fromfile(tmp_path / "llamacpp-model-tokens.bin", np.int32).tolist()
-    expected = np.fromfile(tmp_path / "llamacpp-model.bin", np.float32)
+    tokens = np.fromfile(tmp_path / f"llamacpp-{path.stem}-tokens.bin", np.int32).tolist()
+    expected = np.fromfile(tmp_path / f"llamacpp-{path.stem}.bin", np.float32)
     measured = error(probe(path, "1", prompt=tokens, new=1).logits[-1], expected)
     print(f"error {measured:.2e}")
-    assert len(tokens) == 100 and measured < FLOAT_TOLERANCE["cpu"]
+    assert len(tokens) == 100
+    return measured
 
 
 def test_a_real_model_matches_transformers(probe, device, smollm):
@@ -278,6 +285,53 @@ def test_llama_cpp_mixes_match_transformers(probe, device, llama_cpp, tmp_path, 
     reference = dequantised_copy(folder, path, tmp_path / "reference")
     for stages in splits_on(device):
         assert_matches(probe(path, stages, device), reference, QUANTISED_TOLERANCE)
+
+
+# Wide enough for two ranks to share blocks of 256. With every expert chosen, rounding cannot change
+# the choice.
+BLOCKS_DENSE = Shape(family="qwen3", layers=2, hidden=256, heads=8, head_dim=64, ffn=512)
+BLOCKS_MIXTURE = replace(BLOCKS_DENSE, family="qwen3_moe", experts=2)
+RANDOM_BLOCKS = {
+    "dense": (BLOCKS_DENSE, [*CODEBOOK_TYPES, "MXFP4", "NVFP4"]),
+    "mixture": (BLOCKS_MIXTURE, [*reversed(CODEBOOK_TYPES), "MXFP4"]),
+    "nvfp4-mixture": (BLOCKS_MIXTURE, ["NVFP4"]),
+}
+
+
+@pytest.mark.parametrize("name", RANDOM_BLOCKS)
+def test_codebook_and_fp4_types_match_their_values(probe, device, tmp_path, name):
+    shape, types = RANDOM_BLOCKS[name]
+    floats = to_gguf(make_model(tmp_path / "hf", shape), tmp_path / "model.gguf")
+    path, reference = with_random_blocks(floats, types)
+    runs = [(stages, device, 40) for stages in (["1", "2,2"] if device == "cpu" else ["1"])]
+    for stages, devices, prompt in runs + [("2", "emulated", 6)] * (name == "dense"):
+        probed = probe(path, stages, devices, prompt=prompt, new=2)
+        expected = probe(reference, "1", prompt=probed.tokens[:-1], new=1)
+        assert error(probed.logits, expected.logits) < QUANTISED_TOLERANCE
+        assert all(w["held"] == w["planned"] for w in probed.workers)
+
+
+@pytest.mark.parametrize("name", RANDOM_BLOCKS)
+def test_llama_cpp_reads_the_same_codebook_and_fp4_weights(probe, llama_cpp, tmp_path, name):
+    shape, types = RANDOM_BLOCKS[name]
+    floats = to_gguf(make_model(tmp_path / "hf", shape), tmp_path / "model.gguf")
+    path, _ = with_random_blocks(floats, types, scales_ends=False)
+    assert error_from_llama_cpp(probe, llama_cpp, tmp_path, path) < QUANTISED_TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("method", "has_experts"),
+    [("awq", False), ("W4A16", False), ("NVFP4", True), ("fp8", True), ("mxfp4", True)],
+)
+def test_quantised_checkpoints_match_transformers(probe, device, tmp_path, method, has_experts):
+    shape = replace(BLOCKS_MIXTURE if has_experts else BLOCKS_DENSE, hidden=128, heads=4, ffn=256)
+    folder = make_model(tmp_path / "hf", shape)
+    packed, reference = quantised(folder, method, stacked=method == "mxfp4")
+    for stages in ["1", "2,2"] if device == "cpu" else ["1"]:
+        probed = probe(packed, stages, device, prompt=40, new=2)
+        tolerance = FLOAT_TOLERANCE[device] if method == "fp8" else QUANTISED_TOLERANCE
+        assert_matches(probed, reference, tolerance)
+        assert all(w["held"] == w["planned"] for w in probed.workers)
 
 
 @pytest.mark.parametrize("name", ["q8_0", "q4_0"])

@@ -94,6 +94,8 @@ class Loader {
     RETURN_IF_ERROR(Stage(piece));
     std::vector<float> floats(int64_t{piece.rows.size()} * piece.columns.size());
     Dequantize(piece.tensor->type, staging_, floats);
+    ASSIGN_OR_RETURN(const float scale, ReadMatrixScale(model_, *piece.tensor, piece.expert));
+    for (float& value : floats) value *= scale;
     return floats;
   }
 
@@ -121,11 +123,12 @@ class Loader {
     const int batch_rows = static_cast<int>(
         std::max<int64_t>(1, batch_bytes / row_bytes / Backend::kUploadRowMultiple) *
         Backend::kUploadRowMultiple);
+    Matrix matrix = context_.arena.StackOf(slice)[expert];
+    ASSIGN_OR_RETURN(matrix.scale, ReadMatrixScale(model_, *slice.tensor, expert));
     for (int row = slice.rows.begin; row < slice.rows.end; row += batch_rows) {
       const Range rows{row, std::min(row + batch_rows, slice.rows.end)};
       RETURN_IF_ERROR(Stage({slice.tensor, rows, slice.columns, expert}));
-      context_.backend.UploadRows(context_.arena.StackOf(slice)[expert], row - slice.rows.begin,
-                                  staging_);
+      context_.backend.UploadRows(matrix, row - slice.rows.begin, staging_);
       done_bytes_ += std::ssize(staging_);
       if (!progress_(done_bytes_, total_bytes_)) return Cancelled("the load was cancelled");
     }

@@ -35,6 +35,11 @@ struct Avx2 {
         _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(Load<__m128i>(table)), Raw(indices)));
   }
 
+  template <int kEntries>
+  static void LookUpShorts(const uint16_t* table, const void* indices, size_t bytes, void* out) {
+    LookUpEachShort(table, indices, bytes, out);
+  }
+
   static U Dot(U sums, U weights, U x) {
     __m256i result = _mm256_add_epi16(Raw(sums), _mm256_maddubs_epi16(Raw(weights), Raw(x)));
     // Keeps the additions in order. GCC would rather make all the products first, and spill them.

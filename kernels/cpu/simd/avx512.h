@@ -34,6 +34,40 @@ struct Avx512 {
         _mm512_shuffle_epi8(_mm512_broadcast_i32x4(Load<__m128i>(table)), Raw(indices)));
   }
 
+  // Takes the table in parts that registers hold. A permutation chooses among 64 entries.
+  template <int kEntries>
+  static void LookUpShorts(const uint16_t* table, const void* indices, size_t bytes, void* out) {
+    constexpr int kPart = Smaller(kEntries, 512);
+    for (int first = 0; first < kEntries; first += kPart) {
+      __m512i part[kPart / 32];
+      PLIMSOLL_UNROLL
+      for (int i = 0; i < kPart / 32; ++i) part[i] = Load<__m512i>(table + first + 32 * i);
+      const __m512i lowest = _mm512_set1_epi16(static_cast<int16_t>(first));
+      for (size_t i = 0; i < bytes; i += sizeof(__m512i)) {
+        const auto wanted = Load<__m512i>(static_cast<const char*>(indices) + i);
+        if (const __m512i found = Choose<kPart>(part, wanted); kPart == kEntries) {
+          Store(found, static_cast<char*>(out) + i);
+        } else {
+          _mm512_mask_storeu_epi16(static_cast<char*>(out) + i,
+                                   _mm512_cmpge_epu16_mask(wanted, lowest), found);
+        }
+      }
+    }
+  }
+
+  template <int kEntries>
+  PLIMSOLL_INLINE static __m512i Choose(const __m512i* table, __m512i indices) {
+    const __mmask32 is_high = _mm512_test_epi16_mask(indices, _mm512_set1_epi16(kEntries / 2));
+    if constexpr (kEntries == 128) {
+      // Lanes that the mask leaves out keep their indices.
+      const __m512i high = _mm512_mask2_permutex2var_epi16(table[2], indices, is_high, table[3]);
+      return _mm512_mask2_permutex2var_epi16(table[0], high, ~is_high, table[1]);
+    } else {
+      return _mm512_mask_blend_epi16(is_high, Choose<kEntries / 2>(table, indices),
+                                     Choose<kEntries / 2>(table + kEntries / 64, indices));
+    }
+  }
+
   static U Dot(U sums, U weights, U x) {
     __m512i result;
     if constexpr (kVnni) {

@@ -14,6 +14,7 @@ namespace plimsoll::cpu {
 // agree in these parameters share their kernels for unpacked weights.
 template <typename V, int kQuantBits, int kSliceGroups, bool kNeedsOffset>
 struct Scheme {
+  using U = typename V::U;
   static constexpr int kBits = kQuantBits;
   static constexpr int kGroups = kSliceGroups;
   static constexpr bool kHasOffset = kNeedsOffset;
@@ -25,7 +26,9 @@ struct Scheme {
   static constexpr bool kOffsetsByHalves = kHasOffset && kGroups == 2;
   // With quants centred, a pass's sums end within 16 bits, so they may wrap on the way:
   // 16 * 15 * 127 for 4 bits, 16 * 16 * 127 for 5, and 8 * 32 * 127 for 6.
-  static_assert(kGroups == (kBits == 6 || kBits == 2 ? 2 : 1));
+  // Those of 7 bits would not, so each step's are widened.
+  static constexpr bool kWidensSteps = kBits == 7 && !V::kWideDot;
+  static_assert(kBits == 7 || kGroups == (kBits == 6 || kBits == 2 ? 2 : 1));
 
   PLIMSOLL_INLINE static int QuadOf(int pass, int step) {
     return kByNibbles ? step : pass * kPassQuads + step;
@@ -33,7 +36,17 @@ struct Scheme {
   PLIMSOLL_INLINE static uint32_t Start(const QuantizedSlice& x, int pass) {
     if constexpr (kBits == 5) return x.start_5_bits;
     if constexpr (kBits == 6) return x.start_6_bits[pass];
+    if constexpr (kBits == 7) return x.start_7_bits[pass] + (kGroups == 1 ? x.start_7_bits[1] : 0);
     return 0;
+  }
+  PLIMSOLL_INLINE static U Dot(U sums, U weights, U x) {
+    if constexpr (kWidensSteps)
+      return sums + reinterpret_cast<U>(V::Total(V::Dot(U{}, weights, x)));
+    return V::Dot(sums, weights, x);
+  }
+  PLIMSOLL_INLINE static typename V::F Total(U sums) {
+    if constexpr (kWidensSteps) return ToFloat<V>(sums);
+    return ToFloat<V>(V::Total(sums));
   }
 };
 
@@ -203,7 +216,7 @@ PLIMSOLL_INLINE void MultiplyPass(const Quants& quants, const IntegerProduct& pr
       const U quad = U{} + Load<uint32_t>(token.quants + 4 * S::QuadOf(pass, step));
       PLIMSOLL_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        dots[t][v] = V::Dot(step == 0 ? U{} + S::Start(token, pass) : dots[t][v], weights[v], quad);
+        dots[t][v] = S::Dot(step == 0 ? U{} + S::Start(token, pass) : dots[t][v], weights[v], quad);
       }
     }
   }
@@ -219,7 +232,7 @@ PLIMSOLL_INLINE void MultiplyPass(const Quants& quants, const IntegerProduct& pr
     float* sums = product.sums + t * kPanelRows + row;
     PLIMSOLL_UNROLL
     for (int lane = 0; lane < kVectors * V::kLanes; lane += V::kLanes) {
-      const F dot = ToFloat<V>(V::Total(dots[t][lane / V::kLanes]));
+      const F dot = S::Total(dots[t][lane / V::kLanes]);
       F sum = V::Fma(dot * Load<F>(scales + lane), token_scale, Load<F>(sums + lane));
       if (S::kOffsetsByHalves || (S::kHasOffset && pass == S::kPasses - 1)) {
         sum = V::Fma(Load<F>(offsets + lane), token_sum, sum);

@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/kernel_table.h"
 #include "kernels/cpu/simd/attention.h"
+#include "kernels/cpu/simd/expanded_product.h"
 #include "kernels/cpu/simd/float_product.h"
 #include "kernels/cpu/simd/integer_product.h"
 #include "kernels/cpu/simd/rows.h"
@@ -14,10 +15,13 @@ void Multiply(const Matrix& matrix, int panel, const Activations& x, int first_t
               int num_tokens, float* sums) {
   VisitBlock(matrix.type, [&](auto tag) {
     using Block = typename decltype(tag)::Block;
-    const auto* blocks = reinterpret_cast<const Packed<Block>*>(matrix.data) +
-                         ptrdiff_t{panel} * (matrix.columns / Block::kValues);
-    if constexpr (Block::kQuantized) {
+    const Packed<Block>* blocks = PanelOf<Block>(matrix, panel);
+    if constexpr (Block::kKind == BlockKind::kQuants) {
       MultiplyIntegerPanel<V>(blocks, x, first_token, num_tokens, sums);
+    } else if constexpr (Block::kKind == BlockKind::kFp8) {
+      MultiplyFp8Panel<V>(blocks, x, first_token, num_tokens, sums);
+    } else if constexpr (Block::kQuantized) {
+      MultiplyExpandedPanel<V>(blocks, x, first_token, num_tokens, sums);
     } else {
       MultiplyFloatPanel<V>(reinterpret_cast<const Block*>(blocks), x, first_token, num_tokens,
                             sums);

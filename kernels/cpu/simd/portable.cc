@@ -39,6 +39,11 @@ struct Portable {
     return Load<U>(bytes);
   }
 
+  template <int kEntries>
+  static void LookUpShorts(const uint16_t* table, const void* indices, size_t bytes, void* out) {
+    LookUpEachShort(table, indices, bytes, out);
+  }
+
   static U Dot(U sums, U weights, U x) {
     const auto pairs = reinterpret_cast<Pairs>(weights);
     const SignedPairs even = reinterpret_cast<SignedPairs>(reinterpret_cast<Pairs>(x) << 8) >> 8;

@@ -63,6 +63,8 @@ PLIMSOLL_INLINE void AddSums(QuantizedSlice& slice) {
   slice.start_5_bits = DotLane<V>(whole, -16);
   slice.start_6_bits[0] = DotLane<V>(first, -32);
   slice.start_6_bits[1] = DotLane<V>(second, -32);
+  slice.start_7_bits[0] = -64 * (first.low + first.high);
+  slice.start_7_bits[1] = -64 * (second.low + second.high);
 }
 
 template <typename V>

@@ -8,6 +8,8 @@
 //   LoadU16(p), LoadU8(p)      kLanes unsigned integers, as U
 //   StoreLowBytes(u, p)        the low byte of each lane
 //   Lookup(table, u)           each byte, which is under 16, replaced by that entry of the table
+//   LookUpShorts<n>(table, indices, bytes, out)
+//                              for arrays of 16-bit indices, into a table of n 16-bit entries
 //   Dot(sums, weights, x)      adds, in each lane, four unsigned bytes times four signed ones
 //   Total(sums)                those sums as I
 //   kWideDot                   whether a lane of `sums` is one 32-bit sum. If not, it is two that
@@ -45,6 +47,19 @@ PLIMSOLL_INLINE T Load(const void* from) {
 template <typename T>
 PLIMSOLL_INLINE void Store(T value, void* to) {
   std::memcpy(to, &value, sizeof(value));
+}
+
+// V::LookUpShorts for a V that has no quicker way. Gathers are no faster, and on some processors
+// far slower. `bytes` is a multiple of 8.
+PLIMSOLL_INLINE void LookUpEachShort(const uint16_t* table, const void* indices, size_t bytes,
+                                     void* out) {
+  for (size_t first = 0; first < bytes; first += 8) {
+    PLIMSOLL_UNROLL
+    for (size_t i = first; i < first + 8; i += 2) {
+      Store(table[Load<uint16_t>(static_cast<const char*>(indices) + i)],
+            static_cast<char*>(out) + i);
+    }
+  }
 }
 
 // The first `count` lanes from memory, and `filler` in the others.

@@ -1,5 +1,5 @@
 // The bits of a group of 32 quantised values, as the device keeps them: its quants and its scales,
-// each with how it is made from a file's block and how it is used. weights.cuh says where they lie.
+// each with how it is made from a file's block and how it is used. planes.cuh says where they lie.
 #ifndef PLIMSOLL_KERNELS_CUDA_COMMON_GROUP_FIELDS_CUH_
 #define PLIMSOLL_KERNELS_CUDA_COMMON_GROUP_FIELDS_CUH_
 
@@ -14,13 +14,16 @@ namespace plimsoll::cuda {
 inline constexpr int kGroupValues = 32;
 inline constexpr int kGroupsPerKBlock = 8;
 
-// The levels that the four nibbles in the low half of `codes` stand for, a byte each.
-PLIMSOLL_DEVICE uint32_t LevelsOf(uint32_t codes) {
-  const auto among = [=](uint64_t levels) {
-    return __byte_perm(static_cast<uint32_t>(levels), static_cast<uint32_t>(levels >> 32),
-                       codes & 0x7777);
-  };
-  return __byte_perm(among(kLowLevels), among(kHighLevels), 0x3210 | ((codes >> 1) & 0x4444));
+// The bytes that the four nibbles in the low half of `codes` choose, by their low three bits.
+PLIMSOLL_DEVICE uint32_t BytesAmong(uint64_t bytes, uint32_t codes) {
+  return __byte_perm(static_cast<uint32_t>(bytes), static_cast<uint32_t>(bytes >> 32),
+                     codes & 0x7777);
+}
+
+// The same among 16 levels.
+PLIMSOLL_DEVICE uint32_t LevelsOf(uint32_t codes, uint64_t low, uint64_t high) {
+  return __byte_perm(BytesAmong(low, codes), BytesAmong(high, codes),
+                     0x3210 | ((codes >> 1) & 0x4444));
 }
 
 template <typename Block>
@@ -41,7 +44,7 @@ struct GroupQuants {
     if constexpr (kBits == 8) {
       return i < 4 ? WordOf(low, i) : WordOf(high, i - 4);
     } else if constexpr (Block::kHasLevels) {
-      return LevelsOf(WordOf(low, i / 2) >> (i % 2 * 16));
+      return LevelsOf(WordOf(low, i / 2) >> (i % 2 * 16), kLowLevels, kHighLevels);
     } else if constexpr (kBits == 2) {
       return MoveBits<2>(WordOf(low, i / 4), i % 4 * 2, 0);
     } else if constexpr (kBits == 3) {

@@ -15,6 +15,7 @@
 #include "kernels/blocks.h"
 
 #define PLIMSOLL_DEVICE __device__ __forceinline__
+#define PLIMSOLL_DEVICE_DATA static __device__
 #define PLIMSOLL_KERNEL(threads, min_blocks) __global__ __launch_bounds__(threads, min_blocks)
 
 // As DeviceLimits::architecture, for a kernel's bounds; 0 while the host's side is compiled.

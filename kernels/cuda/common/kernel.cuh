@@ -76,10 +76,43 @@ PLIMSOLL_DEVICE void ForFloatType(TensorType type, Visitor visit) {
   ForType<BlockF16, BlockBF16, BlockF32>(type, visit);
 }
 
+// The types of weights that are multiplied as floats.
 template <typename Visitor>
-PLIMSOLL_DEVICE void ForQuantizedType(TensorType type, Visitor visit) {
+PLIMSOLL_DEVICE void ForFloatWeights(TensorType type, Visitor visit) {
+  ForType<BlockF16, BlockBF16, BlockF32, BlockFP8>(type, visit);
+}
+
+// Those of kind BlockKind::kQuants.
+template <typename Visitor>
+PLIMSOLL_DEVICE void ForTypeOfQuants(TensorType type, Visitor visit) {
   ForType<BlockQ4_K, BlockQ6_K, BlockQ8_0, BlockQ4_0, BlockQ5_K, BlockQ4_1, BlockQ3_K, BlockIQ4_XS,
           BlockQ2_K, BlockQ5_0, BlockIQ4_NL, BlockQ5_1>(type, visit);
+}
+
+template <typename Visitor>
+PLIMSOLL_DEVICE void ForCodebookType(TensorType type, Visitor visit) {
+  ForType<BlockIQ3_S, BlockIQ3_XXS, BlockIQ2_S, BlockIQ2_XS, BlockIQ2_XXS, BlockIQ1_M, BlockIQ1_S>(
+      type, visit);
+}
+
+// Each stands for all the types of its kind, and is its own tag: see shared_groups.cuh.
+struct AnyCodebookBlock {
+  using Block = AnyCodebookBlock;
+  static constexpr BlockKind kKind = BlockKind::kCodebook;
+};
+struct AnyFp4Block {
+  using Block = AnyFp4Block;
+  static constexpr BlockKind kKind = BlockKind::kFp4;
+};
+
+// The types of weights that are read as a Group.
+template <typename Visitor>
+PLIMSOLL_DEVICE void ForQuantizedType(TensorType type, Visitor visit) {
+  ForTypeOfQuants(type, visit);
+  if (type == TensorType::kMXFP4 || type == TensorType::kNVFP4) visit(AnyFp4Block{});
+  bool has_codebook = false;
+  ForCodebookType(type, [&](auto /*tag*/) { has_codebook = true; });
+  if (has_codebook) visit(AnyCodebookBlock{});
 }
 
 PLIMSOLL_DEVICE uint32_t WordOf(const uint4& words, int i) {

@@ -15,18 +15,43 @@ struct PackParameters {
   const void* blocks;
   uint32_t first_group;
   uint32_t groups;
+  float matrix_scale;
 };
+
+PLIMSOLL_DEVICE void WriteFp8Group(const PackedMatrix& matrix, uint32_t index,
+                                   const BlockFP8& block) {
+  constexpr int kGroups = BlockFP8::kValues / kGroupValues;
+  for (int i = 0; i < kGroupValues; i += 4) {
+    Store(FieldAt(matrix, kLowBits, index, kGroupValues) + i,
+          Load<uint32_t>(block.bytes + index % kGroups * kGroupValues + i));
+  }
+  if (index % kGroups == 0) Store(FieldAt(matrix, kBlockScales, index / kGroups, 4), block.factor);
+}
 
 PLIMSOLL_KERNEL(kThreads, 1)
 void PackKernel(const PackParameters p) {
   const uint32_t group = blockIdx.x * kThreads + threadIdx.x;
   if (group >= p.groups) return;
-  ForQuantizedType(p.matrix.type, [&](auto tag) {
+  const uint32_t index = p.first_group + group;
+  const auto write = [&](auto tag) {
     using Block = typename decltype(tag)::Block;
-    const Block* blocks = static_cast<const Block*>(p.blocks);
-    Group<Block>::Write(p.matrix, p.first_group + group,
-                        blocks[group / (Block::kValues / kGroupValues)]);
-  });
+    const Block& block =
+        static_cast<const Block*>(p.blocks)[group / (Block::kValues / kGroupValues)];
+    if constexpr (Block::kKind == BlockKind::kCodebook) {
+      Group<AnyCodebookBlock>::Write(p.matrix, index, block);
+    } else if constexpr (Block::kKind == BlockKind::kFp4) {
+      Group<AnyFp4Block>::Write(p.matrix, index, block);
+    } else if constexpr (Block::kKind == BlockKind::kFp8) {
+      WriteFp8Group(p.matrix, index, block);
+    } else {
+      Group<Block>::Write(p.matrix, index, block);
+    }
+  };
+  ForTypeOfQuants(p.matrix.type, write);
+  ForCodebookType(p.matrix.type, write);
+  ForType<BlockMXFP4, BlockNVFP4, BlockFP8>(p.matrix.type, write);
+  if (index == 0 && HasMatrixScale(p.matrix.type))
+    Store(p.matrix.planes[kBlockScales], p.matrix_scale);
 }
 
 struct UnpackParameters {
@@ -63,11 +88,24 @@ void Unpack(Stream& stream, const UnpackParameters& p) {
 }  // namespace
 
 PackedMatrix ViewPlanes(const Matrix& matrix) {
-  PackedMatrix view{{}, {}, matrix.type, matrix.rows, matrix.columns, matrix.bias};
+  PackedMatrix view{{}, {}, matrix.type, matrix.rows, matrix.columns, matrix.bias, {}};
   VisitBlock(matrix.type, [&](auto tag) {
     using Block = typename decltype(tag)::Block;
-    if constexpr (Block::kQuantized) {
-      const int groups = matrix.columns / kGroupValues;
+    [[maybe_unused]] const int groups = matrix.columns / kGroupValues,
+                               blocks = matrix.columns / Block::kValues;
+    if constexpr (Block::kKind == BlockKind::kCodebook) {
+      view.codebook = Block::kFormat;
+      view.row_bytes[kLowBits] = groups * 4 * view.codebook.IndexWords();
+      view.row_bytes[kHighBits] = groups * 4 * view.codebook.FlipWords();
+      view.row_bytes[kGroupScales] = groups * view.codebook.SideBits() / 8;
+      view.row_bytes[kBlockScales] = blocks * 2;
+    } else if constexpr (Block::kKind == BlockKind::kFp4) {
+      view.row_bytes[kLowBits] = matrix.columns / 2;
+      view.row_bytes[kGroupScales] = matrix.columns / Block::kGroupValues;
+    } else if constexpr (Block::kKind == BlockKind::kFp8) {
+      view.row_bytes[kLowBits] = matrix.columns;
+      view.row_bytes[kBlockScales] = blocks * 4;
+    } else if constexpr (Block::kKind == BlockKind::kQuants) {
       view.row_bytes[kLowBits] = groups * GroupQuants<Block>::kLowBytes;
       view.row_bytes[kHighBits] = groups * GroupQuants<Block>::kHighBytes;
       view.row_bytes[kGroupScales] = groups * ScaleFormat<Block>::kOwnBytes;
@@ -93,7 +131,7 @@ void LaunchPack(Stream& stream, const Matrix& matrix, int64_t first_value, int64
   Launch<PackKernel>(
       stream, shape,
       PackParameters{ViewPlanes(matrix), blocks, static_cast<uint32_t>(first_value / kGroupValues),
-                     static_cast<uint32_t>(groups)});
+                     static_cast<uint32_t>(groups), matrix.scale});
 }
 
 void LaunchUnpack(Stream& stream, const Matrix& matrix, const Slab& slab, TensorType type,

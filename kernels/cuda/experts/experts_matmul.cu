@@ -58,7 +58,7 @@ void GroupedMmaKernel(const GroupedParameters p) {
     MultiplyShare<typename decltype(tag)::Block>(matrix, share, tokens, sums);
   };
   ForQuantizedType(matrix.type, multiply);
-  ForType<BlockBF16, BlockF16>(matrix.type, multiply);
+  ForType<BlockBF16, BlockF16, BlockFP8>(matrix.type, multiply);
   VisitSums(sums, [&](int place, const float(&values)[kRowsPerLane]) {
     WritePlace(p, tile, place, values);
   });

@@ -45,9 +45,11 @@ void MatmulKernel(const MatmulParameters p) {
   }
 
   float sums[2][kTiles][4] = {};
-  ForQuantizedType(matrix.type, [&](auto tag) {
+  const auto multiply = [&](auto tag) {
     MultiplyShare<typename decltype(tag)::Block>(matrix, share, tokens, sums);
-  });
+  };
+  ForQuantizedType(matrix.type, multiply);
+  ForType<BlockFP8>(matrix.type, multiply);
 
   const Product& product = p.products[which];
   float* out = product.data + int64_t{blockIdx.z} * product.part_stride;

@@ -27,7 +27,7 @@ PLIMSOLL_DEVICE int FirstRowOfLane(int block) {
 // columns past the end repeat the last, and are dropped or meet zeros.
 //
 // Quantised weights: lane 4g + t holds the step's group t.
-template <typename Block, bool = Block::kQuantized>
+template <typename Block, BlockKind = Block::kKind>
 class LaneWeights {
  public:
   static constexpr bool kInterleaved = false;
@@ -40,7 +40,8 @@ class LaneWeights {
 
   // Before the first Pairs().
   PLIMSOLL_DEVICE void UnpackScales(const PackedMatrix& matrix, int step) {
-    const GroupScales exact = group_.Scales(GroupOfLane(matrix, step));
+    opened_ = group_.Open(matrix);
+    const GroupScales exact = opened_.Scales(GroupOfLane(matrix, step));
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       scales_[half] = PackPair<BlockF16>(exact.scale[half], exact.scale[half]);
@@ -50,9 +51,9 @@ class LaneWeights {
 
   // Values 4i to 4i + 3 as two pairs of F16. The F16 with bits 0x6400 + n is 1024 + n.
   PLIMSOLL_DEVICE uint2 Pairs(int i) const {
-    constexpr uint32_t kBias = Group<Block>::kHasOffset ? 0 : 0x80808080u;
+    constexpr uint32_t kBias = Group<Block>::Opened::kHasOffset ? 0 : 0x80808080u;
     constexpr uint32_t kZero = 0x64006400u | (kBias & 0x00ff00ffu);
-    const uint32_t bytes = group_.Bytes(i) ^ kBias, scale = scales_[i / 4],
+    const uint32_t bytes = opened_.Bytes(i) ^ kBias, scale = scales_[i / 4],
                    offset = offsets_[i / 4];
     return {RescalePair(__byte_perm(bytes, 0x64646464u, 0x4140), kZero, scale, offset),
             RescalePair(__byte_perm(bytes, 0x64646464u, 0x4342), kZero, scale, offset)};
@@ -64,12 +65,13 @@ class LaneWeights {
   }
 
   Group<Block> group_{};
+  typename Group<Block>::Opened opened_{};
   uint32_t scales_[2] = {}, offsets_[2] = {};
 };
 
 // F16 or BF16 weights: lane 4g + t holds quarter t of each group, so that loads are adjacent.
 template <typename Block>
-class LaneWeights<Block, false> {
+class LaneWeights<Block, BlockKind::kFloat> {
  public:
   static constexpr bool kInterleaved = true;
 
@@ -96,6 +98,38 @@ class LaneWeights<Block, false> {
   }
 
   uint4 quarters_[4];
+};
+
+// FP8 weights go as those do. A step is one of their blocks.
+template <>
+class LaneWeights<BlockFP8> {
+ public:
+  static constexpr bool kInterleaved = true;
+  static_assert(kStepColumns == BlockFP8::kValues);
+
+  PLIMSOLL_DEVICE void Start(const PackedMatrix& matrix, int64_t shift_bytes, int row, int step) {
+    const uint32_t first = FirstGroup(matrix, min(row, matrix.rows - 1)) + step * kStepGroups;
+    const std::byte* bytes = FieldAt(matrix, kLowBits, first, kGroupValues, shift_bytes);
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      quarters_[i] = LoadOnce<uint2>(bytes + i * kGroupValues + Lane() % 4 * 8);
+    factor_ = LoadCached<float>(FieldAt(matrix, kBlockScales, first / kStepGroups, 4, shift_bytes));
+  }
+
+  PLIMSOLL_DEVICE void UnpackScales(const PackedMatrix& /*matrix*/, int /*step*/) {
+    scale_ = PackPair<BlockF16>(factor_ * kE4m3OverF16, factor_ * kE4m3OverF16);
+  }
+
+  PLIMSOLL_DEVICE uint2 Pairs(int i) const {
+    const EightWeights<BlockFP8> eight{quarters_[i / 2], factor_};
+    return {RescalePair(eight.Pair(i % 2 * 2), 0, scale_, 0),
+            RescalePair(eight.Pair(i % 2 * 2 + 1), 0, scale_, 0)};
+  }
+
+ private:
+  uint2 quarters_[4];
+  float factor_;
+  uint32_t scale_ = 0;
 };
 
 // One step of kTiles * 8 tokens, as [token][a lane's quarter][t]. The fifth quarter is padding,

@@ -30,7 +30,7 @@ inline int MatvecBlocks(const DeviceLimits& limits) {
 
 inline bool NeedsInt8(std::span<const Matrix> matrices) {
   return std::any_of(matrices.begin(), matrices.end(),
-                     [](const Matrix& matrix) { return InfoOf(matrix.type).block_values > 1; });
+                     [](const Matrix& matrix) { return TakesInt8Inputs(matrix.type); });
 }
 
 // How much of their first rows `warps` may fetch ahead, and still find in the cache.
@@ -113,7 +113,7 @@ PLIMSOLL_DEVICE float2 MultiplyRows(const Input& input, const PackedMatrix& matr
   ForQuantizedType(matrix.type, [&](auto tag) {
     DotQuantizedRows<typename decltype(tag)::Block>(matrix, rows, columns, int8_tokens, sums);
   });
-  ForFloatType(matrix.type, [&](auto tag) {
+  ForFloatWeights(matrix.type, [&](auto tag) {
     int x_rows[kTokens];
 #pragma unroll
     for (int token = 0; token < kTokens; ++token) x_rows[token] = facts.rows[token];

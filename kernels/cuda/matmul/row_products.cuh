@@ -82,10 +82,10 @@ struct OwnColumns {
 PLIMSOLL_DEVICE void IssueLoads() { __syncwarp(); }
 
 // One group's product with 32 rounded inputs, whose step and sum are `x_scales`.
-template <typename Block>
-PLIMSOLL_DEVICE void AddGroup(const Group<Block>& weights, uint32_t index, const uint4 (&x)[2],
+template <typename Opened>
+PLIMSOLL_DEVICE void AddGroup(const Opened& weights, uint32_t index, const uint4 (&x)[2],
                               float2 x_scales, float& sum) {
-  constexpr bool kHasHalves = Group<Block>::kHasHalves, kHasOffset = Group<Block>::kHasOffset;
+  constexpr bool kHasHalves = Opened::kHasHalves, kHasOffset = Opened::kHasOffset;
   int dots[2] = {};
 #pragma unroll
   for (int word = 0; word < 8; ++word) {
@@ -111,7 +111,8 @@ PLIMSOLL_DEVICE void AddGroup(const Group<Block>& weights, uint32_t index, const
 template <typename Block, int kTokens, typename Columns>
 PLIMSOLL_DEVICE void DotQuantizedRows(const PackedMatrix& matrix, int2 rows, const Columns& columns,
                                       const Int8Tokens& tokens, float (&sums)[kTokens][2]) {
-  constexpr int kInFlight = kTokens == 1 ? 4 : 2;  // Groups of each row, for each lane.
+  // Groups of each row, for each lane.
+  constexpr int kInFlight = kTokens == 1 ? Group<Block>::kMostInFlight : 2;
   const uint32_t first_groups[2] = {FirstGroup(matrix, rows.x), FirstGroup(matrix, rows.y)};
 #pragma unroll 1
   for (int start = 0; start < tokens.groups(); start += kInFlight * kWarpLanes) {
@@ -131,6 +132,8 @@ PLIMSOLL_DEVICE void DotQuantizedRows(const PackedMatrix& matrix, int2 rows, con
       if (start + i * kWarpLanes >= tokens.groups()) break;
       const bool inside = first + i * kWarpLanes < tokens.groups();
       const int group = min(first + i * kWarpLanes, tokens.groups() - 1);
+      const typename Group<Block>::Opened opened[2] = {weights[i][0].Open(matrix),
+                                                       weights[i][1].Open(matrix)};
 #pragma unroll
       for (int token = 0; token < kTokens; ++token) {
         const uint4 x[2] = {Load<uint4>(tokens.Half(token, group, 0)),
@@ -138,7 +141,7 @@ PLIMSOLL_DEVICE void DotQuantizedRows(const PackedMatrix& matrix, int2 rows, con
         const float2 x_scales = inside ? Load<float2>(tokens.Scales(token, group)) : float2{0, 0};
 #pragma unroll
         for (int row = 0; row < 2; ++row) {
-          AddGroup(weights[i][row], first_groups[row] + group, x, x_scales, sums[token][row]);
+          AddGroup(opened[row], first_groups[row] + group, x, x_scales, sums[token][row]);
         }
       }
     }
@@ -150,19 +153,19 @@ template <typename Block, int kTokens, typename Columns>
 PLIMSOLL_DEVICE void DotFloatRows(const PackedMatrix& matrix, int2 rows, const Columns& columns,
                                   const Input& input, const int (&x_rows)[kTokens],
                                   float (&sums)[kTokens][2]) {
-  constexpr int kInFlight = (kTokens == 1 ? 16 : 8) / sizeof(Block);
+  constexpr int kInFlight = (kTokens == 1 ? 16 : 8) / EightWeights<Block>::kBytesEach;
   constexpr int kWarpColumns = 8 * kWarpLanes;
   const int count = columns.Count(matrix);
 #pragma unroll 1
   for (int start = 0; start < count; start += kInFlight * kWarpColumns) {
     const int first = start + 8 * Lane();
-    EightFloats<Block> packed[kInFlight][2];
+    EightWeights<Block> packed[kInFlight][2];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       const int column = min(first + i * kWarpColumns, count - 8);
       const auto [shift, own] = columns.template Find<1>(column);
-      packed[i][0] = EightFloats<Block>::ReadOnce(FloatAt<Block>(matrix, rows.x, own, shift));
-      packed[i][1] = EightFloats<Block>::ReadOnce(FloatAt<Block>(matrix, rows.y, own, shift));
+      packed[i][0] = EightWeights<Block>::Read(matrix, rows.x, own, shift);
+      packed[i][1] = EightWeights<Block>::Read(matrix, rows.y, own, shift);
     }
     IssueLoads();
 #pragma unroll

@@ -12,6 +12,7 @@
 #include "tests/kernels/cuda/block_model.h"
 
 #define PLIMSOLL_DEVICE inline
+#define PLIMSOLL_DEVICE_DATA inline
 #define PLIMSOLL_KERNEL(threads, min_blocks)
 
 struct alignas(8) int2 {

@@ -35,9 +35,11 @@ MatrixStack PutRandomStack(Rig& rig, TensorType type, int count, int rows, int c
       {reinterpret_cast<std::byte*>(rig.Output(count * bytes / 4)), type, rows, columns}, bytes};
   for (int i = 0; i < count; ++i) {
     const std::vector<std::byte> pattern = RandomWeights(rig.random(), type, period, columns);
+    Matrix matrix = stack[i];
+    matrix.scale = MatrixScaleFor(type, i);
     for (int row = 0; row < rows; row += period) {
       const int64_t size = std::min(period, rows - row) * RowBytes(type, columns);
-      rig.backend().UploadRows(stack[i], row, std::span(pattern).first(size));
+      rig.backend().UploadRows(matrix, row, std::span(pattern).first(size));
     }
   }
   return stack;
