@@ -3,7 +3,7 @@ find_package(spdlog REQUIRED)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 plimsoll_library(base
-  SOURCES address.cc log.cc size.cc
+  SOURCES address.cc cgroup.cc log.cc size.cc wrap.cc
   PUBLIC absl::status absl::statusor absl::strings absl::time fmt::fmt Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::UTF8PROC spdlog::spdlog)
 

@@ -26,6 +26,25 @@ std::string NumericHost(const sockaddr* address, socklen_t length) {
   return host;
 }
 
+struct InterfaceAddress {
+  std::string interface;
+  std::string address;
+};
+
+// IPv4's and IPv6's, in the system's order.
+std::vector<InterfaceAddress> OwnAddresses() {
+  std::vector<InterfaceAddress> addresses;
+  ifaddrs* entries = nullptr;
+  if (getifaddrs(&entries) != 0) return addresses;
+  const absl::Cleanup free_entries = [entries] { freeifaddrs(entries); };
+  for (const ifaddrs* entry = entries; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr) continue;
+    std::string address = NumericHost(entry->ifa_addr, sizeof(sockaddr_in6));
+    if (!address.empty()) addresses.push_back({entry->ifa_name, std::move(address)});
+  }
+  return addresses;
+}
+
 bool IsHostCharacter(char c) { return absl::ascii_isalnum(c) || std::strchr(".-_:%", c); }
 
 }  // namespace
@@ -89,16 +108,20 @@ absl::StatusOr<Route> RouteTo(const Address& address) {
 }
 
 std::optional<std::string> InterfaceWith(std::string_view address) {
-  ifaddrs* interfaces = nullptr;
-  if (getifaddrs(&interfaces) != 0) return std::nullopt;
-  const absl::Cleanup free_interfaces = [interfaces] { freeifaddrs(interfaces); };
-  for (const ifaddrs* entry = interfaces; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr && NumericHost(entry->ifa_addr, sizeof(sockaddr_in6)) == address) {
-      return entry->ifa_name;
-    }
+  for (const InterfaceAddress& own : OwnAddresses()) {
+    if (own.address == address) return own.interface;
   }
   return std::nullopt;
 }
+
+std::optional<std::string> FirstAddressOf(std::string_view interface, bool ipv6) {
+  for (const InterfaceAddress& own : OwnAddresses()) {
+    if (own.interface == interface && IsIpv6(own.address) == ipv6) return own.address;
+  }
+  return std::nullopt;
+}
+
+bool IsIpv6(std::string_view address) { return address.find(':') != std::string_view::npos; }
 
 bool IsLoopback(std::string_view host) {
   in_addr number;

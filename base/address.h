@@ -42,6 +42,12 @@ absl::StatusOr<Route> RouteTo(const Address& address);
 // The name of this host's network interface that has the numeric address.
 std::optional<std::string> InterfaceWith(std::string_view address);
 
+// The interface's first address of that kind, as a number.
+std::optional<std::string> FirstAddressOf(std::string_view interface, bool ipv6);
+
+// Of a numeric address.
+bool IsIpv6(std::string_view address);
+
 // Whether `host` is localhost or a loopback number.
 bool IsLoopback(std::string_view host);
 

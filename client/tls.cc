@@ -12,7 +12,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
+#include "base/byte_order_mark.h"
 #include "grpcpp/create_channel.h"
 
 namespace plimsoll {
@@ -40,7 +40,7 @@ absl::StatusOr<std::string> ReadPem(const std::string& path) {
   if (text.size() > kMaxPemBytes) return BadFile(path, " is too large to be a PEM file");
   if (!file.eof())
     return BadFile("cannot read ", path, ": ", std::generic_category().message(errno));
-  return std::string(absl::StripPrefix(text, "\xef\xbb\xbf"));
+  return std::string(WithoutByteOrderMark(text));
 }
 
 Bio Reading(const std::string& text) {

@@ -22,12 +22,11 @@ plimsoll_library(scheduler
 # Everything between a request and the workers' streams. No gRPC, so tests drive it directly.
 plimsoll_library(coordinator_core
   SOURCES
-    core/cluster_engine.cc core/coordinator.cc
-    deployment/assignment.cc deployment/deployment.cc deployment/deployment_changes.cc
-    deployment/deployment_phases.cc
-    deployment/plan_chooser.cc deployment/plan_proto.cc deployment/status_report.cc
-    fleet/roster.cc fleet/worker_backoff.cc
+    core/coordinator.cc core/planner_thread.cc core/router.cc
+    fleet/fleet.cc fleet/roster.cc fleet/worker_backoff.cc
     generation/job_builder.cc generation/reply_writer.cc
+    replica/assignment.cc replica/epoch_machine.cc replica/epoch_phases.cc replica/plan_chooser.cc
+    replica/plan_proto.cc replica/plan_review.cc replica/replica.cc replica/status_report.cc
     scheduling/dispatcher.cc scheduling/suspicion.cc
   PUBLIC coordinator_request model planner scheduler text worker_messages
   PRIVATE absl::random_random shard_spec version)

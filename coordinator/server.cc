@@ -6,7 +6,7 @@
 #include "coordinator/api/inference_service.h"
 #include "coordinator/api/openai_error.h"
 #include "coordinator/api/openai_routes.h"
-#include "coordinator/core/cluster_engine.h"
+#include "coordinator/core/router.h"
 #include "coordinator/monitor/observed_engine.h"
 #include "coordinator/monitor/routes.h"
 #include "coordinator/net/grpc_support.h"
@@ -49,8 +49,11 @@ Server::Server(Model model, TextModel text, ServerOptions options)
             options_.local_token, options_.admits_strangers, bound_.get_future().share()},
       door_(options_.request_memory),
       health_(std::make_unique<HealthService>()),
-      coordinator_(model_, options_.coordinator, MonotonicNow),
-      engine_(Observed(NewClusterEngine(coordinator_, text_, door_.budget()), metrics_)),
+      coordinator_(model_, options_.coordinator, MonotonicNow,
+                   [this](PlanQuery query) { planner_.Ask(std::move(query)); }),
+      planner_([this](PlanAnswer answer) { coordinator_.OnPlanned(std::move(answer)); }),
+      engine_(Observed(NewRouter(model_.spec, text_, coordinator_.replica(), door_.budget()),
+                       metrics_)),
       // The links' speed chooses the split, unless that is forced.
       diagnostics_(std::make_unique<ClusterDiagnostics>(
           coordinator_, options_.coordinator.plan.stage_widths.empty())) {}

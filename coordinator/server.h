@@ -1,4 +1,4 @@
-// A running coordinator: its clock, and its gRPC and HTTP listeners.
+// A running coordinator: its clock, its planner's thread, and its gRPC and HTTP listeners.
 #ifndef PLIMSOLL_COORDINATOR_SERVER_H_
 #define PLIMSOLL_COORDINATOR_SERVER_H_
 
@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "base/address.h"
 #include "coordinator/core/coordinator.h"
+#include "coordinator/core/planner_thread.h"
 #include "coordinator/monitor/metrics.h"
 #include "coordinator/net/front_door.h"
 #include "coordinator/net/http/web_guard.h"
@@ -68,6 +69,7 @@ class Server {
   FrontDoor door_;  // Before the coordinator, which wakes requests through it.
   const std::unique_ptr<HealthService> health_;
   Coordinator coordinator_;
+  PlannerThread planner_;  // After the coordinator, to which it delivers.
   Metrics metrics_;
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<ClusterDiagnostics> diagnostics_;

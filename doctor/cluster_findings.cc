@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "base/nvidia_version.h"
 #include "doctor/findings.h"
 #include "fmt/core.h"
 
@@ -50,8 +51,7 @@ void AddVersions(const ClusterFacts& cluster, v1::Diagnosis& diagnosis) {
   if (host_with_nccl.size() < 2) return;
   std::vector<std::string> versions;
   for (const auto& [version, host] : host_with_nccl) {
-    versions.push_back(fmt::format("{} has NCCL {}.{}.{}", host, version / 10000,
-                                   version / 100 % 100, version % 100));
+    versions.push_back(fmt::format("{} has NCCL {}", host, NcclVersionName(version)));
   }
   AddFinding(NewFinding("version", v1::SEVERITY_ERROR, absl::StrJoin(versions, ", "),
                         "install the same NCCL on every host"),

@@ -2,6 +2,7 @@
 #include <set>
 #include <utility>
 
+#include "base/nvidia_version.h"
 #include "base/size.h"
 #include "doctor/findings.h"
 #include "fmt/core.h"
@@ -31,10 +32,10 @@ v1::Finding DriverFinding(const v1::HostFacts& host) {
     return FindingOfError("driver", host.driver_error(), "check nvidia-smi");
   }
   if (host.driver_cards() > 0) {
-    return finding(v1::SEVERITY_OK,
-                   fmt::format("the driver runs CUDA {}.{}, and this build needs CUDA {}",
-                               host.driver_cuda_version() / 1000,
-                               host.driver_cuda_version() % 1000 / 10, host.build_cuda_major()));
+    return finding(
+        v1::SEVERITY_OK,
+        fmt::format("the driver runs CUDA {}, and this build needs CUDA {}",
+                    CudaVersionName(host.driver_cuda_version()), host.build_cuda_major()));
   }
   if (host.pci_cards() == 0) return finding(v1::SEVERITY_OK, "there is no NVIDIA card");
   const std::string present = fmt::format("this host has {}", Cards(host.pci_cards()));

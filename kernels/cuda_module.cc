@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/nvidia_version.h"
 #include "base/status.h"
 #include "kernels/cuda/module_entry.h"
 
@@ -62,9 +63,8 @@ absl::Status NoCodeFor(const Card& card, const CudaBuild& build) {
       : card.capability >= 100 && build.cuda_version < 12080 ? "under CUDA 12.8 or newer "
                                                              : "";
   return FailedPrecondition(
-      "{} is an sm_{} card, and this build has code for {} (CUDA {}.{}); {}", card.name,
-      card.capability, build.architectures, build.cuda_version / 1000,
-      build.cuda_version % 1000 / 10,
+      "{} is an sm_{} card, and this build has code for {} (CUDA {}); {}", card.name,
+      card.capability, build.architectures, CudaVersionName(build.cuda_version),
       card.capability < kOldestCard
           ? "Plimsoll needs sm_60 or newer, so leave this card out with --devices"
           : fmt::format("build again {}with -DPLIMSOLL_CUDA_ARCHITECTURES={}", toolkit,
@@ -198,10 +198,9 @@ absl::Status CheckCudaDriver(const CudaDriver& driver, int build_cuda_major) {
   }
   if (driver.cuda_version / 1000 < build_cuda_major) {
     return FailedPrecondition(
-        "the NVIDIA driver runs CUDA {}.{} at most, and this build uses CUDA {}; install driver {} "
+        "the NVIDIA driver runs CUDA {} at most, and this build uses CUDA {}; install driver {} "
         "or newer, {}or pass --devices cpu",
-        driver.cuda_version / 1000, driver.cuda_version % 1000 / 10, build_cuda_major,
-        build_cuda_major == 12 ? 525 : 580,
+        CudaVersionName(driver.cuda_version), build_cuda_major, build_cuda_major == 12 ? 525 : 580,
         driver.cuda_version >= 12000 ? "build again under CUDA 12, " : "");
   }
   return absl::OkStatus();

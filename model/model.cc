@@ -38,15 +38,6 @@ struct Contents {
   std::vector<std::string> paths;
 };
 
-// What is on disk comes first, so a model that Ollama pulled from hf.co is not downloaded again.
-absl::StatusOr<Source> Resolve(std::string_view source) {
-  std::error_code error;
-  if (std::filesystem::exists(source, error)) return ResolveLocalSource(source);
-  ASSIGN_OR_RETURN(std::optional<Source> ollama, FindOllamaModel(source));
-  if (ollama) return *std::move(ollama);
-  return IsHubSource(source) ? ResolveHubSource(source) : ResolveLocalSource(source);
-}
-
 absl::StatusOr<Contents> ReadGguf(const Folder& folder, const std::string& weights) {
   ASSIGN_OR_RETURN(GgufParts parts, ReadGgufParts(folder, weights));
   Header& first = parts.headers.front();
@@ -146,6 +137,15 @@ std::string Fingerprint(const ModelHeaders& model_headers) {
 
 }  // namespace
 
+// What is on disk comes first, so a model that Ollama pulled from hf.co is not downloaded again.
+absl::StatusOr<Source> ResolveSource(std::string_view argument) {
+  std::error_code error;
+  if (std::filesystem::exists(argument, error)) return ResolveLocalSource(argument);
+  ASSIGN_OR_RETURN(std::optional<Source> ollama, FindOllamaModel(argument));
+  if (ollama) return *std::move(ollama);
+  return IsHubSource(argument) ? ResolveHubSource(argument) : ResolveLocalSource(argument);
+}
+
 absl::StatusOr<Model> BindModel(ModelHeaders model_headers) {
   ASSIGN_OR_RETURN(const ModelConfig model_config, ConfigOf(model_headers));
   Model model;
@@ -157,7 +157,7 @@ absl::StatusOr<Model> BindModel(ModelHeaders model_headers) {
 }
 
 absl::StatusOr<Model> OpenModel(std::string_view source) {
-  ASSIGN_OR_RETURN(const Source resolved, Resolve(source));
+  ASSIGN_OR_RETURN(const Source resolved, ResolveSource(source));
   return OpenResolved(resolved);
 }
 
@@ -165,7 +165,6 @@ absl::StatusOr<Model> OpenResolved(const Source& resolved) {
   ASSIGN_OR_RETURN(Contents contents, ReadContents(resolved));
   ASSIGN_OR_RETURN(Model model, BindModel(std::move(contents.model_headers)));
   model.source = resolved.canonical;
-  model.text_source = resolved.text_paths.empty() ? resolved.canonical : resolved.name;
   if (!resolved.name.empty()) {
     model.spec.name = resolved.name;
   } else if (model.spec.name.empty() && resolved.is_gguf) {
@@ -176,7 +175,7 @@ absl::StatusOr<Model> OpenResolved(const Source& resolved) {
 
 absl::Status FetchModel(std::string_view source, const ProgressCallback& progress) {
   if (!IsHubSource(source)) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Source resolved, Resolve(source));
+  ASSIGN_OR_RETURN(const Source resolved, ResolveSource(source));
   ASSIGN_OR_RETURN(Contents contents, ReadContents(resolved));
   // Nothing is downloaded of a model that would then be refused.
   RETURN_IF_ERROR(BindModel(std::move(contents.model_headers)).status());
@@ -184,7 +183,11 @@ absl::Status FetchModel(std::string_view source, const ProgressCallback& progres
 }
 
 absl::StatusOr<TextAssets> ReadTextAssets(std::string_view source) {
-  ASSIGN_OR_RETURN(const Source resolved, Resolve(source));
+  ASSIGN_OR_RETURN(const Source resolved, ResolveSource(source));
+  return ReadResolvedText(resolved);
+}
+
+absl::StatusOr<TextAssets> ReadResolvedText(const Source& resolved) {
   if (resolved.is_gguf) {
     ASSIGN_OR_RETURN(Header header, ReadFirstGgufPart(*resolved.folder, *resolved.weights));
     TranslateOllamaKeys(header.metadata);

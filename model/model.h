@@ -27,8 +27,6 @@ struct Model {
   // A MODEL argument that names these same bytes from any directory and at any later time: an
   // absolute path, or a hub name with its commit.
   std::string source;
-  // The same for ReadTextAssets, except that an Ollama model has text beside its weights.
-  std::string text_source;
   // A digest of the settings, headers and file sizes: equal for two copies of a model, but also for
   // two fine-tunes of one base. worker/delivery/own_copy.h compares the weights.
   std::string fingerprint;

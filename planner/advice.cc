@@ -178,6 +178,19 @@ class Adviser {
     AddSpill(grown, options, std::move(flags), "With that RAM, ");
   }
 
+  // True if that says it all, since the cluster has no cards to add to.
+  bool HintAtCoordinator() {
+    const auto host = std::ranges::find_if(cluster_.hosts, &Host::runs_coordinator);
+    PlanOptions options = plan_.options;
+    const int64_t bytes = std::exchange(options.coordinator_bytes, 0);
+    if (host == cluster_.hosts.end() || !Fits(cluster_, options)) return false;
+    plan_.hints.push_back(fmt::format(
+        "It would fit but for the {} of RAM that the coordinator keeps on {}. Give that "
+        "host more RAM, serve with a smaller --request-memory, or serve from another host.",
+        FormatSize(bytes), host->name));
+    return std::ranges::count(cluster_.devices, DeviceKind::kCuda, &Device::kind) == 0;
+  }
+
   void MoreCards() {
     const Card card = CardToAdd(cluster_);
     const auto flag = [&](int count) { return fmt::format("{}x{}", count, ShortName(card)); };
@@ -264,7 +277,7 @@ void Advise(ShardBytesTable& bytes_table, const Cluster& cluster, Plan& plan) {
   adviser.NoReserve();
   adviser.EverythingAtOnce();
   adviser.Quantise();
-  adviser.MoreCards();
+  if (!adviser.HintAtCoordinator()) adviser.MoreCards();
   adviser.Spill();
   adviser.SmallerQuantisation();
 }

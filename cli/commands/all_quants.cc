@@ -10,7 +10,7 @@
 #include "cli/terminal/exit_status.h"
 #include "cli/terminal/files.h"
 #include "cli/terminal/message_json.h"
-#include "coordinator/deployment/plan_proto.h"
+#include "coordinator/replica/plan_proto.h"
 #include "model/hub/hub.h"
 #include "model/weights/quantize.h"
 #include "planner/core/wording.h"

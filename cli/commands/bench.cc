@@ -214,7 +214,7 @@ absl::Status Bench(const Flags& given) {
   ASSIGN_OR_RETURN(const std::unique_ptr<LocalCluster> cluster,
                    LocalCluster::Start(flags, LocalCluster::PrivateAccess()));
   RETURN_IF_ERROR(cluster->AwaitServing());
-  if (const int served = cluster->server().coordinator().context(); served < context) {
+  if (const int served = cluster->server().coordinator().replica().context(); served < context) {
     return InvalidArgument("--prompt-tokens and --max-tokens come to {}, and the context is {}",
                            context, served);
   }

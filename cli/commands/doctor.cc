@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_split.h"
 #include "base/log.h"
 #include "base/version.h"
+#include "base/wrap.h"
 #include "cli/commands/doctor_client.h"
 #include "cli/commands/doctor_device.h"
 #include "cli/commands/doctor_report.h"
@@ -31,24 +31,6 @@ struct Label {
 constexpr Label kLabels[] = {
     {"?", "0"}, {"ok", "32"}, {"note", "36"}, {"warning", "33"}, {"error", "31"}};
 constexpr size_t kIndent = 11;
-constexpr size_t kColumns = 100;
-
-// For a line on which kIndent columns are already taken.
-std::string Wrapped(const std::string& text) {
-  std::string lines;
-  size_t column = kIndent;
-  const std::vector<std::string> words = absl::StrSplit(Printable(text), ' ');
-  for (const std::string& word : words) {
-    if (column > kIndent) {
-      const bool fits = column + 1 + word.size() <= kColumns;
-      lines += fits ? " " : "\n" + std::string(kIndent, ' ');
-      column = fits ? column + 1 : kIndent;
-    }
-    lines += word;
-    column += word.size();
-  }
-  return lines + "\n";
-}
 
 std::string DiagnosisReport(const v1::Diagnosis& diagnosis, bool colour) {
   std::string report;
@@ -62,9 +44,9 @@ std::string DiagnosisReport(const v1::Diagnosis& diagnosis, bool colour) {
     const Label& label = kLabels[v1::Severity_IsValid(finding.severity()) ? finding.severity() : 0];
     const std::string word = fmt::format("  {:<{}}", label.word, kIndent - 2);
     report += colour ? fmt::format("\x1b[{}m{}\x1b[0m", label.colour, word) : word;
-    report += Wrapped(finding.summary());
+    report += Wrapped(finding.summary(), kIndent) + "\n";
     if (finding.cure().empty()) continue;
-    report += std::string(kIndent, ' ') + Wrapped("Cure: " + finding.cure());
+    report += std::string(kIndent, ' ') + Wrapped("Cure: " + finding.cure(), kIndent) + "\n";
   }
   const auto count = [&](v1::Severity severity) {
     const auto found = std::ranges::count(diagnosis.findings(), severity, &v1::Finding::severity);
@@ -125,16 +107,14 @@ absl::StatusOr<v1::Diagnosis> DiagnoseRunningCluster(const Flags& flags) {
     AddFinding(FindingOfError("daemon", Message(examined), "see the coordinator's log"), diagnosis);
     return diagnosis;
   }
-  if (!status.ok() || !absl::IsUnimplemented(examined)) RETURN_IF_ERROR(examined);
-  if (!examined.ok() || status->version() != Version()) {
-    AddFinding(
-        NewFinding("version", examined.ok() ? v1::SEVERITY_WARNING : v1::SEVERITY_ERROR,
-                   fmt::format("this plimsoll is build {} and the coordinator {}{}", Version(),
-                               status->version(),
-                               examined.ok() ? ", so a worker started from it would be refused"
-                                             : ", which is too old to be examined"),
-                   "install the same build on every host"),
-        diagnosis);
+  RETURN_IF_ERROR(examined);
+  if (status->version() != Version()) {
+    AddFinding(NewFinding("version", v1::SEVERITY_WARNING,
+                          fmt::format("this plimsoll is build {} and the coordinator {}, so a "
+                                      "worker started from it would be refused",
+                                      Version(), status->version()),
+                          "install the same build on every host"),
+               diagnosis);
   }
   return diagnosis;
 }

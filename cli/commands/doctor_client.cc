@@ -37,8 +37,7 @@ absl::Status ExamineCluster(const ClientOptions& coordinator, v1::Diagnosis& dia
 
 absl::StatusOr<std::vector<MeasuredLink>> FetchMeasuredLinks(const ClientOptions& coordinator) {
   v1::GetLinksResponse response;
-  const absl::Status status = Call(coordinator, &v1::Doctor::Stub::GetLinks, response);
-  if (!status.ok() && !absl::IsUnimplemented(status)) return status;
+  RETURN_IF_ERROR(Call(coordinator, &v1::Doctor::Stub::GetLinks, response));
   return MeasuredLinksOf({response.links().begin(), response.links().end()});
 }
 

@@ -15,7 +15,6 @@ class Diagnosis;
 
 absl::Status ExamineCluster(const ClientOptions& coordinator, v1::Diagnosis& diagnosis);
 
-// None from a coordinator too old to measure them.
 absl::StatusOr<std::vector<MeasuredLink>> FetchMeasuredLinks(const ClientOptions& coordinator);
 
 }  // namespace plimsoll

@@ -18,6 +18,7 @@
 #include "worker/links/nccl_environment.h"
 #include "worker/links/peer_to_peer.h"
 #include "worker/process/child_process.h"
+#include "worker/process/hang_timer.h"
 #include "worker/process/host_facts.h"
 
 namespace plimsoll {
@@ -35,7 +36,9 @@ absl::StatusOr<std::unique_ptr<Communicator>> JoinCards(Backend& backend, int ra
   SetNcclEnvironment({.address = "127.0.0.1"}, backend.info());
   v1::DeviceNotes notes;
   if (const char* ticket = std::getenv(kTicketVariable)) {
-    notes.set_ticket(absl::HexStringToBytes(ticket));
+    if (!absl::Base64Unescape(ticket, notes.mutable_ticket())) {
+      return InvalidArgument("{} is not base64", kTicketVariable);
+    }
   } else {
     ASSIGN_OR_RETURN(*notes.mutable_ticket(), backend.network()->NewTicket());
     LeaveNote(notes.SerializeAsString());
@@ -58,7 +61,8 @@ void TestPairs(Backend& backend, const std::vector<std::string>& cards) {
       const absl::Status echoed = EchoForTiming(backend, **link, peer, kTestBytes);
       if (!echoed.ok()) return note(echoed);
     } else {
-      const TransferDeadline deadline(kLongestTestTransfer, note);
+      const HangTimer timer(kLongestTestTransfer,
+                            [&] { note(HungTransfer(kLongestTestTransfer)); });
       note(TimeLink(backend, **link, peer, kTestBytes));
     }
   }
@@ -147,7 +151,7 @@ void TestCardLinks(const std::vector<DeviceSpec>& cards, const std::vector<std::
     if (children.size() == 1 && first.ParseFromString(children[0].Notes()) &&
         !first.ticket().empty()) {
       variables.push_back(
-          fmt::format("{}={}", kTicketVariable, absl::BytesToHexString(first.ticket())));
+          fmt::format("{}={}", kTicketVariable, absl::Base64Escape(first.ticket())));
       while (children.size() < cards.size()) start_next();
     }
     return host.links_size() >= pairs || HasFailedLink(host) || !failure.ok();

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "base/log.h"
+#include "base/nvidia_version.h"
 #include "base/size.h"
 #include "base/status.h"
 #include "base/version.h"
@@ -45,20 +46,15 @@ absl::Status MeasureGraph(Backend& card, v1::DeviceFacts& facts) {
   return absl::OkStatus();
 }
 
-std::string CudaVersionName(int version) {
-  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
-}
-
 std::string CardSection(const v1::DeviceFacts& card) {
   const v1::DeviceReport& report = card.report();
-  const int nccl = card.nccl_version();
   std::string text = fmt::format(
       "\n{}: {}, sm_{}, {} multiprocessors, {}\n  driver {} (CUDA {}), module for CUDA {}, NCCL "
-      "{}.{}.{}\n",
+      "{}\n",
       report.id(), report.name(), report.compute_capability(), report.multiprocessors(),
       FormatSize(report.total_bytes()), card.driver_release(),
       CudaVersionName(report.driver_cuda_version()), CudaVersionName(card.cuda_version()),
-      nccl / 10000, nccl / 100 % 100, nccl % 100);
+      NcclVersionName(card.nccl_version()));
   if (!card.has_kernel_check()) return text;
   text += fmt::format("\n  {:>10}  {:>10}  Memory\n", "Planned", "Measured");
   for (const v1::MemoryFigure& figure : card.memory()) {

@@ -156,7 +156,13 @@ absl::Status PrintHelmValues(const Plan& plan, const Model& model, const Cluster
   for (const FlagSpec& flag : PlanFlags()) {
     if (flag.name != "host-memory") plan_flags.push_back(flag.name);  // The pods' limits say it.
   }
-  text += fmt::format("coordinator:\n  flags: {}\npools:\n", FlagMap(flags, plan_flags));
+  plan_flags.emplace_back("request-memory");
+  text += fmt::format("coordinator:\n  flags: {}\n", FlagMap(flags, plan_flags));
+  if (flags.Has("request-memory")) {  // The chart's own figure is for the default.
+    text += fmt::format("  resources: {{requests: {{memory: {}Mi}}}}\n",
+                        CeilDiv(plan.options.coordinator_bytes, kMiB));
+  }
+  text += "pools:\n";
   int index = 0;
   for (const Pool& pool : PoolsOf(plan, cluster)) text += PoolValues(pool, ++index, flags);
   return Print(text);

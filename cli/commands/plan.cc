@@ -13,9 +13,10 @@
 #include "cli/terminal/files.h"
 #include "cli/terminal/message_json.h"
 #include "client/client.h"
-#include "coordinator/deployment/plan_proto.h"
 #include "coordinator/fleet/roster.h"
+#include "coordinator/replica/plan_proto.h"
 #include "model/model.h"
+#include "planner/cost/host_ram.h"
 #include "planner/hardware/cluster_file.h"
 #include "planner/hardware/cluster_flags.h"
 #include "planner/hardware/spill.h"
@@ -103,6 +104,19 @@ absl::StatusOr<Cluster> ReadCluster(const Flags& flags, PlanOptions& options) {
   return cluster;
 }
 
+// As `serve` would. A running coordinator has told its own figure.
+absl::Status LeaveRoomForRequests(const Flags& flags, const Cluster& cluster,
+                                  PlanOptions& options) {
+  if (flags.Has("coordinator") && !flags.Has("request-memory")) return absl::OkStatus();
+  const auto host = std::ranges::find_if(cluster.hosts, &Host::runs_coordinator);
+  // Advice may raise a described --host-memory, and must hold then too.
+  const bool is_known = host != cluster.hosts.end() && !options.describes_host_memory;
+  ASSIGN_OR_RETURN(const int64_t bytes,
+                   ReadRequestMemory(flags, is_known ? HostRamBytes(*host) : 0));
+  options.coordinator_bytes = PlanOptions().coordinator_bytes + bytes;
+  return absl::OkStatus();
+}
+
 absl::Status ShowPlan(const Flags& flags) {
   ASSIGN_OR_RETURN(const std::string source, ReadModelArgument(flags));
   ASSIGN_OR_RETURN(const bool json, flags.Switch("json"));
@@ -118,6 +132,7 @@ absl::Status ShowPlan(const Flags& flags) {
       !flags.Has("memory-limit") && (flags.Has("gpu") || flags.Has("cluster") ||
                                      flags.Has("coordinator") || flags.Has("devices"));
   ASSIGN_OR_RETURN(const Cluster cluster, ReadCluster(flags, options));
+  RETURN_IF_ERROR(LeaveRoomForRequests(flags, cluster, options));
   if (all_quants) return PlanAllQuants(flags, cluster, options);
   ASSIGN_OR_RETURN(Model model, OpenModel(source));
   RETURN_IF_ERROR(ApplyQuantizeFlag(flags, model.spec));
@@ -148,7 +163,8 @@ Command PlanCommand() {
                 {"all-quants", "", "Plan every file of an hf: repository", FlagSpec::kSwitch},
                 {"json", "", "Print the Plan message", FlagSpec::kSwitch},
                 {"helm-values", "", "Print values for the Helm chart", FlagSpec::kSwitch},
-                {"html", "FILE", "Also write the plan as a web page"}},
+                {"html", "FILE", "Also write the plan as a web page"},
+                RequestMemoryFlag()},
       .run = ShowPlan}
       .Add(PlanFlags())
       .Add(DeviceFlags())

@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
+#include "base/byte_order_mark.h"
 #include "base/size.h"
 #include "cli/terminal/files.h"
 #include "kernels/cpu/host_memory.h"
@@ -26,7 +26,8 @@ absl::StatusOr<std::string> ReadSecret(const Flags& flags, const char* flag, con
   } else {
     return "";
   }
-  std::string secret(absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xef\xbb\xbf")));
+  std::string secret(WithoutByteOrderMark(text));
+  absl::StripAsciiWhitespace(&secret);
   if (secret.empty() || !std::ranges::all_of(secret, absl::ascii_isgraph)) {
     return InvalidArgument(
         "{} must hold one word of printable ASCII; 'openssl rand -hex 32' makes a good one",
@@ -170,6 +171,21 @@ absl::StatusOr<std::optional<TlsOptions>> ReadClientTls(const Flags& flags) {
 
 }  // namespace
 
+FlagSpec RequestMemoryFlag() {
+  return {"request-memory", "SIZE",
+          "The RAM that requests may take in the coordinator (512MiB, or 1/4 of what is free)"};
+}
+
+absl::StatusOr<int64_t> ReadRequestMemory(const Flags& flags, int64_t ram_bytes) {
+  // Plans leave room for it, so in a small container all of the default would leave none for a
+  // model.
+  int64_t bytes = ram_bytes == 0
+                      ? kDefaultRequestMemory
+                      : std::clamp(ram_bytes / 4, kLeastRequestMemory, kDefaultRequestMemory);
+  RETURN_IF_ERROR(flags.Read("request-memory", ParseRequestMemory, bytes));
+  return bytes;
+}
+
 std::vector<FlagSpec> ListenFlags() {
   return {{"listen", "ADDR", "For gRPC clients and workers (127.0.0.1:7470)"},
           {"http", "ADDR|none", "For the OpenAI API and health checks (127.0.0.1:7480)"},
@@ -177,8 +193,7 @@ std::vector<FlagSpec> ListenFlags() {
            FlagSpec::kRepeated},
           {"allow-host", "NAME", "Answer HTTP under this name too, as behind a proxy; * for any",
            FlagSpec::kRepeated},
-          {"request-memory", "SIZE",
-           "The RAM that requests may take in the coordinator (512MiB, or 1/4 of what is free)"},
+          RequestMemoryFlag(),
           ApiKeyFlag(),
           JoinTokenFlag(),
           {"insecure", "", "Let in other hosts and users with no key or token", FlagSpec::kSwitch},
@@ -194,12 +209,8 @@ absl::StatusOr<Access> ReadAccess(const Flags& flags) {
   ASSIGN_OR_RETURN(access.listen, flags.ReadOr("listen", ParseGrpcAddress, "127.0.0.1"));
   ASSIGN_OR_RETURN(access.http, flags.ReadOr("http", ParseHttpAddress, "127.0.0.1"));
   ASSIGN_OR_RETURN(access.web_guard, ReadWebGuard(flags, access.http));
-  // Plans leave room for it, so in a small container all of the default would leave none for a
-  // model.
   ASSIGN_OR_RETURN(const MemoryInfo ram, cpu::ReadHostMemory());
-  access.request_memory =
-      std::clamp(ram.free_bytes / 4, kLeastRequestMemory, kDefaultRequestMemory);
-  RETURN_IF_ERROR(flags.Read("request-memory", ParseRequestMemory, access.request_memory));
+  ASSIGN_OR_RETURN(access.request_memory, ReadRequestMemory(flags, ram.free_bytes));
   ASSIGN_OR_RETURN(access.join_token, ReadJoinToken(flags));
   ASSIGN_OR_RETURN(access.api_key, ReadApiKey(flags));
   if (!access.api_key.empty() && access.api_key == access.join_token) {

@@ -32,6 +32,10 @@ struct Access {
   bool is_private = false;  // No worker can join from outside.
 };
 
+FlagSpec RequestMemoryFlag();
+// `ram_bytes` is what the coordinator's host has free, or 0 if that is unknown.
+absl::StatusOr<int64_t> ReadRequestMemory(const Flags& flags, int64_t ram_bytes);
+
 // For a coordinator.
 std::vector<FlagSpec> ListenFlags();
 absl::StatusOr<Access> ReadAccess(const Flags& flags);

@@ -16,6 +16,7 @@
 #include "cli/terminal/progress_bar.h"
 #include "cli/terminal/signals.h"
 #include "model/files/local_file.h"
+#include "model/formats/source.h"
 #include "planner/report/report.h"
 #include "shard/layout.h"
 #include "worker/daemon/host_agent.h"
@@ -58,11 +59,11 @@ absl::StatusOr<CoordinatorOptions> ReadCoordinatorOptions(const Flags& flags,
   return options;
 }
 
-absl::StatusOr<TextModel> ReadTextModel(const Flags& flags, const std::string& source) {
+absl::StatusOr<TextModel> ReadTextModel(const Flags& flags, const Source& source) {
   std::optional<std::string> chat_template;
   const auto read = [](const std::string& path) { return ReadSmallFile(path, kMiB); };
   RETURN_IF_ERROR(flags.Read("chat-template", read, chat_template));
-  ASSIGN_OR_RETURN(const TextAssets assets, ReadTextAssets(source));
+  ASSIGN_OR_RETURN(const TextAssets assets, ReadResolvedText(source));
   return LoadTextModel(assets, chat_template);
 }
 
@@ -121,16 +122,11 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& f
   ASSIGN_OR_RETURN(options.coordinator, ReadCoordinatorOptions(flags, devices));
   // The only client is the command itself, which has nowhere else to go.
   if (access.is_private) options.coordinator.queue_timeout = absl::InfiniteDuration();
-  ASSIGN_OR_RETURN(Model model, OpenModel(source));
+  ASSIGN_OR_RETURN(const Source resolved, ResolveSource(source));
+  ASSIGN_OR_RETURN(Model model, OpenResolved(resolved));
   RETURN_IF_ERROR(ApplyQuantizeFlag(flags, model.spec));
   RETURN_IF_ERROR(CheckKvType(model.spec, options.coordinator.plan.kv_type));
-  ASSIGN_OR_RETURN(TextModel text, ReadTextModel(flags, model.text_source));
-  if (model.text_source != model.source) {  // It is a name, which was looked up a second time.
-    ASSIGN_OR_RETURN(const Model named_now, OpenModel(model.text_source));
-    if (named_now.source != model.source) {
-      return Unavailable("{} was replaced while it was being opened; try again", model.text_source);
-    }
-  }
+  ASSIGN_OR_RETURN(TextModel text, ReadTextModel(flags, resolved));
   // The tokenizer was read by name, and must be that of these weights.
   for (const auto& file : model.files) RETURN_IF_ERROR(CheckStillInPlace(*file));
   RETURN_IF_ERROR(SetServerDefaults(defaults, text));

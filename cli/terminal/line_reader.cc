@@ -11,6 +11,8 @@
 #include <cwchar>
 #include <string_view>
 
+#include "base/byte_order_mark.h"
+
 namespace plimsoll {
 namespace {
 
@@ -88,9 +90,7 @@ class LineReader::Input {
     while ((byte = NextByte()) && *byte != '\n') line += *byte;
     if (interrupted_ || (!byte && line.empty())) return std::nullopt;
     if (line.ends_with('\r')) line.pop_back();
-    constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-    if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
-    return line;
+    return std::string(WithoutByteOrderMark(line));
   }
 
   bool has_unread() const { return !unread_.empty(); }

@@ -1,8 +1,8 @@
 #include "coordinator/api/inference_proto.h"
 
 #include "base/status.h"
+#include "coordinator/api/field_checks.h"
 #include "coordinator/api/json_input.h"
-#include "coordinator/api/relay.h"
 #include "nlohmann/json.hpp"
 
 namespace plimsoll {

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/json_limits.h"
 #include "coordinator/request/request.h"
 #include "nlohmann/json.hpp"
 
@@ -12,9 +13,10 @@ namespace {
 
 // Builds a document within the limits. The library's own builder has none, and searches and copies
 // an ordered object as it grows.
-class DocumentBuilder final : public Json::json_sax_t {
+class DocumentBuilder final : public JsonLimitChecker<Json> {
  public:
-  const std::string& problem() const { return problem_; }
+  DocumentBuilder() : JsonLimitChecker(kMaxJsonDepth, kMaxJsonValues) {}
+
   Json& document() { return document_; }
 
   bool null() override { return Add(nullptr); }
@@ -23,7 +25,6 @@ class DocumentBuilder final : public Json::json_sax_t {
   bool number_unsigned(number_unsigned_t value) override { return Add(value); }
   bool number_float(number_float_t value, const string_t&) override { return Add(value); }
   bool string(string_t& value) override { return Add(value); }
-  bool binary(binary_t&) override { return false; }
   bool start_object(size_t) override { return Open(); }
   bool start_array(size_t) override { return Open(); }
 
@@ -50,48 +51,34 @@ class DocumentBuilder final : public Json::json_sax_t {
     return Close(std::move(members));
   }
 
-  bool parse_error(size_t, const std::string&, const Json::exception& error) override {
-    // Without the library's "[json.exception...] " tag, or its copy of a string of any length.
-    std::string_view reason = error.what();
-    reason.remove_prefix(reason.find(' ') + 1);
-    constexpr size_t kMaxReasonBytes = 300;
-    return Fail(
-        fmt::format("is not valid JSON: {}",
-                    reason.substr(0, std::min(reason.find("; last read"), kMaxReasonBytes))));
-  }
-
  private:
   struct Container {
     std::vector<std::string> keys;  // Of an object.
     Json::array_t values;
   };
 
-  bool Fail(std::string problem) {
-    problem_ = std::move(problem);
-    return false;
+  void Put(Json value) {
+    (open_.empty() ? document_ : open_.back().values.emplace_back()) = std::move(value);
   }
 
   bool Add(Json value) {
-    (open_.empty() ? document_ : open_.back().values.emplace_back()) = std::move(value);
-    return ++values_ <= kMaxJsonValues ||
-           Fail(fmt::format("has more than {} values", kMaxJsonValues));
+    Put(std::move(value));
+    return CountValue();
   }
 
   bool Open() {
     open_.emplace_back();
-    return open_.size() <= kMaxJsonDepth ||
-           Fail(fmt::format("is nested more than {} levels deep", kMaxJsonDepth));
+    return Enter();
   }
 
   bool Close(Json container) {
     open_.pop_back();
-    return Add(std::move(container));
+    Put(std::move(container));
+    return Leave();
   }
 
   std::vector<Container> open_;  // Outermost first.
   Json document_;
-  int values_ = 0;
-  std::string problem_;
 };
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include "coordinator/api/openai_conversation.h"
 
 #include "base/status.h"
-#include "coordinator/api/relay.h"
+#include "coordinator/api/field_checks.h"
 #include "coordinator/request/request.h"
 #include "nlohmann/json.hpp"
 

@@ -6,11 +6,11 @@
 
 #include "absl/time/clock.h"
 #include "base/status.h"
+#include "coordinator/api/field_checks.h"
 #include "coordinator/api/json_input.h"
 #include "coordinator/api/merged_generation.h"
 #include "coordinator/api/openai_completion.h"
 #include "coordinator/api/openai_request.h"
-#include "coordinator/api/relay.h"
 #include "nlohmann/json.hpp"
 
 namespace plimsoll {

@@ -1,4 +1,5 @@
-// The deployment and the requests behind one lock. Every call may come from any thread.
+// The fleet and its replica, behind one lock and on one clock. Every call may come from any thread.
+// Nothing slow happens under the lock: text is the router's, and plans are made on copies.
 #ifndef PLIMSOLL_COORDINATOR_CORE_COORDINATOR_H_
 #define PLIMSOLL_COORDINATOR_CORE_COORDINATOR_H_
 
@@ -11,23 +12,28 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "coordinator/deployment/coordinator_options.h"
-#include "coordinator/deployment/deployment.h"
-#include "coordinator/scheduling/dispatcher.h"
+#include "coordinator/core/replica_handle.h"
+#include "coordinator/fleet/fleet.h"
+#include "coordinator/replica/replica.h"
 
 namespace plimsoll {
 
 class Coordinator {
  public:
   using Clock = std::function<absl::Time()>;
+  // Is called outside the lock. It passes the query's Answer() to OnPlanned, then or later, but may
+  // drop a query once it has one with a higher number.
+  using Planner = std::function<void(PlanQuery)>;
 
-  // `model` must outlive it.
-  Coordinator(const Model& model, const CoordinatorOptions& options, Clock clock);
+  // `model` must outlive it. With no `planner`, the thread that causes a plan also makes it.
+  Coordinator(const Model& model, const CoordinatorOptions& options, Clock clock,
+              Planner planner = nullptr);
 
   // From workers' streams. `link` must stay valid until Leave.
   absl::StatusOr<WorkerId> Join(const v1::Hello& hello, WorkerConnection* link);
   void Receive(WorkerId id, const v1::WorkerMessage& message);
   void Leave(WorkerId id);
+  void OnPlanned(PlanAnswer answer);
   // Call several times a second.
   void Tick();
   // Counts those calls, for a watchdog.
@@ -35,12 +41,8 @@ class Coordinator {
   // For the next plan. It does not cause one.
   void SetMeasuredLinks(std::vector<MeasuredLink> links);
 
-  // Requests are taken during a recovery too, and wait for it.
-  absl::StatusOr<std::shared_ptr<Mailbox>> Submit(Job job);
-  // What has been sampled, or nothing after `wait`. An error comes after the tokens before it.
-  absl::StatusOr<std::vector<SampledToken>> Collect(Mailbox& mailbox, absl::Duration wait);
-  void Stop(const Mailbox& mailbox, int choice);
-  void Cancel(const Mailbox& mailbox);
+  // For requests.
+  ReplicaHandle& replica() const { return *handle_; }
 
   // The answers in the order of the assignment's seats. This call alone waits for the workers.
   absl::StatusOr<std::vector<v1::Probed>> Probe(const v1::Probe& probe);
@@ -50,46 +52,40 @@ class Coordinator {
   // Fails the requests that remain, and ends the workers' streams.
   void ShutDown();
 
-  absl::Status Readiness() const;
+  absl::Status Readiness() const { return replica().Readiness(); }
   // Why the first deployment can never succeed.
   absl::Status fatal() const;
   // The recovery timeout has passed with no plan serving.
   bool has_given_up() const;
   bool idle() const;
-  int context() const;
   std::optional<Assignment> assignment() const;
   // The devices as they were before this model took their memory.
   Cluster cluster() const;
   v1::GetStatusResponse Describe() const;
-  // Returns when the deployment's phase changes, or after `wait`.
+  // Returns when the replica's phase changes, or after `wait`.
   void AwaitChange(absl::Duration wait) const;
   const ModelSpec& model() const { return model_.spec; }
 
  private:
+  class Handle;
   using Lock = std::unique_lock<std::mutex>;
 
-  void PassTimeLocked();
-  absl::Status TakesRequestsLocked() const;
+  // Runs `event` under the lock, with the fleet's time set, unless the coordinator has shut down.
+  template <typename Event>
+  void TakeEvent(const Event& event);
   void DispatchAndNotify(Lock lock);
 
   const Model& model_;
-  const CoordinatorOptions options_;
   const Clock clock_;
+  const Planner planner_;
 
   mutable std::mutex mutex_;
   mutable std::condition_variable phase_changed_;
-  Deployment deployment_;
-  Dispatcher dispatcher_;
-  Deployment::Phase notified_phase_ = Deployment::Phase::kWaiting;
-  int context_ = 0;            // Of the last plan that served.
-  int64_t serving_epoch_ = 0;  // Likewise.
-  absl::Time last_tick_ = absl::InfiniteFuture();
-  // What counts against the recovery timeout, since a plan last served.
-  absl::Duration outage_;
-  absl::Duration context_outage_;  // The same, since one served with room for every request.
+  Fleet fleet_;
+  Replica replica_;
+  const std::unique_ptr<ReplicaHandle> handle_;
+  EpochMachine::Phase notified_phase_ = EpochMachine::Phase::kWaiting;
   int64_t ticks_ = 0;
-  bool has_refused_for_context_ = false;  // Since the last tick, for want of a lost worker.
-  bool draining_ = false;
   bool shut_down_ = false;
 };
 

@@ -5,16 +5,12 @@
 #include <tuple>
 
 #include "base/address.h"
+#include "base/nvidia_version.h"
 #include "base/status.h"
 #include "base/version.h"
 #include "planner/core/options.h"
 
 namespace plimsoll {
-namespace {
-
-bool IsIpv6(const std::string& address) { return address.find(':') != std::string::npos; }
-
-}  // namespace
 
 LiveDevice LiveDeviceOf(const std::string& host, const v1::DeviceReport& report) {
   return {.host = host,
@@ -61,7 +57,7 @@ absl::StatusOr<WorkerId> Roster::Add(const v1::Hello& hello, WorkerConnection* l
     if (theirs != 0 && hello.nccl_version() != 0 && theirs != hello.nccl_version()) {
       return FailedPrecondition(
           "the worker has NCCL {} and {} has {}; install the same one on both",
-          hello.nccl_version(), other.Name(), theirs);
+          NcclVersionName(hello.nccl_version()), other.Name(), NcclVersionName(theirs));
     }
   }
   for (const auto& [id, other] : members_) {
@@ -73,7 +69,10 @@ absl::StatusOr<WorkerId> Roster::Add(const v1::Hello& hello, WorkerConnection* l
         "one kind for --join and --advertise",
         hello.address(), other.Name(), theirs);
   }
-  Member& member = members_[next_id_] = {.link = link, .hello = hello, .last_heard = now};
+  Member& member = members_[next_id_] = {.link = link,
+                                         .hello = hello,
+                                         .most_free_bytes = hello.device().free_bytes(),
+                                         .last_heard = now};
   member.MakeIdle();
   return next_id_++;
 }
@@ -90,10 +89,13 @@ std::vector<WorkerId> Roster::All() const {
   return ids;
 }
 
+bool Roster::IsUsable(WorkerId id) const {
+  return contains(id) && !at(id).is_set_aside() && !at(id).vitals.leaving();
+}
+
 std::vector<WorkerId> Roster::Usable() const {
   std::vector<WorkerId> ids = All();
-  std::erase_if(ids,
-                [this](WorkerId id) { return at(id).is_set_aside() || at(id).vitals.leaving(); });
+  std::erase_if(ids, [this](WorkerId id) { return !IsUsable(id); });
   return ids;
 }
 
@@ -126,8 +128,10 @@ void Roster::PoolReports() {
     // Workers on one device measure it at different moments, and a neighbour may take or drop a
     // shard in between. Neither of these can be too much.
     const Pool& pool = found->second;
-    member.hello.mutable_device()->set_free_bytes(
-        std::max(pool.most_free_bytes, pool.least_free_bytes + pool.shard_bytes));
+    const int64_t free_bytes =
+        std::max(pool.most_free_bytes, pool.least_free_bytes + pool.shard_bytes);
+    member.hello.mutable_device()->set_free_bytes(free_bytes);
+    member.most_free_bytes = std::max(member.most_free_bytes, free_bytes);
   }
 }
 
@@ -137,7 +141,7 @@ Cluster Roster::ClusterOf(const std::vector<WorkerId>& ids) const {
     const Member& member = at(id);
     LiveDevice& device =
         devices.emplace_back(LiveDeviceOf(member.hello.host(), member.hello.device()));
-    device.free_bytes = BudgetBytes(id);
+    device.free_bytes = BudgetBytes(id, ids);
     device.link_bytes = member.link_bytes;
     const std::string& dialled = member.hello.coordinator_address();
     device.is_beside_coordinator = IsLoopback(dialled) || dialled == member.hello.address();
@@ -145,18 +149,41 @@ Cluster Roster::ClusterOf(const std::vector<WorkerId>& ids) const {
   return plimsoll::ClusterOf(devices, links_);
 }
 
-int64_t Roster::BudgetBytes(WorkerId id) const {
+WorkersSnapshot Roster::Snapshot(const std::vector<WorkerId>& ids) const {
+  WorkersSnapshot snapshot{.ids = ids, .cluster = ClusterOf(ids)};
+  for (const WorkerId id : ids) {
+    const std::optional<v1::Report>& report = at(id).report;
+    snapshot.shard_keys.push_back(report ? report->shard_key() : "");
+  }
+  return snapshot;
+}
+
+int64_t Roster::BudgetBytes(WorkerId id, const std::vector<WorkerId>& planned) const {
   const v1::Hello& hello = at(id).hello;
-  // One that joined since the survey saw less, because of its neighbours' shards.
-  int sharers = 0;
+  int sharers = 1;
+  for (const auto& [other_id, other] : members_) {
+    if (other_id == id || other.hello.memory_id() != hello.memory_id()) continue;
+    // One that is leaving holds its shard until its process has ended.
+    sharers += other.vitals.leaving() || std::ranges::count(planned, other_id) > 0;
+  }
+  const int64_t budget = FreeBytesOfDevice(id) / sharers + hello.device().context_bytes();
+  return hello.memory_limit_bytes() > 0 ? std::min(budget, hello.memory_limit_bytes()) : budget;
+}
+
+bool Roster::HasLostMemory(WorkerId id) const {
+  const int64_t most = at(id).most_free_bytes;
+  return FreeBytesOfDevice(id) < most - most / 16;  // Free memory wavers.
+}
+
+// A worker that joined since the survey saw less, because of its neighbours' shards.
+int64_t Roster::FreeBytesOfDevice(WorkerId id) const {
+  const std::string& memory_id = at(id).hello.memory_id();
   int64_t free_bytes = 0;
   for (const auto& [other_id, other] : members_) {
-    if (other.hello.memory_id() != hello.memory_id()) continue;
-    ++sharers;
+    if (other.hello.memory_id() != memory_id) continue;
     free_bytes = std::max(free_bytes, other.hello.device().free_bytes());
   }
-  const int64_t budget = free_bytes / sharers + hello.device().context_bytes();
-  return hello.memory_limit_bytes() > 0 ? std::min(budget, hello.memory_limit_bytes()) : budget;
+  return free_bytes;
 }
 
 bool Roster::SharesDevice(WorkerId id) const {

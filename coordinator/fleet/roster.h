@@ -16,6 +16,8 @@
 
 namespace plimsoll {
 
+class Lessee;
+
 using WorkerId = int64_t;
 
 LiveDevice LiveDeviceOf(const std::string& host, const v1::DeviceReport& report);
@@ -30,7 +32,9 @@ class WorkerConnection {
 
 struct Member {
   WorkerConnection* link = nullptr;  // Outlives the membership.
-  v1::Hello hello;  // With the memory that the last survey found free or reclaimable.
+  Lessee* lessee = nullptr;
+  v1::Hello hello;              // With the memory that the last survey found free or reclaimable.
+  int64_t most_free_bytes = 0;  // That it has ever shown.
   absl::Time last_heard;
   v1::Heartbeat vitals;
   absl::Time last_progress;          // Or the start of the epoch, if that is later.
@@ -39,11 +43,8 @@ struct Member {
   v1::Worker status;  // Its state, error, progress and allocation.
   absl::Time set_aside_at;
   absl::Time set_aside_until;
-  std::optional<v1::Probed> probed;
   // The epoch whose steps it may be running. Its next report shows that it has survived them.
   std::optional<int64_t> served_epoch;
-  std::string prefetch_key;  // Of the last Prefetch that it was sent in this epoch.
-  bool is_prefetching = false;
   bool cannot_fetch = false;  // Its last Prefetch failed.
 
   // "cuda:1 on alpha"
@@ -53,6 +54,13 @@ struct Member {
   bool is_set_aside() const { return status.state() == v1::WORKER_STATE_SET_ASIDE; }
   // Forgets its part in the last plan, or why it was set aside.
   void MakeIdle();
+};
+
+// All that a plan depends on of some workers, copied so that it can be read on any thread.
+struct WorkersSnapshot {
+  std::vector<WorkerId> ids;
+  Cluster cluster;                      // Device i is worker ids[i].
+  std::vector<std::string> shard_keys;  // Of the shard that each holds; empty if it has none.
 };
 
 class Roster {
@@ -67,7 +75,8 @@ class Roster {
 
   // By host and device, so that a plan does not depend on who joined first.
   std::vector<WorkerId> All() const;
-  // Those of All that are neither set aside nor leaving.
+  // Whether it is there, and neither set aside nor leaving.
+  bool IsUsable(WorkerId id) const;
   std::vector<WorkerId> Usable() const;
 
   // "; NAME is set aside: REASON" for each that is.
@@ -79,8 +88,11 @@ class Roster {
 
   // Device i is worker ids[i].
   Cluster ClusterOf(const std::vector<WorkerId>& ids) const;
-  // The memory that a plan may give the worker.
-  int64_t BudgetBytes(WorkerId id) const;
+  WorkersSnapshot Snapshot(const std::vector<WorkerId>& ids) const;
+  // The memory that a plan for `planned` may give the worker. Others on its device get none.
+  int64_t BudgetBytes(WorkerId id, const std::vector<WorkerId>& planned) const;
+  // Whether its device was last found to have clearly less free memory than it once had.
+  bool HasLostMemory(WorkerId id) const;
   bool SharesDevice(WorkerId id) const;
   // Whether some of them reach each other over a network.
   bool SpansHosts(const std::vector<WorkerId>& ids) const;
@@ -92,6 +104,8 @@ class Roster {
   std::string AddressAmong(WorkerId id, const std::vector<WorkerId>& peers) const;
 
  private:
+  int64_t FreeBytesOfDevice(WorkerId id) const;
+
   std::map<WorkerId, Member> members_;
   std::vector<MeasuredLink> links_;
   WorkerId next_id_ = 0;

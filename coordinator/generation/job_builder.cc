@@ -1,26 +1,20 @@
 #include "coordinator/generation/job_builder.h"
 
-#include <limits>
 #include <map>
 #include <utility>
 
 #include "absl/random/random.h"
 #include "absl/time/clock.h"
+#include "base/bounds.h"
 #include "base/status.h"
 
 namespace plimsoll {
 namespace {
 
-constexpr int kNoLimit = std::numeric_limits<int>::max();
-
-// Written so that NaN is out of range.
 template <typename T>
 absl::Status CheckRange(std::string_view field, T value, T lowest, T highest) {
-  if (value >= lowest && value <= highest) return absl::OkStatus();
-  if (highest == static_cast<T>(kNoLimit)) {
-    return FieldError(field, fmt::format("is {}, but must be at least {}", value, lowest));
-  }
-  return FieldError(field, fmt::format("is {}, but must be from {} to {}", value, lowest, highest));
+  const std::optional<std::string> problem = OutOfBounds(value, lowest, highest);
+  return problem ? FieldError(field, *problem) : absl::OkStatus();
 }
 
 absl::Status CheckCount(std::string_view field, size_t count, size_t limit, const char* things) {
@@ -57,9 +51,9 @@ absl::StatusOr<SampleSettings> SettingsOf(const Request& request, const Sampling
       .frequency_penalty = chosen.frequency_penalty.value_or(0),
       .top_logprobs = request.top_logprobs.value_or(request.prompt_logprobs ? 0 : -1),
   };
-  RETURN_IF_ERROR(CheckRange("repeat_last_n", chosen.penalty_window.value_or(0), -1, kNoLimit));
+  RETURN_IF_ERROR(CheckRange("repeat_last_n", chosen.penalty_window.value_or(0), -1, kUnbounded));
   RETURN_IF_ERROR(CheckRange("temperature", settings.temperature, 0.f, 100.f));
-  RETURN_IF_ERROR(CheckRange("top_k", settings.top_k, -1, kNoLimit));
+  RETURN_IF_ERROR(CheckRange("top_k", settings.top_k, -1, kUnbounded));
   RETURN_IF_ERROR(CheckRange("top_p", settings.top_p, 0.f, 1.f));
   RETURN_IF_ERROR(CheckRange("min_p", settings.min_p, 0.f, 1.f));
   RETURN_IF_ERROR(CheckRange("repetition_penalty", settings.repetition_penalty, 0.01f, 100.f));
@@ -169,12 +163,12 @@ absl::StatusOr<PreparedJob> BuildJob(const Request& request, const TextModel& te
   Job& job = prepared.job;
   job.request_id = request.id;
   job.choices = request.n;
-  job.max_tokens = MaxTokensOf(request, text.defaults).value_or(kNoLimit);
+  job.max_tokens = MaxTokensOf(request, text.defaults).value_or(kUnbounded);
   job.cache_root = RootPrefix(request.cache_salt);
   job.score_prompt = request.prompt_logprobs;
   if (!request.ignore_eos) job.end_tokens = text.end_tokens;
   RETURN_IF_ERROR(CheckRange("n", job.choices, 1, kMaxChoices));
-  RETURN_IF_ERROR(CheckRange("max_tokens", job.max_tokens, job.score_prompt ? 0 : 1, kNoLimit));
+  RETURN_IF_ERROR(CheckRange("max_tokens", job.max_tokens, job.score_prompt ? 0 : 1, kUnbounded));
   RETURN_IF_ERROR(CheckCount("stop", request.stop.size(), kMaxStopStrings, "strings"));
   for (const std::string& stop : request.stop) {
     RETURN_IF_ERROR(CheckCount("stop", stop.size(), kMaxStopStringBytes, "bytes in one string"));

@@ -4,8 +4,10 @@ pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 file(READ page/page.css page_style)
 file(READ page/page.js page_script)
 file(READ page/page.html page_html)
-string(SHA256 page_style_digest "${page_style}")
-string(SHA256 page_script_digest "${page_script}")
+foreach(part style script)
+  string(SHA256 hex "${page_${part}}")
+  string(REGEX REPLACE "(..)" "\\\\x\\1" page_${part}_digest ${hex})  # As a C++ string's escapes.
+endforeach()
 string(CONFIGURE "${page_html}" page_html @ONLY)
 configure_file(page/page.cc.in page.cc @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS

@@ -11,8 +11,8 @@ namespace {
 
 // Only the page's own style and script run, and the script cannot turn text into markup.
 std::string ContentSecurityPolicy() {
-  const auto base64 = [](const char* hex) {
-    return absl::Base64Escape(absl::HexStringToBytes(hex));
+  const auto base64 = [](std::string_view bytes) {
+    return absl::Base64Escape({bytes.data(), bytes.size()});
   };
   return fmt::format(
       "default-src 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'; connect-src 'self'; "

@@ -13,7 +13,7 @@ namespace plimsoll {
 
 // See sock_diag(7). The kernel has answered by the time that send returns.
 std::optional<uid_t> OwnerOfConnection(const Address& from, const Address& to) {
-  const uint8_t family = from.host.find(':') == std::string::npos ? AF_INET : AF_INET6;
+  const uint8_t family = IsIpv6(from.host) ? AF_INET6 : AF_INET;
   struct {
     nlmsghdr header;
     inet_diag_req_v2 body;

@@ -33,11 +33,13 @@ std::string FieldOf(const absl::Status& status) {
   return std::string(status.GetPayload(kFieldPayload).value_or(absl::Cord()));
 }
 
-absl::Status ContextOverflow(std::string_view field, int64_t prompt_tokens, int context) {
+absl::Status ContextOverflow(std::string_view field, int64_t prompt_tokens, int context,
+                             bool is_lower_bound) {
   absl::Status status = FieldError(
-      field, fmt::format("the prompt has {} tokens, and the context of {} tokens must hold it and "
-                         "the answer; shorten it, or serve with a larger --context",
-                         prompt_tokens, context));
+      field,
+      fmt::format("the prompt has {}{} tokens, and the context of {} tokens must hold it and "
+                  "the answer; shorten it, or serve with a larger --context",
+                  is_lower_bound ? "at least " : "", prompt_tokens, context));
   status.SetPayload(kOverflowPayload, absl::Cord());
   return status;
 }

@@ -90,7 +90,8 @@ absl::Status FieldError(std::string_view field, std::string_view problem);
 // Empty when the error is not about one field.
 std::string FieldOf(const absl::Status& status);
 // The FieldError for a prompt that leaves no room for an answer.
-absl::Status ContextOverflow(std::string_view field, int64_t prompt_tokens, int context);
+absl::Status ContextOverflow(std::string_view field, int64_t prompt_tokens, int context,
+                             bool is_lower_bound = false);
 bool IsContextOverflow(const absl::Status& status);
 
 }  // namespace plimsoll

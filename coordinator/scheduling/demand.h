@@ -3,7 +3,7 @@
 
 namespace plimsoll {
 
-// What the deployment must know of the requests, to choose its moment for changing the plan.
+// What the epoch machine must know of the requests, to choose its moment for changing the plan.
 struct Demand {
   int context = 0;  // The longest that a request in progress may become; 0 if there is none.
   bool has_steps_in_flight = false;

@@ -3,7 +3,7 @@
 #include "base/size.h"
 #include "base/status.h"
 #include "coordinator/core/coordinator.h"
-#include "coordinator/deployment/plan_proto.h"
+#include "coordinator/replica/plan_proto.h"
 #include "coordinator/request/request.h"
 #include "planner/make_plan.h"
 #include "plimsoll/v1/cluster.pb.h"

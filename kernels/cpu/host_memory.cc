@@ -11,6 +11,7 @@
 #include <sstream>
 #include <string_view>
 
+#include "base/cgroup.h"
 #include "base/size.h"
 #include "base/status.h"
 
@@ -24,24 +25,17 @@ struct Figure {
 };
 
 struct CgroupVersion {
-  std::string_view marker;  // Comes before the group's path in /proc/self/cgroup.
-  const char* mount;
   Figure limits[2];
   const char* usage_file;
   const char* cache_keys[2];  // In memory.stat.
 };
 
+// Version 2, then version 1.
 constexpr CgroupVersion kCgroupVersions[] = {
     // Past memory.high, which is systemd's MemoryHigh, a process is slowed almost to a stop.
-    {"0::",
-     "/sys/fs/cgroup",
-     {{"memory.max"}, {"memory.high"}},
-     "memory.current",
-     {"active_file", "inactive_file"}},
-    {":memory:",
-     "/sys/fs/cgroup/memory",
-     // The second is that of the groups above, which a container cannot see.
-     {{"memory.limit_in_bytes"}, {"memory.stat", "hierarchical_memory_limit"}},
+    {{{"memory.max"}, {"memory.high"}}, "memory.current", {"active_file", "inactive_file"}},
+    // The second limit is that of the groups above, which a container cannot see.
+    {{{"memory.limit_in_bytes"}, {"memory.stat", "hierarchical_memory_limit"}},
      "memory.usage_in_bytes",
      {"total_active_file", "total_inactive_file"}},
 };
@@ -102,16 +96,8 @@ absl::StatusOr<MemoryInfo> ReadHostMemory(const std::string& root) {
   }
   MemoryInfo memory = {.total_bytes = *total_kib * kKiB, .free_bytes = *available_kib * kKiB};
 
-  std::ifstream groups(root + "/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    for (const CgroupVersion& version : kCgroupVersions) {
-      const size_t marker = line.find(version.marker);
-      if (marker == std::string::npos) continue;
-      const std::string path = line.substr(marker + version.marker.size()) + "/";
-      for (size_t end = path.find('/'); end != std::string::npos; end = path.find('/', end + 1)) {
-        ApplyLimit(root + version.mount + path.substr(0, end + 1), version, memory);
-      }
-    }
+  for (const Cgroup& group : EnclosingCgroups("memory", root)) {
+    ApplyLimit(group.folder, kCgroupVersions[group.version == 2 ? 0 : 1], memory);
   }
   ApplyMappingLimits(root + "/proc/", memory);
   return memory;

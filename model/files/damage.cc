@@ -2,7 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/strip.h"
+#include "base/byte_order_mark.h"
 #include "base/log.h"
 #include "base/status.h"
 
@@ -34,8 +34,8 @@ constexpr Impostor kImpostors[] = {
 absl::Status WrongKindOfFile(std::string_view name, std::string_view start,
                              std::string_view expected) {
   if (start.empty()) return InvalidArgument("{} is empty; download it again", name);
-  const absl::string_view text = absl::StripLeadingAsciiWhitespace(
-      absl::StripPrefix({start.data(), start.size()}, "\xEF\xBB\xBF"));
+  const std::string_view bare = WithoutByteOrderMark(start);
+  const absl::string_view text = absl::StripLeadingAsciiWhitespace({bare.data(), bare.size()});
   for (const Impostor& impostor : kImpostors) {
     if (absl::StartsWithIgnoreCase(text, impostor.prefix)) {
       return InvalidArgument("{} is not {}: it is {}", name, expected, impostor.description);

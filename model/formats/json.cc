@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "base/json_limits.h"
 #include "base/status.h"
 #include "model/files/damage.h"
 #include "nlohmann/json.hpp"
@@ -13,38 +14,8 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int kMaxDepth = 32;
-constexpr int64_t kMaxValues = 1'000'000;
+constexpr int kMaxValues = 1'000'000;
 constexpr size_t kMaxKeyBytes = 256;  // No key that we read is as long.
-
-// Counts without building anything, so that a hostile text is refused in constant memory.
-class LimitChecker : public nlohmann::json_sax<Json> {
- public:
-  bool null() override { return Value(); }
-  bool boolean(bool) override { return Value(); }
-  bool number_integer(int64_t) override { return Value(); }
-  bool number_unsigned(uint64_t) override { return Value(); }
-  bool number_float(double, const std::string&) override { return Value(); }
-  bool string(std::string&) override { return Value(); }
-  bool binary(binary_t&) override { return Value(); }
-  bool key(std::string&) override { return true; }
-  bool start_object(size_t) override { return ++depth_ <= kMaxDepth && Value(); }
-  bool start_array(size_t) override { return ++depth_ <= kMaxDepth && Value(); }
-  bool end_object() override { return --depth_ >= 0; }
-  bool end_array() override { return --depth_ >= 0; }
-  bool parse_error(size_t, const std::string&, const Json::exception& error) override {
-    const std::string_view message = error.what();
-    syntax_error = Excerpt(message.substr(message.find(' ') + 1));  // Drops the exception's id.
-    return false;
-  }
-
-  std::string syntax_error;
-
- private:
-  bool Value() { return ++values_ <= kMaxValues; }
-
-  int depth_ = 0;
-  int64_t values_ = 0;
-};
 
 void Flatten(const Json& object, const std::string& prefix, Metadata& out) {
   for (const auto& [name, value] : object.items()) {
@@ -75,18 +46,14 @@ void Flatten(const Json& object, const std::string& prefix, Metadata& out) {
 }  // namespace
 
 absl::StatusOr<Json> ParseJson(std::string_view name, std::string_view text) {
-  LimitChecker checker;
+  JsonLimitChecker<Json> checker(kMaxDepth, kMaxValues);
   if (Json::sax_parse(text, &checker)) {
     return absl::StatusOr<Json>(absl::in_place, Json::parse(text));
   }
-  if (checker.syntax_error.empty()) {
-    return InvalidArgument("{} is over the limits for JSON: {} values, nested {} deep", name,
-                           kMaxValues, kMaxDepth);
-  }
-  if (text.substr(0, 16).find('{') == std::string_view::npos) {
+  if (checker.is_malformed() && text.substr(0, 16).find('{') == std::string_view::npos) {
     return WrongKindOfFile(name, text, "JSON");
   }
-  return InvalidArgument("{} is not valid JSON: {}", name, checker.syntax_error);
+  return InvalidArgument("{} {}", name, checker.problem());
 }
 
 absl::StatusOr<Metadata> FlattenJson(std::string_view name, std::string_view text) {

@@ -26,13 +26,17 @@ struct Source {
   std::map<std::string, std::string> text_paths;
 };
 
+// Of any MODEL argument. A name can be moved to other files at any time, so whoever needs both the
+// weights and the text resolves it once.
+absl::StatusOr<Source> ResolveSource(std::string_view argument);
 absl::StatusOr<Source> ResolveLocalSource(std::string_view argument);
 
 // NotFound, saying so, if `path` is a symbolic link to nothing.
 absl::Status CheckLinkLeadsSomewhere(const std::filesystem::path& path);
 
-// OpenModel, for an argument that is already resolved.
+// OpenModel and ReadTextAssets, for an argument that is already resolved.
 absl::StatusOr<Model> OpenResolved(const Source& resolved);
+absl::StatusOr<TextAssets> ReadResolvedText(const Source& resolved);
 
 // The entry for Source::weights among the `paths` of a folder without a GGUF model, or with
 // safetensors as well.

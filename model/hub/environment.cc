@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "base/byte_order_mark.h"
 #include "base/status.h"
 #include "model/files/folder.h"
 
@@ -46,7 +47,8 @@ absl::StatusOr<std::string> ReadToken(const std::filesystem::path& home, std::st
     const auto file = OpenLocalFile(origin);
     if (!file.ok()) return "";
     ASSIGN_OR_RETURN(const std::string text, ReadWhole(**file));
-    token = std::string(absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF")));
+    token = WithoutByteOrderMark(text);
+    absl::StripAsciiWhitespace(&token);
   }
   if (!std::ranges::all_of(token, absl::ascii_isgraph)) {
     return InvalidArgument(

@@ -2,9 +2,9 @@
 #include <cmath>
 
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "base/log.h"
 #include "base/size.h"
+#include "base/wrap.h"
 #include "fmt/core.h"
 #include "planner/core/wording.h"
 #include "planner/report/report.h"
@@ -13,7 +13,6 @@
 namespace plimsoll {
 namespace {
 
-constexpr size_t kLineWidth = 100;
 constexpr size_t kLabelWidth = 10;
 constexpr int kBarWidth = 48;
 
@@ -35,24 +34,6 @@ std::string Repeated(std::string_view cell, int count) {
   std::string cells;
   for (int i = 0; i < count; ++i) cells += cell;
   return cells;
-}
-
-// Breaks at spaces. Lines after the first start with `indent` spaces. Names come from files, and
-// must not drive the terminal.
-std::string Wrapped(const std::string& raw, size_t indent) {
-  const std::string text = Printable(raw);
-  std::string wrapped;
-  size_t column = indent;
-  for (const absl::string_view word : absl::StrSplit(text, ' ', absl::SkipEmpty())) {
-    if (!wrapped.empty()) {
-      const bool full = column + 1 + word.size() > kLineWidth;
-      wrapped += full ? "\n" + std::string(indent, ' ') : " ";
-      column = full ? indent : column + 1;
-    }
-    wrapped += std::string(word);
-    column += word.size();
-  }
-  return wrapped;
 }
 
 class TextWriter {

@@ -62,10 +62,7 @@ class ContextChooser {
     Solution solution = WithSeveralWindows(curve_.At(context));
     move_to(solution.limits.context, ContextCause::kWindows);
 
-    // A promise does not make a model spill, which would slow every request for the sake of a few.
-    const int unspilled = curve_.max_unspilled_context();
-    const int promised =
-        std::min({options_.promised_context, longest, context <= unspilled ? unspilled : longest});
+    const int promised = std::min(options_.promised_context, longest);
     if (promised <= context) return {std::move(solution), cause};
     return {curve_.At(promised), promised == longest ? cause_of_longest : ContextCause::kPromised};
   }

@@ -1,6 +1,15 @@
+#include <unistd.h>
+
+#include <cmath>
+#include <filesystem>
+#include <fstream>
+
 #include "base/address.h"
+#include "base/bounds.h"
+#include "base/cgroup.h"
 #include "base/log.h"
 #include "base/size.h"
+#include "base/wrap.h"
 #include "tests/support/status_matchers.h"
 
 namespace plimsoll {
@@ -52,6 +61,45 @@ TEST(LogTest, ControlCharactersStayText) {
   EXPECT_EQ(Printable("\x9b \xc3"), R"(\x9b \xc3)") << "bytes that are not UTF-8";
   EXPECT_EQ(Printable(std::string_view("\0\t\r", 3), "\t"), "\\x00\t\\x0d");
   EXPECT_EQ(Printable("\u011b\u05d0\U0001f469\u200d"), "\u011b\u05d0\U0001f469\u200d");
+}
+
+TEST(InterfaceTest, LoopbackHasItsFirstAddress) {
+  EXPECT_EQ(FirstAddressOf(InterfaceWith("127.0.0.1").value(), /*ipv6=*/false), "127.0.0.1");
+  EXPECT_EQ(FirstAddressOf("no such interface", /*ipv6=*/false), std::nullopt);
+}
+
+TEST(BoundsTest, BothEndsAreInAndNanIsOut) {
+  EXPECT_OK(CheckBounds({{"a rank", 0, 0, 3}, {"a rank", 3, 0, 3}}));
+  EXPECT_THAT(CheckBounds({{"a rank", 0, 0, 3}, {"a size", int64_t{4}, 0, 3}}),
+              FailsWith(absl::StatusCode::kInternal, "a size that is 4, but must be from 0 to 3"));
+  EXPECT_EQ(OutOfBounds(0, 1, kUnbounded), "is 0, but must be at least 1");
+  EXPECT_TRUE(OutOfBounds(std::nanf(""), 0.f, 1.f));
+}
+
+TEST(WrapTest, LinesAreFilledPastTheIndent) {
+  EXPECT_EQ(Wrapped("ab cd e\n", 95), "ab cd\n" + std::string(95, ' ') + "e\\x0a");
+}
+
+TEST(CgroupTest, TheTightestQuotaAroundTheProcessCounts) {
+  const std::string root = testing::TempDir() + "cgroup_" + std::to_string(getpid());
+  const auto write = [&](const std::string& name, const char* text) {
+    std::filesystem::create_directories(std::filesystem::path(root + name).parent_path());
+    std::ofstream(root + name) << text << "\n";
+  };
+  write("/proc/self/cgroup", "0::/system.slice/a.service");
+  write("/sys/fs/cgroup/system.slice/a.service/cpu.max", "max 100000");
+  EXPECT_EQ(CpuQuota(root), std::nullopt);
+  write("/sys/fs/cgroup/system.slice/a.service/cpu.max", "400000 100000");
+  write("/sys/fs/cgroup/system.slice/cpu.max", "150000 100000");
+  EXPECT_EQ(CpuQuota(root), 1.5);
+
+  write("/proc/self/cgroup", "5:cpuset:/b\n4:cpu,cpuacct:/a");
+  for (const std::string group : {"/sys/fs/cgroup/cpu/a/", "/sys/fs/cgroup/cpu/b/"}) {
+    write(group + "cpu.cfs_quota_us", group.ends_with("a/") ? "200000" : "100000");
+    write(group + "cpu.cfs_period_us", "100000");
+  }
+  EXPECT_EQ(CpuQuota(root), 2);
+  std::filesystem::remove_all(root);
 }
 
 }  // namespace

@@ -44,7 +44,7 @@ void DecodeStep(benchmark::State& state) {
   while (worker.Work()) continue;
   std::vector<std::shared_ptr<Mailbox>> mailboxes;
   for (int32_t i = 0; i < sequences; ++i) {
-    mailboxes.push_back(coordinator.Submit({.prompt = {i}, .max_tokens = 2047}).value());
+    mailboxes.push_back(coordinator.replica().Submit({.prompt = {i}, .max_tokens = 2047}).value());
   }
   for (auto _ : state) {
     const std::string bytes = worker.ReplyToOldest();
@@ -55,7 +55,7 @@ void DecodeStep(benchmark::State& state) {
     state.SetIterationTime(
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     for (const auto& mailbox : mailboxes)
-      coordinator.Collect(*mailbox, absl::ZeroDuration()).IgnoreError();
+      coordinator.replica().Collect(*mailbox, absl::ZeroDuration()).IgnoreError();
   }
 }
 BENCHMARK(DecodeStep)

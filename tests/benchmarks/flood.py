@@ -140,6 +140,7 @@ def main() -> None:
         template = Path(folder) / "tools.jinja"
         template.write_text("{% for t in tools or [] %}{{ t.function.name }}{% endfor %}" + CHATML)
         flags = ["--devices", "cpu", "--threads", "1", "--chat-template", str(template)]
+        flags += ["--request-memory", "512MiB"]  # Under the cap the default would be half of that.
         cap = ["prlimit", f"--data={1024 * MIB}"]
         with Server(arguments.plimsoll, model, *flags, prefix=cap) as server:
             small = clients.inference.GenerateRequest(text="a", options={"max_tokens": 1})

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "base/log.h"
-#include "coordinator/core/cluster_engine.h"
+#include "coordinator/core/router.h"
 #include "coordinator/generation/job_builder.h"
 #include "coordinator/net/secret.h"
 #include "tests/coordinator/fake_clients.h"
@@ -24,7 +24,8 @@ TEST(DeploymentTest, WaitsForEveryDeviceBeforeTheFirstPlan) {
   FakeCluster cluster(Pipeline());
   cluster.Join();
   cluster.Pass(absl::Seconds(30));
-  EXPECT_THAT(cluster.coordinator.Submit({kPrompt}), FailsWith(StatusCode::kUnavailable, "1 of 2"));
+  EXPECT_THAT(cluster.coordinator.replica().Submit({kPrompt}),
+              FailsWith(StatusCode::kUnavailable, "1 of 2"));
   Start(cluster, 1);
 }
 
@@ -198,10 +199,10 @@ TEST(DispatcherTest, QueueIsBounded) {
   Start(cluster, 1);
   absl::Status last;
   for (int i = 0; i < 6; ++i)
-    last = cluster.coordinator.Submit({.prompt = kPrompt, .max_tokens = 9}).status();
+    last = cluster.coordinator.replica().Submit({.prompt = kPrompt, .max_tokens = 9}).status();
   EXPECT_THAT(last, FailsWith(StatusCode::kResourceExhausted, "--max-queue"));
   cluster.Work();
-  EXPECT_OK(cluster.coordinator.Submit({.prompt = kPrompt, .max_tokens = 9}));
+  EXPECT_OK(cluster.coordinator.replica().Submit({.prompt = kPrompt, .max_tokens = 9}));
 }
 
 TEST(DispatcherTest, OnlyARequestThatHasNotStartedTimesOutInTheQueue) {
@@ -278,7 +279,8 @@ class EngineTest : public testing::Test {
   FakeCluster cluster_{{.plan = {.context = 256}}};
   TextModel text_ = BracketText();
   MemoryBudget budget_;
-  std::unique_ptr<Engine> engine_ = NewClusterEngine(cluster_.coordinator, text_, budget_);
+  std::unique_ptr<Engine> engine_ =
+      NewRouter(cluster_.model.spec, text_, cluster_.coordinator.replica(), budget_);
   std::jthread worker_;
 };
 
@@ -332,9 +334,9 @@ TEST(QueueTest, WideRequestsLeaveRoomForSingleOnes) {
   FakeCluster cluster({.plan = {.context = 256}, .max_queue = 1024});
   Start(cluster, 1);
   const Job wide{.prompt = kPrompt, .choices = 128, .max_tokens = 9, .is_wide = true};
-  for (int i = 0; i < 100 && cluster.coordinator.Submit(wide).ok(); ++i) continue;
-  EXPECT_TRUE(absl::IsResourceExhausted(cluster.coordinator.Submit(wide).status()));
-  EXPECT_OK(cluster.coordinator.Submit({.prompt = kPrompt, .max_tokens = 9}));
+  for (int i = 0; i < 100 && cluster.coordinator.replica().Submit(wide).ok(); ++i) continue;
+  EXPECT_TRUE(absl::IsResourceExhausted(cluster.coordinator.replica().Submit(wide).status()));
+  EXPECT_OK(cluster.coordinator.replica().Submit({.prompt = kPrompt, .max_tokens = 9}));
 }
 
 TEST_F(EngineTest, ManyThreadsThatCancelAtRandomDisturbNobody) {

@@ -17,11 +17,13 @@ inline const std::vector<int32_t> kPrompt = {3, 1, 4, 1, 5};
 struct Reader {
   Reader(FakeCluster& cluster, int max_tokens, std::vector<int32_t> prompt = kPrompt)
       : coordinator(cluster.coordinator),
-        mailbox(
-            coordinator.Submit({.prompt = std::move(prompt), .max_tokens = max_tokens}).value()) {}
+        mailbox(coordinator.replica()
+                    .Submit({.prompt = std::move(prompt), .max_tokens = max_tokens})
+                    .value()) {}
 
   absl::Status Read() {
-    ASSIGN_OR_RETURN(const auto collected, coordinator.Collect(*mailbox, absl::ZeroDuration()));
+    ASSIGN_OR_RETURN(const auto collected,
+                     coordinator.replica().Collect(*mailbox, absl::ZeroDuration()));
     for (const SampledToken& sampled : collected) tokens.push_back(sampled.token);
     return absl::OkStatus();
   }

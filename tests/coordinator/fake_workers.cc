@@ -190,6 +190,17 @@ void FakeCluster::Work(int rounds) {
   }
 }
 
+void FakeCluster::Plan(PlanQuery query) {
+  if (holds_queries) return queries.push_back(std::move(query));
+  coordinator.OnPlanned(query.Answer());
+}
+
+void FakeCluster::AnswerOldestQuery() {
+  PlanAnswer answer = queries.at(0).Answer();
+  queries.pop_front();
+  coordinator.OnPlanned(std::move(answer));
+}
+
 void FakeCluster::Pass(absl::Duration duration) {
   constexpr int kTickMs = 250;
   for (int64_t passed = 0; passed < absl::ToInt64Milliseconds(duration); passed += kTickMs) {

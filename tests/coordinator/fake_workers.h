@@ -71,8 +71,10 @@ class FakeWorker : public WorkerConnection {
 class FakeCluster {
  public:
   explicit FakeCluster(const CoordinatorOptions& options)
-      : coordinator(model, options,
-                    [this] { return absl::UnixEpoch() + absl::Milliseconds(now_ms_.load()); }) {}
+      : coordinator(
+            model, options,
+            [this] { return absl::UnixEpoch() + absl::Milliseconds(now_ms_.load()); },
+            [this](PlanQuery query) { Plan(std::move(query)); }) {}
 
   // Not yet joined.
   FakeWorker& NewWorker(int64_t free_bytes = kGiB);
@@ -81,12 +83,19 @@ class FakeCluster {
   void Work(int rounds = 1 << 30);
   // With ticks, heartbeats and work.
   void Pass(absl::Duration duration);
+  // With none: the coordinator is stopped.
+  void Sleep(absl::Duration duration) { now_ms_ += absl::ToInt64Milliseconds(duration); }
+  void AnswerOldestQuery();
 
   const Model model = FakeModel();
   std::deque<FakeWorker> workers;
   Coordinator coordinator;
+  bool holds_queries = false;  // Otherwise the planner answers at once.
+  std::deque<PlanQuery> queries;
 
  private:
+  void Plan(PlanQuery query);
+
   std::atomic<int64_t> now_ms_ = 0;
 };
 

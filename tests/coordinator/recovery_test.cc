@@ -28,12 +28,12 @@ TEST(RecoveryTest, RequestThatOutgrowsTheSurvivorWaitsForTheLostWorker) {
   constexpr int64_t kTightBytes = 9 * kMiB;
   FakeCluster cluster({.wait_for = 2});
   Start(cluster, 2, kTightBytes);
-  const std::vector<int32_t> prompt(cluster.coordinator.context() - 10, 7);
+  const std::vector<int32_t> prompt(cluster.coordinator.replica().context() - 10, 7);
   Reader reader(cluster, 10, prompt);
   cluster.workers[0].Kill();
   cluster.Pass(absl::Seconds(30));
-  ASSERT_LT(cluster.coordinator.context(), prompt.size());
-  EXPECT_THAT(cluster.coordinator.Submit({prompt}),
+  ASSERT_LT(cluster.coordinator.replica().context(), prompt.size());
+  EXPECT_THAT(cluster.coordinator.replica().Submit({prompt}),
               FailsWith(StatusCode::kUnavailable, "lost worker"));
   cluster.Join(kTightBytes);
   cluster.Pass(absl::Seconds(1));
@@ -193,12 +193,12 @@ TEST(RecoveryTest, ConcurrencyGivesWayBeforeTheContext) {
   for (const std::optional<int> asked : {std::optional<int>(), std::optional(500)}) {
     FakeCluster cluster({.plan = {.context = asked, .concurrency = 4}, .wait_for = 2});
     Start(cluster, 2, 9 * kMiB);
-    const int context = cluster.coordinator.context();
+    const int context = cluster.coordinator.replica().context();
     const std::vector<int32_t> prompt(context - 10, 7);
     Reader reader(cluster, 10, prompt);
     cluster.workers[0].Kill();
     cluster.Pass(absl::Seconds(1));
-    EXPECT_EQ(cluster.coordinator.context(), context);
+    EXPECT_EQ(cluster.coordinator.replica().context(), context);
     EXPECT_LT(cluster.coordinator.assignment()->plan.options.concurrency, 4);
     ASSERT_OK(reader.Read());
     EXPECT_EQ(reader.tokens, PageOracle::Continue(prompt, 10));
@@ -247,11 +247,11 @@ TEST(RecoveryTest, SpareTakesTheLostShardAndTheRestAreKept) {
     // The memory sets the context, so a fresh plan with the spare's would have other limits.
     FakeCluster cluster({.wait_for = 2});
     Start(cluster, 2, 9 * kMiB);
-    const int context = cluster.coordinator.context();
+    const int context = cluster.coordinator.replica().context();
     cluster.workers[lost].Kill();
     cluster.Join(9 * kMiB + 200 * kKiB);
     cluster.Work();
-    EXPECT_EQ(cluster.coordinator.context(), context);
+    EXPECT_EQ(cluster.coordinator.replica().context(), context);
     EXPECT_EQ(cluster.workers[1 - lost].shards_read, 1);
     EXPECT_EQ(cluster.coordinator.Describe().recoveries(), 1);
   }
@@ -266,7 +266,65 @@ TEST(RecoveryTest, ShardLoadedBetweenTwoReportsOfOneDeviceIsNotCountedTwice) {
     report.set_shard_bytes(shard_bytes);
   }
   roster.PoolReports();
-  EXPECT_EQ(roster.BudgetBytes(0), 4 * kMiB);
+  EXPECT_EQ(roster.BudgetBytes(0, roster.All()), 4 * kMiB);
+}
+
+TEST(RecoveryTest, WorkerThatIsSetAsideLeavesItsPartOfADeviceToTheOthers) {
+  FakeCluster cluster(Pipeline());
+  for (int i = 0; i < 2; ++i) {
+    FakeWorker& worker = cluster.NewWorker(kGiB);
+    worker.hello.set_memory_id("the same");
+    worker.hello.set_supervisor_pid(i);
+    ASSERT_OK(worker.Join());
+  }
+  cluster.Work();
+  cluster.workers[1].survey_error = Internal("no memory figures");
+  cluster.workers[1].poison_token = 77;
+  Reader reader(cluster, 3, {77});
+  cluster.Pass(absl::Seconds(1));
+  ASSERT_OK(cluster.coordinator.Readiness());
+  const Cluster planned = cluster.coordinator.assignment()->cluster;
+  ASSERT_EQ(planned.devices.size(), 1);
+  EXPECT_EQ(planned.devices[0].free_bytes, kGiB);
+}
+
+TEST(RecoveryTest, MemoryThatWasTakenIsMeasuredAgainForARequestThatNeedsIt) {
+  constexpr int64_t kTightBytes = 9 * kMiB;
+  for (const bool was_taken : {false, true}) {
+    FakeCluster cluster({.wait_for = 2});
+    Start(cluster, 2, kTightBytes);
+    const std::vector<int32_t> prompt(cluster.coordinator.replica().context() - 10, 7);
+    Reader reader(cluster, 10, prompt);
+    v1::DeviceReport& device = *cluster.workers[1].hello.mutable_device();
+    cluster.workers[0].Kill();
+    if (was_taken) {
+      device.set_free_bytes(2 * kMiB);
+      cluster.Join(kTightBytes);
+    }
+    cluster.Work();
+    ASSERT_LT(cluster.coordinator.replica().context(), prompt.size());
+    const int64_t epoch = cluster.coordinator.Describe().epoch();
+    cluster.Pass(absl::Minutes(1));
+    // After 2, 6, 14 and 30 s; and never for the sake of a worker that is gone.
+    EXPECT_EQ(cluster.coordinator.Describe().epoch() - epoch, was_taken ? 4 : 0);
+    device.set_free_bytes(kTightBytes);
+    cluster.Pass(absl::Seconds(10));
+    ASSERT_OK(reader.Read());
+    EXPECT_EQ(reader.tokens.size(), was_taken ? 10 : 0);
+  }
+}
+
+TEST(RecoveryTest, LossAfterAPauseOfTheCoordinatorIsNoStall) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  for (FakeWorker& worker : cluster.workers) worker.hangs = true;
+  Reader reader(cluster, 20);
+  cluster.Sleep(absl::Seconds(7));
+  cluster.workers[1].Kill();
+  cluster.Work();
+  ASSERT_EQ(cluster.coordinator.Describe().recoveries(), 1);
+  cluster.Pass(absl::Seconds(7));  // The limit is still 5 s, and not 10.
+  EXPECT_EQ(cluster.coordinator.Describe().recoveries(), 2);
 }
 
 TEST(RecoveryTest, SlowStepIsWaitedForAndStuckOneIsNot) {
@@ -354,7 +412,7 @@ TEST(RecoveryTest, BetterPlanWaitsUntilNoRequestRuns) {
 TEST(RecoveryTest, AnswerIsNotCutShortByAShrunkenContext) {
   FakeCluster cluster({.wait_for = 2});
   Start(cluster, 2, 9 * kMiB);
-  const int length = cluster.coordinator.context() - std::ssize(kPrompt);
+  const int length = cluster.coordinator.replica().context() - std::ssize(kPrompt);
   Reader reader(cluster, length);
   cluster.workers[0].Kill();
   absl::Status status;
@@ -362,7 +420,7 @@ TEST(RecoveryTest, AnswerIsNotCutShortByAShrunkenContext) {
     cluster.Pass(absl::Minutes(1));
     status = reader.Read();
   }
-  EXPECT_EQ(reader.tokens.size() + kPrompt.size(), cluster.coordinator.context());
+  EXPECT_EQ(reader.tokens.size() + kPrompt.size(), cluster.coordinator.replica().context());
   EXPECT_THAT(status, FailsWith(StatusCode::kUnavailable, "lost worker"));
 }
 
@@ -456,7 +514,7 @@ TEST(RecoveryTest, WorkerThatHasFailedIsTakenBackForARefusedRequest) {
   constexpr int64_t kTightBytes = 9 * kMiB;
   FakeCluster cluster({.wait_for = 2});
   Start(cluster, 2, kTightBytes);
-  const int context = cluster.coordinator.context();
+  const int context = cluster.coordinator.replica().context();
   cluster.workers[1].Kill();
   FakeWorker& flaky = cluster.Join(kTightBytes);
   flaky.load_error = NotFound("no such file");
@@ -466,11 +524,11 @@ TEST(RecoveryTest, WorkerThatHasFailedIsTakenBackForARefusedRequest) {
   Reader running(cluster, 10);
   cluster.Pass(absl::Seconds(20));
   cluster.workers[0].is_slow = false;
-  ASSERT_LT(cluster.coordinator.context(), context);
-  EXPECT_THAT(cluster.coordinator.Submit({std::vector<int32_t>(context - 1, 7)}),
+  ASSERT_LT(cluster.coordinator.replica().context(), context);
+  EXPECT_THAT(cluster.coordinator.replica().Submit({std::vector<int32_t>(context - 1, 7)}),
               FailsWith(StatusCode::kUnavailable, "lost worker"));
   cluster.Pass(absl::Seconds(1));
-  EXPECT_EQ(cluster.coordinator.context(), context);
+  EXPECT_EQ(cluster.coordinator.replica().context(), context);
 }
 
 TEST(RecoveryTest, WorkerThatFailsEverySurveyDisturbsOnlyOne) {

@@ -83,6 +83,15 @@ def test_large_texts_all_get_their_turn_to_be_tokenized(api_server, api_referenc
     assert all(call.result().ids == expected for call in calls)
 
 
+def test_a_string_that_is_not_utf8_is_refused_and_not_logged(api_server):
+    message = inference.TokenizeRequest(text="ab").SerializeToString().replace(b"ab", b"\xff\xfe")
+    tokenize = channel_to(api_server).unary_unary("/plimsoll.v1.Inference/Tokenize")
+    with pytest.raises(grpc.RpcError) as caught:
+        tokenize(message, metadata=METADATA)
+    assert "not UTF-8" in caught.value.details()
+    assert "protobuf" not in api_server.log
+
+
 def test_the_model_is_described(api_server):
     model = inference_stub(api_server).GetModel(inference.GetModelRequest(), metadata=METADATA)
     assert (model.family, model.vocab_size, model.context) == ("llama", 515, 512)

@@ -63,6 +63,17 @@ def test_a_refusal_advises_quantising_and_that_runs(plimsoll, tiny, tiny_gguf):
         assert result.returncode == 2 and cause in result.stderr
 
 
+@pytest.mark.parametrize("budget", [[], ["--request-memory", "100M"]])
+def test_plan_counts_the_coordinator_as_serve_does(plimsoll, tiny, budget):
+    flags = [*split_flags("1"), *budget]
+    with Server(plimsoll, tiny, *flags) as server:
+        (served,) = server.await_ready().status()["plan"]["hosts"]
+    (planned,) = plan(plimsoll, tiny, *flags)["hosts"]
+    # The default follows the free RAM where there is little.
+    assert planned["coordinator_bytes"] == pytest.approx(served["coordinator_bytes"], rel=0.25)
+    assert not budget or planned["coordinator_bytes"] == served["coordinator_bytes"] == 228 << 20
+
+
 def test_described_cards_spill_within_the_hosts_memory(plimsoll, floats, tmp_path):
     card = ["--gpu", "3060:free=600MiB", "--context", 2048]
     refused = plan(plimsoll, floats, *card)

@@ -185,7 +185,7 @@ def entry(shape, offsets):
         ("model.safetensors", container(a=entry([2], [0, 8]), b=entry([2], [4, 12])), "overlaps"),
         ("config.json", b"<!doctype html>", "a web page"),
         ("config.json", b'{"a": 1,\n"b": }', "line 2"),
-        ("config.json", b"[" * 100_000, "over the limits"),
+        ("config.json", b"[" * 100_000, "nested more than 32"),
         ("config.json", b"[]", "JSON object"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -135,6 +135,18 @@ TEST(HostRam, AtTheEdgeLeavesTheReserveAndTheCoordinatorsPart) {
   }
 }
 
+TEST(HostRam, ThatTheCoordinatorKeepsIsNamedWhereNoCardIsNeeded) {
+  const ModelSpec model = Model("llama-3.1-8b", "Q4_K_M");
+  const auto hints = [&](int64_t ram_bytes) {
+    return MakePlan(model, LiveCpus(1, ram_bytes), {.context = 2048, .coordinator_bytes = 4 * kGiB})
+        ->hints;
+  };
+  using ::testing::Contains;
+  EXPECT_THAT(hints(8 * kGiB), Contains(HasSubstr("4.0 GiB of RAM that the coordinator keeps")));
+  EXPECT_THAT(hints(8 * kGiB), testing::Not(Contains(HasSubstr("Add 1 x"))));
+  EXPECT_THAT(hints(4 * kGiB), Contains(HasSubstr("Add 1 x")));
+}
+
 TEST(Prompts, CrossASlowLinkAtTheCostOfBothEnds) {
   const Planned planned = PlanFor(Model("llama-3.1-70b", "Q4_K_M"),
                                   "--gpu 3090 --gpu 5090 --context 4096 --stages 1,1");

@@ -8,6 +8,7 @@
 #include <sstream>
 #include <utility>
 
+#include "absl/strings/string_view.h"
 #include "base/arithmetic.h"
 #include "fmt/core.h"
 
@@ -33,14 +34,11 @@ constexpr std::pair<int, int> kCudaOfDriver[] = {{580, 13000}, {575, 12090}, {57
                                                  {560, 12060}, {550, 12040}, {545, 12030},
                                                  {535, 12020}, {525, 12000}, {0, 11080}};
 
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 Machine ReadMachine() {
-  Machine machine{.folder = Variable("SIMULATED_GPU_FOLDER")};
-  std::istringstream description(Variable("SIMULATED_GPU"));
+  Machine machine{.folder =
+                      std::string(absl::NullSafeStringView(std::getenv("SIMULATED_GPU_FOLDER")))};
+  std::istringstream description{
+      std::string(absl::NullSafeStringView(std::getenv("SIMULATED_GPU")))};
   description >> machine.driver >> machine.nccl_version;
   machine.driver_cuda_version = std::ranges::find_if(kCudaOfDriver, [&](const auto& row) {
                                   return row.first <= machine.driver;

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/string_view.h"
 #include "base/arithmetic.h"
 #include "fmt/core.h"
 #include "tests/simulated/card_memory.h"
@@ -55,17 +56,13 @@ ncclResult_t Misuse(const std::string& why) {
   return Fail(ncclInvalidUsage, why);
 }
 
-std::string Setting(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 // Each rank leaves a file that says where it is, and waits for the others'.
 ncclResult_t Meet(const Rank& rank, int card) {
   const auto file_of = [&](int index) {
     return TheMachine().folder / fmt::format("{}-rank-{}", rank.id, index);
   };
-  std::ofstream(file_of(rank.index)) << Setting("NCCL_HOSTID") << '/' << card << '\n';
+  std::ofstream(file_of(rank.index))
+      << std::string(absl::NullSafeStringView(std::getenv("NCCL_HOSTID"))) << '/' << card << '\n';
   std::set<std::string> places;
   for (int peer = 0; peer < rank.size;) {
     std::string place;
@@ -90,7 +87,7 @@ ncclResult_t Enqueue(ncclComm& communicator, Work work) {
     capture->retained.push_back(communicator.in_graphs);
     const int version = TheMachine().nccl_version;
     if (version >= 21900 && version < 22200 && stream.model().has_gpudirect &&
-        Setting("NCCL_CUMEM_ENABLE") != "0") {
+        absl::NullSafeStringView(std::getenv("NCCL_CUMEM_ENABLE")) != "0") {
       const auto work_list = std::make_shared<Charge>(stream.card(), 2 * kMiB);
       if (!*work_list) return OutOfMemory();
       capture->retained.push_back(work_list);

@@ -117,6 +117,13 @@ class Spy : public ForwardingBackend, public DeviceNetwork {
   std::ofstream* const logits_;
 };
 
+// The supply of a worker in the coordinator's own process.
+absl::StatusOr<Model> OpenSharedModel(const v1::Load& load, const std::stop_token& /*stop*/,
+                                      const SupplyProgress& /*progress*/) {
+  ASSIGN_OR_RETURN(Model model, OpenModel(load.source()));
+  return AsLoaded(std::move(model), load);
+}
+
 // Both ends of a worker's stream, and the worker's thread.
 class ThreadWorker : public WorkerConnection, public CoordinatorStream {
  public:
@@ -127,7 +134,9 @@ class ThreadWorker : public WorkerConnection, public CoordinatorStream {
     ASSIGN_OR_RETURN(id, coordinator_.Join(hello, this));
     thread_ = std::jthread([this] {
       DeviceState device(*spy);
-      RunSession(device, *this, [] {}).IgnoreError();
+      RunSession(
+          device, *this, [] {}, OpenSharedModel)
+          .IgnoreError();
     });
     return absl::OkStatus();
   }
@@ -170,11 +179,13 @@ absl::StatusOr<std::vector<int32_t>> Generate(Coordinator& coordinator, Job job)
     if (coordinator.Describe().state() == v1::STATE_WAITING) return coordinator.Readiness();
   }
   const int wanted = job.max_tokens;
-  ASSIGN_OR_RETURN(const std::shared_ptr<Mailbox> mailbox, coordinator.Submit(std::move(job)));
+  ASSIGN_OR_RETURN(const std::shared_ptr<Mailbox> mailbox,
+                   coordinator.replica().Submit(std::move(job)));
   std::vector<int32_t> tokens;
   while (std::ssize(tokens) < wanted) {
     RETURN_IF_ERROR(coordinator.Readiness());
-    ASSIGN_OR_RETURN(const auto collected, coordinator.Collect(*mailbox, absl::Seconds(1)));
+    ASSIGN_OR_RETURN(const auto collected,
+                     coordinator.replica().Collect(*mailbox, absl::Seconds(1)));
     for (const SampledToken& sampled : collected) {
       if (!sampled.in_prompt) tokens.push_back(sampled.token);
     }

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <bitset>
-#include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <string>
 #include <utility>
 
@@ -21,30 +19,6 @@ namespace {
 
 // Leaves room in Bpe's 32-bit offsets for a text to treble as it is respelled.
 constexpr size_t kMaxTextBytes = size_t{512} << 20;
-
-// Encoding takes some 45 bytes of memory for each byte of text, so large texts take turns.
-class LargeTextTurn {
- public:
-  static constexpr size_t kFromBytes = size_t{256} << 10;
-
-  LargeTextTurn() {
-    std::unique_lock lock(mutex_);
-    ended_.wait(lock, [] { return running_ < kAtOnce; });
-    ++running_;
-  }
-  LargeTextTurn(const LargeTextTurn&) = delete;
-  ~LargeTextTurn() {
-    const std::lock_guard lock(mutex_);
-    --running_;
-    ended_.notify_one();
-  }
-
- private:
-  static constexpr int kAtOnce = 2;
-  static inline std::mutex mutex_;
-  static inline std::condition_variable ended_;
-  static inline int running_ = 0;
-};
 
 bool IsFoundWhole(const VocabularyEntry& token) {
   return (token.kind == TokenKind::kAdded || token.kind == TokenKind::kControl) &&
@@ -140,8 +114,6 @@ class Tokenizer::Tables {
       return InvalidArgument("the text has {} bytes; the limit is {}", text.size(), kMaxTextBytes);
     }
     RETURN_IF_ERROR(CheckUtf8(text));
-    std::optional<LargeTextTurn> turn;
-    if (text.size() >= LargeTextTurn::kFromBytes) turn.emplace();
     Bpe::Scratch scratch;
     const PreTokenizer::WordSink merge = [&](auto word) { bpe_.Encode(word, scratch, ids); };
     size_t done = 0;

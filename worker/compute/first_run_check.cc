@@ -17,7 +17,7 @@
 #include "kernels/check/kernel_check.h"
 #include "kernels/cuda/footprint.h"
 #include "shard/layout.h"
-#include "worker/links/peer_to_peer.h"
+#include "worker/process/hang_timer.h"
 #include "worker/process/watchdog.h"
 
 namespace plimsoll {
@@ -154,7 +154,7 @@ absl::Status ProveKernels(const ModelSpec& model, const Shard& shard, const Limi
 
   const absl::Time start = MonotonicNow();
   const KernelCheck check = CheckKernels(backend, cases, [&](const TurnedOff& if_stuck) {
-    return std::make_shared<TransferDeadline>(kLongestCase, [&, if_stuck](const absl::Status&) {
+    return std::make_shared<HangTimer>(kLongestCase, [&, if_stuck] {
       if (if_stuck.paths.any()) verdicts.Add({.turned_off = {if_stuck}}, {});
       ExitForRestart(if_stuck.reason);
     });

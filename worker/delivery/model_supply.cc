@@ -19,13 +19,4 @@ absl::StatusOr<Model> AsLoaded(Model model, const v1::Load& load) {
   return model;
 }
 
-absl::StatusOr<Model> OpenSharedModel(const v1::Load& load, const std::stop_token& /*stop*/,
-                                      const SupplyProgress& /*progress*/) {
-  ASSIGN_OR_RETURN(Model model, OpenModel(load.source()));
-  if (model.fingerprint != load.fingerprint()) {
-    return InvalidArgument("its copy of {} differs from the coordinator's", load.source());
-  }
-  return AsLoaded(std::move(model), load);
-}
-
 }  // namespace plimsoll

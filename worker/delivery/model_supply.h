@@ -25,10 +25,6 @@ using ModelSupply = std::function<absl::StatusOr<Model>(
 // Applies the Load's --quantize, if any.
 absl::StatusOr<Model> AsLoaded(Model model, const v1::Load& load);
 
-// The supply of a worker in the coordinator's own process. Others use delivery/supply.h.
-absl::StatusOr<Model> OpenSharedModel(const v1::Load& load, const std::stop_token& stop,
-                                      const SupplyProgress& progress);
-
 }  // namespace plimsoll
 
 #endif  // PLIMSOLL_WORKER_DELIVERY_MODEL_SUPPLY_H_

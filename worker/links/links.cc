@@ -13,6 +13,7 @@
 #include "worker/links/nccl_environment.h"
 #include "worker/links/peer_to_peer.h"
 #include "worker/links/shared_memory_group.h"
+#include "worker/process/hang_timer.h"
 #include "worker/process/host_facts.h"
 #include "worker/process/watchdog.h"
 
@@ -72,7 +73,7 @@ class StagedEdge : public Communicator {
 // NCCL connects at first use, separately for each algorithm and for each direction between two
 // ranks, and it picks the algorithm by size.
 absl::Status WarmUp(Communicator& link, const v1::LinkSpec& spec, bool is_group,
-                    int64_t largest_bytes, Backend& backend, TransferDeadline& deadline) {
+                    int64_t largest_bytes, Backend& backend, HangTimer& deadline) {
   ASSIGN_OR_RETURN(const DeviceBuffer buffer, backend.Allocate(largest_bytes));
   std::vector<float> values;
   const auto check = [&](float sent, float expected, const auto& transfer) {
@@ -161,8 +162,8 @@ absl::Status TestLink(Communicator& link, const v1::LinkSpec& spec, bool is_grou
       absl::Seconds(
           std::round(2.0 * others * static_cast<double>(largest_bytes) / kSlowestBytesPerSecond));
   // A lost peer ends the epoch, and then the watchdog ends this process well before the limit.
-  TransferDeadline deadline(limit, [&](const absl::Status& hung) {
-    const std::string symptom = Message(AsLinkError(hung, spec.name()));
+  HangTimer deadline(limit, [&] {
+    const std::string symptom = Message(AsLinkError(HungTransfer(limit), spec.name()));
     if (suspects_peer_to_peer) ExitWithoutPeerToPeer(symptom);
     ExitForRestart(symptom + "; 'plimsoll doctor' tests each link");
   });

@@ -1,8 +1,6 @@
 #include "worker/links/nccl_environment.h"
 
 #include <dlfcn.h>
-#include <ifaddrs.h>
-#include <netdb.h>
 
 #include <cstdlib>
 #include <filesystem>
@@ -10,8 +8,8 @@
 #include <optional>
 #include <string_view>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/random/random.h"
+#include "absl/strings/string_view.h"
 #include "base/address.h"
 #include "base/log.h"
 #include "kernels/backend.h"
@@ -30,13 +28,6 @@ constexpr const char* kNcclVariables[] = {
 // In Mbit/s. From here on one socket, which is NCCL's default, cannot fill the link.
 constexpr int kFastEthernet = 40'000;
 
-std::string_view ValueOf(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value != nullptr ? value : "";
-}
-
-bool IsIpv6(const std::string& address) { return address.find(':') != std::string::npos; }
-
 // Those that libibverbs has a provider for. NCCL loads it in the same way.
 int CountVerbsDevices() {
   void* verbs = dlopen("libibverbs.so.1", RTLD_NOW);
@@ -51,23 +42,13 @@ int CountVerbsDevices() {
 // NCCL can be told an interface but not an address, and takes the interface's first.
 void WarnOfAnotherAddress(const std::string& address) {
   const std::optional<std::string> interface = InterfaceWith(address);
-  ifaddrs* entries = nullptr;
-  if (!interface || getifaddrs(&entries) != 0) return;
-  const absl::Cleanup free_entries = [entries] { freeifaddrs(entries); };
-  for (const ifaddrs* entry = entries; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_name != *interface || entry->ifa_addr == nullptr ||
-        entry->ifa_addr->sa_family != (IsIpv6(address) ? AF_INET6 : AF_INET)) {
-      continue;
-    }
-    char first[NI_MAXHOST] = "";
-    getnameinfo(entry->ifa_addr, sizeof(sockaddr_in6), first, sizeof(first), nullptr, 0,
-                NI_NUMERICHOST);
-    if (first == address) return;
-    return LogWarning(
-        "NCCL listens on {}, the first address of {}, and not on {}; the other hosts must be able "
-        "to reach both",
-        first, *interface, address);
-  }
+  if (!interface) return;
+  const std::string first = FirstAddressOf(*interface, IsIpv6(address)).value_or(address);
+  if (first == address) return;
+  LogWarning(
+      "NCCL listens on {}, the first address of {}, and not on {}; the other hosts must be able to "
+      "reach both",
+      first, *interface, address);
 }
 
 }  // namespace
@@ -75,7 +56,9 @@ void WarnOfAnotherAddress(const std::string& address) {
 bool NcclWouldUseRdma() {
   namespace fs = std::filesystem;
   std::error_code error;
-  if (ValueOf("NCCL_IB_DISABLE") == "1" || !fs::exists("/dev/infiniband", error)) return false;
+  if (absl::NullSafeStringView(std::getenv("NCCL_IB_DISABLE")) == "1" ||
+      !fs::exists("/dev/infiniband", error))
+    return false;
   for (const auto& adapter : fs::directory_iterator("/sys/class/infiniband", error)) {
     for (const auto& port : fs::directory_iterator(adapter.path() / "ports", error)) {
       // The file reads "4: ACTIVE".
@@ -129,12 +112,13 @@ void SetNcclEnvironment(const NcclSettings& settings, const DeviceInfo& card) {
   if (in_force == settings) return;
   if (in_force) ExitForRestart("the new plan needs other NCCL settings");
   in_force = settings;
-  if (ValueOf("NCCL_SOCKET_IFNAME").empty()) WarnOfAnotherAddress(settings.address);
-  // Many clusters export it as 0, but a rank that uses RDMA alone hangs.
-  if (!settings.uses_rdma) setenv("NCCL_IB_DISABLE", "1", /*replace=*/1);
+  const auto users = [](const char* name) { return absl::NullSafeStringView(std::getenv(name)); };
+  if (users("NCCL_SOCKET_IFNAME").empty()) WarnOfAnotherAddress(settings.address);
   const std::map<std::string, std::string> variables = NcclVariables(settings, card);
   for (const char* name : kNcclVariables) {
-    if (!ValueOf(name).empty()) continue;
+    // Many clusters export this one as 0, but a rank that uses RDMA alone hangs.
+    const bool overrides = std::string_view(name) == "NCCL_IB_DISABLE" && variables.contains(name);
+    if (!users(name).empty() && !overrides) continue;
     // One that is left empty would hide its line in /etc/nccl.conf.
     variables.contains(name) ? setenv(name, variables.at(name).c_str(), /*replace=*/1)
                              : unsetenv(name);

@@ -4,10 +4,8 @@
 #include <mutex>
 #include <set>
 #include <tuple>
-#include <utility>
 
 #include "base/log.h"
-#include "base/sleep.h"
 #include "base/status.h"
 #include "doctor/findings.h"
 #include "worker/process/child_process.h"
@@ -15,10 +13,7 @@
 
 namespace plimsoll {
 
-bool UsesPeerToPeer() {
-  const char* disabled = std::getenv("NCCL_P2P_DISABLE");
-  return disabled == nullptr || std::string_view(disabled) != "1";
-}
+bool UsesPeerToPeer() { return absl::NullSafeStringView(std::getenv("NCCL_P2P_DISABLE")) != "1"; }
 
 void ExitWithoutPeerToPeer(std::string_view symptom) {
   const v1::Finding cause = PeerToPeerFinding(ScanPciBus().iommu_translates);
@@ -44,15 +39,8 @@ void NoteCardLink(const std::string& from, const std::string& to,
   LeaveNote(notes.SerializeAsString());
 }
 
-TransferDeadline::TransferDeadline(absl::Duration limit,
-                                   std::function<void(const absl::Status&)> on_expiry)
-    : thread_([this, limit, on_expiry = std::move(on_expiry)](const std::stop_token& stop) {
-        constexpr absl::Duration kPeriod = absl::Milliseconds(250);
-        while (SleepUnlessStopped(stop, kPeriod)) {
-          if (++periods_ * kPeriod < limit) continue;
-          return on_expiry(
-              DeadlineExceeded("a test transfer hung for {}", absl::FormatDuration(limit)));
-        }
-      }) {}
+absl::Status HungTransfer(absl::Duration limit) {
+  return DeadlineExceeded("a test transfer hung for {}", absl::FormatDuration(limit));
+}
 
 }  // namespace plimsoll

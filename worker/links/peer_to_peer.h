@@ -3,11 +3,8 @@
 #ifndef PLIMSOLL_WORKER_LINKS_PEER_TO_PEER_H_
 #define PLIMSOLL_WORKER_LINKS_PEER_TO_PEER_H_
 
-#include <atomic>
-#include <functional>
 #include <string>
 #include <string_view>
-#include <thread>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -30,18 +27,8 @@ bool UsesPeerToPeer();
 void NoteCardLink(const std::string& from, const std::string& to,
                   const absl::StatusOr<LinkSpeed>& result);
 
-// Calls `on_expiry`, once and from its own thread, when `limit` passes without a Renew. Time for
-// which the process is stopped does not count.
-class TransferDeadline {
- public:
-  TransferDeadline(absl::Duration limit, std::function<void(const absl::Status&)> on_expiry);
-
-  void Renew() { periods_ = 0; }
-
- private:
-  std::atomic<int> periods_ = 0;
-  std::jthread thread_;
-};
+// The error for a test transfer that has not ended within `limit`.
+absl::Status HungTransfer(absl::Duration limit);
 
 }  // namespace plimsoll
 

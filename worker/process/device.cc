@@ -4,12 +4,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
+#include <cmath>
 #include <set>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "base/arithmetic.h"
+#include "base/cgroup.h"
 #include "base/folded.h"
 #include "base/log.h"
 #include "base/status.h"
@@ -28,8 +29,8 @@
 namespace plimsoll {
 namespace {
 
-// Physical cores, since a second thread on one adds no memory bandwidth, within a container's
-// quota.
+// Physical cores, since a second thread on one adds no memory bandwidth, within the quota of a
+// container or a service.
 int UsableCores() {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return 1;
@@ -40,13 +41,8 @@ int UsableCores() {
         fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
     cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
   }
-  int64_t count = std::ssize(cores);
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    count = std::min(count, CeilDiv(quota, period));
-  }
-  return static_cast<int>(count);
+  const auto count = static_cast<double>(cores.size());
+  return static_cast<int>(std::min(count, std::ceil(CpuQuota().value_or(count))));
 }
 
 std::vector<DeviceSpec> EveryGpuOrElseTheCpu() {

@@ -13,8 +13,7 @@ namespace plimsoll {
 // Does as the coordinator says, epoch after epoch, until the stream ends. Returns why it did, with
 // the links freed. The shard is kept for a short while, in case the same coordinator comes back.
 absl::Status RunSession(DeviceState& device, CoordinatorStream& stream,
-                        const std::function<void()>& on_accepted,
-                        const ModelSupply& supply = OpenSharedModel);
+                        const std::function<void()>& on_accepted, const ModelSupply& supply);
 
 // From now on SIGUSR1 makes this process's sessions ask the coordinator to let them go. It moves
 // the plan off the device, and then ends the stream.

@@ -2,12 +2,14 @@
 #ifndef PLIMSOLL_COORDINATOR_MONITOR_PAGE_PAGE_H_
 #define PLIMSOLL_COORDINATOR_MONITOR_PAGE_PAGE_H_
 
+#include <string_view>
+
 namespace plimsoll {
 
 struct StatusPage {
   const char* html;
-  const char* style_digest;  // SHA-256, in hexadecimal.
-  const char* script_digest;
+  std::string_view style_digest;  // The bytes of its SHA-256.
+  std::string_view script_digest;
 };
 
 extern const StatusPage kStatusPage;

@@ -51,7 +51,7 @@ coordinator:
   # The devices that the first plan waits for: `all` of the pools', a number, or `enough` to fit.
   waitFor: all
   resources:
-    requests: {cpu: 250m, memory: 512Mi}
+    requests: {cpu: 250m, memory: 640Mi}  # 128Mi, and the default request-memory.
   # Also: env, nodeSelector, tolerations, affinity, priorityClassName, podAnnotations, podLabels.
 
 # Each pool is `nodes` pods that are alike. A GPU pod takes a node to itself, and should hold all of

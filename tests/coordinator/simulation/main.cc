@@ -1,5 +1,5 @@
-// Drives the real Coordinator, under a simulated clock, through seeded schedules of delays, losses
-// and restarts, and checks its promises all the way.
+// Drives the real Coordinator, under a simulated clock, through seeded schedules of delays, slow
+// plans, losses and restarts, and checks its promises all the way.
 //
 //   recovery_simulation FIRST_SEED COUNT
 //
@@ -23,6 +23,7 @@ constexpr Ms kMustSettleMs = 280'000;      // Within the default --recovery-time
 constexpr int64_t kRoomyBytes = 8 * kMiB;  // Holds the model alone.
 constexpr int64_t kTightBytes = 3 * kMiB;  // Any two hold it.
 constexpr int kContext = 128;              // Unless it is automatic.
+constexpr Ms kLongestPlanMs[] = {0, 300, 3500};
 constexpr int kSeedsReplayed = 20;
 
 // The first three may cost nothing but their own time.
@@ -79,10 +80,39 @@ int ContextHeldBy(const Model& model, int workers, int64_t bytes) {
   return MakePlan(model.spec, roster.ClusterOf(roster.All()), {})->max_context;
 }
 
+// Answers queries in turn, each some time after it was asked. Stale ones are answered too.
+class SlowPlanner {
+ public:
+  // In a third of the schedules it takes no time.
+  explicit SlowPlanner(uint64_t seed) : random_(~seed), longest_ms_(kLongestPlanMs[seed % 3]) {}
+
+  void Ask(PlanQuery query, World& world) {
+    const auto delay = static_cast<Ms>(random_() % (longest_ms_ + 1));
+    queries_.emplace_back(world.now + delay, std::move(query));
+    Act(world);
+  }
+
+  void Act(World& world) {
+    while (!queries_.empty() && queries_.front().first <= world.now) {
+      PlanAnswer answer = queries_.front().second.Answer();
+      queries_.pop_front();
+      world.coordinator->OnPlanned(std::move(answer));
+    }
+  }
+
+  void Clear() { queries_.clear(); }
+  bool is_busy() const { return !queries_.empty(); }
+
+ private:
+  std::mt19937_64 random_;
+  const Ms longest_ms_;
+  std::deque<std::pair<Ms, PlanQuery>> queries_;  // With when each is due.
+};
+
 class Schedule {
  public:
   Schedule(const Model& model, uint64_t seed, Tally& tally)
-      : model_(model), world_(seed), tally_(tally) {
+      : model_(model), world_(seed), planner_(seed), tally_(tally) {
     const int count = static_cast<int>(world_.Between(2, kMostWorkers));
     const int needed_workers = world_.OneIn(2) ? 1 : 2;
     const int64_t bytes = needed_workers == 1 ? kRoomyBytes : kTightBytes;
@@ -146,8 +176,10 @@ class Schedule {
     plan_.stage_widths = std::move(stage_widths);
     const CoordinatorOptions options{
         .plan = plan_, .wait_for = wait_for, .roster_is_complete = false};
+    planner_.Clear();
     world_.coordinator = std::make_unique<Coordinator>(
-        model_, options, [this] { return absl::FromUnixMillis(world_.now); });
+        model_, options, [this] { return absl::FromUnixMillis(world_.now); },
+        [this](PlanQuery query) { planner_.Ask(std::move(query), world_); });
   }
 
   // Prompts share prefixes, and together they need more pages than there are.
@@ -169,6 +201,7 @@ class Schedule {
     }
     const int64_t first = world_.Between(0, std::ssize(workers_) - 1);
     for (size_t i = 0; i < workers_.size(); ++i) workers_[(first + i) % workers_.size()].Act();
+    if (world_.CoordinatorRuns()) planner_.Act(world_);
     if (world_.CoordinatorRuns() && now % kTickMs == 0) {
       world_.coordinator->Tick();
       for (Client& client : clients_) world_.verdict.Update(Serve(client));
@@ -249,22 +282,23 @@ class Schedule {
     Coordinator& coordinator = *world_.coordinator;
     if (client.is_done || world_.now < client.submits_at) return absl::OkStatus();
     if (!client.mailbox) {
-      if (coordinator.context() == 0) return absl::OkStatus();  // It has not served yet.
+      if (coordinator.replica().context() == 0) return absl::OkStatus();  // It has not served yet.
       // As long as is accepted now, and no longer than the fewest workers that remain can hold.
-      const int room = std::min(coordinator.context(), sure_context_);
+      const int room = std::min(coordinator.replica().context(), sure_context_);
       client.max_tokens = std::min(client.max_tokens, room - 1);
       client.prompt.resize(std::min<size_t>(client.prompt.size(), room - client.max_tokens));
       client.tokens.clear();
-      ASSIGN_OR_RETURN(client.mailbox, coordinator.Submit({.prompt = client.prompt,
-                                                           .max_tokens = client.max_tokens}));
+      ASSIGN_OR_RETURN(
+          client.mailbox,
+          coordinator.replica().Submit({.prompt = client.prompt, .max_tokens = client.max_tokens}));
     }
     if (world_.now >= client.cancels_at) {
-      coordinator.Cancel(*client.mailbox);
+      coordinator.replica().Cancel(*client.mailbox);
       client.is_done = true;
     }
     // This thread is the only one, and Collect would sleep on the real clock.
     if (client.mailbox->sampled.empty() && client.mailbox->error.ok()) return absl::OkStatus();
-    const auto collected = coordinator.Collect(*client.mailbox, absl::ZeroDuration());
+    const auto collected = coordinator.replica().Collect(*client.mailbox, absl::ZeroDuration());
     if (!collected.ok()) {
       client.is_done = true;
       return Excuse(client, collected.status());
@@ -291,15 +325,28 @@ class Schedule {
   absl::Status CheckNotStuck() {
     const Coordinator& coordinator = *world_.coordinator;
     if (coordinator.idle() || !coordinator.Readiness().ok()) last_excuse_ = world_.now;
+    if (planner_.is_busy() && coordinator.replica().context() < sure_context_) {
+      last_excuse_ = world_.now;  // A request may be waiting for the plan.
+    }
     last_excuse_ = std::max({last_excuse_, world_.last_work, world_.coordinator_stopped_until});
-    // Each stall doubles the limit for the next.
-    const Ms stall_ms = Ms{5000} << std::max(stalling_faults_ - 1, 0);
-    const Ms limit = stall_ms + 3 * kLongestDelayMs;
-    if (world_.now - last_excuse_ <= limit ||
-        world_.now - world_.last_news_of_work <= stall_ms + kTickMs) {
+    const auto is_within_limit = [this](int64_t doublings) {
+      const Ms stall_ms = Ms{5000} << doublings;
+      return world_.now - last_excuse_ <= stall_ms + 3 * kLongestDelayMs ||
+             world_.now - world_.last_news_of_work <= stall_ms + kTickMs;
+    };
+    // Each stall doubles the limit for the next. Short silences in a row can add up to one too.
+    if (is_within_limit(std::max(stalling_faults_ - 1, 0)) || is_within_limit(StallsSoFar())) {
       return absl::OkStatus();
     }
-    return Internal("it calls itself ready, and nothing has been computed for {} ms", limit);
+    return Internal("it calls itself ready, and nothing has been computed for {} ms",
+                    world_.now - last_excuse_);
+  }
+
+  int64_t StallsSoFar() const {
+    const v1::GetStatusResponse status = world_.coordinator->Describe();
+    return std::ranges::count_if(status.events(), [](const v1::ClusterEvent& event) {
+      return event.text().starts_with("no worker has made progress");
+    });
   }
 
   // With time for the last steps to come back.
@@ -316,6 +363,7 @@ class Schedule {
   const Model& model_;
   std::deque<Worker> workers_;  // Their streams outlive the coordinator.
   World world_;
+  SlowPlanner planner_;
   Tally& tally_;
   std::vector<Client> clients_;
   std::multiset<Ms> fault_times_;

@@ -46,7 +46,7 @@ struct Worker::Stream : WorkerConnection {
 
   void Send(Message message) override {
     ++world.messages_sent;
-    epoch = message->epoch().number();
+    if (message->has_epoch()) epoch = message->epoch().number();
     down.Push(world, std::move(message));
   }
   void Close() override {

@@ -1,4 +1,4 @@
-#include "coordinator/deployment/assignment.h"
+#include "coordinator/replica/assignment.h"
 
 #include <algorithm>
 #include <cmath>
@@ -38,18 +38,23 @@ absl::Duration StepTimeout(const Plan& plan) {
 
 }  // namespace
 
-absl::StatusOr<Assignment> Assignment::Make(const ModelSpec& model, const Roster& roster,
-                                            const std::vector<WorkerId>& workers,
+absl::StatusOr<Assignment> Assignment::Make(const ModelSpec& model, const WorkersSnapshot& workers,
                                             const PlanOptions& options) {
-  Assignment assignment{.cluster = roster.ClusterOf(workers)};
+  Assignment assignment{.cluster = workers.cluster};
   ASSIGN_OR_RETURN(assignment.plan, MakePlan(model, assignment.cluster, options));
   if (!assignment.plan.fits) return assignment;
   for (int stage = 0; stage < std::ssize(assignment.plan.stages); ++stage) {
     for (const Placement& placement : assignment.plan.stages[stage].ranks) {
-      assignment.seats.push_back({workers[placement.device], stage, placement.shard.rank});
+      assignment.seats.push_back({workers.ids[placement.device], stage, placement.shard.rank});
     }
   }
   return assignment;
+}
+
+std::vector<WorkerId> Assignment::Workers() const {
+  std::vector<WorkerId> workers;
+  for (const Seat& seat : seats) workers.push_back(seat.worker);
+  return workers;
 }
 
 std::optional<Assignment::Seat> Assignment::SeatOf(WorkerId worker) const {
@@ -87,8 +92,7 @@ v1::Connect Assignment::ConnectFor(const Seat& seat, const ModelSpec& model,
   if (seat.rank == 0 && seat.stage + 1 < std::ssize(plan.stages)) {
     SetEdge(plan, seat.stage, /*rank=*/0, connect.mutable_next());
   }
-  std::vector<WorkerId> peers;
-  for (const Seat& peer : seats) peers.push_back(peer.worker);
+  const std::vector<WorkerId> peers = Workers();
   connect.set_address(roster.AddressAmong(seat.worker, peers));
   connect.set_shares_device(roster.SharesDevice(seat.worker));
   connect.set_spans_hosts(roster.SpansHosts(peers));

@@ -1,4 +1,4 @@
-#include "coordinator/deployment/plan_proto.h"
+#include "coordinator/replica/plan_proto.h"
 
 #include "planner/cost/host_ram.h"
 #include "planner/report/report_parts.h"

@@ -1,6 +1,6 @@
 // The checks of a request's fields that both APIs share.
-#ifndef PLIMSOLL_COORDINATOR_API_RELAY_H_
-#define PLIMSOLL_COORDINATOR_API_RELAY_H_
+#ifndef PLIMSOLL_COORDINATOR_API_FIELD_CHECKS_H_
+#define PLIMSOLL_COORDINATOR_API_FIELD_CHECKS_H_
 
 #include <string_view>
 
@@ -17,4 +17,4 @@ absl::Status RenameField(const absl::Status& status, std::string_view name);
 
 }  // namespace plimsoll
 
-#endif  // PLIMSOLL_COORDINATOR_API_RELAY_H_
+#endif  // PLIMSOLL_COORDINATOR_API_FIELD_CHECKS_H_

@@ -1,4 +1,4 @@
-#include "coordinator/deployment/plan_chooser.h"
+#include "coordinator/replica/plan_chooser.h"
 
 #include <algorithm>
 #include <tuple>
@@ -15,13 +15,14 @@ constexpr double kWorthwhileGain = 1.1;
 constexpr int kVacant = -1;
 
 // The unused device that is most like the one in that seat of `base`, and has room for its shard.
-int FindStandIn(const Assignment& base, const Assignment::Seat& seat, const Cluster& cluster,
-                const std::vector<WorkerId>& workers, const std::vector<int>& taken) {
+int FindStandIn(const Assignment& base, const Assignment::Seat& seat,
+                const WorkersSnapshot& workers, const std::vector<int>& taken) {
+  const Cluster& cluster = workers.cluster;
   const Placement& placement = base.PlacementOf(seat);
   const Device& former = base.cluster.devices[placement.device];
   const std::string& host = base.cluster.hosts[former.host].name;
   std::vector<int> spares;
-  for (int index = 0; index < std::ssize(workers); ++index) {
+  for (int index = 0; index < std::ssize(workers.ids); ++index) {
     const Device& device = cluster.devices[index];
     if (std::ranges::count(taken, index) == 0 && device.kind == former.kind &&
         device.spill_only == former.spill_only &&
@@ -32,23 +33,24 @@ int FindStandIn(const Assignment& base, const Assignment::Seat& seat, const Clus
   if (spares.empty()) return kVacant;
   return std::ranges::max(spares, {}, [&](int index) {
     const Device& device = cluster.devices[index];
-    return std::tuple(workers[index] == seat.worker, cluster.hosts[device.host].name == host,
+    return std::tuple(workers.ids[index] == seat.worker, cluster.hosts[device.host].name == host,
                       device.bandwidth_bytes_per_second);
   });
 }
 
 }  // namespace
 
-PlanChooser::PlanChooser(const ModelSpec& model, const Roster& roster, PlanOptions options,
-                         uint64_t incarnation)
-    : model_(model), roster_(roster), options_(std::move(options)), incarnation_(incarnation) {}
+PlanChooser::PlanChooser(const ModelSpec& model, PlanOptions options, uint64_t incarnation)
+    : model_(&model), options_(std::move(options)), incarnation_(incarnation) {}
 
-absl::StatusOr<Assignment> PlanChooser::Best(const std::vector<WorkerId>& workers) const {
+// The planner keeps as much of the earlier context as fits at the concurrency that was asked for.
+// Only if that is not all of it is there anything to trade.
+absl::StatusOr<Assignment> PlanChooser::Best(const WorkersSnapshot& workers) const {
   absl::StatusOr<Assignment> made = Make(workers, options_);
-  if (!made.ok() || longest_context_ == 0) return made;
+  if (!made.ok() || options_.concurrency == 1) return made;
   const int context = made->plan.fits ? made->plan.limits.context : 0;
   if (context >= longest_context_) return made;
-  std::optional<Assignment> longer = TradeConcurrencyForContext(workers, context);
+  std::optional<Assignment> longer = LowerConcurrency(workers, context);
   if (!longer) return made;
   longer->plan.options.context = options_.context;
   if (!options_.context) longer->plan.context_cause = ContextCause::kPromised;
@@ -57,21 +59,21 @@ absl::StatusOr<Assignment> PlanChooser::Best(const std::vector<WorkerId>& worker
 }
 
 // Once a plan has served, forced stages that do not fit give way.
-absl::StatusOr<Assignment> PlanChooser::Make(const std::vector<WorkerId>& workers,
+absl::StatusOr<Assignment> PlanChooser::Make(const WorkersSnapshot& workers,
                                              PlanOptions options) const {
   options.promised_context = longest_context_;
-  absl::StatusOr<Assignment> made = Assignment::Make(model_, roster_, workers, options);
+  absl::StatusOr<Assignment> made = Assignment::Make(*model_, workers, options);
   if (longest_context_ == 0 || options.stage_widths.empty() || (made.ok() && made->plan.fits)) {
     return made;
   }
   options.stage_widths.clear();
-  return Assignment::Make(model_, roster_, workers, options);
+  return Assignment::Make(*model_, workers, options);
 }
 
 // Requests were accepted for the longest context so far. With less concurrency they only take
 // turns, where with less context they could not finish. Absent if none over `to_beat` fits.
-std::optional<Assignment> PlanChooser::TradeConcurrencyForContext(
-    const std::vector<WorkerId>& workers, int to_beat) const {
+std::optional<Assignment> PlanChooser::LowerConcurrency(const WorkersSnapshot& workers,
+                                                        int to_beat) const {
   PlanOptions options = options_;
   options.context = longest_context_;
   options.concurrency = 1;
@@ -92,11 +94,11 @@ std::optional<Assignment> PlanChooser::TradeConcurrencyForContext(
   return std::nullopt;
 }
 
-absl::StatusOr<Assignment> PlanChooser::Choose(const std::vector<WorkerId>& workers) const {
+absl::StatusOr<Assignment> PlanChooser::Choose(const WorkersSnapshot& workers) const {
   absl::StatusOr<Assignment> best = Best(workers);
   if (!best.ok() || !last_loaded_) return best;
   std::optional<Reseated> chosen;
-  for (const Assignment* base : {&std::as_const(*best), &*last_loaded_}) {
+  for (const Assignment* base : {&std::as_const(*best), last_loaded_.get()}) {
     std::optional<Reseated> candidate = Reseat(*base, workers);
     if (!candidate || Improves(*best, candidate->assignment)) continue;
     if (!chosen || candidate->kept_bytes > chosen->kept_bytes) chosen = std::move(candidate);
@@ -135,40 +137,45 @@ std::string PlanChooser::ShardKey(const Assignment& assignment,
   return fmt::format("{:016x}", incarnation_) + essence.SerializeAsString();
 }
 
+void PlanChooser::NoteLoading(const Assignment& assignment) {
+  last_loaded_ = std::make_shared<const Assignment>(assignment);
+}
+
 void PlanChooser::NoteServing(const Assignment& assignment) {
   longest_context_ = std::max(longest_context_, assignment.plan.limits.context);
 }
 
 // The shards of `base`, each with the worker that holds it, or else with a stand-in. Absent if
 // nobody holds any, or one finds no room.
-std::optional<PlanChooser::Reseated> PlanChooser::Reseat(
-    const Assignment& base, const std::vector<WorkerId>& workers) const {
+std::optional<PlanChooser::Reseated> PlanChooser::Reseat(const Assignment& base,
+                                                         const WorkersSnapshot& workers) const {
   std::vector<int> devices;  // [seats] Indices into `workers`.
   int64_t kept_bytes = 0;
   for (const Assignment::Seat& seat : base.seats) {
-    const std::string key = ShardKey(base, seat);
-    const auto holder = std::ranges::find_if(workers, [&](WorkerId id) {
-      const std::optional<v1::Report>& report = roster_.at(id).report;
-      return report && report->shard_key() == key;
-    });
-    const bool is_held = holder != workers.end();
-    devices.push_back(is_held ? static_cast<int>(holder - workers.begin()) : kVacant);
+    const std::vector<std::string>& keys = workers.shard_keys;
+    const auto held = std::ranges::find(keys, ShardKey(base, seat));
+    const bool is_held = held != keys.end();
+    devices.push_back(is_held ? static_cast<int>(held - keys.begin()) : kVacant);
     if (is_held) kept_bytes += base.PlacementOf(seat).arena_bytes();
   }
   if (kept_bytes == 0) return std::nullopt;
 
-  Assignment moved{.cluster = roster_.ClusterOf(workers), .seats = base.seats};
+  Assignment moved{.cluster = workers.cluster, .seats = base.seats};
   for (size_t i = 0; i < devices.size(); ++i) {
     if (devices[i] == kVacant) {
-      devices[i] = FindStandIn(base, base.seats[i], moved.cluster, workers, devices);
+      devices[i] = FindStandIn(base, base.seats[i], workers, devices);
     }
     if (devices[i] == kVacant) return std::nullopt;
-    moved.seats[i].worker = workers[devices[i]];
+    moved.seats[i].worker = workers.ids[devices[i]];
   }
-  std::optional<Plan> plan = MovePlan(model_, base.plan, moved.cluster, devices);
+  std::optional<Plan> plan = MovePlan(*model_, base.plan, moved.cluster, devices);
   if (!plan) return std::nullopt;
   moved.plan = *std::move(plan);
   return Reseated{std::move(moved), kept_bytes};
+}
+
+PlanAnswer PlanQuery::Answer() const {
+  return {number, goal == Goal::kBest ? chooser.Best(workers) : chooser.Choose(workers)};
 }
 
 }  // namespace plimsoll

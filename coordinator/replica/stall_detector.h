@@ -1,5 +1,5 @@
-#ifndef PLIMSOLL_COORDINATOR_DEPLOYMENT_STALL_DETECTOR_H_
-#define PLIMSOLL_COORDINATOR_DEPLOYMENT_STALL_DETECTOR_H_
+#ifndef PLIMSOLL_COORDINATOR_REPLICA_STALL_DETECTOR_H_
+#define PLIMSOLL_COORDINATOR_REPLICA_STALL_DETECTOR_H_
 
 #include <algorithm>
 #include <utility>
@@ -22,7 +22,7 @@ class StallDetector {
   }
 
   // Call when a device makes progress, and also while no step is in flight.
-  void NoteProgress(absl::Time now) { last_progress_ = now; }
+  void NoteProgress(absl::Time when) { last_progress_ = std::max(last_progress_, when); }
   // True if the plan has stalled, and so must end.
   bool Check(absl::Time now) {
     has_stalled_ = now - last_progress_ > limit_;
@@ -53,4 +53,4 @@ class StallDetector {
 
 }  // namespace plimsoll
 
-#endif  // PLIMSOLL_COORDINATOR_DEPLOYMENT_STALL_DETECTOR_H_
+#endif  // PLIMSOLL_COORDINATOR_REPLICA_STALL_DETECTOR_H_

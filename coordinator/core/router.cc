@@ -1,24 +1,23 @@
-#include "coordinator/core/cluster_engine.h"
+#include "coordinator/core/router.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/cord.h"
-#include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "base/status.h"
-#include "coordinator/core/coordinator.h"
+#include "coordinator/core/replica_handle.h"
 #include "coordinator/generation/job_builder.h"
 #include "coordinator/generation/reply_writer.h"
 
 namespace plimsoll {
 namespace {
 
-class ClusterGeneration : public Generation {
+// A job stays with the replica that took it.
+class ReplicaGeneration : public Generation {
  public:
-  ClusterGeneration(Coordinator& coordinator, std::shared_ptr<Mailbox> mailbox,
+  ReplicaGeneration(ReplicaHandle& replica, std::shared_ptr<Mailbox> mailbox,
                     std::vector<ReplyWriter> writers, Claim claim)
-      : coordinator_(coordinator),
+      : replica_(replica),
         claim_(std::move(claim)),
         mailbox_(std::move(mailbox)),
         writers_(std::move(writers)),
@@ -26,12 +25,12 @@ class ClusterGeneration : public Generation {
     usage_.prompt_tokens = static_cast<int>(mailbox_->job.prompt.size());
   }
 
-  ~ClusterGeneration() override { coordinator_.Cancel(*mailbox_); }
+  ~ReplicaGeneration() override { replica_.Cancel(*mailbox_); }
 
   absl::StatusOr<std::optional<Event>> Next(absl::Duration wait) override {
     while (unfinished_ > 0) {
       if (taken_ == collected_.size()) {
-        ASSIGN_OR_RETURN(collected_, coordinator_.Collect(*mailbox_, wait));
+        ASSIGN_OR_RETURN(collected_, replica_.Collect(*mailbox_, wait));
         taken_ = 0;
         if (collected_.empty()) break;
       }
@@ -71,10 +70,10 @@ class ClusterGeneration : public Generation {
     if (sampled.choice == 0) usage_.cached_tokens = sampled.cached_tokens;
     if (!writer.finished()) return;
     --unfinished_;
-    if (sampled.end == SampledToken::kNone) coordinator_.Stop(*mailbox_, sampled.choice);
+    if (sampled.end == SampledToken::kNone) replica_.Stop(*mailbox_, sampled.choice);
   }
 
-  Coordinator& coordinator_;
+  ReplicaHandle& replica_;
   const Claim claim_;
   const std::shared_ptr<Mailbox> mailbox_;  // Its job never changes, so reading that needs no lock.
   std::vector<ReplyWriter> writers_;
@@ -139,29 +138,21 @@ ConversationSize SizeOf(const Conversation& conversation) {
   return size;
 }
 
-absl::Status OverflowOfAtLeast(std::string_view field, int64_t tokens, int context) {
-  const absl::Status exact = ContextOverflow(field, tokens, context);
-  absl::Status status(exact.code(),
-                      absl::StrReplaceAll(exact.message(), {{" has ", " has at least "}}));
-  exact.ForEachPayload([&status](absl::string_view key, const absl::Cord& payload) {
-    status.SetPayload(key, payload);
-  });
-  return status;
-}
-
-class ClusterEngine : public Engine {
+class Router final : public Engine {
  public:
-  ClusterEngine(Coordinator& coordinator, const TextModel& text, MemoryBudget& budget)
-      : coordinator_(coordinator),
+  Router(const ModelSpec& model, const TextModel& text, ReplicaHandle& replica,
+         MemoryBudget& budget)
+      : model_(model),
         text_(text),
+        replica_(replica),
         budget_(budget),
         longest_piece_bytes_(LongestPieceBytes(text.tokenizer)) {}
 
   absl::StatusOr<std::unique_ptr<Generation>> Generate(const Request& request) override {
     RETURN_IF_ERROR(CheckMayFit(request));
-    ASSIGN_OR_RETURN(PreparedJob prepared, BuildJob(request, text_, coordinator_.model().vocab));
+    ASSIGN_OR_RETURN(PreparedJob prepared, BuildJob(request, text_, model_.vocab));
     Claim claim(budget_);
-    RETURN_IF_ERROR(claim.Resize(HeldBytes(request, prepared.job, coordinator_.context())));
+    RETURN_IF_ERROR(claim.Resize(HeldBytes(request, prepared.job, replica_.context())));
     std::vector<ReplyWriter> writers;
     writers.reserve(request.n);
     for (int i = 0; i < request.n; ++i) {
@@ -169,23 +160,21 @@ class ClusterEngine : public Engine {
     }
     prepared.job.is_wide = request.n > 1 || request.has_siblings;
     prepared.job.on_progress = request.on_progress;
-    ASSIGN_OR_RETURN(std::shared_ptr<Mailbox> mailbox,
-                     coordinator_.Submit(std::move(prepared.job)));
-    return std::make_unique<ClusterGeneration>(coordinator_, std::move(mailbox), std::move(writers),
+    ASSIGN_OR_RETURN(std::shared_ptr<Mailbox> mailbox, replica_.Submit(std::move(prepared.job)));
+    return std::make_unique<ReplicaGeneration>(replica_, std::move(mailbox), std::move(writers),
                                                std::move(claim));
   }
 
-  absl::Status Readiness() const override { return coordinator_.Readiness(); }
+  absl::Status Readiness() const override { return replica_.Readiness(); }
 
   ModelInfo model_info() const override {
-    const ModelSpec& model = coordinator_.model();
-    return {.name = model.name,
-            .family = model.family,
-            .quantisation = model.quantisation,
-            .parameters = model.parameters,
-            .vocab = model.vocab,
-            .trained_context = model.trained_context,
-            .context = coordinator_.context()};
+    return {.name = model_.name,
+            .family = model_.family,
+            .quantisation = model_.quantisation,
+            .parameters = model_.parameters,
+            .vocab = model_.vocab,
+            .trained_context = model_.trained_context,
+            .context = replica_.context()};
   }
 
   const TextModel& text() const override { return text_; }
@@ -204,28 +193,30 @@ class ClusterEngine : public Engine {
       bytes = size.text_bytes;
     }
     if (bytes <= kQuickToCountBytes) return absl::OkStatus();
-    const int context = coordinator_.context();
-    if (context == 0) return coordinator_.Readiness();
+    const int context = replica_.context();
+    if (context == 0) return replica_.Readiness();
     if (conversation != nullptr) {
       const auto rendered = text_.chat_template->Render(*conversation, absl::Now());
       bytes = rendered.ok() ? rendered->size() : 0;  // BuildJob reports a failure.
     }
     const auto fewest_tokens = static_cast<int64_t>(bytes / longest_piece_bytes_);
     if (fewest_tokens <= context) return budget_.CheckWork(BytesToTokenize(bytes));
-    return OverflowOfAtLeast(raw != nullptr ? "prompt" : "messages", fewest_tokens, context);
+    return ContextOverflow(raw != nullptr ? "prompt" : "messages", fewest_tokens, context,
+                           /*is_lower_bound=*/true);
   }
 
-  Coordinator& coordinator_;
+  const ModelSpec& model_;
   const TextModel& text_;
+  ReplicaHandle& replica_;
   MemoryBudget& budget_;
   const size_t longest_piece_bytes_;
 };
 
 }  // namespace
 
-std::unique_ptr<Engine> NewClusterEngine(Coordinator& coordinator, const TextModel& text,
-                                         MemoryBudget& budget) {
-  return std::make_unique<ClusterEngine>(coordinator, text, budget);
+std::unique_ptr<Engine> NewRouter(const ModelSpec& model, const TextModel& text,
+                                  ReplicaHandle& replica, MemoryBudget& budget) {
+  return std::make_unique<Router>(model, text, replica, budget);
 }
 
 }  // namespace plimsoll

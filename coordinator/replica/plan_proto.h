@@ -1,5 +1,5 @@
-#ifndef PLIMSOLL_COORDINATOR_DEPLOYMENT_PLAN_PROTO_H_
-#define PLIMSOLL_COORDINATOR_DEPLOYMENT_PLAN_PROTO_H_
+#ifndef PLIMSOLL_COORDINATOR_REPLICA_PLAN_PROTO_H_
+#define PLIMSOLL_COORDINATOR_REPLICA_PLAN_PROTO_H_
 
 #include "model/spec.h"
 #include "planner/hardware/cluster.h"
@@ -15,4 +15,4 @@ void ToProto(const Plan& plan, const ModelSpec& model, const Cluster& cluster, v
 
 }  // namespace plimsoll
 
-#endif  // PLIMSOLL_COORDINATOR_DEPLOYMENT_PLAN_PROTO_H_
+#endif  // PLIMSOLL_COORDINATOR_REPLICA_PLAN_PROTO_H_

@@ -1,6 +1,6 @@
 // A plan with workers in its places, and what each of them must be told.
-#ifndef PLIMSOLL_COORDINATOR_DEPLOYMENT_ASSIGNMENT_H_
-#define PLIMSOLL_COORDINATOR_DEPLOYMENT_ASSIGNMENT_H_
+#ifndef PLIMSOLL_COORDINATOR_REPLICA_ASSIGNMENT_H_
+#define PLIMSOLL_COORDINATOR_REPLICA_ASSIGNMENT_H_
 
 #include <optional>
 #include <vector>
@@ -20,10 +20,11 @@ struct Assignment {
     bool operator==(const Seat&) const = default;
   };
 
-  static absl::StatusOr<Assignment> Make(const ModelSpec& model, const Roster& roster,
-                                         const std::vector<WorkerId>& workers,
+  static absl::StatusOr<Assignment> Make(const ModelSpec& model, const WorkersSnapshot& workers,
                                          const PlanOptions& options);
 
+  // In the order of the seats.
+  std::vector<WorkerId> Workers() const;
   std::optional<Seat> SeatOf(WorkerId worker) const;
   const Placement& PlacementOf(const Seat& seat) const;
   // Rank 0 of the last stage.
@@ -42,4 +43,4 @@ struct Assignment {
 
 }  // namespace plimsoll
 
-#endif  // PLIMSOLL_COORDINATOR_DEPLOYMENT_ASSIGNMENT_H_
+#endif  // PLIMSOLL_COORDINATOR_REPLICA_ASSIGNMENT_H_

@@ -1,4 +1,4 @@
-#include "coordinator/api/relay.h"
+#include "coordinator/api/field_checks.h"
 
 #include <algorithm>
 

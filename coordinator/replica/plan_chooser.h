@@ -1,0 +1,82 @@
+// Which plan to deploy on the workers that there are, given what they held before.
+#ifndef PLIMSOLL_COORDINATOR_REPLICA_PLAN_CHOOSER_H_
+#define PLIMSOLL_COORDINATOR_REPLICA_PLAN_CHOOSER_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "coordinator/fleet/roster.h"
+#include "coordinator/replica/assignment.h"
+
+namespace plimsoll {
+
+// A value that is cheap to copy, and a copy may be used on another thread.
+class PlanChooser {
+ public:
+  // The model must outlive it.
+  PlanChooser(const ModelSpec& model, PlanOptions options, uint64_t incarnation);
+
+  // The planner's own choice, which need not fit. Once a plan has served, forced stages and then
+  // the concurrency give way, to keep its context.
+  absl::StatusOr<Assignment> Best(const WorkersSnapshot& workers) const;
+  // The planner's choice too, unless a plan that is nearly as good leaves loaded shards where they
+  // are.
+  absl::StatusOr<Assignment> Choose(const WorkersSnapshot& workers) const;
+  // Whether it is worth loading again: for a longer context, the concurrency or stages that were
+  // asked for, or clearly more speed.
+  bool Improves(const Assignment& candidate, const Assignment& current) const;
+
+  // Equal only for shards that are the same in every byte. Two copies of a model may differ in
+  // their weights alone, so no key outlasts the coordinator that opened one.
+  std::string ShardKey(const Assignment& assignment, const Assignment::Seat& seat) const;
+
+  void NoteLoading(const Assignment& assignment);
+  void NoteServing(const Assignment& assignment);
+  // The longest context that any plan has served; 0 before the first.
+  int longest_context() const { return longest_context_; }
+
+ private:
+  struct Reseated {
+    Assignment assignment;
+    int64_t kept_bytes = 0;
+  };
+
+  absl::StatusOr<Assignment> Make(const WorkersSnapshot& workers, PlanOptions options) const;
+  std::optional<Assignment> LowerConcurrency(const WorkersSnapshot& workers, int to_beat) const;
+  std::optional<Reseated> Reseat(const Assignment& base, const WorkersSnapshot& workers) const;
+
+  const ModelSpec* model_;
+  PlanOptions options_;
+  uint64_t incarnation_;
+  std::shared_ptr<const Assignment> last_loaded_;
+  int longest_context_ = 0;
+};
+
+struct PlanAnswer {
+  int64_t number = 0;  // The query's.
+  absl::StatusOr<Assignment> assignment;
+};
+
+// A question for the planner. It refers to nothing but the model, so any thread can answer it.
+struct PlanQuery {
+  enum class Goal {
+    kBest,        // PlanChooser::Best
+    kKeepShards,  // PlanChooser::Choose
+  };
+
+  // Takes seconds on a large cluster.
+  PlanAnswer Answer() const;
+
+  int64_t number;  // A later query has a higher one.
+  Goal goal;
+  PlanChooser chooser;
+  WorkersSnapshot workers;
+};
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_COORDINATOR_REPLICA_PLAN_CHOOSER_H_

@@ -1,0 +1,107 @@
+// What happens while the planner is at work, which is outside the coordinator's lock.
+#include <future>
+
+#include "coordinator/core/planner_thread.h"
+#include "tests/coordinator/fake_clients.h"
+
+namespace plimsoll {
+namespace {
+
+// Serves on the first of two workers, so that a newcomer would restore the forced split.
+void StartAndLoseOne(FakeCluster& cluster) {
+  Start(cluster, 2);
+  cluster.workers[1].Kill();
+  cluster.Work();
+  cluster.holds_queries = true;
+}
+
+TEST(PlanningTest, RequestsAreServedWhileANewcomerIsPlannedFor) {
+  FakeCluster cluster(Pipeline());
+  StartAndLoseOne(cluster);
+  cluster.Join();
+  cluster.Pass(absl::Minutes(1));
+  ASSERT_EQ(cluster.queries.size(), 1);
+  Reader reader(cluster, 20);
+  cluster.Work();
+  ASSERT_OK(reader.Read());
+  EXPECT_EQ(reader.tokens, PageOracle::Continue(kPrompt, 20));
+  cluster.holds_queries = false;
+  cluster.AnswerOldestQuery();
+  cluster.Pass(absl::Seconds(1));
+  EXPECT_EQ(cluster.coordinator.Describe().plan().stages_size(), 2);
+}
+
+TEST(PlanningTest, PlanForAWorkerThatHasGoneSinceIsDropped) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 3);
+  cluster.holds_queries = true;
+  for (const int lost : {0, 1}) {
+    cluster.workers[lost].Kill();
+    cluster.Work();
+  }
+  ASSERT_EQ(cluster.queries.size(), 2);
+  cluster.AnswerOldestQuery();
+  cluster.Work();
+  EXPECT_THAT(cluster.coordinator.Readiness(),
+              FailsWith(absl::StatusCode::kUnavailable, "planning"));
+  cluster.AnswerOldestQuery();
+  cluster.Work();
+  ASSERT_OK(cluster.coordinator.Readiness());
+  EXPECT_THAT(cluster.coordinator.assignment()->Workers(),
+              testing::ElementsAre(cluster.workers[2].id));
+}
+
+TEST(PlanningTest, NewcomerThatGoesWhileItIsPlannedForDisturbsNobody) {
+  FakeCluster cluster(Pipeline());
+  StartAndLoseOne(cluster);
+  const int64_t epoch = cluster.coordinator.Describe().epoch();
+  FakeWorker& newcomer = cluster.Join();
+  cluster.Pass(absl::Seconds(1));
+  newcomer.Kill();
+  cluster.holds_queries = false;
+  cluster.AnswerOldestQuery();
+  cluster.Pass(absl::Seconds(1));
+  EXPECT_EQ(cluster.coordinator.Describe().epoch(), epoch);
+}
+
+TEST(PlanningTest, WorkerThatKeepsComingAndGoingDoesNotKeepANewcomerOut) {
+  FakeCluster cluster(Pipeline());
+  StartAndLoseOne(cluster);
+  const FakeWorker& newcomer = cluster.Join();
+  for (int i = 0; i < 5; ++i) {
+    cluster.Pass(absl::Seconds(1));
+    FakeWorker& flaky = cluster.Join();
+    cluster.Pass(absl::Seconds(1));
+    flaky.Kill();
+  }
+  ASSERT_EQ(cluster.queries.size(), 1);
+  cluster.AnswerOldestQuery();
+  cluster.Work();
+  EXPECT_EQ(newcomer.prefetches, 1);
+}
+
+TEST(PlannerThreadTest, AnswersOnlyTheLatestOfTheQueriesThatWaited) {
+  const Model model = FakeModel();
+  const auto query = [&](int64_t number) {
+    return PlanQuery{number, PlanQuery::Goal::kBest, PlanChooser(model.spec, {}, 0), {}};
+  };
+  std::promise<void> is_busy;
+  std::promise<void> may_go_on;
+  const std::future<void> go_on = may_go_on.get_future();
+  std::promise<int64_t> second;
+  PlannerThread planner([&](const PlanAnswer& answer) {
+    if (answer.number > 1) return second.set_value(answer.number);
+    is_busy.set_value();
+    go_on.wait();
+  });
+  std::future<void> started = is_busy.get_future();
+  std::future<int64_t> answered = second.get_future();
+  planner.Ask(query(1));
+  started.wait();
+  for (const int64_t number : {2, 4, 3}) planner.Ask(query(number));
+  may_go_on.set_value();
+  EXPECT_EQ(answered.get(), 4);
+}
+
+}  // namespace
+}  // namespace plimsoll
