@@ -43,7 +43,7 @@ struct EventLoop::State {
       has_turn = !tasks.empty();
       if (has_turn) PostTurn();
     };
-    const absl::Time end = MonotonicNow() + kTurn;
+    const absl::Time start = MonotonicNow();
     do {
       std::unique_lock lock(mutex);
       if (tasks.empty()) return;
@@ -51,7 +51,11 @@ struct EventLoop::State {
       tasks.pop_front();
       lock.unlock();
       task();
-    } while (MonotonicNow() < end);
+    } while (MonotonicNow() < start + kTurn);
+    // One look takes in only 128 sockets. After a task that had to wait for a lock, the sockets get
+    // as long as it took, or one at the back of thousands would wait for many such tasks.
+    const absl::Time now = MonotonicNow();
+    while (MonotonicNow() < now + (now - start) && context.poll_one() > 0) continue;
   }
 
   asio::io_context context{/*concurrency_hint=*/1};

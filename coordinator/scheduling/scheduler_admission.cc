@@ -23,6 +23,9 @@ constexpr int kTypicalAnswerTokens = 1024;
 // A sequence that ends by this length, prompt included, is soon out of the way.
 constexpr int kSmallTokens = 256;
 constexpr int kMostPassingTokens = 2048;
+// Each admission looks at the whole queue, under the coordinator's lock, so a very long one admits
+// only a few at a time.
+constexpr int kMostLooksAtOnce = 32768;
 
 }  // namespace
 
@@ -38,8 +41,10 @@ bool Scheduler::IsSmall(const Sequence& sequence) const {
 void Scheduler::AdmitNewcomers(StepBuilder& step, int longest_prompt) {
   // Where decodes spare no sample, a newcomer must still be able to claim a slot.
   const bool needs_sample = !free_slots_.empty() && limits_.sampled_rows > 1;
+  int looks = 0;
   // The room that a yielding sequence is about to free has been claimed already.
   while (step.tokens_left > 0 && (step.samples_left > 0 || !needs_sample) && !HasYielders()) {
+    if (std::exchange(looks, looks + waiting()) >= kMostLooksAtOnce) return;
     const auto [head, passer] = FindLine();
     if (head == waiting_.end()) return;
     if (passer != waiting_.end() && MayPass(passer->second, head->second, longest_prompt)) {
