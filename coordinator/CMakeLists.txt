@@ -14,8 +14,8 @@ plimsoll_library(grpc_support
 
 plimsoll_library(scheduler
   SOURCES
-    scheduling/page_pool.cc scheduling/scheduler.cc scheduling/scheduler_admission.cc
-    scheduling/window_pool.cc
+    scheduling/entry_cache.cc scheduling/scheduler.cc scheduling/scheduler_admission.cc
+    scheduling/state_pools.cc
   PUBLIC base
   PRIVATE absl::hash)
 

@@ -92,15 +92,19 @@ class Backend {
   virtual void ReadThrough(const std::byte* device, int64_t bytes) = 0;
   virtual absl::Status Synchronize() = 0;
 
-  virtual void Embed(const EmbedArgs& args) = 0;
-  virtual void Qkv(const QkvArgs& args) = 0;
-  virtual void Attend(const AttendArgs& args) = 0;
-  virtual void Project(const ProjectArgs& args) = 0;
-  virtual void GateUp(const GateUpArgs& args) = 0;
-  virtual void Experts(const ExpertsArgs& args) = 0;
-  virtual void AddNormed(const AddNormedArgs& args) = 0;
-  virtual void Logits(const LogitsArgs& args) = 0;
-  virtual void Sample(const SampleArgs& args) = 0;
+  virtual void Queue(Operation operation) = 0;
+  void Embed(const EmbedArgs& args) { Queue(&args); }
+  void Qkv(const QkvArgs& args) { Queue(&args); }
+  void Attend(const AttendArgs& args) { Queue(&args); }
+  void Project(const ProjectArgs& args) { Queue(&args); }
+  void GateUp(const GateUpArgs& args) { Queue(&args); }
+  void Experts(const ExpertsArgs& args) { Queue(&args); }
+  void AddNormed(const AddNormedArgs& args) { Queue(&args); }
+  void Logits(const LogitsArgs& args) { Queue(&args); }
+  void Sample(const SampleArgs& args) { Queue(&args); }
+
+  // Comes before each layer's operations, for a back end that watches another.
+  virtual void BeginLayer(int /*tokens*/, int /*hidden*/) {}
 
   // Has the effect of calling `work`, which may queue operations, Zero and the collectives of
   // network(). The caller promises that every `work` with this key makes the same calls with the

@@ -32,15 +32,8 @@ class ForwardingBackend : public Backend {
     inner_.ReadThrough(device, bytes);
   }
   absl::Status Synchronize() override { return inner_.Synchronize(); }
-  void Embed(const EmbedArgs& args) override { inner_.Embed(args); }
-  void Qkv(const QkvArgs& args) override { inner_.Qkv(args); }
-  void Attend(const AttendArgs& args) override { inner_.Attend(args); }
-  void Project(const ProjectArgs& args) override { inner_.Project(args); }
-  void GateUp(const GateUpArgs& args) override { inner_.GateUp(args); }
-  void Experts(const ExpertsArgs& args) override { inner_.Experts(args); }
-  void AddNormed(const AddNormedArgs& args) override { inner_.AddNormed(args); }
-  void Logits(const LogitsArgs& args) override { inner_.Logits(args); }
-  void Sample(const SampleArgs& args) override { inner_.Sample(args); }
+  void Queue(Operation operation) override { inner_.Queue(operation); }
+  void BeginLayer(int tokens, int hidden) override { inner_.BeginLayer(tokens, hidden); }
   absl::Status Replay(int key, const std::function<absl::Status()>& work) override {
     return inner_.Replay(key, work);
   }

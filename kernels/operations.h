@@ -1,14 +1,17 @@
 // The arguments of the operations that a forward pass is made of. Every pointer is device memory.
 // Activations are dense row-major floats. An output may not overlap an input unless it says so.
+// `kName` is what a profile calls the operation.
 #ifndef PLIMSOLL_KERNELS_OPERATIONS_H_
 #define PLIMSOLL_KERNELS_OPERATIONS_H_
 
 #include <cstddef>
 #include <cstdint>
+#include <variant>
 
 #include "base/arithmetic.h"
+#include "base/range.h"
 #include "kernels/shapes.h"
-#include "model/spec.h"
+#include "model/operator_options.h"
 #include "model/tensor_type.h"
 
 namespace plimsoll {
@@ -64,11 +67,13 @@ struct KvCache {
   std::byte* pages = nullptr;  // [num_pages, KvPageBytes(...)]
   TensorType type = TensorType::kF16;
   int kv_heads = 0;
-  int head_dim = 0;  // A multiple of 8, at most 256.
+  int head_dim = 0;  // A multiple of 8, at most kMaxHeadDim.
 };
 
 // out[t] = scale * row (tokens[t] - first_token) of the table, or zeros when it has no such row.
 struct EmbedArgs {
+  static constexpr char kName[] = "embed";
+
   Matrix table;
   int first_token = 0;
   float scale = 1;
@@ -80,6 +85,8 @@ struct EmbedArgs {
 // Normalises, projects to queries, keys and values, normalises each query and key head if there
 // are gains for that, applies RoPE, and writes keys and values into the cache.
 struct QkvArgs {
+  static constexpr char kName[] = "norm, QKV, RoPE";
+
   Batch batch;
   const float* x = nullptr;  // [num_tokens, hidden]
   RmsNorm norm;
@@ -98,6 +105,8 @@ struct QkvArgs {
 
 // Causal attention over the cache, which already holds this step's tokens.
 struct AttendArgs {
+  static constexpr char kName[] = "attention";
+
   Batch batch;
   const float* queries = nullptr;  // [num_tokens, heads, head_dim]
   int heads = 0;
@@ -115,6 +124,8 @@ struct AttendArgs {
 
 // out = weight x, added to what `out` holds if `accumulate`.
 struct ProjectArgs {
+  static constexpr char kName[] = "output, down";
+
   const float* x = nullptr;  // [num_tokens, weight.columns]
   int num_tokens = 0;
   Matrix weight;
@@ -124,6 +135,8 @@ struct ProjectArgs {
 
 // out = activation(gate norm(x)) * (up norm(x))
 struct GateUpArgs {
+  static constexpr char kName[] = "norm, gate, up";
+
   const float* x = nullptr;  // [num_tokens, hidden]
   int num_tokens = 0;
   RmsNorm norm;
@@ -135,22 +148,29 @@ struct GateUpArgs {
 // A mixture of experts. With n = norm(x[t]) and p = softmax(router n) in full precision, the
 // `active` experts of highest p are chosen, the lowest index first among equals, and their p are
 // scaled to add up to 1 if `renormalises`. Then, over those e:
-//   x[t] = (accumulate ? x[t] : 0) + sum of p[e] * down[e] (silu(gate[e] n) * (up[e] n))
-// Experts that no token chose are not read. Non-finite input gives non-finite output, not a fault.
+//   out[t] = (accumulate ? out[t] : 0) + sum of p[e] * down[e] (silu(gate[e] n) * (up[e] n))
+// The sum leaves out the experts that are not `held`. Experts that no token chose are not read.
+// Non-finite input gives non-finite output, not a fault.
 struct ExpertsArgs {
-  float* x = nullptr;  // [num_tokens, hidden]; read and written
+  static constexpr char kName[] = "experts";
+
+  const float* x = nullptr;  // [num_tokens, hidden]
   int num_tokens = 0;
   RmsNorm norm;
   const float* router = nullptr;  // [experts, hidden]
   int experts = 0;
   int active = 0;
   bool renormalises = true;
-  MatrixStack gate, up, down;
+  MatrixStack gate, up, down;  // They start with the first expert that is held.
   bool accumulate = false;
+  float* out = nullptr;           // [num_tokens, hidden]; may be x
+  Range held = {0, kMaxExperts};  // Not empty.
 };
 
-// out += norm(x)
+// out += norm(x), or x itself if the gain is null.
 struct AddNormedArgs {
+  static constexpr char kName[] = "norm, add";
+
   const float* x = nullptr;  // [num_tokens, hidden]
   int num_tokens = 0;
   int hidden = 0;
@@ -160,6 +180,8 @@ struct AddNormedArgs {
 
 // out[r] = head norm(x[rows[r]])
 struct LogitsArgs {
+  static constexpr char kName[] = "norm, head";
+
   const float* x = nullptr;       // [any, hidden]
   const int32_t* rows = nullptr;  // [num_rows]
   int num_rows = 0;
@@ -180,6 +202,8 @@ struct LogitsArgs {
 //     position, token) alone, so a sample does not depend on the batch, the split or the back end.
 //  5. The token's count in the history rises by one, saturating.
 struct SampleArgs {
+  static constexpr char kName[] = "sample";
+
   float* logits = nullptr;  // [num_rows, vocab]; overwritten
   int num_rows = 0;
   int vocab = 0;
@@ -188,6 +212,10 @@ struct SampleArgs {
   uint16_t* history = nullptr;      // [slots, vocab]; no two rows of a call share one
   SampleResult* results = nullptr;  // [num_rows]
 };
+
+using Operation = std::variant<const EmbedArgs*, const QkvArgs*, const AttendArgs*,
+                               const ProjectArgs*, const GateUpArgs*, const ExpertsArgs*,
+                               const AddNormedArgs*, const LogitsArgs*, const SampleArgs*>;
 
 }  // namespace plimsoll
 

@@ -1,6 +1,9 @@
 find_package(CURL 7.85 REQUIRED)
 find_package(OpenSSL REQUIRED)
 
+# Apart from the readers, so that the planner needs none of those.
+plimsoll_library(model_blocks SOURCES blocks/layer.cc PUBLIC base)
+
 plimsoll_library(model
   SOURCES
     model.cc
@@ -14,5 +17,5 @@ plimsoll_library(model
     weights/tensor_origin.cc weights/tensor_reader.cc
     hub/cache.cc hub/client.cc hub/download.cc hub/environment.cc hub/http.cc hub/hub.cc
     hub/hub_folder.cc hub/listing.cc hub/quant.cc
-  PUBLIC base
+  PUBLIC base model_blocks
   PRIVATE CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto)

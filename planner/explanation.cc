@@ -37,7 +37,7 @@ std::string ContextReason(const ModelSpec& model, const Plan& plan) {
                    ? fmt::format("the longest that fits with {} KV and nothing spilled", kv)
                    : "a longer one would need a slower split";
       break;
-    case ContextCause::kWindows:
+    case ContextCause::kSeveralRequests:
       reason = "the longest that leaves the windowed layers room for several requests";
       break;
     case ContextCause::kPromised:

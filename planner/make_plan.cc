@@ -26,15 +26,12 @@ namespace {
 constexpr int kExampleContext = 2048;
 
 // Why no stage can be wider than it is.
-std::string WidthLimit(const ModelSpec& model, int max_width) {
-  for (const LayerSpec& layer : model.layers) {
-    const int cut = FfnCutColumns(layer);
-    if (CeilDiv(layer.ffn_width, cut) != max_width) continue;
-    return fmt::format("each device needs a block of {} columns of {}, which is {} wide in {}", cut,
-                       layer.experts ? "every expert" : "the feed-forward",
-                       WithCommas(layer.ffn_width), InfoOf(layer.down.weight.type).name);
-  }
-  return "each device needs a head";
+std::string WidthLimit(const SplitGranularity& granularity) {
+  const BlockCut cut = granularity.main_cut().ForWidth(kMaxDevices);
+  if (cut.units() != granularity.max_width()) return "each device needs a head";
+  if (cut.step == 1) return fmt::format("each device needs a whole {}", cut.item);
+  return fmt::format("each device needs a block of {} of the {}", cut.step,
+                     Counted(cut.count, cut.item));
 }
 
 absl::Status CheckStages(const ShardBytesTable& bytes_table, const Cluster& cluster,
@@ -56,7 +53,7 @@ absl::Status CheckStages(const ShardBytesTable& bytes_table, const Cluster& clus
     return InvalidArgument(
         "{} is too wide: this model's layers can be cut at most {} ways, since {}; try more and "
         "narrower stages, or --stages auto",
-        flag, widest, WidthLimit(bytes_table.model(), widest));
+        flag, widest, WidthLimit(bytes_table.granularity()));
   }
   return absl::OkStatus();
 }
@@ -99,6 +96,7 @@ void Place(const ShardBytesTable& bytes_table, const Cluster& cluster, const Sol
       const Role role = RoleOf(bytes_table.model(), kind, shard.layers, shard.rank, shard.width);
       stage.ranks.push_back(
           {.device = split.devices[shard.rank],
+           .share = split.shares[shard.rank],
            .shard = shard,
            .weight_bytes = layout.weight_bytes,
            .kv_bytes = layout.kv_bytes,

@@ -17,6 +17,7 @@ namespace plimsoll {
 
 struct Placement {
   int device = 0;  // Index into Cluster::devices.
+  Share share;
   Shard shard;
   // The first three are LayOutShard's, and their sum is the worker's one allocation.
   int64_t weight_bytes = 0;
@@ -63,7 +64,15 @@ struct UnusedDevice {
 };
 
 // What set a plan's context.
-enum class ContextCause { kAsked, kTrained, kMemory, kHostRam, kSpeed, kWindows, kPromised };
+enum class ContextCause {
+  kAsked,
+  kTrained,
+  kMemory,
+  kHostRam,
+  kSpeed,
+  kSeveralRequests,
+  kPromised
+};
 
 struct Plan {
   bool fits = false;
@@ -97,7 +106,7 @@ struct Plan {
 };
 
 // The split that a plan was placed from.
-Split SplitOf(const ModelSpec& model, const Plan& plan);
+Split SplitOf(const Plan& plan);
 
 }  // namespace plimsoll
 

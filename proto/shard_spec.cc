@@ -1,5 +1,7 @@
 #include "proto/shard_spec.h"
 
+#include <algorithm>
+
 #include "plimsoll/v1/worker.pb.h"
 
 namespace plimsoll {
@@ -19,20 +21,21 @@ void ToProto(const Shard& shard, v1::ShardSpec* out) {
   ToProto(shard.vocab, out->mutable_vocab());
   for (const LayerSlice& slice : shard.slices) {
     v1::ShardSpec::Slice* added = out->add_slices();
-    ToProto(slice.heads, added->mutable_heads());
-    ToProto(slice.ffn, added->mutable_ffn());
+    for (const Range items : slice) ToProto(items, added->add_blocks());
   }
 }
 
 void ToProto(const Limits& limits, v1::LimitsSpec* out) {
   out->set_context(limits.context);
-  out->set_kv_pages(limits.kv_pages);
+  for (const PoolSpec& pool : limits.pools.values) {
+    v1::LimitsSpec::Pool* added = out->add_pools();
+    added->set_entries(pool.entries);
+    added->set_window(pool.window);
+  }
   out->set_kv_type(static_cast<int32_t>(limits.kv_type));
   out->set_step_tokens(limits.step_tokens);
   out->set_sampled_rows(limits.sampled_rows);
   out->set_slots(limits.slots);
-  out->set_window(limits.window);
-  out->set_window_pages(limits.window_pages);
 }
 
 Shard FromProto(const v1::ShardSpec& spec) {
@@ -42,20 +45,22 @@ Shard FromProto(const v1::ShardSpec& spec) {
               .layers = FromProto(spec.layers()),
               .vocab = FromProto(spec.vocab())};
   for (const v1::ShardSpec::Slice& slice : spec.slices()) {
-    shard.slices.push_back({FromProto(slice.heads()), FromProto(slice.ffn())});
+    LayerSlice& added = shard.slices.emplace_back();
+    for (const v1::ShardSpec::Range& items : slice.blocks()) added.push_back(FromProto(items));
   }
   return shard;
 }
 
 Limits FromProto(const v1::LimitsSpec& spec) {
-  return {.context = spec.context(),
-          .kv_pages = spec.kv_pages(),
-          .kv_type = static_cast<TensorType>(spec.kv_type()),
-          .step_tokens = spec.step_tokens(),
-          .sampled_rows = spec.sampled_rows(),
-          .slots = spec.slots(),
-          .window = spec.window(),
-          .window_pages = spec.window_pages()};
+  Limits limits{.context = spec.context(),
+                .kv_type = static_cast<TensorType>(spec.kv_type()),
+                .step_tokens = spec.step_tokens(),
+                .sampled_rows = spec.sampled_rows(),
+                .slots = spec.slots()};
+  for (int i = 0; i < std::min(spec.pools_size(), kStateKinds); ++i) {
+    limits.pools.values[i] = {spec.pools(i).entries(), spec.pools(i).window()};
+  }
+  return limits;
 }
 
 }  // namespace plimsoll

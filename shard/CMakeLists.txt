@@ -1,2 +1,2 @@
 # The contract between the planner, the workers and the scheduler: what a device holds, and where.
-plimsoll_library(shard SOURCES layout.cc validate_shard.cc PUBLIC base)
+plimsoll_library(shard SOURCES layout.cc pool_sizes.cc validate_shard.cc PUBLIC model_blocks)

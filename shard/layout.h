@@ -4,7 +4,8 @@
 #define PLIMSOLL_SHARD_LAYOUT_H_
 
 #include <cstdint>
-#include <optional>
+
+#include <array>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -21,50 +22,29 @@ struct Region {
   int64_t bytes = 0;
 };
 
-// Part of a vector, held as floats. For a router, all of its rows.
-struct VectorSlice {
-  const Tensor* tensor = nullptr;  // Points into the ModelSpec.
-  Range values;
+// Part of a tensor, and where the device holds it.
+struct WeightSlice : WeightUse {
+  // Packed, it has experts.size() equal parts, each a multiple of kDeviceAlignment if it is of a
+  // stack. Otherwise it is float [rows, columns].
   Region region;
-};
-
-// Part of a matrix, held in the back end's packing.
-struct MatrixSlice {
-  const Tensor* tensor = nullptr;  // Points into the ModelSpec.
-  Range rows;
-  Range columns;
-  Region region;  // Of tensor->stack equal parts, each a multiple of kDeviceAlignment if several.
   Region column_order;  // int32 [columns], if the tensor is reordered.
-  // Where ranks add up their products (output and down), only rank 0 has the bias.
-  std::optional<VectorSlice> bias;
 };
 
-struct LayerLayout {
-  Range heads;
-  Range kv_heads;
-  VectorSlice attention_norm;
-  MatrixSlice query, key, value;
-  // Its columns are those of `heads`, widened to whole blocks, or all if it is reordered. The
-  // inputs that belong to other ranks' heads are zero.
-  MatrixSlice output;
-  VectorSlice ffn_norm;
-  MatrixSlice gate, up, down;
-  std::optional<VectorSlice> router;
-  std::optional<VectorSlice> query_norm, key_norm, post_attention_norm, post_ffn_norm;
-  Region kv_pages;  // [limits.kv_pages or window_pages, KvPageBytes(...)]
+struct BlockLayout {
+  BlockSlice slice;
+  StateKind state_kind = StateKind::kPaged;
+  Region state;  // [its pool's entries, bytes of one]
 };
 
 struct ShardLayout {
-  // Weights.
-  std::optional<MatrixSlice> embedding;  // First stage.
-  std::vector<LayerLayout> layers;
-  std::optional<VectorSlice> final_norm;  // Last stage.
-  std::optional<MatrixSlice> head;        // Last stage; the embedding's region if that serves.
-  std::vector<Region> rope_frequencies;   // float [dims / 2] for each of the model's ropes
+  // All that is read from the model's files, with no tensor twice. The loader and delivery go
+  // through this list, so whatever has a place is also filled.
+  std::vector<WeightSlice> weights;
+  std::vector<Region> rope_frequencies;  // float [dims / 2] for each of the model's ropes
 
-  // Counted as KV, with the layers' pages, because it grows with the context.
-  Region page_table;         // int32 [slots, pages_per_slot]
-  Region window_page_table;  // The same, in a model with windowed layers.
+  std::vector<std::vector<BlockLayout>> layers;  // [the shard's layers, their blocks]
+  // Counted as KV, with the blocks' state. int32 [slots, PoolRules::table_columns]
+  PerState<Region> tables;
 
   // Scratch. T is step_tokens, R is sampled_rows, and a width is the largest among the layers.
   // A step's inputs lie next to each other, in this order, so that one copy brings them in.
@@ -76,15 +56,13 @@ struct ShardLayout {
   Region logit_biases;    // LogitBias [R, kMaxLogitBiases]; sampling rank
   Region sample_results;  // SampleResult [R]; every rank of the last stage
   Region history;         // uint16 [slots, vocab]; sampling rank
-  Region logits;        // float [R, vocab] on the sampling rank, [R, its rows] on the stage's rest
-  Region residual;      // float [T, hidden]
-  Region branch;        // float [T, hidden]; in a model with post-norms, for what they normalise
-  Region queries;       // float [T, query rows]
-  Region keys, values;  // float [T, key rows]
-  Region attended;      // float [T, output columns]
-  Region gated;         // float [T, gate rows]
-  Region peer_sums;     // float [width, T, hidden]; CPU stages wider than 1, for the all-reduce
-  Region workspace;     // WorkspaceBytes(kind, workspace_shape)
+  Region logits;    // float [R, vocab] on the sampling rank, [R, its rows] on the stage's rest
+  Region residual;  // float [T, hidden]
+  // float [T, hidden]: the first ScratchNeed::hidden_buffers of them.
+  std::array<Region, 2> hidden_buffers;
+  std::array<Region, ScratchNeed::kBuffers> buffers;  // float [T, ScratchNeed::buffers[i]]
+  Region peer_sums;  // float [width, T, hidden]; CPU stages wider than 1, for the all-reduce
+  Region workspace;  // WorkspaceBytes(kind, workspace_shape)
   WorkspaceShape workspace_shape;
 
   int64_t weight_bytes = 0;
@@ -92,10 +70,16 @@ struct ShardLayout {
   int64_t scratch_bytes = 0;
 
   int64_t total_bytes() const { return weight_bytes + kv_bytes + scratch_bytes; }
-  bool head_is_embedding() const {
-    return head && embedding && head->region.offset == embedding->region.offset;
-  }
 };
+
+// Calls visit(block, slice) for each block of the shard, in order.
+template <typename Visit>
+void ForEachBlock(const ModelSpec& model, const Shard& shard, Visit visit) {
+  for (int layer = shard.layers.begin; layer < shard.layers.end; ++layer) {
+    const std::vector<BlockSpec>& blocks = model.layers[layer].blocks;
+    for (int i = 0; i < std::ssize(blocks); ++i) visit(blocks[i], shard.SliceOf(layer, i));
+  }
+}
 
 // The result points into `model`.
 ShardLayout LayOutShard(const ModelSpec& model, const Shard& shard, const Limits& limits);
@@ -106,15 +90,6 @@ absl::Status ValidateShard(const ModelSpec& model, const Shard& shard, const Lim
 
 // Whether this model's heads can be cached in this type.
 absl::Status CheckKvType(const ModelSpec& model, TensorType type);
-
-// The KV heads that these query heads read.
-Range KvHeadsOf(const LayerSpec& layer, Range heads);
-
-// The columns of the output projection that hold these heads, widened to whole blocks.
-Range OutputColumnsOf(const LayerSpec& layer, Range heads);
-
-// Feed-forward columns are cut on multiples of this.
-int FfnCutColumns(const LayerSpec& layer);
 
 }  // namespace plimsoll
 

@@ -21,41 +21,14 @@ struct Role {
 
 Role RoleOf(const ModelSpec& model, DeviceKind kind, Range layers, int rank, int width);
 
-// The size that the model's windowed layers share; 0 if it has none.
-int WindowOf(const ModelSpec& model);
-
-// The widest activations among a shard's layers, in values for one token.
-struct ActivationWidths {
-  int heads = 0;
-  int head_dim = 0;
-  int query = 0;
-  int key = 0;
-  int attended = 0;
-  int branch = 0;
-
-  struct FeedForward {
-    int dense = 0;
-    int expert = 0;  // Of one.
-    int experts = 0;
-    int active_experts = 0;
-
-    void Cover(const LayerSpec& layer, int columns);
-    bool operator==(const FeedForward&) const = default;
-  } ffn;
-
-  void CoverHeads(const LayerSpec& layer, Range slice);
-  bool operator==(const ActivationWidths&) const = default;
-};
-
-// A layer's attention weights and norms, without its KV pages.
-int64_t AttentionBytes(const LayerSpec& layer, Range heads, DeviceKind kind, bool leads);
-int64_t FeedForwardBytes(const LayerSpec& layer, Range ffn, DeviceKind kind, bool leads);
-int64_t LayerKvBytes(const LayerSpec& layer, Range heads, const Limits& limits);
+int64_t WeightBytes(const WeightList& weights, DeviceKind kind);
+// Of one block's part of its pool.
+int64_t StateBytes(const StateNeed& need, const Limits& limits);
 
 // The weights outside the layers: embedding, output head, final norm and RoPE's frequencies.
 int64_t OuterWeightBytes(const ModelSpec& model, const Role& role, int vocab_rows);
-int64_t PageTableBytes(const Limits& limits);  // Of both tables, if there are two.
-int64_t ScratchBytes(const ModelSpec& model, const Role& role, const ActivationWidths& widths,
+int64_t TableBytes(const Limits& limits);  // Of every pool's table.
+int64_t ScratchBytes(const ModelSpec& model, const Role& role, const ScratchNeed& need,
                      int vocab_rows, const Limits& limits);
 
 }  // namespace plimsoll

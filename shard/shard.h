@@ -2,11 +2,13 @@
 #ifndef PLIMSOLL_SHARD_SHARD_H_
 #define PLIMSOLL_SHARD_SHARD_H_
 
+#include <array>
 #include <vector>
 
 #include "base/arithmetic.h"
 #include "base/range.h"
 #include "kernels/shapes.h"
+#include "model/blocks/description.h"
 #include "model/tensor_type.h"
 
 namespace plimsoll {
@@ -16,13 +18,8 @@ inline constexpr int kMaxContext = 1 << 24;
 inline constexpr int kMaxConcurrency = 4096;
 inline constexpr int kMaxKvPages = 1 << 26;
 
-// A rank's part of one layer. Neither range is empty.
-struct LayerSlice {
-  Range heads;  // Query heads. The rank also holds every KV head that they read.
-  Range ffn;    // Feed-forward columns, cut on multiples of 32 or the down matrix's block.
-
-  bool operator==(const LayerSlice&) const = default;
-};
+// A rank's part of one layer: its items of each block, as in BlockSlice.
+using LayerSlice = std::vector<Range>;
 
 // Rank 0 of a stage exchanges activations with the neighbouring stages; in the last it samples.
 struct Shard {
@@ -36,30 +33,55 @@ struct Shard {
   Range vocab;
 
   bool operator==(const Shard&) const = default;
+
+  // `layer` counts from the model's first.
+  BlockSlice SliceOf(int layer, int block) const {
+    return {slices[layer - layers.begin][block], width, rank == 0};
+  }
+};
+
+inline constexpr int kStateKinds = static_cast<int>(StateKind::kCount);
+
+// A value for each kind of state.
+template <typename T>
+struct PerState {
+  std::array<T, kStateKinds> values = {};
+
+  constexpr T& operator[](StateKind kind) { return values[static_cast<int>(kind)]; }
+  constexpr const T& operator[](StateKind kind) const { return values[static_cast<int>(kind)]; }
+  bool operator==(const PerState&) const = default;
+};
+
+// Paged state comes first.
+inline constexpr auto kEveryStateKind = [] {
+  std::array<StateKind, kStateKinds> kinds;
+  for (int i = 0; i < kStateKinds; ++i) kinds[i] = static_cast<StateKind>(i);
+  return kinds;
+}();
+
+// The pool of one kind of state, which all sequences share. Each block of that kind has an array of
+// `entries` on its devices, and a sequence's table says which entries are its own.
+struct PoolSpec {
+  int entries = 0;  // 0 if the model has no such state. It always has a paged pool.
+  int window = 0;   // As in StateNeed.
+
+  bool operator==(const PoolSpec&) const = default;
 };
 
 // The sizes that hold on every device of a plan.
 struct Limits {
-  int context = 0;   // Tokens in one sequence.
-  int kv_pages = 0;  // In the pool that all sequences share.
+  int context = 0;  // Tokens in one sequence.
+  PerState<PoolSpec> pools;
   TensorType kv_type = TensorType::kF16;
   int step_tokens = 0;   // In one step.
   int sampled_rows = 0;  // In one step; at most step_tokens.
-  int slots = 0;         // Sequences that hold pages at once.
-  // Windowed layers have a pool and a page table of their own. Both are 0 in a model with none.
-  int window = 0;
-  int window_pages = 0;  // min(kv_pages, WindowPages(...))
+  int slots = 0;         // Sequences that hold state at once.
 
   bool operator==(const Limits&) const = default;
   int pages_per_slot() const { return CeilDiv(context, kPageTokens); }
+  constexpr int& kv_pages() { return pools[StateKind::kPaged].entries; }
+  constexpr int kv_pages() const { return pools[StateKind::kPaged].entries; }
 };
-
-// The pages with which so many sequences each keep their window, wherever it starts in a page,
-// while a step adds its tokens.
-constexpr int64_t WindowPages(int window, int sequences, int step_tokens) {
-  return int64_t{sequences} * (CeilDiv(window, kPageTokens) + 1) +
-         CeilDiv(step_tokens, kPageTokens);
-}
 
 }  // namespace plimsoll
 

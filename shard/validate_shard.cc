@@ -3,7 +3,7 @@
 #include "base/folded.h"
 #include "base/status.h"
 #include "shard/layout.h"
-#include "shard/layout_parts.h"
+#include "shard/pool_sizes.h"
 
 namespace plimsoll {
 namespace {
@@ -21,33 +21,45 @@ absl::Status CheckCount(std::string_view what, int count, int least, int most) {
 
 absl::Status CheckLimits(const Limits& limits) {
   RETURN_IF_ERROR(CheckCount("the context", limits.context, 1, kMaxContext));
-  RETURN_IF_ERROR(
-      CheckCount("the KV page count", limits.kv_pages, limits.pages_per_slot(), kMaxKvPages));
+
   RETURN_IF_ERROR(CheckCount("the step's token count", limits.step_tokens, 1, kMaxContext));
   RETURN_IF_ERROR(CheckCount("the sampled row count", limits.sampled_rows, 1, limits.step_tokens));
   return CheckCount("the slot count", limits.slots, 1, kMaxConcurrency);
 }
 
-// The windowed pool must hold one sequence while a whole step is added to it.
-absl::Status CheckWindow(int window, const Limits& limits) {
-  if (limits.window != window) {
-    return InvalidArgument("the window is {} tokens, but the model's is {}", limits.window, window);
+absl::Status CheckPools(const PerState<PoolSpec>& needed, const Limits& limits) {
+  for (const StateKind kind : kEveryStateKind) {
+    const PoolSpec& pool = limits.pools[kind];
+    if (pool.window != needed[kind].window) {
+      return InvalidArgument("the window is {} tokens, but the model's is {}", pool.window,
+                             needed[kind].window);
+    }
+    const PoolRules rules = RulesOf(kind, limits);
+    const bool is_needed = needed[kind].entries > 0;
+    RETURN_IF_ERROR(CheckCount(fmt::format("the {} count", rules.entry_name), pool.entries,
+                               is_needed ? rules.least_entries : 0, is_needed ? kMaxKvPages : 0));
   }
-  const int64_t one_sequence =
-      std::min<int64_t>(limits.pages_per_slot(), WindowPages(window, 1, limits.step_tokens));
-  return CheckCount("the windowed layers' page count", limits.window_pages,
-                    window > 0 ? static_cast<int>(one_sequence) : 0,
-                    window > 0 ? limits.kv_pages : 0);
+  return absl::OkStatus();
 }
 
-absl::Status CheckSlice(const LayerSpec& layer, const LayerSlice& slice) {
-  RETURN_IF_ERROR(CheckRange("heads", slice.heads, layer.heads));
-  RETURN_IF_ERROR(CheckRange("feed-forward columns", slice.ffn, layer.ffn_width));
-  const int cut = FfnCutColumns(layer);
-  if (slice.ffn.begin % cut != 0 ||
-      (slice.ffn.end % cut != 0 && slice.ffn.end != layer.ffn_width)) {
-    return InvalidArgument("feed-forward columns [{}, {}) are not cut on multiples of {}",
-                           slice.ffn.begin, slice.ffn.end, cut);
+absl::Status CheckItems(const BlockCut& cut, Range items, int rank) {
+  const std::string what = fmt::format("{}s", cut.item);
+  const bool may_be_empty = cut.axis == CutAxis::kColumns && rank > 0;
+  if (may_be_empty && items.begin == items.end) return absl::OkStatus();
+  RETURN_IF_ERROR(CheckRange(what, items, cut.count));
+  if (items.begin % cut.step != 0 || (items.end % cut.step != 0 && items.end != cut.count)) {
+    return InvalidArgument("{} [{}, {}) are not cut on multiples of {}", what, items.begin,
+                           items.end, cut.step);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckSlice(const LayerSpec& layer, const LayerSlice& slice, const Shard& shard) {
+  if (slice.size() != layer.blocks.size()) {
+    return InvalidArgument("it has {} blocks but {} slices", layer.blocks.size(), slice.size());
+  }
+  for (size_t i = 0; i < slice.size(); ++i) {
+    RETURN_IF_ERROR(CheckItems(CutOf(layer.blocks[i]).ForWidth(shard.width), slice[i], shard.rank));
   }
   return absl::OkStatus();
 }
@@ -60,18 +72,21 @@ absl::Status CheckKvType(const ModelSpec& model, TensorType type) {
   }
   const int block = InfoOf(type).block_values;
   for (const LayerSpec& layer : model.layers) {
-    if (layer.head_dim % block == 0) continue;
-    return InvalidArgument(
-        "{} KV needs a head size that is a multiple of {}, and this model's is {}; use --kv-type "
-        "f16",
-        Folded(InfoOf(type).name), block, layer.head_dim);
+    for (const BlockSpec& part : layer.blocks) {
+      const int head_dim = ScratchOf(part, WholeOf(part)).head_dim;
+      if (head_dim % block == 0) continue;
+      return InvalidArgument(
+          "{} KV needs a head size that is a multiple of {}, and this model's is {}; use --kv-type "
+          "f16",
+          Folded(InfoOf(type).name), block, head_dim);
+    }
   }
   return absl::OkStatus();
 }
 
 absl::Status ValidateShard(const ModelSpec& model, const Shard& shard, const Limits& limits) {
   RETURN_IF_ERROR(CheckLimits(limits));
-  RETURN_IF_ERROR(CheckWindow(WindowOf(model), limits));
+  RETURN_IF_ERROR(CheckPools(PoolsOf(model), limits));
   RETURN_IF_ERROR(CheckKvType(model, limits.kv_type));
   RETURN_IF_ERROR(CheckCount("the stage's width", shard.width, 1, kMaxDevices));
   RETURN_IF_ERROR(CheckCount("the rank", shard.rank, 0, shard.width - 1));
@@ -81,8 +96,9 @@ absl::Status ValidateShard(const ModelSpec& model, const Shard& shard, const Lim
                            shard.slices.size());
   }
   for (int i = shard.layers.begin; i < shard.layers.end; ++i) {
-    RETURN_IF_ERROR(WithContext(CheckSlice(model.layers[i], shard.slices[i - shard.layers.begin]),
-                                fmt::format("layer {}", i)));
+    RETURN_IF_ERROR(
+        WithContext(CheckSlice(model.layers[i], shard.slices[i - shard.layers.begin], shard),
+                    fmt::format("layer {}", i)));
   }
   if (shard.layers.begin == 0 || shard.layers.end == std::ssize(model.layers)) {
     return CheckRange("vocabulary rows", shard.vocab, model.vocab);

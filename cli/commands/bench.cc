@@ -10,6 +10,7 @@
 #include "kernels/footprint.h"
 #include "nlohmann/json.hpp"
 #include "planner/cost/speed.h"
+#include "planner/cost/step_work.h"
 #include "planner/prediction.h"
 #include "shard/layout.h"
 
@@ -57,27 +58,6 @@ absl::StatusOr<Samples> Measure(Engine& engine, const BenchWork& work) {
   return samples;
 }
 
-// A step reads every weight once, but for the embedding and the experts that no stream chose, and
-// the keys and values that each stream attends to.
-double BytesPerStep(const ModelSpec& model, const Shard& shard, const Limits& limits,
-                    const BenchWork& work) {
-  const ShardLayout layout = LayOutShard(model, shard, limits);
-  double bytes = layout.weight_bytes;
-  if (layout.embedding && !layout.head_is_embedding()) bytes -= layout.embedding->region.bytes;
-  const double context = work.context();
-  for (int i = 0; i < shard.layers.size(); ++i) {
-    const LayerSpec& spec = model.layers[shard.layers.begin + i];
-    const LayerLayout& layer = layout.layers[i];
-    const double seen = spec.window > 0 ? std::min<double>(context, spec.window) : context;
-    bytes += work.streams * seen / kPageTokens *
-             KvPageBytes(limits.kv_type, layer.kv_heads.size(), spec.head_dim);
-    if (!spec.experts) continue;
-    const double unread = 1 - ExpertsRead(*spec.experts, work.streams) / spec.experts->router.rows;
-    bytes -= unread * (layer.gate.region.bytes + layer.up.region.bytes + layer.down.region.bytes);
-  }
-  return bytes;
-}
-
 // The ranks of a stage read together, and the stages in turn.
 absl::StatusOr<double> ShortestStepSeconds(Coordinator& coordinator, const Assignment& assignment,
                                            const BenchWork& work, Json& devices) {
@@ -90,8 +70,8 @@ absl::StatusOr<double> ShortestStepSeconds(Coordinator& coordinator, const Assig
     for (size_t i = 0; i < probed.size(); ++i) {
       if (assignment.seats[i].stage != stage) continue;
       const Placement& placement = assignment.PlacementOf(assignment.seats[i]);
-      const double bytes =
-          BytesPerStep(coordinator.model(), placement.shard, assignment.plan.limits, work);
+      const double bytes = StepBytes(coordinator.model(), placement.shard, assignment.plan.limits,
+                                     {work.streams, work.streams, 1.0 * work.context()});
       const double bandwidth = probed[i].bandwidth_bytes_per_second();
       stage_seconds[stage] = std::max(stage_seconds[stage], bytes / bandwidth);
       devices.push_back({{"name", assignment.cluster.devices[placement.device].name},
@@ -132,7 +112,7 @@ absl::StatusOr<Json> Benchmark(Server& server, const BenchWork& work, bool with_
   const double decode_rate = Percentile(samples.decode_rates, 50);
   const ModelSpec& model = server.coordinator().model();
   const Prediction predicted =
-      Predict(model, assignment.cluster, assignment.plan.limits, SplitOf(model, assignment.plan),
+      Predict(model, assignment.cluster, assignment.plan.limits, SplitOf(assignment.plan),
               {work.prompt_tokens, work.context()});
   Json report = {
       {"version", Version()},

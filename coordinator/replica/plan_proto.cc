@@ -5,6 +5,7 @@
 #include "plimsoll/v1/plan.pb.h"
 #include "shard/layout.h"
 #include "shard/layout_parts.h"
+#include "shard/pool_sizes.h"
 
 namespace plimsoll {
 namespace {
@@ -22,10 +23,10 @@ void Fill(const ModelSpec& model, v1::Plan::Model* out) {
   out->set_parameters(model.parameters);
   out->set_layers(static_cast<int>(model.layers.size()));
   out->set_trained_context(model.trained_context);
-  out->set_window(WindowOf(model));
-  out->set_windowed_layers(WindowedLayers(model));
-  if (const ExpertsSpec* experts = FirstExperts(model)) {
-    out->set_experts(experts->router.rows);
+  out->set_window(PoolsOf(model)[StateKind::kWindowed].window);
+  out->set_windowed_layers(LayersWith(StateKind::kWindowed, model));
+  if (const ExpertsSpec* experts = model.Find<ExpertsSpec>()) {
+    out->set_experts(experts->count);
     out->set_active_experts(experts->active);
   }
   out->set_quantized_on_load(model.quantised_on_load.has_value());
@@ -61,6 +62,23 @@ void FillIdentity(const Cluster& cluster, int index, Message* out) {
   out->set_free_bytes(device.free_bytes);
 }
 
+void FillSlices(const ModelSpec& model, const Shard& shard, v1::Plan::Device* out) {
+  ForEachBlock(model, shard, [&](const BlockSpec& block, const BlockSlice& slice) {
+    if (const auto* attention = std::get_if<AttentionSpec>(&block.op);
+        attention && !out->has_heads()) {
+      Fill(slice.items, out->mutable_heads());
+      Fill(attention->KvHeadsOf(slice), out->mutable_kv_heads());
+    }
+    if (out->has_ffn_columns()) return;
+    if (const auto* experts = std::get_if<ExpertsSpec>(&block.op)) {
+      Fill(experts->ColumnsOf(slice), out->mutable_ffn_columns());
+      Fill(experts->ExpertsOf(slice), out->mutable_experts());
+    } else if (std::holds_alternative<FeedForwardSpec>(block.op)) {
+      Fill(slice.items, out->mutable_ffn_columns());
+    }
+  });
+}
+
 void Fill(const Placement& placement, const ModelSpec& model, const Cluster& cluster,
           v1::Plan::Device* out) {
   const Shard& shard = placement.shard;
@@ -74,11 +92,9 @@ void Fill(const Placement& placement, const ModelSpec& model, const Cluster& clu
   out->set_scratch_bytes(placement.scratch_bytes);
   out->set_runtime_bytes(placement.runtime_bytes);
   out->set_total_bytes(placement.total_bytes());
-  const LayerSlice& slice = shard.slices.front();
+
   Fill(shard.layers, out->mutable_layers());
-  Fill(slice.heads, out->mutable_heads());
-  Fill(KvHeadsOf(model.layers[shard.layers.begin], slice.heads), out->mutable_kv_heads());
-  Fill(slice.ffn, out->mutable_ffn_columns());
+  FillSlices(model, shard, out);
   const bool has_vocab = shard.layers.begin == 0 || shard.layers.end == std::ssize(model.layers);
   Fill(has_vocab ? shard.vocab : Range{}, out->mutable_vocab_rows());
 }
@@ -122,8 +138,9 @@ void ToProto(const Plan& plan, const ModelSpec& model, const Cluster& cluster, v
   out->set_context_reason(plan.context_reason);
   out->set_concurrency(plan.options.concurrency);
   out->set_max_concurrency(plan.max_concurrency);
-  out->set_kv_pool_tokens(int64_t{plan.limits.kv_pages} * kPageTokens);
-  out->set_window_pool_tokens(int64_t{plan.limits.window_pages} * kPageTokens);
+  out->set_kv_pool_tokens(int64_t{plan.limits.kv_pages()} * kPageTokens);
+  out->set_window_pool_tokens(int64_t{plan.limits.pools[StateKind::kWindowed].entries} *
+                              kPageTokens);
   out->set_kv_type(KvTypeName(plan.limits.kv_type));
   out->set_objective(ObjectiveName(plan.options.objective));
   out->set_step_tokens(plan.limits.step_tokens);

@@ -28,6 +28,20 @@ SampledToken ToSampledToken(const v1::StepDone::Sample& sample, const Outcome& o
   return sampled;
 }
 
+void DescribePool(StateKind kind, const EntryCache& pool, v1::Activity& activity) {
+  const int used = pool.size() - pool.available();
+  switch (kind) {
+    case StateKind::kPaged:
+      activity.set_kv_pages(pool.size());
+      return activity.set_used_kv_pages(used);
+    case StateKind::kWindowed:
+      activity.set_window_pages(pool.size());
+      return activity.set_used_window_pages(used);
+    case StateKind::kCount:
+      break;
+  }
+}
+
 }  // namespace
 
 void Dispatcher::Restart(const Limits& limits, int stages) {
@@ -129,10 +143,12 @@ bool Dispatcher::NextStep(v1::Step& step) {
     out.set_slot(run.slot);
     out.set_first_position(run.first_position);
     out.mutable_tokens()->Add(run.tokens.begin(), run.tokens.end());
-    out.set_first_page(run.first_page);
-    out.mutable_pages()->Add(run.pages.begin(), run.pages.end());
-    out.set_first_window_page(run.first_window_page);
-    out.mutable_window_pages()->Add(run.window_pages.begin(), run.window_pages.end());
+    for (const TableUpdate& update : run.tables) {
+      v1::Step::TableUpdate& table = *out.add_tables();
+      table.set_pool(static_cast<int>(update.pool));
+      table.set_first(update.first);
+      table.mutable_entries()->Add(update.entries.begin(), update.entries.end());
+    }
     out.set_samples(run.samples);
     out.mutable_forced_tokens()->Add(run.forced_tokens.begin(), run.forced_tokens.end());
     if (run.first_sample_in_slot) FillSamplingParams(run.id, *out.mutable_sampling());
@@ -190,11 +206,10 @@ Demand Dispatcher::demand() const {
 void Dispatcher::Describe(v1::Activity& activity) const {
   activity.set_running_sequences(scheduler_.running());
   activity.set_waiting_sequences(scheduler_.waiting());
-  activity.set_kv_pages(scheduler_.pool().size());
-  activity.set_used_kv_pages(scheduler_.pool().size() - scheduler_.pool().available());
-  const PagePool& windows = scheduler_.window_pool();
-  activity.set_window_pages(windows.size());
-  activity.set_used_window_pages(windows.size() - windows.available());
+  for (const StateKind kind : kEveryStateKind) {
+    if (const EntryCache* pool = scheduler_.pools().cache(kind))
+      DescribePool(kind, *pool, activity);
+  }
   activity.set_preemptions(scheduler_.preemptions());
   activity.set_generated_tokens(generated_tokens_);
 }

@@ -12,8 +12,7 @@ std::vector<SequenceId> Scheduler::Restart(const Limits& limits, int stages) {
   limits_ = limits;
   longest_context_ = std::max(longest_context_, limits.context);
   stages_ = stages;
-  pool_ = PagePool(limits.kv_pages);
-  windows_ = WindowPool(limits.window, limits.window_pages);
+  pools_ = StatePools(limits);
   free_slots_.clear();
   for (int slot = limits.slots - 1; slot >= 0; --slot) free_slots_.push_back(slot);
   in_flight_.clear();
@@ -71,11 +70,17 @@ void Scheduler::SetPaused(SequenceId id, bool paused) {
   }
 }
 
+void Scheduler::Propose(SequenceId id, std::vector<int32_t> draft) {
+  const auto entry = running_.find(id);
+  if (entry != running_.end()) entry->second.allocation.draft = std::move(draft);
+}
+
 std::vector<ScheduledRun> Scheduler::Schedule() {
   // One step for each stage, and one more so that none waits for the coordinator.
   if (stages_ == 0 || Size(in_flight_) > stages_) return {};
   for (auto& [id, sequence] : running_) {
-    windows_.Slide(sequence.allocation.window, sequence.allocation.scheduled);
+    const Allocation& allocation = sequence.allocation;
+    pools_.Commit(allocation.slot, allocation.scheduled - Size(allocation.unconfirmed));
   }
   StepBuilder step{.tokens_left = limits_.step_tokens, .samples_left = limits_.sampled_rows};
   ScheduleDecodes(step);
@@ -98,11 +103,12 @@ std::optional<int> Scheduler::expected_samples() const {
 
 std::vector<Outcome> Scheduler::Complete(std::span<const int32_t> sampled) {
   std::vector<Outcome> outcomes;
-  int row = 0;
+  int first_row = 0;
   for (const InFlightRun& run : in_flight_.front()) {
     Sequence& sequence = running_.at(run.id);
     --sequence.allocation.steps_in_flight;
-    for (const int end_row = row + run.samples; row < end_row; ++row) {
+    const int kept = KeepConfirmed(sequence, sampled.subspan(first_row, run.samples));
+    for (int row = first_row; row < first_row + kept; ++row) {
       if (sequence.removed) continue;
       const bool in_prompt = sequence.next_outcome < Size(sequence.tokens);
       if (!in_prompt) sequence.tokens.push_back(sampled[row]);
@@ -112,6 +118,7 @@ std::vector<Outcome> Scheduler::Complete(std::span<const int32_t> sampled) {
       outcomes.push_back(
           {run.id, row, in_prompt, sequence.removed, sequence.cached_tokens, sequence.outgrown});
     }
+    first_row += run.samples;
     PublishFullPages(sequence);
     if (sequence.removed) {
       Remove(run.id);
@@ -124,11 +131,6 @@ std::vector<Outcome> Scheduler::Complete(std::span<const int32_t> sampled) {
 }
 
 std::span<const int32_t> Scheduler::tokens(SequenceId id) const { return running_.at(id).tokens; }
-
-int Scheduler::queued() const {
-  return static_cast<int>(
-      std::ranges::count_if(waiting_, [](const auto& entry) { return !entry.second.paused; }));
-}
 
 bool Scheduler::HasStarted(SequenceId id) const {
   return (running_.contains(id) ? running_ : waiting_).at(id).share->last_step > 0;
@@ -148,6 +150,7 @@ std::shared_ptr<Scheduler::Share> Scheduler::ShareOf(const std::string& request_
 
 int Scheduler::ComputableTokens(const Sequence& sequence) const {
   if (sequence.paused || sequence.removed || sequence.allocation.yields) return 0;
+  if (!sequence.allocation.unconfirmed.empty()) return 0;
   int known = Size(sequence.tokens);
   // In a single stage the workers that sample a token are the ones that embed it, so they can run
   // ahead of the coordinator.
@@ -220,17 +223,35 @@ void Scheduler::SchedulePrompts(StepBuilder& step) {
   for (const auto& [turn, id] : prompts) add_chunk(id);
 }
 
-// Adds as much of the sequence as its pages and the step have room for.
+// As much of the sequence as the step and the pools have room for.
+RunSpan Scheduler::NextSpan(const StepBuilder& step, Sequence& sequence) {
+  Allocation& allocation = sequence.allocation;
+  RunSpan span{.begin = allocation.scheduled};
+  span.end = span.certain_end = span.begin + ComputableTokens(sequence);
+  const bool decodes_known_token = span.end == span.begin + 1 && span.end == Size(sequence.tokens);
+  if (decodes_known_token && allocation.steps_in_flight == 0 && !allocation.draft.empty()) {
+    span.end = std::min(span.end + Size(allocation.draft), sequence.end - 1);
+    // Nobody is preempted for a guess.
+    const int pages = CeilDiv(span.end, kPageTokens);
+    if (pools_.TryGrow(allocation.slot, pages))
+      allocation.pages = std::max(allocation.pages, pages);
+  }
+  // The token at position p is followed by the sample for position p + 1.
+  span.end = std::min(
+      {span.end, span.begin + step.tokens_left, sequence.next_sample - 1 + step.samples_left});
+  span.end = pools_.Reach(allocation.slot, span);
+  span.certain_end = std::min(span.certain_end, span.end);
+  return span;
+}
+
 void Scheduler::AddRun(StepBuilder& step, Sequences::iterator entry) {
   Sequence& sequence = entry->second;
   Allocation& allocation = sequence.allocation;
-  const int begin = allocation.scheduled;
-  // The token at position p is followed by the sample for position p + 1.
-  const int end = windows_.Extend(
-      allocation.window, std::min({begin + std::min(ComputableTokens(sequence), step.tokens_left),
-                                   sequence.next_sample - 1 + step.samples_left,
-                                   Size(allocation.pages) * kPageTokens}));
+  const RunSpan span = NextSpan(step, sequence);
+  const auto [begin, certain_end, end] = span;
   if (end <= begin) return;
+  allocation.unconfirmed = std::exchange(allocation.draft, {});
+  allocation.unconfirmed.resize(end - certain_end);
 
   const int known = Size(sequence.tokens);
   const auto tokens = sequence.tokens.begin();
@@ -239,14 +260,9 @@ void Scheduler::AddRun(StepBuilder& step, Sequences::iterator entry) {
   run.slot = allocation.slot;
   run.first_position = begin;
   run.tokens.assign(tokens + begin, tokens + std::min(end, known));
-  run.tokens.resize(end - begin, kLastSampled);
-  run.first_page = std::exchange(allocation.pages_sent, Size(allocation.pages));
-  run.pages.assign(allocation.pages.begin() + run.first_page, allocation.pages.end());
-  const WindowTable& window = allocation.window;
-  run.first_window_page =
-      std::max(window.first, std::exchange(allocation.window_pages_sent, window.end()));
-  run.window_pages.assign(window.pages.begin() + (run.first_window_page - window.first),
-                          window.pages.end());
+  run.tokens.resize(certain_end - begin, kLastSampled);
+  run.tokens.insert(run.tokens.end(), allocation.unconfirmed.begin(), allocation.unconfirmed.end());
+  run.tables = pools_.Extend(allocation.slot, span);
   run.samples = std::max(0, end + 1 - sequence.next_sample);
   if (run.samples > 0) {
     run.forced_tokens.assign(tokens + std::min(sequence.next_sample, known),
@@ -264,15 +280,24 @@ void Scheduler::AddRun(StepBuilder& step, Sequences::iterator entry) {
   PublishFullPages(sequence);
 }
 
-// A page may be shared as soon as its tokens are scheduled: workers run steps in order, and within
-// a step each layer writes all keys and values before it attends.
+// Takes back the drafts that their run's samples do not confirm. Returns how many samples count.
+int Scheduler::KeepConfirmed(Sequence& sequence, std::span<const int32_t> sampled) {
+  Allocation& allocation = sequence.allocation;
+  const std::vector<int32_t> draft = std::exchange(allocation.unconfirmed, {});
+  const auto rejected = static_cast<int>(draft.end() - std::ranges::mismatch(draft, sampled).in1);
+  if (rejected > 0) {
+    allocation.scheduled = pools_.Truncate(allocation.slot, allocation.scheduled - rejected);
+    sequence.next_sample -= rejected;
+  }
+  return Size(sampled) - rejected;
+}
+
 void Scheduler::PublishFullPages(Sequence& sequence) {
   Allocation& allocation = sequence.allocation;
   const int full_pages = std::min(allocation.scheduled, Size(sequence.tokens)) / kPageTokens;
   for (int& index = allocation.pages_published; index < full_pages; ++index) {
-    const PageTokens tokens = TokensOfPage(sequence.tokens, index);
-    windows_.Publish(allocation.window, index, allocation.prefix, tokens);
-    allocation.prefix = pool_.Publish(allocation.pages[index], allocation.prefix, tokens);
+    allocation.prefix = pools_.Publish(allocation.slot, index, allocation.prefix,
+                                       TokensOfPage(sequence.tokens, index));
   }
 }
 

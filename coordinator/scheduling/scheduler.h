@@ -8,7 +8,7 @@
 //   3. Chunks of the long prompts that are under way (chunked prefill), oldest first.
 //   4. Other waiting sequences.
 //
-// scheduler.cc fills the steps. scheduler_admission.cc decides who holds slots and KV pages, and
+// scheduler.cc fills the steps. scheduler_admission.cc decides who holds slots and state, and
 // states the rules by which requests share them.
 #ifndef PLIMSOLL_COORDINATOR_SCHEDULING_SCHEDULER_H_
 #define PLIMSOLL_COORDINATOR_SCHEDULING_SCHEDULER_H_
@@ -22,8 +22,7 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/scheduling/page_pool.h"
-#include "coordinator/scheduling/window_pool.h"
+#include "coordinator/scheduling/state_pools.h"
 #include "shard/shard.h"
 
 namespace plimsoll {
@@ -39,10 +38,7 @@ struct ScheduledRun {
   int slot = 0;
   int first_position = 0;
   std::vector<int32_t> tokens;
-  int first_page = 0;
-  std::vector<PageId> pages;
-  int first_window_page = 0;
-  std::vector<PageId> window_pages;
+  std::vector<TableUpdate> tables;
   int samples = 0;
   std::vector<int32_t> forced_tokens;
   bool first_sample_in_slot = false;
@@ -79,6 +75,10 @@ class Scheduler {
   void Remove(SequenceId id);
   // A paused sequence is not computed, and is the first to lose its pages.
   void SetPaused(SequenceId id, bool paused);
+  // Guesses at the sequence's next tokens. If its next run is a decode of a known token, that run
+  // computes as many of them as it has room for, and samples after each. Those that the samples
+  // confirm are kept, and the rest are taken back. Otherwise they are dropped.
+  void Propose(SequenceId id, std::vector<int32_t> draft);
 
   // The next step, or nothing until something changes. Workers run steps in this order.
   std::vector<ScheduledRun> Schedule();
@@ -93,10 +93,7 @@ class Scheduler {
   bool HasStarted(SequenceId id) const;
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return static_cast<int>(waiting_.size()); }
-  // The waiting sequences that lack a slot or pages, as opposed to those paused for a slow reader.
-  int queued() const;
-  const PagePool& pool() const { return pool_; }
-  const PagePool& window_pool() const { return windows_.pages(); }
+  const StatePools& pools() const { return pools_; }
   int64_t preemptions() const { return preemptions_; }
 
  private:
@@ -110,14 +107,14 @@ class Scheduler {
     int waiting = 0;
     int64_t last_step = 0;
   };
-  // The slot and KV pages that a sequence holds while it is running. Preemption takes them away.
+  // What a running sequence holds. Preemption takes it away.
   struct Allocation {
     int slot = 0;
-    std::vector<PageId> pages;
-    WindowTable window;
-    int scheduled = 0;   // Tokens whose keys and values are computed or in flight.
-    int pages_sent = 0;  // To the workers' page tables.
-    int window_pages_sent = 0;
+    int pages = 0;               // The length that the pools have made room for.
+    int scheduled = 0;           // Tokens whose state is computed or in flight.
+    std::vector<int32_t> draft;  // Proposed for its next run.
+    std::vector<int32_t>
+        unconfirmed;  // The last of the scheduled tokens, while their run is in flight.
     int pages_published = 0;
     PrefixId prefix = kEmptyPrefix;  // Of the published pages.
     int steps_in_flight = 0;
@@ -179,7 +176,9 @@ class Scheduler {
   int ComputableTokens(const Sequence& sequence) const;
   void ScheduleDecodes(StepBuilder& step);
   void SchedulePrompts(StepBuilder& step);
+  RunSpan NextSpan(const StepBuilder& step, Sequence& sequence);
   void AddRun(StepBuilder& step, Sequences::iterator entry);
+  int KeepConfirmed(Sequence& sequence, std::span<const int32_t> sampled);
   void PublishFullPages(Sequence& sequence);
 
   // scheduler_admission.cc
@@ -188,9 +187,8 @@ class Scheduler {
   void AdmitNewcomers(StepBuilder& step, int longest_prompt);
   Line FindLine();
   bool MayPass(const Sequence& passer, const Sequence& head, int longest_prompt) const;
-  Allocation FindCached(const Sequence& sequence) const;
-  int PagesToStart(const Sequence& sequence) const;
-  bool HasRoom(const Allocation& cached, int num_pages, bool without_small = false) const;
+  Newcomer NewcomerOf(const Sequence& sequence) const;
+  bool HasRoom(const Newcomer& newcomer, bool without_small = false) const;
   bool TryAdmit(Sequences::iterator candidate, int longest_prompt);
   bool TryMakeRoomFor(const Sequence& candidate);
   bool TryGrow(Sequences::iterator entry);
@@ -204,8 +202,7 @@ class Scheduler {
   Limits limits_;
   int longest_context_ = 0;
   int stages_ = 0;
-  PagePool pool_{0};
-  WindowPool windows_{0, 0};
+  StatePools pools_;
   std::vector<int> free_slots_;
   Sequences running_;
   Sequences waiting_;

@@ -1,4 +1,4 @@
-// Who holds the slots and KV pages. Requests share them by four rules:
+// Who holds the slots and the pools' entries. Requests share them by four rules:
 //
 //   1. The head of the line is the request with the fewest running sequences, and among those the
 //      earliest. If there is no room, it preempts a request that has at least two more than it.
@@ -87,75 +87,54 @@ Scheduler::Line Scheduler::FindLine() {
 bool Scheduler::MayPass(const Sequence& passer, const Sequence& head, int longest_prompt) const {
   if (head.passed_by < std::min(Weight(head), kMostPassingTokens)) return true;
   if (!IsSmall(passer)) return false;
-  const Allocation cached = FindCached(head);
-  return Size(head.tokens) - cached.scheduled > longest_prompt ||
-         !HasRoom(cached, PagesToStart(head), /*without_small=*/true);
+  const Newcomer newcomer = NewcomerOf(head);
+  return Size(head.tokens) - newcomer.cached_pages * kPageTokens > longest_prompt ||
+         !HasRoom(newcomer, /*without_small=*/true);
 }
 
-// The longest prefix that both pools have. Its pages are not held yet.
-Scheduler::Allocation Scheduler::FindCached(const Sequence& sequence) const {
-  Allocation allocation;
-  std::vector<PrefixId> prefixes = {sequence.root};
+Newcomer Scheduler::NewcomerOf(const Sequence& sequence) const {
   // The token before the next sample is always computed, for its logits.
-  while (Size(prefixes) * kPageTokens < sequence.next_sample) {
-    const auto hit =
-        pool_.Find(prefixes.back(), TokensOfPage(sequence.tokens, Size(allocation.pages)));
-    if (!hit) break;
-    allocation.pages.push_back(hit->page);
-    prefixes.push_back(hit->prefix);
-  }
-  allocation.window =
-      windows_.Find(std::span(prefixes).first(allocation.pages.size()), sequence.tokens);
-  allocation.pages_published = allocation.window.end();
-  allocation.pages.resize(allocation.pages_published);
-  allocation.prefix = prefixes[allocation.pages_published];
-  allocation.scheduled = allocation.pages_published * kPageTokens;
-  return allocation;
-}
-
-// A sequence gets full pages for all its known tokens at once, and windowed ones as it goes. A
-// small one gets all that it will need, or it could be stuck behind a long prompt for want of one.
-int Scheduler::PagesToStart(const Sequence& sequence) const {
-  return CeilDiv(IsSmall(sequence) ? sequence.end : Size(sequence.tokens), kPageTokens);
+  Newcomer newcomer =
+      pools_.Match(sequence.tokens, sequence.root, (sequence.next_sample - 1) / kPageTokens);
+  // A sequence gets room for all its known tokens at once. A small one gets all that it will need,
+  // or it could be stuck behind a long prompt for want of a page.
+  newcomer.pages = CeilDiv(IsSmall(sequence) ? sequence.end : Size(sequence.tokens), kPageTokens);
+  return newcomer;
 }
 
 // With `without_small`, as if the small sequences had finished.
-bool Scheduler::HasRoom(const Allocation& cached, int num_pages, bool without_small) const {
-  int slots = 1;
-  auto pages = num_pages - std::ranges::count_if(
-                               cached.pages, [this](PageId page) { return pool_.IsHeld(page); });
-  int window_pages = windows_.Unheld(cached.window) + windows_.Shortfall(cached.window, num_pages);
+bool Scheduler::HasRoom(const Newcomer& newcomer, bool without_small) const {
+  int free_slots = Size(free_slots_);
+  std::vector<StatePools::Claim> claims;
   for (const auto& [id, sequence] : running_) {
     const Allocation& allocation = sequence.allocation;
     if (without_small && IsSmall(sequence)) {
-      --slots;
-      pages -= Size(allocation.pages);
-      window_pages -= Size(allocation.window.pages);
+      ++free_slots;
+      claims.push_back({allocation.slot});
       continue;
     }
     // A spare page for each sequence that will grow, or the newcomer would be preempted at once.
-    const int spare = Size(allocation.pages) * kPageTokens < sequence.end - 1 ? 1 : 0;
-    pages += spare;
-    window_pages += windows_.Shortfall(allocation.window, Size(allocation.pages) + spare);
+    const int spare = allocation.pages * kPageTokens < sequence.end - 1 ? 1 : 0;
+    claims.push_back({allocation.slot, allocation.pages + spare});
   }
-  return slots <= Size(free_slots_) && pages <= pool_.available() &&
-         window_pages <= window_pool().available();
+  return free_slots > 0 && pools_.HasRoom(newcomer, claims);
 }
 
 bool Scheduler::TryAdmit(Sequences::iterator candidate, int longest_prompt) {
   Sequence& sequence = candidate->second;
-  Allocation allocation = FindCached(sequence);
+  const Newcomer newcomer = NewcomerOf(sequence);
+  Allocation allocation{.pages = newcomer.pages,
+                        .scheduled = newcomer.cached_pages * kPageTokens,
+                        .pages_published = newcomer.cached_pages,
+                        .prefix = newcomer.prefixes[newcomer.cached_pages]};
   if (Size(sequence.tokens) - allocation.scheduled > longest_prompt) return false;
-  const int num_pages = PagesToStart(sequence);
-  while (!HasRoom(allocation, num_pages)) {
+  while (!HasRoom(newcomer)) {
     if (!TryMakeRoomFor(sequence)) return false;
   }
 
-  for (const PageId page : allocation.pages) pool_.Hold(page);
-  windows_.Hold(allocation.window);
-  while (Size(allocation.pages) < num_pages) allocation.pages.push_back(pool_.Take());
   allocation.slot = free_slots_.back();
   free_slots_.pop_back();
+  pools_.Admit(allocation.slot, newcomer);
   if (sequence.cached_tokens < 0) sequence.cached_tokens = allocation.scheduled;
   if (const std::optional<int64_t> since = std::exchange(sequence.debt.since_step, std::nullopt)) {
     sequence.debt.steps = static_cast<int>(std::clamp<int64_t>(steps_ - *since, 1, kSmallTokens));
@@ -205,12 +184,11 @@ bool Scheduler::TryMakeRoomFor(const Sequence& candidate) {
   return victim != running_.end() && TryPreempt(victim);
 }
 
-// Makes sure of a page for the sequence's next token.
+// Makes sure of room for the sequence's next token.
 bool Scheduler::TryGrow(Sequences::iterator entry) {
   Allocation& allocation = entry->second.allocation;
-  const int end = allocation.scheduled + 1;
-  const bool needs_page = Size(allocation.pages) * kPageTokens < end;
-  while ((needs_page && pool_.available() == 0) || windows_.Extend(allocation.window, end) < end) {
+  const int pages = allocation.scheduled / kPageTokens + 1;
+  while (!pools_.TryGrow(allocation.slot, pages)) {
     const bool pages_are_coming = std::ranges::any_of(running_, [](const auto& other) {
       const Sequence& sequence = other.second;
       return sequence.allocation.steps_in_flight > 0 &&
@@ -221,7 +199,7 @@ bool Scheduler::TryGrow(Sequences::iterator entry) {
     if (victim == running_.end()) victim = FindWeakest([](const Sequence&) { return true; });
     if (victim == entry || !TryPreempt(victim)) return false;
   }
-  if (needs_page) allocation.pages.push_back(pool_.Take());
+  allocation.pages = std::max(allocation.pages, pages);
   return true;
 }
 
@@ -251,11 +229,7 @@ bool Scheduler::TryPreempt(Sequences::iterator entry) {
 
 void Scheduler::Vacate(Sequence& sequence) {
   const Allocation allocation = std::exchange(sequence.allocation, {});
-  // Last first, so that a prefix is evicted from its end.
-  for (auto page = allocation.pages.rbegin(); page != allocation.pages.rend(); ++page) {
-    pool_.Release(*page);
-  }
-  windows_.Release(allocation.window);
+  pools_.Release(allocation.slot);
   free_slots_.push_back(allocation.slot);
   --sequence.share->running;
 }

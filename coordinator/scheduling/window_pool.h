@@ -3,51 +3,123 @@
 #ifndef PLIMSOLL_COORDINATOR_SCHEDULING_WINDOW_POOL_H_
 #define PLIMSOLL_COORDINATOR_SCHEDULING_WINDOW_POOL_H_
 
-#include <cstdint>
+#include <algorithm>
 #include <deque>
-#include <span>
+#include <optional>
+#include <utility>
+#include <vector>
 
-#include "coordinator/scheduling/page_pool.h"
+#include "coordinator/scheduling/state_pool.h"
+#include "shard/pool_sizes.h"
 
 namespace plimsoll {
 
-// Consecutive entries of a sequence's page table.
-struct WindowTable {
-  int first = 0;
-  std::deque<PageId> pages;
-
-  int end() const { return first + static_cast<int>(pages.size()); }
-};
-
-// With a window of 0 there are no such layers: it has room for everything and holds nothing.
-class WindowPool {
+class WindowPool final : public StatePool {
  public:
-  WindowPool(int window, int num_pages) : window_(window), pool_(num_pages) {}
+  WindowPool(const PoolSpec& pool, int slots)
+      : StatePool(pool.entries), window_(pool.window), tables_(slots) {}
 
-  const PagePool& pages() const { return pool_; }
+  // Backwards, so that a hit looks up only one window. A miss moves the end to before it.
+  int LongestCached(const Newcomer& newcomer, int pages) const override {
+    for (int index = pages; index > FirstPageSeenFrom(pages * kPageTokens);) {
+      if (!Find(newcomer, --index)) pages = index;
+    }
+    return pages;
+  }
 
-  // The longest run of leading pages after which a sequence can go on: its end(), and the cached
-  // pages that it would then see. `parents[i]` is the prefix before page i of `tokens`.
-  WindowTable Find(std::span<const PrefixId> parents, std::span<const int32_t> tokens) const;
-  // How many more pages `table` needs in order to reach a length of `num_pages`, as it slides.
-  int Shortfall(const WindowTable& table, int num_pages) const;
-  // Those of a table from Find that holding it would take from the available ones.
-  int Unheld(const WindowTable& table) const;
-  void Hold(const WindowTable& table);
+  int EntriesToAdmit(const Newcomer& newcomer) const override {
+    const Table table = CachedTable(newcomer);
+    const auto is_unheld = [this](EntryId page) { return cache_.holders(page) == 0; };
+    return static_cast<int>(std::ranges::count_if(table.pages, is_unheld)) +
+           ShortfallOf(table, newcomer.pages);
+  }
 
-  // Takes pages for the tokens before position `end`. Returns how far they reach, up to `end`.
-  int Extend(WindowTable& table, int end);
-  // Lets go of the pages that no token from `position` on can see. Steps in flight may still read
-  // them, but workers run steps in order, so a later step can overwrite them.
-  void Slide(WindowTable& table, int position);
-  void Publish(const WindowTable& table, int index, PrefixId parent, PageTokens tokens);
-  void Release(const WindowTable& table);
+  void Admit(int slot, const Newcomer& newcomer) override {
+    tables_[slot] = CachedTable(newcomer);
+    for (const EntryId page : tables_[slot].pages) cache_.Hold(page);
+  }
+
+  // Oldest first, since a conversation goes on from its end.
+  void Release(int slot) override {
+    const Table table = std::exchange(tables_[slot], {});
+    for (const EntryId page : table.pages) cache_.Release(page);
+  }
+
+  int HeldBy(int slot) const override { return static_cast<int>(tables_[slot].pages.size()); }
+  int Shortfall(int slot, int pages) const override { return ShortfallOf(tables_[slot], pages); }
+  void Grow(int slot, int pages) override {
+    for (int left = Shortfall(slot, pages); left > 0; --left) {
+      tables_[slot].pages.push_back(cache_.Take());
+    }
+  }
+
+  // Lets go of the pages that no later token can see. Steps in flight may still read them, but
+  // workers run steps in order, so a later step can overwrite them.
+  void Commit(int slot, int position) override {
+    Table& table = tables_[slot];
+    for (; !table.pages.empty() && table.first < FirstPageSeenFrom(position); ++table.first) {
+      cache_.Release(table.pages.front());
+      table.pages.pop_front();
+    }
+  }
+
+  int Reach(int slot, const RunSpan& run) const override {
+    const int64_t pages = int64_t{tables_[slot].end()} + cache_.available();
+    return static_cast<int>(std::min<int64_t>(run.end, pages * kPageTokens));
+  }
+
+  TableUpdate Extend(int slot, const RunSpan& run) override {
+    Table& table = tables_[slot];
+    while (table.end() * kPageTokens < run.end) table.pages.push_back(cache_.Take());
+    const int first = std::max(table.first, std::exchange(table.sent_end, table.end()));
+    return {StateKind::kWindowed,
+            first,
+            {table.pages.begin() + (first - table.first), table.pages.end()}};
+  }
+
+  // The window has not slid past what is certain.
+  int Truncate(int /*slot*/, int position) override { return position; }
+
+  void Publish(int slot, int index, PrefixId parent, PageTokens tokens) override {
+    const Table& table = tables_[slot];
+    if (index >= table.first && index < table.end()) {
+      cache_.Publish(table.pages[index - table.first], parent, tokens);
+    }
+  }
 
  private:
-  int FirstPageSeenFrom(int position) const;
+  // Consecutive entries of a sequence's page table.
+  struct Table {
+    int first = 0;
+    std::deque<EntryId> pages;
+    int sent_end = 0;  // Of those that the workers know.
+
+    int end() const { return first + static_cast<int>(pages.size()); }
+  };
+
+  int FirstPageSeenFrom(int position) const {
+    return std::max(0, position + 1 - window_) / kPageTokens;
+  }
+
+  std::optional<EntryCache::Hit> Find(const Newcomer& newcomer, int index) const {
+    return cache_.Find(newcomer.prefixes[index], TokensOfPage(newcomer.tokens, index));
+  }
+
+  Table CachedTable(const Newcomer& newcomer) const {
+    Table table{.first = FirstPageSeenFrom(newcomer.cached_pages * kPageTokens)};
+    while (table.end() < newcomer.cached_pages)
+      table.pages.push_back(Find(newcomer, table.end())->entry);
+    return table;
+  }
+
+  // It slides as it grows, so it never needs more than one window.
+  int ShortfallOf(const Table& table, int pages) const {
+    const auto most = static_cast<int>(WindowPages(window_, /*sequences=*/1, /*step_tokens=*/0));
+    return std::max(0, std::min(pages, table.first + most) - table.end());
+  }
 
   int window_;
-  PagePool pool_;
+  std::vector<Table> tables_;  // [slots]
 };
 
 }  // namespace plimsoll

@@ -160,7 +160,7 @@ Trial AttentionTrial(Fixture& fixture, const AttentionKind& kind, int prompt_tok
   return {run, [=] { return CopyOut(*backend, attend.out, tokens * width); }, width};
 }
 
-Trial ExpertsTrial(Fixture& fixture, TensorType type, int tokens) {
+Trial ExpertsTrial(Fixture& fixture, TensorType type, int tokens, bool are_dealt) {
   constexpr int kExperts = 3;
   const int side = std::max(64, InfoOf(type).block_values);
   const auto stack = [&] { return fixture.RandomStack(type, kExperts, side, side); };
@@ -173,8 +173,10 @@ Trial ExpertsTrial(Fixture& fixture, TensorType type, int tokens) {
       .active = 2,
       .gate = stack(),
       .up = stack(),
-      .down = stack()};
-  return OneOperation(fixture, &Backend::Experts, args, args.x, tokens, side);
+      .down = stack(),
+      .out = fixture.Output(tokens * side),
+      .held = {are_dealt ? 1 : 0, kExperts}};
+  return OneOperation(fixture, &Backend::Experts, args, args.out, tokens, side);
 }
 
 Trial EmbedTrial(Fixture& fixture, TensorType type) {
@@ -258,7 +260,9 @@ std::string NameOf(const FeedForwardKind& kind) {
 KernelUse EveryKernelUse() {
   KernelUse use{.has_post_norms = true, .step_tokens = Fixture::kShape.step_tokens};
   for (const TensorTypeInfo& info : kTensorTypes) use.products.insert(info.type);
-  use.experts = use.embeddings = use.products;
+  use.embeddings = use.products;
+  for (const TensorType type : use.products) use.experts.insert({type});
+  use.experts.insert({kQ4_K, true});
   use.wide_products = {kQ4_K};
   use.heads = {kF16, kQ6_K};
   use.feed_forward = {{kBF16}, {kQ4_K}, {kQ4_1, Activation::kGeluTanh, true}};
@@ -313,10 +317,11 @@ std::vector<KernelCase> CasesFor(const KernelUse& use) {
           kind, tokens);
     }
   }
-  for (const TensorType type : use.experts) {
+  for (const auto& [type, are_dealt] : use.experts) {
     for (const int tokens : counts({1, 4})) {
-      add(fmt::format("{} experts for {}", InfoOf(type).name, Tokens(tokens)),
-          2 * ToleranceOf(type), ExpertsTrial, type, tokens);
+      add(fmt::format("{} {}experts for {}", InfoOf(type).name, are_dealt ? "dealt " : "",
+                      Tokens(tokens)),
+          2 * ToleranceOf(type), ExpertsTrial, type, tokens, are_dealt);
     }
   }
   for (const TensorType type : use.heads) {

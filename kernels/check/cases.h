@@ -38,13 +38,21 @@ struct FeedForwardKind {
   auto operator<=>(const FeedForwardKind&) const = default;
 };
 
+struct ExpertsKind {
+  TensorType weights = TensorType::kF16;
+  bool are_dealt = false;  // The rank holds only some of them.
+
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the comparison with 0.
+  auto operator<=>(const ExpertsKind&) const = default;
+};
+
 // What a shard asks of the kernels.
 struct KernelUse {
   std::set<TensorType> products;       // The types of all its matrices, but for experts.
   std::set<TensorType> wide_products;  // Of those that are too wide to unpack in one slab.
   std::set<AttentionKind> attention;
   std::set<FeedForwardKind> feed_forward;
-  std::set<TensorType> experts;
+  std::set<ExpertsKind> experts;
   std::set<TensorType> embeddings;
   std::set<TensorType> heads;
   bool has_post_norms = false;

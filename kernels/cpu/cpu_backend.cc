@@ -56,6 +56,28 @@ void TouchCacheLines(const std::byte* data, int64_t bytes) {
   }
 }
 
+// The workspace that each operation needs.
+int64_t BytesFor(const EmbedArgs& /*args*/) { return 0; }
+int64_t BytesFor(const AttendArgs& /*args*/) { return 0; }
+int64_t BytesFor(const AddNormedArgs& /*args*/) { return 0; }
+int64_t BytesFor(const QkvArgs& args) {
+  return ActivationBytes(args.batch.num_tokens, args.query.columns);
+}
+int64_t BytesFor(const ProjectArgs& args) {
+  return ActivationBytes(args.num_tokens, args.weight.columns);
+}
+int64_t BytesFor(const GateUpArgs& args) {
+  return ActivationBytes(args.num_tokens, args.gate.columns);
+}
+int64_t BytesFor(const ExpertsArgs& args) {
+  const Matrix& gate = args.gate.first;
+  return ExpertsScratch(args.num_tokens, args.experts, args.active, gate.rows, gate.columns).bytes;
+}
+int64_t BytesFor(const LogitsArgs& args) {
+  return ActivationBytes(args.num_rows, args.head.columns);
+}
+int64_t BytesFor(const SampleArgs& args) { return SamplerBytes(args.num_rows, args.vocab); }
+
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const KernelTable& kernels, int threads)
@@ -104,28 +126,8 @@ class CpuBackend final : public Backend {
   }
   absl::Status Synchronize() override { return status_; }
 
-  void Embed(const EmbedArgs& args) override { Run(args, 0); }
-  void Qkv(const QkvArgs& args) override {
-    Run(args, ActivationBytes(args.batch.num_tokens, args.query.columns));
-  }
-  void Attend(const AttendArgs& args) override { Run(args, 0); }
-  void Project(const ProjectArgs& args) override {
-    Run(args, ActivationBytes(args.num_tokens, args.weight.columns));
-  }
-  void GateUp(const GateUpArgs& args) override {
-    Run(args, ActivationBytes(args.num_tokens, args.gate.columns));
-  }
-  void Experts(const ExpertsArgs& args) override {
-    Run(args, ExpertsScratch(args.num_tokens, args.experts, args.active, args.gate.first.rows,
-                             args.gate.first.columns)
-                  .bytes);
-  }
-  void AddNormed(const AddNormedArgs& args) override { Run(args, 0); }
-  void Logits(const LogitsArgs& args) override {
-    Run(args, ActivationBytes(args.num_rows, args.head.columns));
-  }
-  void Sample(const SampleArgs& args) override {
-    Run(args, SamplerBytes(args.num_rows, args.vocab));
+  void Queue(Operation operation) override {
+    std::visit([this](const auto* args) { Run(*args, BytesFor(*args)); }, operation);
   }
 
   absl::Status Replay(int /*key*/, const std::function<absl::Status()>& work) override {

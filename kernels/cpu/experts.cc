@@ -16,7 +16,7 @@ namespace {
 struct Choice {
   int32_t expert;
   float weight;
-  int32_t route;
+  int32_t route;  // -1 if another rank holds the expert.
 };
 static_assert(sizeof(Choice) == 12);  // As ExpertsScratch says.
 
@@ -27,7 +27,7 @@ class Mixture {
         args_(args),
         hidden_(args.gate.first.columns),
         width_(args.gate.first.rows),
-        routes_(args.num_tokens * args.active) {
+        num_choices_(args.num_tokens * args.active) {
     const ExpertsScratch scratch(args.num_tokens, args.experts, args.active, width_, hidden_);
     rows_ = reinterpret_cast<float*>(context.workspace + scratch.rows);
     scores_ = reinterpret_cast<float*>(context.workspace + scratch.scores);
@@ -99,13 +99,16 @@ class Mixture {
 
   void SortRoutes() {
     std::array<int, kMaxExperts> next{};
-    for (int i = 0; i < routes_; ++i) ++next[choices_[i].expert];
-    for (int expert = 0, first = 0; expert < args_.experts; ++expert) {
+    for (int i = 0; i < num_choices_; ++i) ++next[choices_[i].expert];
+    const Range held = args_.held;
+    for (int expert = held.begin; expert < std::min(held.end, args_.experts); ++expert) {
       if (next[expert] == 0) continue;
-      groups_[num_groups_++] = {expert, {first, next[expert]}};
-      first += std::exchange(next[expert], first);
+      groups_[num_groups_++] = {expert - held.begin, {routes_, next[expert]}};
+      routes_ += std::exchange(next[expert], routes_);
     }
-    for (int i = 0; i < routes_; ++i) {
+    for (int i = 0; i < num_choices_; ++i) {
+      choices_[i].route = -1;
+      if (choices_[i].expert < held.begin || choices_[i].expert >= held.end) continue;
       choices_[i].route = next[choices_[i].expert]++;
       tokens_of_routes_[choices_[i].route] = i / args_.active;
     }
@@ -125,9 +128,10 @@ class Mixture {
 
   // In the token's own order of choice, so that the batch changes no bit.
   void AddUp(int token) const {
-    float* x = args_.x + token * hidden_;
+    float* x = args_.out + token * hidden_;
     if (!args_.accumulate) std::fill_n(x, hidden_, 0.0f);
     for (const Choice choice : ChoicesOf(token)) {
+      if (choice.route < 0) continue;
       const float* row = rows_ + choice.route * hidden_;
       for (int i = 0; i < hidden_; ++i) x[i] += choice.weight * row[i];
     }
@@ -142,7 +146,8 @@ class Mixture {
   const ExpertsArgs& args_;
   const int64_t hidden_;
   const int width_;
-  const int routes_;
+  const int num_choices_;
+  int routes_ = 0;
   float* rows_;  // In turn: the normalised tokens, each route's gated values, and its result.
   float* scores_;
   Choice* choices_;

@@ -8,7 +8,6 @@
 
 namespace plimsoll::cpu {
 
-inline constexpr int kMaxHeadDim = 256;
 inline constexpr int kMaxAttentionRows = 64;
 
 // Queries that read the same keys and values. Row r of a run is head first_head + r % num_heads of

@@ -110,6 +110,10 @@ void Execute(const Context& context, const AddNormedArgs& args) {
   context.pool.Run(args.num_tokens, [&](int token) {
     const float* x = args.x + int64_t{token} * args.hidden;
     float* out = args.out + int64_t{token} * args.hidden;
+    if (args.norm.gain == nullptr) {
+      for (int i = 0; i < args.hidden; ++i) out[i] += x[i];
+      return;
+    }
     const float factor = context.kernels.norm_factor(x, args.hidden, args.norm.epsilon);
     for (int i = 0; i < args.hidden; ++i) out[i] += x[i] * factor * args.norm.gain[i];
   });

@@ -129,15 +129,31 @@ class CudaBackend final : public Backend {
     return misuse_;
   }
 
-  void Embed(const EmbedArgs& args) override {
+  void Queue(Operation operation) override {
+    std::visit([this](const auto* args) { Execute(*args); }, operation);
+  }
+
+  absl::Status Replay(int key, const std::function<absl::Status()>& work) override {
+    if (!device_->paths().Take(KernelPath::kGraphs)) return work();
+    RETURN_IF_ERROR(device_->Record(key, work));
+    return device_->Replay(key);
+  }
+
+  absl::Status Record(int key, const std::function<absl::Status()>& work) override {
+    return device_->paths().IsOn(KernelPath::kGraphs) ? device_->Record(key, work)
+                                                      : absl::OkStatus();
+  }
+
+ private:
+  void Execute(const EmbedArgs& args) {
     if (args.num_tokens > 0) LaunchEmbed(*device_, args);
   }
 
-  void Qkv(const QkvArgs& args) override {
+  void Execute(const QkvArgs& args) {
     if (Fits(args.batch.num_tokens, 0, args.query.columns)) RunQkv(*device_, workspace_, args);
   }
 
-  void Attend(const AttendArgs& args) override {
+  void Execute(const AttendArgs& args) {
     const Batch& batch = args.batch;
     if (batch.num_tokens == 0) return;
     PathSwitches& paths = device_->paths();
@@ -153,17 +169,17 @@ class CudaBackend final : public Backend {
     }
   }
 
-  void Project(const ProjectArgs& args) override {
+  void Execute(const ProjectArgs& args) {
     if (Fits(args.num_tokens, args.weight.rows, args.weight.columns)) {
       RunProject(*device_, workspace_, args);
     }
   }
 
-  void GateUp(const GateUpArgs& args) override {
+  void Execute(const GateUpArgs& args) {
     if (Fits(args.num_tokens, args.up.rows, args.up.columns)) RunGateUp(*device_, workspace_, args);
   }
 
-  void Experts(const ExpertsArgs& args) override {
+  void Execute(const ExpertsArgs& args) {
     const Matrix& gate = args.gate.first;
     if (args.num_tokens > shape_.step_tokens || args.active > shape_.active_experts ||
         args.experts > shape_.experts || gate.rows > shape_.expert_width ||
@@ -179,18 +195,18 @@ class CudaBackend final : public Backend {
     }
   }
 
-  void AddNormed(const AddNormedArgs& args) override {
+  void Execute(const AddNormedArgs& args) {
     if (args.num_tokens == 0) return;
     constexpr const int32_t* kAsTheyAre[] = {nullptr};
     LaunchNormalize(*device_, {args.x, nullptr, args.num_tokens, args.hidden, args.norm},
                     kAsTheyAre, {args.out, args.hidden, true});
   }
 
-  void Logits(const LogitsArgs& args) override {
+  void Execute(const LogitsArgs& args) {
     if (Fits(args.num_rows, 0, args.head.columns)) RunLogits(*device_, workspace_, args);
   }
 
-  void Sample(const SampleArgs& args) override {
+  void Execute(const SampleArgs& args) {
     if (args.vocab > shape_.vocab) {
       misuse_.Update(Internal("a vocabulary of {} was sampled with a workspace made for {}",
                               args.vocab, shape_.vocab));
@@ -199,18 +215,6 @@ class CudaBackend final : public Backend {
     }
   }
 
-  absl::Status Replay(int key, const std::function<absl::Status()>& work) override {
-    if (!device_->paths().Take(KernelPath::kGraphs)) return work();
-    RETURN_IF_ERROR(device_->Record(key, work));
-    return device_->Replay(key);
-  }
-
-  absl::Status Record(int key, const std::function<absl::Status()>& work) override {
-    return device_->paths().IsOn(KernelPath::kGraphs) ? device_->Record(key, work)
-                                                      : absl::OkStatus();
-  }
-
- private:
   // Whether there is work, and room for it. A card would overrun the workspace without a word.
   bool Fits(int tokens, int product_rows, int columns) {
     const int most_tokens = std::max(shape_.step_tokens, shape_.sampled_rows);

@@ -14,8 +14,10 @@
 namespace plimsoll::cuda {
 
 // Token t's choice of rank r, counted from its likeliest expert, has the number t * active + r.
+// The experts that the rank holds come first.
 struct Choice {
-  int32_t expert;
+  int32_t expert;  // Counted from the first that is held; -1 if it is not.
+
   float weight;
 };
 

@@ -42,21 +42,9 @@ class Binder {
   void Bind() {
     BindEnds();
     if (!names_.rope_divisors.empty()) BindRope(spec_.ropes.front());
-    for (size_t i = 0; i < spec_.layers.size() && table_.ok(); ++i) {
+    for (size_t i = 0; i < config_.layers.size() && table_.ok(); ++i) {
       prefix_ = fmt::format("{}{}.", names_.layer_prefix, i);
-      LayerSpec& layer = spec_.layers[i];
-      BindAttention(layer);
-      layer.ffn_norm =
-          Norm(family_.post_norms ? names_.pre_ffn_norm : names_.ffn_norm, spec_.hidden);
-      if (family_.post_norms) {
-        layer.post_attention_norm = Norm(names_.post_attention_norm, spec_.hidden);
-        layer.post_ffn_norm = Norm(names_.post_ffn_norm, spec_.hidden);
-      }
-      if (layer.experts) {
-        BindExperts(layer);
-      } else {
-        BindFeedForward(layer);
-      }
+      spec_.layers.push_back(BindLayer(config_.layers[i]));
     }
   }
 
@@ -120,50 +108,71 @@ class Binder {
     }
   }
 
-  void BindAttention(LayerSpec& layer) {
+  LayerSpec BindLayer(const LayerConfig& shape) {
     const int hidden = spec_.hidden;
-    const int query_width = layer.heads * layer.head_dim;
-    const int kv_width = layer.kv_heads * layer.head_dim;
-    layer.attention_norm = Norm(names_.attention_norm, hidden);
-    if (family_.fused) {
-      const Projection qkv = Project(names_.qkv, query_width + 2 * kv_width, hidden);
-      layer.query = PartOf(qkv, 0, query_width);
-      layer.key = PartOf(qkv, query_width, kv_width);
-      layer.value = PartOf(qkv, query_width + kv_width, kv_width);
-    } else {
-      layer.query = Project(names_.query, query_width, hidden, family_.needs_qkv_bias);
-      layer.key = Project(names_.key, kv_width, hidden, family_.needs_qkv_bias);
-      layer.value = Project(names_.value, kv_width, hidden, family_.needs_qkv_bias);
+    BlockSpec attention{Norm(names_.attention_norm, hidden), BindAttention(shape)};
+    BlockSpec ffn{Norm(family_.post_norms ? names_.pre_ffn_norm : names_.ffn_norm, hidden)};
+    if (family_.post_norms) {
+      attention.post_norm = Norm(names_.post_attention_norm, hidden);
+      ffn.post_norm = Norm(names_.post_ffn_norm, hidden);
     }
-    layer.output = Project(names_.output, hidden, query_width);
-    if (family_.head_norms) {
-      layer.query_norm = Norm(names_.query_norm, layer.head_dim);
-      layer.key_norm = Norm(names_.key_norm, layer.head_dim);
-    }
+    ffn.op = shape.expert_width > 0 ? Operator(BindExperts(shape)) : BindFeedForward(shape);
+    return {{std::move(attention), std::move(ffn)}};
   }
 
-  void BindFeedForward(LayerSpec& layer) {
-    const int width = layer.ffn_width;
+  AttentionSpec BindAttention(const LayerConfig& shape) {
+    AttentionSpec op{.heads = shape.heads,
+                     .kv_heads = shape.kv_heads,
+                     .head_dim = shape.head_dim,
+                     .window = shape.window,
+                     .rope = shape.rope,
+                     .query_scale = shape.query_scale};
+    const int hidden = spec_.hidden;
+    const int query_width = op.heads * op.head_dim;
+    const int kv_width = op.kv_heads * op.head_dim;
+
+    if (family_.fused) {
+      const Projection qkv = Project(names_.qkv, query_width + 2 * kv_width, hidden);
+      op.query = PartOf(qkv, 0, query_width);
+      op.key = PartOf(qkv, query_width, kv_width);
+      op.value = PartOf(qkv, query_width + kv_width, kv_width);
+    } else {
+      op.query = Project(names_.query, query_width, hidden, family_.needs_qkv_bias);
+      op.key = Project(names_.key, kv_width, hidden, family_.needs_qkv_bias);
+      op.value = Project(names_.value, kv_width, hidden, family_.needs_qkv_bias);
+    }
+    op.output = Project(names_.output, hidden, query_width);
+    if (family_.head_norms) {
+      op.query_norm = Norm(names_.query_norm, op.head_dim);
+      op.key_norm = Norm(names_.key_norm, op.head_dim);
+    }
+    return op;
+  }
+
+  FeedForwardSpec BindFeedForward(const LayerConfig& shape) {
+    const int width = shape.ffn_width;
+    FeedForwardSpec op{.width = width, .activation = shape.activation};
     for (const std::string_view role : {names_.gate, names_.up, names_.gate_up, names_.down}) {
       DropPlaceholderBias(Stem(role));
     }
     if (family_.fused) {
       const Projection gate_up = Project(names_.gate_up, 2 * width, spec_.hidden);
-      layer.gate = PartOf(gate_up, 0, width);
-      layer.up = PartOf(gate_up, width, width);
+      op.gate = PartOf(gate_up, 0, width);
+      op.up = PartOf(gate_up, width, width);
     } else {
-      layer.gate = Project(names_.gate, width, spec_.hidden);
-      layer.up = Project(names_.up, width, spec_.hidden);
+      op.gate = Project(names_.gate, width, spec_.hidden);
+      op.up = Project(names_.up, width, spec_.hidden);
     }
-    layer.down = Project(names_.down, spec_.hidden, width);
-    if (layer.down.weight.reordered && table_.ok()) FoldColumnOrder(layer);
+    op.down = Project(names_.down, spec_.hidden, width);
+    if (op.down.weight.reordered && table_.ok()) FoldColumnOrder(op);
+    return op;
   }
 
   // Gate and up make the down projection's inputs in the order of its sorted columns, so that the
   // three can be cut like any others.
-  void FoldColumnOrder(LayerSpec& layer) {
-    const GptqGroups groups = std::get<GptqMatrix>(StoredMatrixOf(layer.down.weight, 0)).groups;
-    for (Projection* projection : {&layer.gate, &layer.up}) {
+  void FoldColumnOrder(FeedForwardSpec& op) {
+    const GptqGroups groups = std::get<GptqMatrix>(StoredMatrixOf(op.down.weight, 0)).groups;
+    for (Projection* projection : {&op.gate, &op.up}) {
       TensorOrigin origin = OriginOf(projection->weight);
       auto* matrix = std::get_if<GptqMatrix>(&origin.matrices.front());
       if (matrix == nullptr || projection->bias) {
@@ -175,7 +184,7 @@ class Binder {
       matrix->row_groups = groups;
       projection->weight.origin = std::make_shared<TensorOrigin>(std::move(origin));
     }
-    layer.down.weight.reordered = false;
+    op.down.weight.reordered = false;
   }
 
   // The first if the layer has none of them, so that the error names the usual tensor.
@@ -211,24 +220,29 @@ class Binder {
     return stack;
   }
 
-  void BindExperts(LayerSpec& layer) {
+  ExpertsSpec BindExperts(const LayerConfig& shape) {
     const ExpertNames& names = FindExpertNames();
-    const int width = layer.ffn_width;
+    const int width = shape.expert_width;
+    ExpertsSpec op{.count = config_.experts,
+                   .active = config_.active_experts,
+                   .width = width,
+                   .renormalises = config_.renormalises_experts};
     DropPlaceholderBias(Stem(names.router));
-    layer.experts->router = table_.Matrix(Stem(names.router), config_.experts, spec_.hidden);
+    op.router = table_.Matrix(Stem(names.router), config_.experts, spec_.hidden);
     if (names.gate.empty()) {
       const Tensor gate_up = Stack(names.gate_up, 2 * width, spec_.hidden);
-      layer.gate.weight = RowsOf(gate_up, {0, width});
-      layer.up.weight = RowsOf(gate_up, {width, 2 * width});
+      op.gate.weight = RowsOf(gate_up, {0, width});
+      op.up.weight = RowsOf(gate_up, {width, 2 * width});
     } else {
-      layer.gate.weight = Stack(names.gate, width, spec_.hidden);
-      layer.up.weight = Stack(names.up, width, spec_.hidden);
+      op.gate.weight = Stack(names.gate, width, spec_.hidden);
+      op.up.weight = Stack(names.up, width, spec_.hidden);
     }
-    layer.down.weight = Stack(names.down, spec_.hidden, width);
+    op.down.weight = Stack(names.down, spec_.hidden, width);
     if (config_.quantization && config_.quantization->act_order) {
       table_.Fail(Unsupported("a mixture of experts in GPTQ's act-order is not supported; {}",
                               kWithoutActOrder));
     }
+    return op;
   }
 
   const ModelConfig& config_;

@@ -43,7 +43,7 @@ absl::StatusOr<const Family*> FindGgufFamily(const Metadata& metadata) {
                      architecture);
 }
 
-void RefuseOptions(ConfigReader& settings, const ModelSpec& spec) {
+void RefuseOptions(ConfigReader& settings, const ModelConfig& model_config) {
   RefuseSoftCapping(settings);
   if (const double scale = settings.Number("attention.temperature_scale", 0); scale != 0) {
     settings.Fail(
@@ -54,13 +54,13 @@ void RefuseOptions(ConfigReader& settings, const ModelSpec& spec) {
         Unsupported("this is an embedding model (attention.causal is false); only models "
                     "that generate text are supported"));
   }
-  const int head_dim = spec.layers.front().head_dim;
+  const int head_dim = model_config.layers.front().head_dim;
   if (settings.Count("attention.value_length", kMaxWidth, head_dim) != head_dim) {
     settings.Fail(Unsupported("attention.value_length must equal attention.key_length"));
   }
 }
 
-std::vector<LayerSpec> ReadGgufLayers(ConfigReader& settings, const Family& family, int hidden) {
+std::vector<LayerConfig> ReadGgufLayers(ConfigReader& settings, const Family& family, int hidden) {
   const int count = settings.Count("block_count", kMaxLayers);
   const std::vector<int> heads = settings.CountPerLayer("attention.head_count", kMaxHeads, count);
   const std::vector<int> kv_heads =
@@ -71,7 +71,7 @@ std::vector<LayerSpec> ReadGgufLayers(ConfigReader& settings, const Family& fami
   const std::vector<int> widths = settings.CountPerLayer(
       has_expert_width ? "expert_feed_forward_length" : "feed_forward_length", kMaxWidth, count);
 
-  LayerSpec layer{.activation = family.gguf_activation};
+  LayerConfig layer{.activation = family.gguf_activation};
   const int share_of_hidden = hidden / heads.front();
   layer.head_dim = settings.Count("attention.key_length", kMaxWidth, share_of_hidden);
   if (const double scale = settings.Number("attention.scale", 0); scale > 0) {
@@ -79,11 +79,11 @@ std::vector<LayerSpec> ReadGgufLayers(ConfigReader& settings, const Family& fami
   } else if (count == family.gguf_layers_scaled_by_hidden && share_of_hidden > 0) {
     layer.query_scale = 1 / std::sqrt(static_cast<float>(share_of_hidden));
   }
-  std::vector<LayerSpec> layers(count, layer);
+  std::vector<LayerConfig> layers(count, layer);
   for (int i = 0; i < count; ++i) {
     layers[i].heads = heads[i];
     layers[i].kv_heads = kv_heads[i];
-    layers[i].ffn_width = widths[i];
+    (family.experts ? layers[i].expert_width : layers[i].ffn_width) = widths[i];
   }
   return layers;
 }
@@ -91,9 +91,8 @@ std::vector<LayerSpec> ReadGgufLayers(ConfigReader& settings, const Family& fami
 void AddGgufExperts(ConfigReader& settings, ModelConfig& model_config) {
   constexpr int kSoftmax = 1;
   model_config.experts = settings.Count("expert_count", kMaxWidth);
-  const ExpertsSpec experts{.active = settings.Count("expert_used_count", kMaxWidth),
-                            .renormalises = settings.Flag("expert_weights_norm", true)};
-  for (LayerSpec& layer : model_config.spec.layers) layer.experts = experts;
+  model_config.active_experts = settings.Count("expert_used_count", kMaxWidth);
+  model_config.renormalises_experts = settings.Flag("expert_weights_norm", true);
   // Zero stands for "not set" in each.
   const std::pair<const char*, double> usual_values[] = {
       {"expert_shared_count", 0}, {"expert_gating_func", kSoftmax}, {"expert_weights_scale", 1}};
@@ -108,7 +107,7 @@ void AddGgufWindows(ConfigReader& settings, ModelConfig& model_config) {
   constexpr char kPattern[] = "attention.sliding_window_pattern";
   if (settings.Number("attention.sliding_window", 0) == 0) return;
   const int window = settings.Count("attention.sliding_window", kMaxContext);
-  const int layers = static_cast<int>(model_config.spec.layers.size());
+  const int layers = static_cast<int>(model_config.layers.size());
   const WindowRule rule = model_config.family->windows;
   std::vector<bool> marked(layers, true);
   if (settings.HasNumbers(kPattern)) {
@@ -127,7 +126,7 @@ void AddGgufWindows(ConfigReader& settings, ModelConfig& model_config) {
         "model's Hugging Face folder",
         window, kPattern));
   }
-  SetWindows(window, marked, model_config.spec);
+  SetWindows(window, marked, model_config);
 }
 
 }  // namespace
@@ -158,9 +157,9 @@ absl::StatusOr<ModelConfig> ConfigFromGguf(const Metadata& metadata) {
   spec.hidden = settings.Count("embedding_length", kMaxWidth);
   spec.trained_context = settings.Count("context_length", kMaxContext);
   spec.norm_epsilon = static_cast<float>(settings.Number("attention.layer_norm_rms_epsilon"));
-  spec.layers = ReadGgufLayers(settings, family, spec.hidden);
+  model_config.layers = ReadGgufLayers(settings, family, spec.hidden);
   if (family.experts) AddGgufExperts(settings, model_config);
-  RefuseOptions(settings, spec);
+  RefuseOptions(settings, model_config);
   RETURN_IF_ERROR(settings.status());
   RETURN_IF_ERROR(CheckShapes(model_config));
   RETURN_IF_ERROR(AddRopesFromGguf(metadata, model_config));

@@ -61,8 +61,8 @@ Activation ReadActivation(ConfigReader& settings) {
   return Activation::kSilu;
 }
 
-std::vector<LayerSpec> ReadLayers(ConfigReader& settings, int hidden) {
-  LayerSpec layer;
+std::vector<LayerConfig> ReadLayers(ConfigReader& settings, int hidden) {
+  LayerConfig layer;
   layer.heads = settings.Count("num_attention_heads", kMaxHeads);
   layer.kv_heads = settings.Count("num_key_value_heads", kMaxHeads, layer.heads);
   layer.head_dim = settings.Count("head_dim", kMaxWidth, hidden / layer.heads);
@@ -72,22 +72,22 @@ std::vector<LayerSpec> ReadLayers(ConfigReader& settings, int hidden) {
     layer.query_scale =
         static_cast<float>(1 / std::sqrt(settings.Positive("query_pre_attn_scalar")));
   }
-  std::vector<LayerSpec> layers(settings.Count("num_hidden_layers", kMaxLayers), layer);
+  std::vector<LayerConfig> layers(settings.Count("num_hidden_layers", kMaxLayers), layer);
   return layers;
 }
 
 void AddExperts(ConfigReader& settings, ModelConfig& model_config) {
   model_config.experts = settings.Count(
       settings.Has("num_local_experts") ? "num_local_experts" : "num_experts", kMaxWidth);
-  const ExpertsSpec experts{.active = settings.Count("num_experts_per_tok", kMaxWidth),
-                            .renormalises = settings.Flag("norm_topk_prob", false)};
+  model_config.active_experts = settings.Count("num_experts_per_tok", kMaxWidth);
+  model_config.renormalises_experts = settings.Flag("norm_topk_prob", false);
   const int step = settings.Count("decoder_sparse_step", kMaxLayers, 1);
   const std::vector<double> dense = settings.Numbers("mlp_only_layers");
-  for (int i = 0; i < std::ssize(model_config.spec.layers); ++i) {
+  for (int i = 0; i < std::ssize(model_config.layers); ++i) {
     if ((i + 1) % step != 0 || std::ranges::count(dense, i) > 0) continue;
-    LayerSpec& layer = model_config.spec.layers[i];
-    layer.experts = experts;
-    layer.ffn_width = settings.Count("moe_intermediate_size", kMaxWidth, layer.ffn_width);
+    LayerConfig& layer = model_config.layers[i];
+    layer.expert_width =
+        settings.Count("moe_intermediate_size", kMaxWidth, std::exchange(layer.ffn_width, 0));
   }
 }
 
@@ -130,8 +130,8 @@ void AddWindows(ConfigReader& settings, ModelConfig& model_config) {
   const bool is_on = !has_switch || settings.Flag("use_sliding_window", false);
   const double window = is_on ? settings.Number("sliding_window", 0) : 0;
   SetWindows(static_cast<int>(std::min<double>(window, kMaxContext)),
-             WindowedLayers(settings, rule, static_cast<int>(model_config.spec.layers.size())),
-             model_config.spec);
+             WindowedLayers(settings, rule, static_cast<int>(model_config.layers.size())),
+             model_config);
 }
 
 absl::Status ReadTextModel(const Metadata& config, ModelConfig& model_config) {
@@ -141,7 +141,7 @@ absl::Status ReadTextModel(const Metadata& config, ModelConfig& model_config) {
   spec.hidden = settings.Count("hidden_size", kMaxWidth);
   spec.trained_context = settings.Count("max_position_embeddings", kMaxContext, kDefaultContext);
   spec.norm_epsilon = static_cast<float>(settings.Number("rms_norm_eps", 1e-6));
-  spec.layers = ReadLayers(settings, spec.hidden);
+  model_config.layers = ReadLayers(settings, spec.hidden);
   model_config.may_tie_head |= settings.Flag("tie_word_embeddings", false);
   model_config.has_ffn_biases = settings.Flag("mlp_bias", false);
   if (model_config.family->experts) AddExperts(settings, model_config);

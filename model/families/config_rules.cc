@@ -9,9 +9,7 @@
 namespace plimsoll {
 namespace {
 
-constexpr int kMaxHeadDim = 256;
-
-absl::Status CheckLayer(const LayerSpec& layer, int experts) {
+absl::Status CheckLayer(const LayerConfig& layer, const ModelConfig& model_config) {
   if (layer.heads % layer.kv_heads != 0) {
     return InvalidArgument("{} heads cannot share {} KV heads evenly", layer.heads, layer.kv_heads);
   }
@@ -19,12 +17,13 @@ absl::Status CheckLayer(const LayerSpec& layer, int experts) {
     return Unsupported("head size {} is not supported; it must be a multiple of 8, at most {}",
                        layer.head_dim, kMaxHeadDim);
   }
-  if (layer.ffn_width % 8 != 0) {
-    return Unsupported("feed-forward width {} is not supported; it must be a multiple of 8",
-                       layer.ffn_width);
+  for (const int width : {layer.ffn_width, layer.expert_width}) {
+    if (width % 8 == 0) continue;
+    return Unsupported("feed-forward width {} is not supported; it must be a multiple of 8", width);
   }
-  if (!layer.experts) return absl::OkStatus();
-  const int active = layer.experts->active;
+  if (layer.expert_width == 0) return absl::OkStatus();
+  const int experts = model_config.experts;
+  const int active = model_config.active_experts;
   if (active > experts)
     return InvalidArgument("a token cannot use {} of {} experts", active, experts);
   if (experts > kMaxExperts || active > kMaxActiveExperts) {
@@ -60,16 +59,18 @@ absl::Status CheckShapes(const ModelConfig& model_config) {
   if (spec.hidden % 8 != 0) {
     return Unsupported("hidden size {} is not supported; it must be a multiple of 8", spec.hidden);
   }
-  for (const LayerSpec& layer : spec.layers)
-    RETURN_IF_ERROR(CheckLayer(layer, model_config.experts));
+  for (const LayerConfig& layer : model_config.layers) {
+    RETURN_IF_ERROR(CheckLayer(layer, model_config));
+  }
   return absl::OkStatus();
 }
 
-void SetWindows(int window, const std::vector<bool>& marked, ModelSpec& spec) {
-  for (size_t i = 0; i < spec.layers.size(); ++i) {
+void SetWindows(int window, const std::vector<bool>& marked, ModelConfig& model_config) {
+  const ModelSpec& spec = model_config.spec;
+  for (size_t i = 0; i < model_config.layers.size(); ++i) {
     if (!marked[i]) continue;
-    spec.layers[i].window = window < spec.trained_context ? window : 0;
-    spec.layers[i].rope = static_cast<int>(spec.ropes.size()) - 1;
+    model_config.layers[i].window = window < spec.trained_context ? window : 0;
+    model_config.layers[i].rope = static_cast<int>(spec.ropes.size()) - 1;
   }
 }
 

@@ -26,7 +26,7 @@ absl::Status CheckShapes(const ModelConfig& model_config);
 
 // Gives `window` to the layers that are marked, with the second RoPE if the model has one. A window
 // that holds the trained context is none.
-void SetWindows(int window, const std::vector<bool>& marked, ModelSpec& spec);
+void SetWindows(int window, const std::vector<bool>& marked, ModelConfig& model_config);
 
 // Marks all but the last of every `period` layers.
 std::vector<bool> WindowPattern(int layers, int period);

@@ -3,6 +3,7 @@
 #define PLIMSOLL_MODEL_FAMILIES_MODEL_CONFIG_H_
 
 #include <optional>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "model/families/family.h"
@@ -12,12 +13,28 @@
 
 namespace plimsoll {
 
+// The shapes of one layer, from which binding makes its blocks.
+struct LayerConfig {
+  int heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  int window = 0;
+  int rope = 0;
+  std::optional<float> query_scale;
+  Activation activation = Activation::kSilu;
+  int ffn_width = 0;     // Of its dense feed-forward; 0 if it has none.
+  int expert_width = 0;  // Of one expert; 0 if it has none.
+};
+
 struct ModelConfig {
-  // Without tensors, vocab and totals. The name and the quantisation may be empty.
+  // Without layers, tensors, vocab and totals. The name and the quantisation may be empty.
   ModelSpec spec;
+  std::vector<LayerConfig> layers;
   const Family* family = nullptr;
   const TensorNames* names = nullptr;
-  int experts = 0;           // In each layer that has them.
+  int experts = 0;  // In each layer that has them.
+  int active_experts = 0;
+  bool renormalises_experts = true;
   int original_context = 0;  // Of a GGUF, for the LongRoPE tensors that it may have.
   bool may_tie_head = true;
   bool norms_lack_one = false;

@@ -135,7 +135,7 @@ RopeRates LongRopeRates(const Unscaled& plain, ConfigReader& rope, std::string_v
 RopeSpec RopeFromSection(ConfigReader& top, ConfigReader rope, double default_base,
                          ModelConfig& model_config) {
   ModelSpec& model = model_config.spec;
-  const int head_dim = model.layers.front().head_dim;
+  const int head_dim = model_config.layers.front().head_dim;
   const double share = rope.Number("partial_rotary_factor", top.Number("partial_rotary_factor", 1));
   const Unscaled plain{.dims = static_cast<int>(head_dim * std::min(share, 1.0)),
                        .base = rope.Positive("rope_theta", default_base)};
@@ -199,7 +199,7 @@ absl::Status AddRopesFromGguf(const Metadata& metadata, ModelConfig& model_confi
   const Family& family = *model_config.family;
   ModelSpec& model = model_config.spec;
   ConfigReader rope(metadata, fmt::format("{}.rope.", family.architecture));
-  const int head_dim = model.layers.front().head_dim;
+  const int head_dim = model_config.layers.front().head_dim;
   const Unscaled plain{.dims = rope.Count("dimension_count", head_dim, head_dim),
                        .base = rope.Positive("freq_base", kDefaultBase)};
   if (plain.dims % 2 != 0) {

@@ -17,16 +17,21 @@ absl::Status NoSuchType(std::string_view name) {
   return InvalidArgument("cannot quantise to '{}' while loading; use q8_0 or q4_0", Excerpt(name));
 }
 
-std::vector<Tensor*> MatricesOf(ModelSpec& spec) {
-  std::vector<Tensor*> matrices = {&spec.embedding};
-  if (spec.head) matrices.push_back(&*spec.head);
-  for (LayerSpec& layer : spec.layers) {
-    for (Projection* projection : {&layer.query, &layer.key, &layer.value, &layer.output,
-                                   &layer.gate, &layer.up, &layer.down}) {
-      matrices.push_back(&projection->weight);
+std::vector<WeightUse> PackedWeightsOf(const ModelSpec& spec) {
+  std::vector<WeightUse> packed;
+  const auto add_whole = [&](const Tensor& tensor) {
+    packed.push_back({&tensor, WeightForm::kMatrix, {{0, tensor.rows}}, {{0, tensor.columns}}});
+  };
+  add_whole(spec.embedding);
+  if (spec.head) add_whole(*spec.head);
+  for (const LayerSpec& layer : spec.layers) {
+    for (const BlockSpec& block : layer.blocks) {
+      for (const WeightUse& use : WeightsOf(block, WholeOf(block))) {
+        if (use.is_packed()) packed.push_back(use);
+      }
     }
   }
-  return matrices;
+  return packed;
 }
 
 }  // namespace
@@ -43,18 +48,19 @@ absl::StatusOr<ModelSpec> QuantizeOnLoad(ModelSpec spec, TensorType type) {
   const TensorTypeInfo& info = InfoOf(type);
   if (std::ranges::count(kQuantizeTypes, type) == 0) return NoSuchType(info.name);
   bool has_whole_blocks = false;
-  for (Tensor* tensor : MatricesOf(spec)) {
+  for (const WeightUse& use : PackedWeightsOf(spec)) {
+    auto* tensor = const_cast<Tensor*>(use.tensor);  // It lies in this function's own copy.
     if (InfoOf(tensor->type).block_values != 1 && !spec.quantised_on_load) {
       return InvalidArgument(
           "{} is quantised already ({}); --quantize takes a model in F16, BF16 or F32", spec.name,
           spec.quantisation);
     }
-    if (tensor->columns % info.block_values != 0) continue;
+    if (use.columns.size() % info.block_values != 0) continue;
     has_whole_blocks = true;
-    spec.weight_bytes -= tensor->bytes();
+    spec.weight_bytes -= use.file_bytes();
     tensor->origin = std::make_shared<TensorOrigin>(OriginOf(*tensor));
     tensor->type = tensor == &spec.head_or_embedding() ? TensorType::kQ8_0 : type;
-    spec.weight_bytes += tensor->bytes();
+    spec.weight_bytes += use.file_bytes();
   }
   if (!has_whole_blocks) {
     return InvalidArgument(

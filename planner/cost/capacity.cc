@@ -14,7 +14,7 @@ RankCapacity::RankCapacity(ShardBytesTable& bytes_table, const Limits& limits, c
       arena_bytes_(arena_bytes) {}
 
 int64_t RankCapacity::SpareBytes(Range head_units, int column_units) {
-  const HeadBytesTable::Entry& heads = head_table_->At(head_table_->IdOf(head_units), *limits_);
+  AxisBytes& heads = head_table_->At(head_table_->IdOf(head_units));
   const bool closes = head_units.end == bytes_table_->granularity().head_units(role_.width);
   return arena_bytes_ -
          bytes_table_->ArenaBytes(role_, closes, layers_, heads, column_units, *limits_);
@@ -28,7 +28,7 @@ int RankCapacity::SearchColumnUnits(Range head_units) {
   const auto probe = [&](int units) { return Probe{units, SpareBytes(head_units, units)}; };
   Probe fits = probe(1);
   if (fits.spare_bytes < 0) return 0;
-  Probe fails = probe(bytes_table_->granularity().column_units());
+  Probe fails = probe(bytes_table_->granularity().column_units(role_.width));
   if (fails.spare_bytes >= 0) return fails.units;
   // Bytes are nearly linear in columns, so interpolation lands next to the answer.
   while (fails.units - fits.units > 1) {

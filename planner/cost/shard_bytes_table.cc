@@ -1,17 +1,53 @@
 #include "planner/cost/shard_bytes_table.h"
 
 #include <algorithm>
-
-#include "shard/layout.h"
+#include <numeric>
 
 namespace plimsoll {
-namespace {
 
-int64_t Over(const std::vector<int64_t>& running_total, Range layers) {
-  return running_total[layers.end] - running_total[layers.begin];
+template <typename ItemsOf>
+AxisBytes::AxisBytes(const ModelSpec& model, CutAxis axis, const Role& role,
+                     const ItemsOf& items_of)
+    : weight_bytes_(1) {
+  for (int index = 0; index < std::ssize(model.layers); ++index) {
+    const LayerSpec& layer = model.layers[index];
+    int64_t bytes =
+        axis == CutAxis::kColumns ? plimsoll::WeightBytes(OwnWeightsOf(layer), role.kind) : 0;
+    for (const BlockSpec& block : layer.blocks) {
+      const BlockCut cut = CutOf(block);
+      if (cut.axis != axis) continue;
+      const BlockSlice slice{items_of(cut), role.width, role.leads};
+      bytes += plimsoll::WeightBytes(WeightsOf(block, slice), role.kind);
+      scratch_.Cover(ScratchOf(block, slice));
+      if (StateOf(block, slice, TensorType::kF16).bytes > 0) {
+        stateful_.push_back({index, &block, slice});
+      }
+    }
+    weight_bytes_.push_back(weight_bytes_.back() + bytes);
+  }
 }
 
-}  // namespace
+int64_t AxisBytes::StateBytes(Range layers, const Limits& limits) {
+  if (stateful_.empty()) return 0;
+  if (state_limits_ != limits) {
+    state_limits_ = limits;
+    state_bytes_.assign(weight_bytes_.size(), 0);
+    for (const auto& [layer, block, slice] : stateful_) {
+      state_bytes_[layer + 1] +=
+          plimsoll::StateBytes(StateOf(*block, slice, limits.kv_type), limits);
+    }
+    std::partial_sum(state_bytes_.begin(), state_bytes_.end(), state_bytes_.begin());
+  }
+  return state_bytes_[layers.end] - state_bytes_[layers.begin];
+}
+
+bool AxisBytes::CostsTheSameAs(const AxisBytes& other) const {
+  const auto need = [](const StatefulBlock& held) {
+    return StateOf(*held.block, held.slice, TensorType::kF16);
+  };
+  return weight_bytes_ == other.weight_bytes_ && scratch_ == other.scratch_ &&
+         std::ranges::equal(stateful_, other.stateful_, {}, need, need);
+}
 
 HeadBytesTable::HeadBytesTable(const ModelSpec& model, const SplitGranularity& granularity,
                                const Role& role)
@@ -22,39 +58,13 @@ HeadBytesTable::HeadBytesTable(const ModelSpec& model, const SplitGranularity& g
       ids_(static_cast<size_t>(units_) * units_, -1) {}
 
 int HeadBytesTable::Enter(Range units) {
-  Entry entry{.weight_bytes = {0}};
-  for (const LayerSpec& layer : model_.layers) {
-    const Range heads = entry.heads.emplace_back(granularity_.Heads(layer, role_.width, units));
-    entry.weight_bytes.push_back(entry.weight_bytes.back() +
-                                 AttentionBytes(layer, heads, role_.kind, role_.leads));
-    entry.widths.CoverHeads(layer, heads);
-  }
-  const auto costs_the_same = [&](const Entry& known) {
-    if (known.weight_bytes != entry.weight_bytes || known.widths != entry.widths) return false;
-    for (size_t i = 0; i < model_.layers.size(); ++i) {
-      const LayerSpec& layer = model_.layers[i];
-      if (KvHeadsOf(layer, known.heads[i]).size() != KvHeadsOf(layer, entry.heads[i]).size()) {
-        return false;
-      }
-    }
-    return true;
-  };
-  const auto id =
-      static_cast<int>(std::ranges::find_if(bytes_table_, costs_the_same) - bytes_table_.begin());
-  if (id == std::ssize(bytes_table_)) bytes_table_.push_back(std::move(entry));
+  AxisBytes entry(model_, CutAxis::kHeads, role_,
+                  [&](const BlockCut& cut) { return granularity_.Items(cut, role_.width, units); });
+  const auto same = std::ranges::find_if(
+      entries_, [&](const AxisBytes& known) { return known.CostsTheSameAs(entry); });
+  const auto id = static_cast<int>(same - entries_.begin());
+  if (same == entries_.end()) entries_.push_back(std::move(entry));
   return id;
-}
-
-const HeadBytesTable::Entry& HeadBytesTable::At(int id, const Limits& limits) {
-  Entry& entry = bytes_table_[id];
-  if (entry.kv_limits == limits) return entry;
-  entry.kv_limits = limits;
-  entry.kv_bytes.assign(1, 0);
-  for (size_t i = 0; i < model_.layers.size(); ++i) {
-    entry.kv_bytes.push_back(entry.kv_bytes.back() +
-                             LayerKvBytes(model_.layers[i], entry.heads[i], limits));
-  }
-  return entry;
 }
 
 HeadBytesTable& ShardBytesTable::Heads(const Role& role) {
@@ -62,48 +72,47 @@ HeadBytesTable& ShardBytesTable::Heads(const Role& role) {
   return heads_.try_emplace(key, model_, granularity_, role).first->second;
 }
 
-const ShardBytesTable::ColumnBytes& ShardBytesTable::Columns(const Role& role, bool closes,
-                                                             int units) {
-  std::vector<ColumnBytes>& bytes_table =
-      columns_[role.kind == DeviceKind::kCuda][role.leads][closes];
-  const int all = granularity_.column_units();
-  bytes_table.resize(all + 1);
-  ColumnBytes& entry = bytes_table[units];
-  if (!entry.weight_bytes.empty()) return entry;
-  entry.weight_bytes.push_back(0);
-  for (const LayerSpec& layer : model_.layers) {
-    const int columns = closes ? granularity_.Columns(layer, {all - units, all}).size()
-                               : granularity_.MostColumns(layer, units);
-    entry.widths.Cover(layer, columns);
-    entry.weight_bytes.push_back(entry.weight_bytes.back() +
-                                 FeedForwardBytes(layer, {0, columns}, role.kind, role.leads));
-  }
+AxisBytes& ShardBytesTable::Columns(const Role& role, bool closes, int units) {
+  const int width = role.width;
+  const int all = granularity_.column_units(width);
+  const auto dealt = std::ranges::count_if(
+      granularity_.cuts(), [&](const BlockCut& cut) { return cut.DealsExperts(width); });
+  auto& tables = columns_[role.kind == DeviceKind::kCuda][role.leads][closes];
+  tables.resize(granularity_.cuts().size() + 1);
+  tables[dealt].resize(all + 1);
+  AxisBytes& entry = tables[dealt][units];
+  if (!entry.empty()) return entry;
+  entry = AxisBytes(model_, CutAxis::kColumns, role, [&](const BlockCut& cut) {
+    if (closes) return granularity_.Items(cut, width, {all - units, all});
+    if (role.leads) return granularity_.Items(cut, width, {0, units});
+    return Range{0, granularity_.MostItems(cut, width, units)};
+  });
   return entry;
 }
 
-int64_t ShardBytesTable::ArenaBytes(const Role& role, bool closes, Range layers,
-                                    const HeadBytesTable::Entry& heads, int column_units,
-                                    const Limits& limits) {
-  const ColumnBytes& columns = Columns(role, closes, column_units);
-  ActivationWidths widths = heads.widths;
-  widths.ffn = columns.widths;
-  const int vocab_rows = granularity_.MostVocabRows(column_units);
-  return Over(heads.weight_bytes, layers) + Over(columns.weight_bytes, layers) +
-         OuterWeightBytes(model_, role, vocab_rows) + Over(heads.kv_bytes, layers) +
-         PageTableBytes(limits) + ScratchBytes(model_, role, widths, vocab_rows, limits);
+int64_t ShardBytesTable::ArenaBytes(const Role& role, bool closes, Range layers, AxisBytes& heads,
+                                    int column_units, const Limits& limits) {
+  AxisBytes& columns = Columns(role, closes, column_units);
+  ScratchNeed scratch = heads.scratch();
+  scratch.Cover(columns.scratch());
+  const int vocab_rows = granularity_.MostVocabRows(role.width, column_units);
+  return heads.WeightBytes(layers) + columns.WeightBytes(layers) +
+         OuterWeightBytes(model_, role, vocab_rows) + heads.StateBytes(layers, limits) +
+         columns.StateBytes(layers, limits) + TableBytes(limits) +
+         ScratchBytes(model_, role, scratch, vocab_rows, limits);
 }
 
 std::vector<ShardBytesTable::Uncut> ShardBytesTable::UncutLayers(DeviceKind kind,
                                                                  const Limits& limits) {
   const Role middle{.kind = kind, .leads = true};
   HeadBytesTable& head_table = Heads(middle);
-  const HeadBytesTable::Entry& heads =
-      head_table.At(head_table.IdOf({0, granularity_.head_units(1)}), limits);
-  const ColumnBytes& columns = Columns(middle, /*closes=*/true, granularity_.column_units());
+  AxisBytes& heads = head_table.At(head_table.IdOf({0, granularity_.head_units(1)}));
+  AxisBytes& columns = Columns(middle, /*closes=*/true, granularity_.column_units(1));
   std::vector<Uncut> layers;
   for (Range layer{0, 1}; layer.end <= std::ssize(model_.layers); layer.begin = layer.end++) {
-    const int64_t weights = Over(heads.weight_bytes, layer) + Over(columns.weight_bytes, layer);
-    layers.push_back({weights + Over(heads.kv_bytes, layer), weights});
+    const int64_t weights = heads.WeightBytes(layer) + columns.WeightBytes(layer);
+    const int64_t state = heads.StateBytes(layer, limits) + columns.StateBytes(layer, limits);
+    layers.push_back({weights + state, weights});
   }
   // A tied head is free where one stage has both.
   const int64_t embedding = OuterWeightBytes(model_, {kind, true, false}, model_.vocab);

@@ -1,12 +1,13 @@
 // Tables that give the bytes of a rank's share in constant time, for the search. The result is
-// never less than LayOutShard's total. When all layers have one shape, it is within one vocabulary
-// row of it.
+// never less than LayOutShard's total. When all blocks on an axis have one cut, it is within one
+// vocabulary row of it.
 #ifndef PLIMSOLL_PLANNER_COST_SHARD_BYTES_TABLE_H_
 #define PLIMSOLL_PLANNER_COST_SHARD_BYTES_TABLE_H_
 
 #include <cstdint>
 #include <map>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "model/spec.h"
@@ -16,19 +17,41 @@
 
 namespace plimsoll {
 
+// What a rank's slices of all the blocks on one axis take.
+class AxisBytes {
+ public:
+  AxisBytes() = default;
+  // `items_of(cut)` gives the rank's items of a block.
+  template <typename ItemsOf>
+  AxisBytes(const ModelSpec& model, CutAxis axis, const Role& role, const ItemsOf& items_of);
+
+  bool empty() const { return weight_bytes_.empty(); }
+  const ScratchNeed& scratch() const { return scratch_; }
+  int64_t WeightBytes(Range layers) const {
+    return weight_bytes_[layers.end] - weight_bytes_[layers.begin];
+  }
+  int64_t StateBytes(Range layers, const Limits& limits);
+  bool CostsTheSameAs(const AxisBytes& other) const;
+
+ private:
+  struct StatefulBlock {
+    int layer;
+    const BlockSpec* block;
+    BlockSlice slice;
+  };
+
+  std::vector<int64_t> weight_bytes_;  // [layers + 1] running total
+  ScratchNeed scratch_;
+  std::vector<StatefulBlock> stateful_;
+  std::vector<int64_t> state_bytes_;  // [layers + 1] running total, for `state_limits_`
+  Limits state_limits_;
+};
+
 // The bytes of each run of head units that a rank of one role can hold. Runs of equal cost share an
 // entry. Where a run starts matters only if it changes which blocks of the output projection are
 // kept, so most models have one entry for each length.
 class HeadBytesTable {
  public:
-  struct Entry {
-    std::vector<int64_t> weight_bytes;  // [layers + 1] running total
-    std::vector<Range> heads;           // [layers] of the first run that had this entry
-    ActivationWidths widths;
-    std::vector<int64_t> kv_bytes;  // [layers + 1] running total, for `kv_limits`
-    Limits kv_limits;
-  };
-
   HeadBytesTable(const ModelSpec& model, const SplitGranularity& granularity, const Role& role);
 
   // Small numbers, counted from 0.
@@ -37,8 +60,8 @@ class HeadBytesTable {
     if (id < 0) id = Enter(units);
     return id;
   }
-  // Valid until the next call of either function.
-  const Entry& At(int id, const Limits& limits);
+  // Valid until the next call of IdOf.
+  AxisBytes& At(int id) { return entries_[id]; }
 
  private:
   int Enter(Range units);
@@ -48,7 +71,7 @@ class HeadBytesTable {
   Role role_;
   int units_;
   std::vector<int> ids_;  // [first unit, length - 1]; -1 until it is asked for
-  std::vector<Entry> bytes_table_;
+  std::vector<AxisBytes> entries_;
 };
 
 // Fills its tables on first use. Keeps a reference to the model.
@@ -64,29 +87,26 @@ class ShardBytesTable {
 
   // Never falls when the share grows, or when `layers` grows and the role stays. The rank that
   // `closes` its stage is the last, whose final block of columns may be short.
-  int64_t ArenaBytes(const Role& role, bool closes, Range layers,
-                     const HeadBytesTable::Entry& heads, int column_units, const Limits& limits);
+  int64_t ArenaBytes(const Role& role, bool closes, Range layers, AxisBytes& heads,
+                     int column_units, const Limits& limits);
 
   // A layer on one device. No split holds it in less.
   struct Uncut {
-    int64_t all_bytes = 0;  // With its KV, and the embedding in the first and the head in the last.
+    int64_t all_bytes =
+        0;  // With its state, and the embedding in the first and the head in the last.
     int64_t weight_bytes = 0;  // Its own.
   };
   std::vector<Uncut> UncutLayers(DeviceKind kind, const Limits& limits);
 
  private:
-  struct ColumnBytes {
-    std::vector<int64_t> weight_bytes;  // [layers + 1] running total
-    ActivationWidths::FeedForward widths;
-  };
-
-  const ColumnBytes& Columns(const Role& role, bool closes, int units);
+  AxisBytes& Columns(const Role& role, bool closes, int units);
 
   const ModelSpec& model_;
   SplitGranularity granularity_;
-  std::map<std::tuple<DeviceKind, bool, int>, HeadBytesTable>
-      heads_;                                  // By kind, leading and units.
-  std::vector<ColumnBytes> columns_[2][2][2];  // [on a GPU][leads][closes][units]
+  // By kind, leading and units.
+  std::map<std::tuple<DeviceKind, bool, int>, HeadBytesTable> heads_;
+  // [on a GPU][leads][closes][how many of the cuts deal whole experts][units]
+  std::vector<std::vector<AxisBytes>> columns_[2][2][2];
 };
 
 }  // namespace plimsoll

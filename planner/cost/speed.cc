@@ -1,13 +1,11 @@
 #include "planner/cost/speed.h"
 
-#include <array>
 #include <cmath>
-#include <initializer_list>
 #include <numeric>
 
 #include "planner/core/constants.h"
+#include "planner/cost/step_work.h"
 #include "planner/hardware/link_types.h"
-#include "shard/layout.h"
 
 namespace plimsoll {
 namespace {
@@ -17,63 +15,17 @@ constexpr int kRequestAnswerTokens = 256;
 // Under this many bits for each weight, a model counts as quantised.
 constexpr int kFloatBits = 12;
 
-// A CPU's operations are counted as the number on Q4_K weights that would take as long.
-struct Work {
-  double bytes = 0;
-  double operations = 0;
+// Stands for no time at all, since the search divides by a block's time.
+constexpr double kInstant = 1e-15;
 
-  Work operator+(const Work& other) const {
-    return {bytes + other.bytes, operations + other.operations};
-  }
-};
-
-// Weights are read once a step, whatever the number of tokens. `tokens` are shared among `read`
-// matrices of each stack. Here and below, `cpu` is null for a GPU.
-Work Products(const CpuFigures* cpu, std::initializer_list<const Tensor*> matrices, int tokens,
-              double read = 1) {
-  Work work;
-  for (const Tensor* matrix : matrices) {
-    const double passes = cpu != nullptr
-                              ? (tokens + read * kCpuUnpackingTokens) / cpu->ShareOf(matrix->type)
-                              : tokens;
-    work.bytes += static_cast<double>(matrix->bytes()) * read / matrix->stack;
-    work.operations += 2.0 * matrix->rows * matrix->columns * passes;
-  }
-  return work;
+double SecondsOver(const std::vector<double>& running_total, Range layers) {
+  return std::max(kInstant, running_total[layers.end] - running_total[layers.begin]);
 }
 
-// The parts that follow one another. Within a part, reading and arithmetic overlap.
-std::array<Work, 3> Attention(const CpuFigures* cpu, const LayerSpec& layer, const Pass& pass,
-                              TensorType kv_type) {
-  const Work projections = Products(
-      cpu, {&layer.query.weight, &layer.key.weight, &layer.value.weight, &layer.output.weight},
-      pass.tokens);
-  const auto row_bytes = static_cast<double>(RowBytes(kv_type, layer.head_dim));
-  const int seen = layer.window > 0 ? std::min(layer.window, pass.context) : pass.context;
-  const Work cache{2 * row_bytes * layer.kv_heads * seen * pass.sequences,
-                   4.0 * layer.heads * layer.head_dim * seen * pass.tokens};
-  if (cpu == nullptr) return {projections + cache};
-  return {projections, Work{cache.bytes, 0}, Work{0, cache.operations / cpu->attention_share}};
-}
-
-// Devices hold a router as floats.
-Work Router(const CpuFigures* cpu, const LayerSpec& layer, int tokens) {
-  if (!layer.experts) return {};
-  const Tensor floats{.rows = layer.experts->router.rows, .columns = layer.experts->router.columns};
-  return Products(cpu, {&floats}, tokens);
-}
-
-Work FeedForward(const CpuFigures* cpu, const LayerSpec& layer, int tokens) {
-  const auto matrices = {&layer.gate.weight, &layer.up.weight, &layer.down.weight};
-  if (!layer.experts) return Products(cpu, matrices, tokens);
-  return Router(cpu, layer, tokens) + Products(cpu, matrices, tokens * layer.experts->active,
-                                               ExpertsRead(*layer.experts, tokens));
-}
-
-// What no rank can leave to another.
-Work Indivisible(const CpuFigures* cpu, const LayerSpec& layer, int tokens) {
-  return layer.output.weight.reordered ? Products(cpu, {&layer.output.weight}, tokens)
-                                       : Router(cpu, layer, tokens);
+// When `routes` fall at random on ranks that hold whole experts: by what share of them all the
+// busiest rank exceeds the average. That is about 0.9 sqrt(ln width) standard deviations.
+double ExpectedImbalance(int routes, int width) {
+  return std::min(1 - 1.0 / width, 0.9 * std::sqrt(std::log(width) / routes / width));
 }
 
 // What the device gets done in a second.
@@ -112,11 +64,6 @@ Workload ManyStreams(int streams, int batches) {
   return {{{.tokens = batch, .sequences = batch, .context = kRequestPromptTokens}}, batches};
 }
 
-double ExpertsRead(const ExpertsSpec& experts, int tokens) {
-  const double all = experts.router.rows;
-  return all * (1 - std::pow(1 - experts.active / all, tokens));
-}
-
 double Overhead::Seconds(Range layers, int model_layers) const {
   const bool first = layers.begin == 0;
   const double at_end = layers.end == model_layers ? if_last + (first ? 0 : if_last_of_several) : 0;
@@ -127,6 +74,13 @@ double Overhead::Seconds(Range layers, int model_layers) const {
 SpeedModel::SpeedModel(const ModelSpec& model, const Cluster& cluster, TensorType kv_type,
                        Workload workload)
     : model_(model), cluster_(cluster), granularity_(model), workload_(std::move(workload)) {
+  const std::vector<BlockCut>& cuts = granularity_.cuts();
+  blocks_of_cut_.resize(cuts.size());
+  for (const LayerSpec& layer : model.layers) {
+    sums_per_layer_ += SumsOf(layer);
+    for (const BlockSpec& block : layer.blocks) ++blocks_of_cut_[IndexOf(CutOf(block))];
+  }
+  sums_per_layer_ /= static_cast<double>(model.layers.size());
   for (const Device& device : cluster.devices) {
     for (const Pass& pass : workload_.passes) timings_.push_back(TimingOf(pass, device, kv_type));
   }
@@ -143,38 +97,61 @@ SpeedModel::Timing SpeedModel::TimingOf(const Pass& pass, const Device& device,
     seconds_in_all.operations += taken.operations;
     return pass.steps * std::max(taken.bytes, taken.operations);
   };
-  Timing timing{.heads = {0}, .columns = {0}};
-  for (const LayerSpec& layer : model_.layers) {
-    double heads = timing.heads.back();
-    for (const Work& part : Attention(cpu, layer, pass, kv_type)) heads += seconds(part);
-    timing.heads.push_back(heads);
-    timing.columns.push_back(timing.columns.back() + seconds(FeedForward(cpu, layer, pass.tokens)));
-    const Work whole = Indivisible(cpu, layer, pass.tokens);
-    timing.whole_per_layer +=
-        pass.steps * std::max(whole.bytes / rates.bytes, whole.operations / rates.operations) /
-        std::ssize(model_.layers);
+  const std::vector<double> zeros(model_.layers.size() + 1);
+  Timing timing{zeros, zeros, std::vector(blocks_of_cut_.size(), zeros),
+                std::vector<int>(blocks_of_cut_.size())};
+  const StepSize step{pass.tokens, pass.sequences, static_cast<double>(pass.context)};
+  for (size_t end = 1; end < zeros.size(); ++end) {
+    timing.heads[end] = timing.heads[end - 1];
+    timing.columns[end] = timing.columns[end - 1];
+    for (std::vector<double>& total : timing.by_cut) total[end] = total[end - 1];
+    for (const BlockSpec& block : model_.layers[end - 1].blocks) {
+      const BlockCut cut = CutOf(block);
+      const BlockWork work = WorkOfBlock(cpu, block, step, kv_type);
+      for (const Work& phase : work.phases) {
+        const double taken = seconds(phase);
+        (cut.axis == CutAxis::kHeads ? timing.heads : timing.columns)[end] += taken;
+        timing.by_cut[IndexOf(cut)][end] += taken;
+      }
+      timing.routes[IndexOf(cut)] = work.routes;
+      timing.whole_per_layer +=
+          pass.steps *
+          std::max(work.repeated.bytes / rates.bytes, work.repeated.operations / rates.operations) /
+          std::ssize(model_.layers);
+    }
   }
-  timing.columns.back() += seconds(Products(cpu, {&model_.head_or_embedding()}, pass.sequences));
+  const Tensor& head = model_.head_or_embedding();
+  const WeightUse whole_head{&head, WeightForm::kMatrix, {{0, head.rows}}, {{0, head.columns}}};
+  timing.columns.back() += seconds(ProductWork(cpu, whole_head, pass.sequences));
   timing.bound_by_arithmetic = seconds_in_all.operations > seconds_in_all.bytes;
   return timing;
 }
 
+size_t SpeedModel::IndexOf(const BlockCut& cut) const {
+  return std::ranges::find(granularity_.cuts(), cut) - granularity_.cuts().begin();
+}
+
 double SpeedModel::HeadSeconds(int pass, int device, Range layers) const {
-  const std::vector<double>& total = timing(pass, device).heads;
-  return total[layers.end] - total[layers.begin];
+  return SecondsOver(timing(pass, device).heads, layers);
 }
 
 double SpeedModel::ColumnSeconds(int pass, int device, Range layers) const {
-  const std::vector<double>& total = timing(pass, device).columns;
-  return total[layers.end] - total[layers.begin];
+  return SecondsOver(timing(pass, device).columns, layers);
 }
 
 double SpeedModel::HeadFraction(int width, int rank, int units) const {
   if (granularity_.head_units(width) > width) return 1.0 * units / granularity_.head_units(width);
   // Ranks that share a KV head each compute all of it.
-  const LayerSpec& layer = model_.layers.front();
-  const Range heads = granularity_.Heads(layer, width, {rank, rank + 1});
-  return 1.0 * (heads.size() + KvHeadsOf(layer, heads).size()) / (layer.heads + layer.kv_heads);
+  int64_t own = 0;
+  int64_t all = 0;
+  for (size_t i = 0; i < blocks_of_cut_.size(); ++i) {
+    const BlockCut& cut = granularity_.cuts()[i];
+    if (cut.axis != CutAxis::kHeads) continue;
+    const Range heads = granularity_.Items(cut, width, {rank, rank + 1});
+    own += blocks_of_cut_[i] * (heads.size() + cut.KvHeadsOf(heads).size());
+    all += blocks_of_cut_[i] * (cut.count + cut.kv_heads);
+  }
+  return all == 0 ? 1 : static_cast<double>(own) / all;
 }
 
 bool SpeedModel::BoundByArithmetic(int pass, int device) const {
@@ -217,6 +194,19 @@ double SpeedModel::AllReduceSeconds(Group group, double bytes) const {
                                      waiting * kNcclFullBandwidthLatencyFactor + sending);
 }
 
+double SpeedModel::ImbalancePerLayer(int pass, Group group) const {
+  const int width = static_cast<int>(group.size());
+  double seconds = 0;
+  for (size_t i = 0; i < blocks_of_cut_.size(); ++i) {
+    if (!granularity_.cuts()[i].DealsExperts(width)) continue;
+    double slowest = 0;
+    for (const int device : group)
+      slowest = std::max(slowest, timing(pass, device).by_cut[i].back());
+    seconds += slowest * ExpectedImbalance(timing(pass, group.front()).routes[i], width);
+  }
+  return seconds / static_cast<double>(model_.layers.size());
+}
+
 Overhead SpeedModel::OverheadOf(Group group) const {
   const bool on_cpu = cluster_.devices[group.front()].kind == DeviceKind::kCpu;
   const auto others = static_cast<double>(group.size() - 1);
@@ -228,12 +218,12 @@ Overhead SpeedModel::OverheadOf(Group group) const {
     if (group.size() == 1) continue;
     double whole = 0;
     for (const int device : group) whole = std::max(whole, timing(index, device).whole_per_layer);
-    overhead.repeats_per_layer += whole * others / (others + 1);
+    overhead.repeats_per_layer += whole * others / (others + 1) + ImbalancePerLayer(index, group);
     const Link& link = SlowestLink(group);
     const double bytes = ActivationBytes(model_, pass);
     const double logit_bytes = 1.0 * sizeof(float) * pass.sequences * model_.vocab;
     const double all_reduce = pass.steps * AllReduceSeconds(group, bytes);
-    overhead.exchanges_per_layer += 2 * all_reduce;
+    overhead.exchanges_per_layer += sums_per_layer_ * all_reduce;
     overhead.if_first += all_reduce;
     overhead.if_later += pass.steps * TransferSeconds(link, others * bytes);
     overhead.if_last += pass.steps * TransferSeconds(link, logit_bytes * others / (others + 1));
@@ -250,20 +240,37 @@ double SpeedModel::HandoverSeconds(int from_device, int to_device) const {
   return seconds;
 }
 
-// An all-reduce ends each half of a layer, so each half takes as long as its slowest rank.
+// An all-reduce ends each block, so each takes as long as its slowest rank.
 double SpeedModel::WorkSeconds(Group group, Range layers, const std::vector<Share>& shares) const {
   const int width = static_cast<int>(group.size());
+  const int all = granularity_.column_units(width);
+  // The blocks that round a share to units of their own.
+  std::vector<size_t> rounding;
+  for (size_t i = 0; i < blocks_of_cut_.size() && width > 1; ++i) {
+    const BlockCut& cut = granularity_.cuts()[i];
+    if (cut.axis == CutAxis::kColumns && cut.ForWidth(width).units() != all) rounding.push_back(i);
+  }
   double seconds = 0;
   for (int pass = 0; pass < std::ssize(workload_.passes); ++pass) {
     double heads = 0;
     double columns = 0;
+    std::vector<double> rounded(rounding.size());
+    Range units;
     for (int rank = 0; rank < width; ++rank) {
       heads = std::max(heads, HeadSeconds(pass, group[rank], layers) *
                                   HeadFraction(width, rank, shares[rank].head_units));
-      columns = std::max(columns, ColumnSeconds(pass, group[rank], layers) *
-                                      shares[rank].column_units / granularity_.column_units());
+      units = {units.end, units.end + shares[rank].column_units};
+      double exact = ColumnSeconds(pass, group[rank], layers);
+      for (size_t i = 0; i < rounding.size(); ++i) {
+        const BlockCut& cut = granularity_.cuts()[rounding[i]];
+        const double whole = SecondsOver(timing(pass, group[rank]).by_cut[rounding[i]], layers);
+        const int items = granularity_.Items(cut, width, units).size();
+        rounded[i] = std::max(rounded[i], whole * items / cut.ForWidth(width).count);
+        exact -= whole;
+      }
+      columns = std::max(columns, exact * units.size() / all);
     }
-    seconds += heads + columns;
+    seconds += heads + columns + std::reduce(rounded.begin(), rounded.end());
   }
   return seconds;
 }

@@ -40,17 +40,16 @@ Workload OneRequest();
 // One token for each of `streams`, in this many batches.
 Workload ManyStreams(int streams, int batches);
 
-// How many of a layer's experts a step reads, on average, if its tokens choose independently.
-double ExpertsRead(const ExpertsSpec& experts, int tokens);
-
 // Seconds that do not depend on how a stage's shares are assigned.
 struct Overhead {
   double launches_per_layer = 0;
   double exchanges_per_layer = 0;
-  double repeats_per_layer = 0;  // Work that every rank does whole, beyond its share of it.
-  double if_first = 0;           // Summing the embedding.
-  double if_later = 0;           // Passing on what rank 0 received.
-  double if_last = 0;            // Gathering logits.
+  // Beyond a rank's share: work that every rank does whole, and waiting for the one whose experts
+  // were chosen most.
+  double repeats_per_layer = 0;
+  double if_first = 0;  // Summing the embedding.
+  double if_later = 0;  // Passing on what rank 0 received.
+  double if_last = 0;   // Gathering logits.
   double if_last_of_several = 0;
 
   double Seconds(Range layers, int model_layers) const;
@@ -89,7 +88,9 @@ class SpeedModel {
   struct Timing {
     std::vector<double> heads;
     std::vector<double> columns;
-    double whole_per_layer = 0;  // The part of those that cannot be cut, on average.
+    std::vector<std::vector<double>> by_cut;  // The same, but for the output head.
+    std::vector<int> routes;                  // By cut.
+    double whole_per_layer = 0;               // The part of those that cannot be cut, on average.
     bool bound_by_arithmetic = false;
   };
 
@@ -97,12 +98,16 @@ class SpeedModel {
   const Timing& timing(int pass, int device) const {
     return timings_[device * workload_.passes.size() + pass];
   }
+  size_t IndexOf(const BlockCut& cut) const;
   double AllReduceSeconds(Group group, double bytes) const;
+  double ImbalancePerLayer(int pass, Group group) const;
 
   const ModelSpec& model_;
   const Cluster& cluster_;
   SplitGranularity granularity_;
   Workload workload_;
+  std::vector<int64_t> blocks_of_cut_;  // By index into granularity_.cuts().
+  double sums_per_layer_ = 0;
   std::vector<Timing> timings_;  // [devices, passes]
 };
 

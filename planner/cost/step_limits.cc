@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "shard/layout_parts.h"
+#include "shard/pool_sizes.h"
 
 namespace plimsoll {
 namespace {
@@ -22,24 +23,15 @@ Limits HalvedLimits(DeviceKind kind, int halvings) {
 }
 
 int64_t UnsplitScratchBytes(const ModelSpec& model, DeviceKind kind, int halvings) {
-  ActivationWidths widths;
+  ScratchNeed need;
   for (const LayerSpec& layer : model.layers) {
-    widths.CoverHeads(layer, {0, layer.heads});
-    widths.ffn.Cover(layer, layer.ffn_width);
+    for (const BlockSpec& block : layer.blocks) need.Cover(ScratchOf(block, WholeOf(block)));
   }
   const Role alone{.kind = kind, .first_stage = true, .last_stage = true, .leads = true};
-  return ScratchBytes(model, alone, widths, model.vocab, HalvedLimits(kind, halvings));
+  return ScratchBytes(model, alone, need, model.vocab, HalvedLimits(kind, halvings));
 }
 
 }  // namespace
-
-Limits WithWindows(Limits limits, int sequences) {
-  if (limits.window == 0) return limits;
-  limits.window_pages = static_cast<int>(std::min<int64_t>(
-      limits.kv_pages, WindowPages(limits.window, sequences, limits.step_tokens)));
-  limits.slots = std::min(limits.slots, limits.window_pages);
-  return limits;
-}
 
 std::vector<Limits> LimitChoices(const ModelSpec& model, const Cluster& cluster,
                                  const PlanOptions& options, int context) {
@@ -52,13 +44,14 @@ std::vector<Limits> LimitChoices(const ModelSpec& model, const Cluster& cluster,
     Limits limits = HalvedLimits(kind, halvings);
     limits.context = context;
     limits.kv_type = options.kv_type;
-    limits.kv_pages = options.concurrency * limits.pages_per_slot();
+    limits.pools = PoolsOf(model);
+    limits.kv_pages() = EntriesFor(StateKind::kPaged, limits, options.concurrency);
     // The pool bounds both: a token needs a place in a page, and a sequence a page of its own.
-    limits.step_tokens = std::min(limits.step_tokens, limits.kv_pages * kPageTokens);
-    limits.slots = std::max(options.concurrency, std::min(limits.slots, limits.kv_pages));
+    limits.step_tokens = std::min(limits.step_tokens, limits.kv_pages() * kPageTokens);
+    limits.slots = std::max(options.concurrency, std::min(limits.slots, limits.kv_pages()));
     limits.sampled_rows = std::min(limits.sampled_rows, limits.step_tokens);
-    limits.window = WindowOf(model);
-    choices.push_back(WithWindows(limits, options.concurrency));
+
+    choices.push_back(WithBoundedPools(limits, options.concurrency));
     if (UnsplitScratchBytes(model, kind, halvings) <= modest_scratch) return choices;
   }
 }

@@ -73,7 +73,7 @@ std::string SplitMap(const Plan& plan, const Cluster& cluster) {
     for (const Placement& placement : stage.ranks) {
       html +=
           fmt::format(R"(<span style="flex-grow:{0}" title="{1}, {2}">{1}</span>)",
-                      placement.shard.slices.front().ffn.size(),
+                      placement.share.column_units,
                       Escaped(DescribeDevice(cluster, placement.device)), DescribeLayers(layers));
     }
     html += "</div>\n";

@@ -8,6 +8,7 @@
 #include "planner/report/chart_parts.h"
 #include "planner/report/report_parts.h"
 #include "shard/layout.h"
+#include "shard/pool_sizes.h"
 
 namespace plimsoll {
 namespace {
@@ -29,36 +30,45 @@ std::string Mark(const Axes& axes, int context, int row, std::string_view name) 
                fmt::format("{}: {}", name, WithCommas(context)));
 }
 
-// The plan's KV as its context varies: windowed layers' pages stop growing at the knee.
+// The plan's state as its context varies. The bounded pools stop growing at the knee.
 class KvCurve {
  public:
   KvCurve(const Plan& plan, const ModelSpec& model) {
     const Limits& limits = plan.limits;
     const double tokens_per_page = 1.0 * kPageTokens / plan.options.concurrency;
-    const int64_t least_pages =
-        WindowPages(limits.window, plan.options.concurrency, limits.step_tokens);
-    knee_tokens_ = tokens_per_page * std::max<int64_t>(least_pages, limits.window_pages);
+    Limits endless = limits;
+    endless.kv_pages() = kMaxKvPages;
+    for (const StateKind kind : kEveryStateKind) {
+      if (!HasBoundedPool(limits, kind)) continue;
+      const int entries = limits.pools[kind].entries;
+      const int most = std::max(entries, EntriesFor(kind, endless, plan.options.concurrency));
+      knee_tokens_ = std::max(knee_tokens_, tokens_per_page * most);
+      growth_to_knee_[kind] = 1.0 * most / entries;
+    }
     for (const Placement* placement : plan.Placements()) {
       const ShardLayout layout = LayOutShard(model, placement->shard, limits);
-      int64_t windowed = 0;
-      for (int i = 0; i < std::ssize(layout.layers); ++i) {
-        if (model.layers[placement->shard.layers.begin + i].window == 0) continue;
-        windowed += layout.layers[i].kv_pages.bytes;
+      int64_t paged = layout.kv_bytes;
+      for (const std::vector<BlockLayout>& blocks : layout.layers) {
+        for (const BlockLayout& block : blocks) {
+          if (block.state_kind == StateKind::kPaged) continue;
+          paged -= block.state.bytes;
+          bounded_bytes_ += growth_to_knee_[block.state_kind] * block.state.bytes;
+        }
       }
-      full_per_token_ += (layout.kv_bytes - windowed) / (limits.kv_pages * tokens_per_page);
-      if (windowed > 0) windowed_per_token_ += windowed / (limits.window_pages * tokens_per_page);
+      paged_per_token_ += paged / (limits.kv_pages() * tokens_per_page);
     }
   }
 
   double knee_tokens() const { return knee_tokens_; }
   double Bytes(double tokens) const {
-    return full_per_token_ * tokens + windowed_per_token_ * std::min(tokens, knee_tokens_);
+    return paged_per_token_ * tokens + bounded_bytes_ * std::min(1.0, tokens / knee_tokens_);
   }
 
  private:
-  double knee_tokens_ = 0;
-  double full_per_token_ = 0;
-  double windowed_per_token_ = 0;
+  double knee_tokens_ = 1;
+  PerState<double> growth_to_knee_;
+  double paged_per_token_ = 0;
+  double bounded_bytes_ = 0;  // At the knee.
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "planner/report/report_parts.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "absl/strings/str_join.h"
 #include "base/size.h"
@@ -9,6 +10,7 @@
 #include "planner/cost/host_ram.h"
 #include "planner/search/spare_memory.h"
 #include "shard/layout.h"
+#include "shard/pool_sizes.h"
 
 namespace plimsoll {
 namespace {
@@ -56,10 +58,11 @@ std::string DescribeHostMemory(const Plan& plan, const Cluster& cluster) {
 
 std::string DescribeKv(const Plan& plan) {
   const Limits& limits = plan.limits;
-  const int full_sequences = limits.kv_pages / limits.pages_per_slot();
+  const int full_sequences = limits.kv_pages() / limits.pages_per_slot();
   std::string text = KvTypeName(limits.kv_type) + ", ";
-  if (limits.kv_pages > plan.options.concurrency * limits.pages_per_slot()) {
-    text += fmt::format("a pool of {}, ", Counted(int64_t{limits.kv_pages} * kPageTokens, "token"));
+  if (limits.kv_pages() > plan.options.concurrency * limits.pages_per_slot()) {
+    text +=
+        fmt::format("a pool of {}, ", Counted(int64_t{limits.kv_pages()} * kPageTokens, "token"));
   }
   text += fmt::format("for {} at once; ", Counted(full_sequences, "full sequence"));
   if (plan.max_context == 0) return text + "no context fits";
@@ -70,12 +73,30 @@ std::string DescribeKv(const Plan& plan) {
   return text;
 }
 
-std::string DescribeWindow(const Limits& limits, const ModelSpec& model) {
-  return fmt::format(
-      "{} of {} keep only the last {} of a sequence; all sequences share room for {} there, which "
-      "--concurrency raises",
-      WindowedLayers(model), Counted(std::ssize(model.layers), "layer"),
-      Counted(limits.window, "token"), WithCommas(int64_t{limits.window_pages} * kPageTokens));
+// Absent for the paged pool, which DescribeKv has.
+std::optional<Fact> DescribePool(StateKind kind, const Limits& limits, const ModelSpec& model) {
+  const PoolSpec& pool = limits.pools[kind];
+  const std::string layers =
+      fmt::format("{} of {}", LayersWith(kind, model), Counted(std::ssize(model.layers), "layer"));
+  switch (kind) {
+    case StateKind::kWindowed:
+      return Fact{"Window", fmt::format("{} keep only the last {} of a sequence; all sequences "
+                                        "share room for {} there, which --concurrency raises",
+                                        layers, Counted(pool.window, "token"),
+                                        WithCommas(int64_t{pool.entries} * kPageTokens))};
+    case StateKind::kPaged:
+    case StateKind::kCount:
+      break;
+  }
+  return std::nullopt;
+}
+
+std::string DescribeItems(const BlockCut& whole, const BlockSlice& slice) {
+  const BlockCut cut = whole.ForWidth(slice.width);
+  std::string text = Counted(cut.count, cut.item);
+  if (slice.width > 1) text = fmt::format("{} of {}", WithCommas(slice.items.size()), text);
+  if (cut.kv_heads > 0) text += ", " + Counted(cut.KvHeadsOf(slice.items).size(), "KV head");
+  return cut.experts > 0 ? text + " of each expert" : text;
 }
 
 std::string DescribeSpill(const Plan& plan, const ModelSpec& model, const Cluster& cluster) {
@@ -88,18 +109,6 @@ std::string DescribeSpill(const Plan& plan, const ModelSpec& model, const Cluste
 }
 
 }  // namespace
-
-const ExpertsSpec* FirstExperts(const ModelSpec& model) {
-  for (const LayerSpec& layer : model.layers) {
-    if (layer.experts) return &*layer.experts;
-  }
-  return nullptr;
-}
-
-int WindowedLayers(const ModelSpec& model) {
-  return static_cast<int>(
-      std::ranges::count_if(model.layers, [](const LayerSpec& layer) { return layer.window > 0; }));
-}
 
 std::array<int64_t, 4> PartsOf(const Placement& placement) {
   return {placement.weight_bytes, placement.kv_bytes, placement.scratch_bytes,
@@ -114,8 +123,8 @@ std::string DescribeModel(const ModelSpec& model) {
                   model.quantisation, model.quantised_on_load ? " (quantised while loading)" : "",
                   parameters / (billions ? 1e9 : 1e6), billions ? "B" : "M",
                   FormatSize(model.weight_bytes), Counted(std::ssize(model.layers), "layer"));
-  if (const ExpertsSpec* experts = FirstExperts(model)) {
-    text += fmt::format(", {} of {} experts for each token", experts->active, experts->router.rows);
+  if (const ExpertsSpec* experts = model.Find<ExpertsSpec>()) {
+    text += fmt::format(", {} of {} experts for each token", experts->active, experts->count);
   }
   return text;
 }
@@ -147,13 +156,19 @@ std::string DescribeLayers(Range layers) {
 }
 
 std::string DescribeShare(const ModelSpec& model, const Shard& shard) {
-  const LayerSpec& layer = model.layers[shard.layers.begin];
-  const LayerSlice& slice = shard.slices.front();
-  const std::string kv_heads = Counted(KvHeadsOf(layer, slice.heads).size(), "KV head");
-  if (shard.width == 1) return fmt::format("{}, {}", Counted(layer.heads, "head"), kv_heads);
-  return fmt::format("{} of {} heads, {}, {} of {} columns{}", slice.heads.size(), layer.heads,
-                     kv_heads, WithCommas(slice.ffn.size()), WithCommas(layer.ffn_width),
-                     layer.experts ? " of each expert" : "");
+  // Each sort of item once, as the first block that has it is cut.
+  std::vector<std::string_view> items;
+  std::vector<std::string> parts;
+  for (const CutAxis axis : {CutAxis::kHeads, CutAxis::kColumns}) {
+    if (axis == CutAxis::kColumns && shard.width == 1 && !parts.empty()) break;
+    ForEachBlock(model, shard, [&](const BlockSpec& block, const BlockSlice& slice) {
+      const BlockCut cut = CutOf(block);
+      if (cut.axis != axis || std::ranges::count(items, cut.item) > 0) return;
+      items.push_back(cut.item);
+      parts.push_back(DescribeItems(cut, slice));
+    });
+  }
+  return absl::StrJoin(parts, ", ");
 }
 
 int64_t SpareBytes(const Cluster& cluster, const Placement& placement) {
@@ -175,7 +190,11 @@ std::vector<Fact> KeyFacts(const Plan& plan, const ModelSpec& model, const Clust
       {"Context",
        fmt::format("{}: {}", Counted(plan.limits.context, "token"), plan.context_reason)},
       {"KV cache", DescribeKv(plan)}};
-  if (plan.limits.window > 0) facts.push_back({"Window", DescribeWindow(plan.limits, model)});
+  for (const StateKind kind : kEveryStateKind) {
+    if (plan.limits.pools[kind].entries == 0) continue;
+    if (const std::optional<Fact> fact = DescribePool(kind, plan.limits, model))
+      facts.push_back(*fact);
+  }
   if (plan.spilled_layers > 0) facts.push_back({"Spill", DescribeSpill(plan, model, cluster)});
   if (plan.fits) {
     const Prediction& predicted = plan.predicted;

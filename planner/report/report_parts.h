@@ -25,10 +25,6 @@ struct Fact {
   std::string text;
 };
 
-// Null if no layer has experts.
-const ExpertsSpec* FirstExperts(const ModelSpec& model);
-int WindowedLayers(const ModelSpec& model);
-
 // "llama-3.1-70b: llama Q4_0, 70.6B parameters, 37.2 GiB, 80 layers"
 std::string DescribeModel(const ModelSpec& model);
 // "3-way tensor parallel", "a pipeline of 2 stages"

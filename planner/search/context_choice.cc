@@ -7,6 +7,7 @@
 #include "planner/core/binary_search.h"
 #include "planner/cost/host_ram.h"
 #include "planner/cost/step_limits.h"
+#include "shard/pool_sizes.h"
 
 namespace plimsoll {
 namespace {
@@ -25,8 +26,8 @@ constexpr double kAsWorthy = 1.02;
 constexpr int kProbes = 16;
 constexpr int kProbesOnLargeClusters = 5;
 constexpr int kLargeClusterDevices = 16;
-// The context gives way, by up to half, so that windowed layers hold this many requests at once.
-constexpr int kWantedWindows = 4;
+// The context gives way, by up to half, so that bounded pools hold this many requests at once.
+constexpr int kWantedSequences = 4;
 
 int WholePages(double tokens) {
   return std::max(1, static_cast<int>(tokens / kPageTokens)) * kPageTokens;
@@ -59,8 +60,8 @@ class ContextChooser {
     move_to(LongestWithinRam(context), ContextCause::kHostRam);
     if (!CostsNoSpeed(context)) move_to(WithinTheRule(Worthiest(context)), ContextCause::kSpeed);
 
-    Solution solution = WithSeveralWindows(curve_.At(context));
-    move_to(solution.limits.context, ContextCause::kWindows);
+    Solution solution = WithSeveralSequences(curve_.At(context));
+    move_to(solution.limits.context, ContextCause::kSeveralRequests);
 
     const int promised = std::min(options_.promised_context, longest);
     if (promised <= context) return {std::move(solution), cause};
@@ -154,17 +155,20 @@ class ContextChooser {
   }
 
   // The same split, so at the same speed.
-  Solution WithSeveralWindows(const Solution& solution) {
+  Solution WithSeveralSequences(const Solution& solution) {
     const int context = solution.limits.context;
-    if (solution.limits.window == 0 || options_.concurrency_was_given) return solution;
+    const auto is_bounded = [&](StateKind kind) { return HasBoundedPool(solution.limits, kind); };
+    if (std::ranges::none_of(kEveryStateKind, is_bounded) || options_.concurrency_was_given) {
+      return solution;
+    }
     const int least_pages =
         CeilDiv(std::min(context, std::max(context / 2, kUsefulContext)), kPageTokens);
-    for (int windows = kWantedWindows; windows > options_.concurrency; --windows) {
+    for (int sequences = kWantedSequences; sequences > options_.concurrency; --sequences) {
       const auto limits_at = [&](int pages) {
         Limits limits = solution.limits;
         limits.context = std::min(context, pages * kPageTokens);
-        limits.kv_pages = options_.concurrency * pages;
-        return WithWindows(limits, windows);
+        limits.kv_pages() = options_.concurrency * pages;
+        return WithBoundedPools(limits, sequences);
       };
       const auto fits = [&](int pages) {
         return curve_.SearchFor(context).Holds(solution.split, limits_at(pages), 0) &&

@@ -6,6 +6,7 @@
 #include "planner/core/binary_search.h"
 #include "planner/cost/host_ram.h"
 #include "planner/cost/step_limits.h"
+#include "shard/pool_sizes.h"
 
 namespace plimsoll {
 namespace {
@@ -13,8 +14,6 @@ namespace {
 constexpr int kSpareSequences = 8;
 // The coordinator keeps a record of each page, so a tiny model does not fill a large card.
 constexpr int kMostGrownPages = (1 << 22) / kPageTokens;
-// In the main pool, a request that is added is taken to be at most this many windows long.
-constexpr int kWindowsPerRequest = 8;
 // This part of a device stays free, so that a shard can be kept when free memory wavers.
 constexpr int kFreePerMargin = 128;
 constexpr double kAsFastWithLargerPools = 0.995;
@@ -28,41 +27,48 @@ bool IsAllOnGpus(const Cluster& cluster, const Split& split) {
   });
 }
 
-// Ever larger limits, by the number of pages that are added. None shrinks along the way.
+// Ever larger limits, by the number of entries that are added: first to the bounded pools, and then
+// to the paged pool, with which the others keep pace. None shrinks along the way.
 class PoolGrowth {
  public:
   PoolGrowth(const Limits& least, const PlanOptions& options, bool is_on_gpus) : least_(least) {
-    int64_t kv_pages = least.kv_pages;
+    int64_t kv_pages = least.kv_pages();
     if (!HasFixedSizes(options)) kv_pages = int64_t{kSpareSequences} * least.pages_per_slot();
     if (options.objective == Objective::kThroughput && is_on_gpus) kv_pages = kMostGrownPages;
     more_kv_pages_ = std::max(
-        0, static_cast<int>(std::min<int64_t>(kv_pages, kMostGrownPages)) - least.kv_pages);
-    const int windows = std::min(least.slots, kSpareSequences);
-    first_window_pages_ =
-        std::max(0, WithWindows(least, windows).window_pages - least.window_pages);
+        0, static_cast<int>(std::min<int64_t>(kv_pages, kMostGrownPages)) - least.kv_pages());
+    for (const StateKind kind : kEveryStateKind) {
+      if (!HasBoundedPool(least, kind)) continue;
+      const int wanted = EntriesFor(kind, least, std::min(least.slots, kSpareSequences));
+      first_entries_[kind] = std::max(0, wanted - least.pools[kind].entries);
+      all_first_entries_ += first_entries_[kind];
+    }
   }
 
-  int most() const { return first_window_pages_ + more_kv_pages_; }
+  int most() const { return all_first_entries_ + more_kv_pages_; }
 
   Limits At(int added) const {
     Limits limits = least_;
-    const int for_windows = std::min(added, first_window_pages_);
-    const int for_all = added - for_windows;
-    limits.kv_pages += for_all;
-    if (limits.window == 0) return limits;
-    const int64_t one_window = CeilDiv(limits.window, kPageTokens) + 1;
-    const int64_t one_request =
-        std::min<int64_t>(limits.pages_per_slot(), kWindowsPerRequest * one_window);
-    const int64_t wanted =
-        least_.window_pages + for_windows + CeilDiv(for_all * one_window, one_request);
-    limits.window_pages = static_cast<int>(
-        std::clamp<int64_t>(wanted, 0, WithWindows(limits, limits.slots).window_pages));
+    const int more_pages = std::max(0, added - all_first_entries_);
+    limits.kv_pages() += more_pages;
+    for (const StateKind kind : kEveryStateKind) {
+      if (!HasBoundedPool(limits, kind)) continue;
+      const PoolRules rules = RulesOf(kind, limits);
+      const int first = std::min(added, first_entries_[kind]);
+      added -= first;
+      const int64_t wanted =
+          limits.pools[kind].entries + first +
+          CeilDiv(more_pages * rules.entries_per_request, rules.pages_per_request);
+      limits.pools[kind].entries =
+          static_cast<int>(std::min<int64_t>(wanted, EntriesFor(kind, limits, limits.slots)));
+    }
     return limits;
   }
 
  private:
   Limits least_;
-  int first_window_pages_ = 0;
+  PerState<int> first_entries_;
+  int all_first_entries_ = 0;
   int more_kv_pages_ = 0;
 };
 
@@ -105,8 +111,9 @@ Solution GrowPools(Search& search, Solution solution) {
   const auto is_worth_trying = [&] {
     const Limits& now = solution.limits;
     const Limits then = growth.At(most);
-    return then.kv_pages > (1 + kWorthAnotherSplit) * now.kv_pages ||
-           then.window_pages > (1 + kWorthAnotherSplit) * now.window_pages;
+    return std::ranges::any_of(kEveryStateKind, [&](StateKind kind) {
+      return then.pools[kind].entries > (1 + kWorthAnotherSplit) * now.pools[kind].entries;
+    });
   };
   for (int attempt = 0; attempt < kOtherSplits && is_worth_trying(); ++attempt) {
     const int tried = attempt == 0 ? most : added + (most - added + 1) / 2;

@@ -9,7 +9,7 @@ namespace plimsoll {
 // Whether the user gave a context or a concurrency.
 bool HasFixedSizes(const PlanOptions& options);
 
-// With larger KV pools, as far as that costs no speed. Windowed layers get room for eight requests
+// With larger KV pools, as far as that costs no speed. Bounded pools get room for eight requests
 // first. The main pool then takes what is spare on GPUs under the throughput objective, and
 // otherwise up to eight contexts unless the sizes are fixed. The split may change, but not the
 // length of a step.

@@ -185,7 +185,7 @@ StagePartitioner::StagePartitioner(ShardBytesTable& bytes_table, const Cluster& 
     usable_bytes_.push_back(device.free_bytes - KeptBytes(cluster, device, options) + extra_bytes);
     for (const int width : {1, 2}) {
       const Role lightest{.kind = device.kind, .width = width};
-      const int64_t fixed = RuntimeBytes(cluster, device, lightest, 0) + PageTableBytes(limits) +
+      const int64_t fixed = RuntimeBytes(cluster, device, lightest, 0) + TableBytes(limits) +
                             ScratchBytes(bytes_table.model(), lightest, {}, 0, limits);
       room_bytes_[width - 1].push_back(std::max<int64_t>(0, usable_bytes_.back() - fixed));
     }
@@ -223,7 +223,7 @@ std::vector<RankCapacity> StagePartitioner::CapacitiesOf(Group group, Range laye
 
 bool StagePartitioner::Fits(Group group, Range layers) {
   const int width = static_cast<int>(group.size());
-  const Share all{granularity().head_units(width), granularity().column_units()};
+  const Share all = granularity().all(width);
   if (LeastBytes(layers) > RoomBytes(group)) return false;
   if (width == 1) {
     return CapacityOf(group, 0, layers).SpareBytes({0, all.head_units}, all.column_units) >= 0;
@@ -235,7 +235,7 @@ bool StagePartitioner::Fits(Group group, Range layers) {
 std::optional<std::vector<Share>> StagePartitioner::Partition(Group group, Range layers,
                                                               const SpeedModel& speed) {
   const int width = static_cast<int>(group.size());
-  const Share all{granularity().head_units(width), granularity().column_units()};
+  const Share all = granularity().all(width);
   if (width == 1) return Fits(group, layers) ? std::optional(std::vector{all}) : std::nullopt;
 
   // Prompts favour arithmetic and answers bandwidth: balance for all passes, then for the last.

@@ -21,19 +21,15 @@ Model FakeModel() {
   constexpr int kHidden = 256;
   const Tensor norm{.rows = 1, .columns = kHidden};
   const Projection square{{.type = TensorType::kF16, .rows = kHidden, .columns = kHidden}};
-  const LayerSpec layer{.heads = 8,
-                        .kv_heads = 8,
-                        .head_dim = 32,
-                        .ffn_width = kHidden,
-                        .attention_norm = norm,
-                        .query = square,
-                        .key = square,
-                        .value = square,
-                        .output = square,
-                        .ffn_norm = norm,
-                        .gate = square,
-                        .up = square,
-                        .down = square};
+  const AttentionSpec attention{.heads = 8,
+                                .kv_heads = 8,
+                                .head_dim = 32,
+                                .query = square,
+                                .key = square,
+                                .value = square,
+                                .output = square};
+  const FeedForwardSpec ffn{.width = kHidden, .gate = square, .up = square, .down = square};
+  const LayerSpec layer{{{norm, attention}, {norm, ffn}}};
   return {
       .spec = {
           .name = "fake",
@@ -75,10 +71,14 @@ v1::StepDone Answer(const v1::Step& step, PageOracle& oracle) {
     runs.push_back({.slot = run.slot(),
                     .first_position = run.first_position(),
                     .tokens = {run.tokens().begin(), run.tokens().end()},
-                    .first_page = run.first_page(),
-                    .pages = {run.pages().begin(), run.pages().end()},
+
                     .samples = run.samples(),
                     .forced_tokens = {run.forced_tokens().begin(), run.forced_tokens().end()}});
+    for (const v1::Step::TableUpdate& update : run.tables()) {
+      runs.back().tables.push_back({static_cast<StateKind>(update.pool()),
+                                    update.first(),
+                                    {update.entries().begin(), update.entries().end()}});
+    }
   }
   v1::StepDone done;
   done.set_number(step.number());

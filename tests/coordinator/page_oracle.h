@@ -33,9 +33,11 @@ class PageOracle {
   // As a worker does: all of a step's tokens are written before any is read.
   std::vector<int32_t> Run(const std::vector<ScheduledRun>& runs) {
     for (const ScheduledRun& run : runs) {
-      std::vector<PageId>& table = tables_[run.slot];
-      table.resize(run.first_page);
-      table.insert(table.end(), run.pages.begin(), run.pages.end());
+      for (const TableUpdate& update : run.tables) {
+        std::vector<EntryId>& row = tables_[update.pool][run.slot];
+        row.resize(update.first);
+        row.insert(row.end(), update.entries.begin(), update.entries.end());
+      }
       int position = run.first_position;
       for (const int32_t token : run.tokens) {
         Cell(run.slot, position++) = token == kLastSampled ? last_sampled_.at(run.slot) : token;
@@ -68,7 +70,8 @@ class PageOracle {
 
   int32_t& Cell(int slot, int position) {
     const size_t index =
-        tables_.at(slot).at(position / kPageTokens) * kPageTokens + position % kPageTokens;
+        tables_[StateKind::kPaged].at(slot).at(position / kPageTokens) * kPageTokens +
+        position % kPageTokens;
     if (index >= cells_.size()) cells_.resize(index + 1);
     return cells_[index];
   }
@@ -83,13 +86,13 @@ class PageOracle {
   }
 
   uint64_t& WindowCell(int slot, int position) {
-    return window_cells_[window_tables_.at({slot, position / kPageTokens})][position % kPageTokens];
+    const EntryId page = tables_[StateKind::kWindowed].at(slot).at(position / kPageTokens);
+    return window_cells_[page][position % kPageTokens];
   }
 
   void WriteWindow(const ScheduledRun& run) {
     if (window_ == 0) return;
-    int index = run.first_window_page;
-    for (const PageId page : run.window_pages) window_tables_[{run.slot, index++}] = page;
+
     const std::vector<uint64_t> digests = Digests(run);
     for (int position = run.first_position; position < std::ssize(digests); ++position) {
       WindowCell(run.slot, position) = digests[position];
@@ -107,9 +110,9 @@ class PageOracle {
 
   int window_;
   bool saw_a_wrong_cell_ = false;
-  std::map<std::pair<int, int>, PageId> window_tables_;  // By slot and index.
-  std::map<PageId, std::array<uint64_t, kPageTokens>> window_cells_;
-  std::map<int, std::vector<PageId>> tables_;
+  PerState<std::map<int, std::vector<EntryId>>> tables_;  // By slot.
+  std::map<EntryId, std::array<uint64_t, kPageTokens>> window_cells_;
+
   std::map<int, int32_t> last_sampled_;
   std::vector<int32_t> cells_;
 };

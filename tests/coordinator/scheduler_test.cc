@@ -6,6 +6,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "shard/pool_sizes.h"
 #include "tests/coordinator/page_oracle.h"
 
 namespace plimsoll {
@@ -15,8 +16,11 @@ using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 using ::testing::Pair;
 
+constexpr StateKind kPaged = StateKind::kPaged;
+constexpr StateKind kWindowed = StateKind::kWindowed;
+
 constexpr Limits kRoomy{
-    .context = 512, .kv_pages = 64, .step_tokens = 32, .sampled_rows = 8, .slots = 8};
+    .context = 512, .pools = {{PoolSpec{64}}}, .step_tokens = 32, .sampled_rows = 8, .slots = 8};
 
 std::vector<int32_t> Prompt(int length, int first = 0) {
   std::vector<int32_t> prompt(length);
@@ -32,7 +36,7 @@ class Bench {
   void Restart(const Limits& limits, int stages) {
     too_long = scheduler.Restart(limits, stages);
     limits_ = limits;
-    oracle_ = PageOracle(limits.window);
+    oracle_ = PageOracle(limits.pools[kWindowed].window);
     in_flight_.clear();
     tables_.clear();
   }
@@ -63,7 +67,7 @@ class Bench {
   bool Finish() {
     if (in_flight_.empty()) return false;
     for (const auto& [page, id] : in_flight_.front().touched)
-      EXPECT_TRUE(scheduler.pool().IsHeld(page));
+      EXPECT_GT(scheduler.pools().cache(kPaged)->holders(page), 0);
     const std::vector<int32_t> sampled = oracle_.Run(in_flight_.front().runs);
     in_flight_.pop_front();
     for (const Outcome& outcome : scheduler.Complete(sampled)) {
@@ -88,14 +92,17 @@ class Bench {
  private:
   struct InFlightRun {
     std::vector<ScheduledRun> runs;
-    std::vector<std::pair<PageId, SequenceId>> touched;
+    std::vector<std::pair<EntryId, SequenceId>> touched;
   };
 
   // A page that a sequence starts to write may not be in use by a step that is still in flight.
   void NotePages(const ScheduledRun& run, InFlightRun& flight) {
-    std::vector<PageId>& table = tables_[run.slot];
-    table.resize(run.first_page);
-    table.insert(table.end(), run.pages.begin(), run.pages.end());
+    std::vector<EntryId>& table = tables_[run.slot];
+    for (const TableUpdate& update : run.tables) {
+      if (update.pool != kPaged) continue;
+      table.resize(update.first);
+      table.insert(table.end(), update.entries.begin(), update.entries.end());
+    }
     const int end = run.first_position + static_cast<int>(run.tokens.size());
     for (int index = 0; index * kPageTokens < end; ++index) {
       flight.touched.emplace_back(table.at(index), run.id);
@@ -109,7 +116,7 @@ class Bench {
   Limits limits_;
   PageOracle oracle_;
   std::deque<InFlightRun> in_flight_;
-  std::map<int, std::vector<PageId>> tables_;
+  std::map<int, std::vector<EntryId>> tables_;
 };
 
 TEST(SchedulerTest, LongPromptDoesNotStallDecodingOrAShortPrompt) {
@@ -154,7 +161,7 @@ TEST(SchedulerTest, ReusesAPrefixButRecomputesTheLastToken) {
 TEST(SchedulerTest, EvictsTheLeastRecentlyUsedPrefix) {
   Limits limits = kRoomy;
   limits.context = 112;
-  limits.kv_pages = 7;
+  limits.kv_pages() = 7;
   Bench bench(limits, 1);
   int id = 0;
   for (const int first : {0, 100, 0, 200, 300, 0, 100}) {
@@ -169,7 +176,7 @@ TEST(SchedulerTest, EvictsTheLeastRecentlyUsedPrefix) {
 TEST(SchedulerTest, GuaranteedSequencesAreNeverPreempted) {
   Limits limits = kRoomy;
   limits.context = 64;
-  limits.kv_pages = 3 * 4;
+  limits.kv_pages() = 3 * 4;
   Bench bench(limits, 1);
   for (int id = 0; id < 3; ++id) bench.scheduler.Add(id, Prompt(5 + 25 * id, id), 1000, false);
   for (int step = 0; step < 3; ++step) bench.Send(), bench.Finish();
@@ -182,7 +189,7 @@ TEST(SchedulerTest, GuaranteedSequencesAreNeverPreempted) {
 TEST(SchedulerTest, PausedSequenceGivesWayAndThenResumes) {
   Limits limits = kRoomy;
   limits.context = 64;
-  limits.kv_pages = 4;
+  limits.kv_pages() = 4;
   Bench bench(limits, 1);
   bench.scheduler.Add(0, Prompt(30), 30, false);
   bench.Send();
@@ -200,9 +207,9 @@ TEST(SchedulerTest, RemovedSequenceKeepsItsPagesOnlyWhileInFlight) {
   bench.scheduler.Add(0, Prompt(20), 300, false);
   bench.Send();
   bench.scheduler.Remove(0);
-  EXPECT_EQ(bench.scheduler.pool().available(), 62);
+  EXPECT_EQ(bench.scheduler.pools().cache(kPaged)->available(), 62);
   bench.Finish();
-  EXPECT_EQ(bench.scheduler.pool().available(), 64);
+  EXPECT_EQ(bench.scheduler.pools().cache(kPaged)->available(), 64);
   EXPECT_THAT(bench.answers, IsEmpty());
 }
 
@@ -272,7 +279,7 @@ TEST(FairnessTest, SmallRequestIsAnsweredAtOnceBehindAnyLoad) {
     int requests, prompt, max_tokens, choices;
   };
   Limits limits = kRoomy;
-  limits.kv_pages = 32;  // One context.
+  limits.kv_pages() = 32;  // One context.
   for (const Load load : {Load{1, 3, 500, 128}, Load{50, 3, 500, 1}, Load{50, 505, 7, 1},
                           Load{50, 400, 500, 16}, Load{200, 3, 60, 1}}) {
     Bench bench(limits, 1);
@@ -290,7 +297,7 @@ TEST(FairnessTest, SmallRequestIsAnsweredAtOnceBehindAnyLoad) {
 
 TEST(FairnessTest, EndlessSmallRequestsStarveNoLargeOne) {
   Limits limits = kRoomy;
-  limits.kv_pages = 32;
+  limits.kv_pages() = 32;
   for (const int prompt : {3, 500}) {
     Bench bench(limits, 1);
     SequenceId next = 0;
@@ -309,7 +316,7 @@ TEST(FairnessTest, EndlessSmallRequestsStarveNoLargeOne) {
 
 TEST(FairnessTest, LargeRequestIsNotKeptOutByEveryChoiceOfAnEarlierOne) {
   Limits limits = kRoomy;
-  limits.kv_pages = 32;
+  limits.kv_pages() = 32;
   Bench bench(limits, 1);
   bench.scheduler.Add(0, Prompt(3), 200, false, /*choices=*/128);
   bench.scheduler.Add(128, Prompt(500, 9), 12, false);
@@ -343,8 +350,8 @@ TEST(SchedulerTest, WhatIsAddedToAShrunkenContextDoesNotEndThere) {
 
 Limits Windowed(int window, int sequences) {
   Limits limits = kRoomy;
-  limits.window = window;
-  limits.window_pages = static_cast<int>(WindowPages(window, sequences, limits.step_tokens));
+  limits.pools[kWindowed] = {static_cast<int>(WindowPages(window, sequences, limits.step_tokens)),
+                             window};
   return limits;
 }
 
@@ -379,6 +386,22 @@ TEST(SchedulerTest, APrefixIsReusedOnlyWhereItsWindowIsStillCached) {
   EXPECT_THAT(bench.cached, ElementsAre(Pair(0, 0), Pair(1, 192), Pair(2, 0)));
 }
 
+TEST(SchedulerTest, KeepsTheDraftsThatSamplesConfirmAndTakesBackTheRest) {
+  for (const Limits& limits : {kRoomy, Windowed(5, 1)}) {
+    Bench bench(limits, /*stages=*/2);
+    const std::vector<int32_t> answer = PageOracle::Continue(Prompt(28), 20);
+    bench.scheduler.Add(0, Prompt(28), 20, false);
+    while (bench.answers[0].empty()) bench.Send(), bench.Finish();
+    bench.scheduler.Propose(0, {answer[1], answer[2], answer[3] + 1, answer[4], answer[5]});
+    EXPECT_THAT(bench.Send(), ElementsAre(Pair(0, 6)));
+    EXPECT_THAT(bench.Send(), IsEmpty()) << "nothing is built on a guess";
+    bench.Finish();
+    EXPECT_EQ(bench.answers[0].size(), 4);
+    bench.RunToRest();
+    EXPECT_EQ(bench.answers[0], answer);
+  }
+}
+
 class RandomSchedule {
  public:
   RandomSchedule(int seed, bool windowed)
@@ -398,10 +421,10 @@ class RandomSchedule {
       EXPECT_EQ(std::ranges::count(bench_.finished, id), 1);
     }
     EXPECT_EQ(bench_.scheduler.running() + bench_.scheduler.waiting(), 0);
-    EXPECT_EQ(bench_.scheduler.pool().available(), bench_.scheduler.pool().size())
-        << "a page leaked";
-    const PagePool& windows = bench_.scheduler.window_pool();
-    EXPECT_EQ(windows.available(), windows.size()) << "a windowed page leaked";
+    for (const StateKind kind : kEveryStateKind) {
+      const EntryCache* pool = bench_.scheduler.pools().cache(kind);
+      EXPECT_TRUE(pool == nullptr || pool->available() == pool->size()) << "an entry leaked";
+    }
     return bench_.scheduler.preemptions();
   }
 
@@ -415,13 +438,13 @@ class RandomSchedule {
   Limits NewLimits() {
     const int step_tokens = Below(40) + 1;
     Limits limits{.context = context_,
-                  .kv_pages = CeilDiv(context_, kPageTokens) + Below(12),
+                  .pools = {{PoolSpec{CeilDiv(context_, kPageTokens) + Below(12)}}},
                   .step_tokens = step_tokens,
                   .sampled_rows = Below(std::min(step_tokens, 6)) + 1,
-                  .slots = Below(8) + 1,
-                  .window = window_};
+                  .slots = Below(8) + 1};
     if (window_ > 0) {
-      limits.window_pages = std::min<int>(limits.kv_pages, WindowPages(window_, 1, 0) + Below(8));
+      limits.pools[kWindowed] = {
+          std::min<int>(limits.kv_pages(), WindowPages(window_, 1, 0) + Below(8)), window_};
     }
     return limits;
   }
@@ -443,6 +466,14 @@ class RandomSchedule {
     }
   }
 
+  // The true next tokens, often with a wrong one among them.
+  void Propose(SequenceId id, const std::vector<int32_t>& answer) {
+    std::vector<int32_t> draft(answer.begin() + std::ssize(bench_.answers[id]), answer.end());
+    draft.resize(Below(20) + 1);
+    if (Below(3) > 0) draft[Below(std::ssize(draft))] = Below(PageOracle::kVocab);
+    bench_.scheduler.Propose(id, draft);
+  }
+
   void Act() {
     const int action = Below(200);
     const SequenceId any = Below(next_id_ + 1);
@@ -455,7 +486,9 @@ class RandomSchedule {
       bench_.scheduler.SetPaused(any, Below(2) == 0);
     } else if (action < 21) {
       bench_.Restart(NewLimits(), Below(4) + 1);
-    } else if (action < 120) {
+    } else if (action < 50) {
+      for (const auto& [id, wanted] : wanted_) Propose(id, wanted.answer);
+    } else if (action < 130) {
       bench_.Send();
     } else {
       bench_.Finish();

@@ -94,7 +94,7 @@ def good_epoch(usurper):
     messages = [copy.deepcopy(usurper.genuine[kind]) for kind in ["survey", "connect", "load"]]
     messages[1].connect.ClearField("shard_key")  # So that the shard is checked and loaded anew.
     samples = {"top_p": 1, "repetition_penalty": 1, "temperature": 1, "history": [1]}
-    run = {"tokens": [1, 2], "pages": [0], "samples": 1, "sampling": samples}
+    run = {"tokens": [1, 2], "tables": [{"entries": [0]}], "samples": 1, "sampling": samples}
     return [*messages, protos.CoordinatorMessage(step={"runs": [run]})]
 
 
@@ -115,13 +115,15 @@ HUGE = 2**31 - 1
 INTEGERS = """
     connect.group.size connect.group.rank connect.previous.size connect.next.size
     load.shard.rank load.shard.width load.shard.layers.begin load.shard.layers.end
-    load.shard.vocab.begin load.shard.vocab.end load.shard.slices.0.heads.begin
-    load.shard.slices.0.heads.end load.shard.slices.4.ffn.begin load.shard.slices.4.ffn.end
-    load.limits.context load.limits.kv_pages load.limits.kv_type load.limits.step_tokens
-    load.limits.sampled_rows load.limits.slots load.limits.window load.limits.window_pages
+    load.shard.vocab.begin load.shard.vocab.end load.shard.slices.0.blocks.0.begin
+    load.shard.slices.0.blocks.0.end load.shard.slices.4.blocks.1.begin
+    load.shard.slices.4.blocks.1.end
+    load.limits.context load.limits.pools.0.entries load.limits.kv_type load.limits.step_tokens
+    load.limits.sampled_rows load.limits.slots load.limits.pools.1.window
+    load.limits.pools.1.entries step.runs.0.tables.0.pool
     load.arena_bytes load.stage_vocab.0.begin load.stage_vocab.0.end load.quantize
-    step.runs.0.slot step.runs.0.first_position step.runs.0.tokens.1 step.runs.0.first_page
-    step.runs.0.pages.0 step.runs.0.samples step.runs.0.sampling.top_logprobs
+    step.runs.0.slot step.runs.0.first_position step.runs.0.tokens.1 step.runs.0.tables.0.first
+    step.runs.0.tables.0.entries.0 step.runs.0.samples step.runs.0.sampling.top_logprobs
     step.runs.0.sampling.history.0
 """.split()  # noqa: SIM905
 REALS = ["temperature", "top_p", "min_p", "repetition_penalty", "presence_penalty", "logit_bias.1"]
@@ -133,8 +135,8 @@ CASES = [
     ("load.shard.width", 2),
     ("step.runs.0.tokens", []),
     ("step.runs.0.tokens", [1] * 100_000),
-    ("step.runs.0.pages", [0] * 100_000),
-    ("step.runs.0.window_pages", [0] * 100_000),
+    ("step.runs.0.tables.0.entries", [0] * 100_000),
+    ("step.runs.0.tables.0.pool", 1),  # The model has no such pool.
     ("step.runs.0.forced_tokens", [HUGE]),
     ("step.runs.0.sampling.top_k", -2),
     (f"step.runs.0.sampling.logit_bias.{HUGE}", 1),

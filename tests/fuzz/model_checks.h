@@ -70,17 +70,21 @@ inline void ExerciseModel(const std::string& path) {
     ReadLastRow(*model, *tensor);
   }
   for (const LayerSpec& layer : spec.layers) {
-    Require(layer.kv_heads > 0 && layer.heads % layer.kv_heads == 0, "KV heads divide the heads");
-    Require(layer.query.weight.rows == layer.heads * layer.head_dim, "a query has every head");
-    Require(spec.ropes.at(layer.rope).dims() <= layer.head_dim, "RoPE stays inside a head");
-    Require(layer.window >= 0, "a window is not negative");
-    Require(!layer.experts ||
-                (layer.experts->active > 0 && layer.experts->active <= layer.gate.weight.stack),
-            "the active experts exist");
-    for (const Projection* projection : {&layer.query, &layer.key, &layer.value, &layer.output,
-                                         &layer.gate, &layer.up, &layer.down}) {
-      ReadLastRow(*model, projection->weight);
-      if (projection->bias) ReadLastRow(*model, *projection->bias);
+    if (const auto* op = layer.Find<AttentionSpec>()) {
+      Require(op->kv_heads > 0 && op->heads % op->kv_heads == 0, "KV heads divide the heads");
+      Require(spec.ropes.at(op->rope).dims() <= op->head_dim, "RoPE stays inside a head");
+      Require(op->window >= 0, "a window is not negative");
+    }
+    for (const BlockSpec& block : layer.blocks) {
+      for (const WeightUse& use : WeightsOf(block, WholeOf(block))) {
+        const Tensor& tensor = *use.tensor;
+        Require(use.rows[use.rows.count - 1].end <= tensor.rows &&
+                    use.columns[use.columns.count - 1].end <= tensor.columns &&
+                    use.experts.end <= tensor.stack,
+                "a block's weights lie inside their tensors");
+        Require(use.active > 0 && use.active <= tensor.stack, "the active experts exist");
+        ReadLastRow(*model, tensor);
+      }
     }
   }
 }

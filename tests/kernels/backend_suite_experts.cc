@@ -17,6 +17,7 @@ struct Case {
   int hidden, width, experts, active;
   bool renormalises = true;
   bool accumulate = true;
+  Range held = {0, kMaxExperts};
 };
 
 class Mixture {
@@ -53,8 +54,8 @@ class Mixture {
                        .hidden = shape_.hidden});
     float* stream = rig_.Put(x);
     rig_.backend().Experts({stream, tokens, norm_.device, rig_.Put(router_), shape_.experts,
-                            shape_.active, shape_.renormalises, gate_.device, up_.device,
-                            down_.device, shape_.accumulate});
+                            shape_.active, shape_.renormalises, Held(gate_), Held(up_), Held(down_),
+                            shape_.accumulate, stream, shape_.held});
     return rig_.GetRows(stream, tokens, shape_.hidden);
   }
 
@@ -69,6 +70,7 @@ class Mixture {
       for (const int expert : chosen) total += std::exp(logprobs[expert]);
       Vector& sum = out.emplace_back(shape_.accumulate ? token : Vector(shape_.hidden));
       for (const int expert : chosen) {
+        if (expert < shape_.held.begin || expert >= shape_.held.end) continue;
         const Rows result = down_.matrices[expert].Times(reference::Gate(
             gate_.matrices[expert].Times(normed), up_.matrices[expert].Times(normed)));
         const double weight = std::exp(logprobs[expert]) / (shape_.renormalises ? total : 1);
@@ -79,6 +81,10 @@ class Mixture {
   }
 
  private:
+  MatrixStack Held(const TestStack& stack) const {
+    return {stack.device[shape_.held.begin], stack.device.stride_bytes};
+  }
+
   Rig& rig_;
   Case shape_;
   TestNorm norm_;
@@ -95,6 +101,9 @@ TEST_P(BackendSuite, ExpertsMatchForEveryTokenCount) {
       {{kQ3_K, kIQ4_XS, kIQ4_NL, 256, 64, 6, 1}, {1, 9}},
       {{kIQ1_M, kIQ3_S, kNVFP4, 256, 64, 5, 3}, {1, 9}},
       {{kNVFP4, kFP8, kMXFP4, 128, 96, 5, 3}, {1, 9}},
+      // Some tokens choose none of the experts that are held.
+      {{kQ4_0, kQ4_0, kQ8_0, 64, 32, 9, 3, true, true, /*held=*/{3, 6}}, {1, 2, 2, 2, 40}},
+      {{kF32, kF32, kF32, 24, 40, 5, 2, true, true, /*held=*/{4, 5}}, {1, 2, 2, 2, 40}},
   };
   for (const auto& [shape, token_counts] : cases) {
     Mixture mixture(rig(), shape);

@@ -226,7 +226,7 @@ TEST(CpuBackend, OperationsTakeNothingFromTheHeap) {
   backend.Project({b, kTokens, quantized, true, x});
   backend.GateUp({x, kTokens, norm, quantized, plain, Activation::kSilu, a});
   backend.AddNormed({a, kTokens, kWidth, norm, x});
-  backend.Experts({a, kTokens, norm, x, 3, 2, true, {quantized}, {plain}, {quantized}, true});
+  backend.Experts({a, kTokens, norm, x, 3, 2, true, {quantized}, {plain}, {quantized}, true, a});
   backend.Logits({a, batch.positions, 1, norm, quantized, b, kWidth});
   backend.Sample({b, 1, kWidth, &settings, nullptr, history, &result});
   EXPECT_EQ(heap_allocations, before);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "kernels/shapes.h"
-#include "model/spec.h"
+#include "model/operator_options.h"
 
 namespace plimsoll::reference {
 

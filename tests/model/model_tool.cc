@@ -30,34 +30,54 @@ namespace {
 // As hexadecimal, so that any bytes survive.
 std::string Hex(const std::string& bytes) { return '"' + absl::BytesToHexString(bytes) + '"'; }
 
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+// Lists a layer's tensors by their roles.
+struct LayerPlaces {
+  void Add(std::string_view role, const std::optional<Tensor>& tensor) const {
+    if (tensor) places.emplace_back(fmt::format("{}.{}", layer, role), *tensor);
+  }
+  void Add(std::string_view role, const Projection& projection) const {
+    Add(role, projection.weight);
+    Add(fmt::format("{}.bias", role), projection.bias);
+  }
+
+  void operator()(const AttentionSpec& op) const {
+    Add("attention_norm", block.norm);
+    Add("post_attention_norm", block.post_norm);
+    Add("query_norm", op.query_norm);
+    Add("key_norm", op.key_norm);
+    Add("query", op.query);
+    Add("key", op.key);
+    Add("value", op.value);
+    Add("output", op.output);
+  }
+  void AddFeedForward(const auto& op) const {
+    Add("ffn_norm", block.norm);
+    Add("post_ffn_norm", block.post_norm);
+    Add("gate", op.gate);
+    Add("up", op.up);
+    Add("down", op.down);
+  }
+  void operator()(const FeedForwardSpec& op) const { AddFeedForward(op); }
+  void operator()(const ExpertsSpec& op) const {
+    Add("router", op.router);
+    AddFeedForward(op);
+  }
+
+  size_t layer;
+  const BlockSpec& block;
+  NamedTensors& places;
+};
+
 // Each tensor under the name of its place in the spec.
-std::vector<std::pair<std::string, Tensor>> Places(const ModelSpec& spec) {
-  std::vector<std::pair<std::string, Tensor>> places = {{"embedding", spec.embedding},
-                                                        {"final_norm", spec.final_norm}};
+NamedTensors Places(const ModelSpec& spec) {
+  NamedTensors places = {{"embedding", spec.embedding}, {"final_norm", spec.final_norm}};
   if (spec.head) places.emplace_back("head", *spec.head);
   if (spec.ropes[0].rates.divisors) places.emplace_back("divisors", *spec.ropes[0].rates.divisors);
   for (size_t i = 0; i < spec.layers.size(); ++i) {
-    const LayerSpec& layer = spec.layers[i];
-    places.emplace_back(fmt::format("{}.attention_norm", i), layer.attention_norm);
-    places.emplace_back(fmt::format("{}.ffn_norm", i), layer.ffn_norm);
-    const std::pair<const char*, std::optional<Tensor>> extras[] = {
-        {"query_norm", layer.query_norm},
-        {"key_norm", layer.key_norm},
-        {"post_attention_norm", layer.post_attention_norm},
-        {"post_ffn_norm", layer.post_ffn_norm},
-        {"router", layer.experts ? std::optional(layer.experts->router) : std::nullopt}};
-    for (const auto& [role, tensor] : extras) {
-      if (tensor) places.emplace_back(fmt::format("{}.{}", i, role), *tensor);
-    }
-    const std::pair<const char*, const Projection&> projections[] = {
-        {"query", layer.query},   {"key", layer.key},   {"value", layer.value},
-        {"output", layer.output}, {"gate", layer.gate}, {"up", layer.up},
-        {"down", layer.down}};
-    for (const auto& [role, projection] : projections) {
-      places.emplace_back(fmt::format("{}.{}", i, role), projection.weight);
-      if (projection.bias)
-        places.emplace_back(fmt::format("{}.{}.bias", i, role), *projection.bias);
-    }
+    for (const BlockSpec& block : spec.layers[i].blocks)
+      std::visit(LayerPlaces{i, block, places}, block.op);
   }
   return places;
 }
@@ -149,10 +169,12 @@ absl::Status CheckPieces(const Model& model) {
 void PrintOptions(const ModelSpec& spec) {
   std::vector<std::string> layers;
   for (const LayerSpec& layer : spec.layers) {
-    const RopeSpec& rope = spec.ropes[layer.rope];
+    const AttentionSpec* op = layer.Find<AttentionSpec>();
+    if (op == nullptr) continue;
+    const RopeSpec& rope = spec.ropes[op->rope];
     layers.push_back(
         fmt::format(R"({{"window": {}, "query_scale": {}, "frequencies": [{}], "magnitude": {}}})",
-                    layer.window, layer.query_scale.value_or(0),
+                    op->window, op->query_scale.value_or(0),
                     fmt::join(rope.rates.frequencies, ", "), rope.rates.magnitude));
   }
   fmt::print(R"("attention": [{}], )", fmt::join(layers, ", "));
@@ -173,8 +195,10 @@ absl::Status Describe(const Model& model, bool read) {
   }
   std::vector<std::string> layers;
   for (const LayerSpec& layer : spec.layers) {
-    layers.push_back(fmt::format("[{}, {}, {}, {}]", layer.heads, layer.kv_heads, layer.head_dim,
-                                 layer.ffn_width));
+    const AttentionSpec* op = layer.Find<AttentionSpec>();
+    if (op == nullptr) continue;
+    layers.push_back(fmt::format("[{}, {}, {}, {}]", op->heads, op->kv_heads, op->head_dim,
+                                 CutOf(layer.blocks[1]).count));
   }
   fmt::print(R"({{"source": "{}", "fingerprint": "{}", "files": {}, "name": "{}", )", model.source,
              model.fingerprint, model.files.size(), spec.name);

@@ -1,4 +1,4 @@
-plimsoll_library(model_specs SOURCES ../support/model_specs.cc)
+plimsoll_library(model_specs SOURCES ../support/model_specs.cc PUBLIC model_blocks)
 plimsoll_library(planner_test_support SOURCES brute_force.cc command.cc 
   PUBLIC model_specs planner PRIVATE model absl::flat_hash_map)
 

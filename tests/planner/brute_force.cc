@@ -85,7 +85,7 @@ class BruteForce {
       return;
     }
     const Share most{cuts_.head_units(width) - assigned.head_units - ranks_after,
-                     cuts_.column_units() - assigned.column_units - ranks_after};
+                     cuts_.column_units(width) - assigned.column_units - ranks_after};
     const Share least = ranks_after == 0 ? most : Share{1, 1};
     for (int heads = least.head_units; heads <= most.head_units; ++heads) {
       for (int columns = least.column_units; columns <= most.column_units; ++columns) {
@@ -111,16 +111,9 @@ class BruteForce {
 
   bool LaysOutWithin(const StageSplit& stage, Range heads, Range columns) const {
     const Device& device = cluster_.devices[stage.devices[stage.shares.size()]];
-    Shard shard{.kind = device.kind,
-                .rank = static_cast<int>(stage.shares.size()),
-                .width = static_cast<int>(stage.devices.size()),
-                .layers = stage.layers,
-                .vocab = cuts_.VocabRows(columns)};
-    for (int i = stage.layers.begin; i < stage.layers.end; ++i) {
-      const LayerSpec& layer = model_.layers[i];
-      shard.slices.push_back(
-          {cuts_.Heads(layer, shard.width, heads), cuts_.Columns(layer, columns)});
-    }
+    const Shard shard =
+        cuts_.ShardOf(device.kind, stage.layers, static_cast<int>(stage.shares.size()),
+                      static_cast<int>(stage.devices.size()), heads, columns);
     const Role role{device.kind, shard.layers.begin == 0, shard.layers.end == layers_,
                     shard.rank == 0, shard.width};
     return LayOutShard(model_, shard, limits_).total_bytes() +

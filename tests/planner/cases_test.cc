@@ -134,14 +134,14 @@ TEST(Gemma27BOnFour2080Tis, KeepsOnlyTheWindowInMostLayers) {
   ASSERT_TRUE(planned.plan.fits);
   // 8 KiB a token and layer. A windowed layer holds a window and a page for each request, and a
   // step.
-  const int window_tokens = planned.plan.limits.window_pages * kPageTokens;
+  const int window_tokens = planned.plan.limits.pools[StateKind::kWindowed].entries * kPageTokens;
   EXPECT_EQ(window_tokens, 8 * (1024 + 16) + 512);
   EXPECT_NEAR(planned.KvMiB(), (10 * 128000 + 52 * window_tokens) * 8 / 1024.0, 17);
   EXPECT_THAT(planned.Text(), HasSubstr("52 of 62 layers keep only the last 1,024 tokens"));
   EXPECT_THAT(planned.Text(), HasSubstr("8,832"));
   const std::string edge = fmt::format(" --context {}", planned.plan.max_context);
-  EXPECT_EQ(PlanFor(model, flags + edge).plan.limits.window_pages, 65 + 32);
-  for (LayerSpec& layer : model.layers) layer.window = 0;
+  EXPECT_EQ(PlanFor(model, flags + edge).plan.limits.pools[StateKind::kWindowed].entries, 65 + 32);
+  for (LayerSpec& layer : model.layers) AttentionOf(layer).window = 0;
   EXPECT_FALSE(PlanFor(model, flags).plan.fits);
 }
 
@@ -157,12 +157,28 @@ TEST(Experts, ATokenReadsItsOwnAndABatchNearlyAll) {
   EXPECT_LT(mixture.batch_tokens_per_second, 0.6 * predict(dense).batch_tokens_per_second);
 }
 
-TEST(Experts, ThatAreNarrowLimitAStagesWidth) {
-  const Planned planned = PlanFor(Model("qwen3-30b-a3b", "Q4_K_M"), "--gpu 4x3060 --stages 3");
-  EXPECT_THAT(planned.Columns(), ElementsAre(256, 256, 256));
-  EXPECT_THAT(MakePlan(planned.model, planned.cluster, {.stage_widths = {4}}),
-              FailsWith(absl::StatusCode::kInvalidArgument,
-                        "a block of 256 columns of every expert, which is 768 wide"));
+TEST(Experts, AreCutByColumnsWhileThoseLastAndThenDealtWhole) {
+  const ModelSpec model = Model("qwen3-30b-a3b", "Q4_K_M");
+  EXPECT_THAT(PlanFor(model, "--gpu 4x3060 --stages 3").Columns(), ElementsAre(256, 256, 256));
+  const Planned four = PlanFor(model, "--gpu 4x3060 --stages 4");
+  EXPECT_THAT(four.Columns(), Each(32));
+  EXPECT_THAT(four.Text(), HasSubstr("32 of 128 experts"));
+  EXPECT_THAT(PlanFor(model, "--gpu 5x3060 --stages 5").Columns(), ElementsAre(26, 26, 26, 25, 25));
+  EXPECT_THAT(MakePlan(model, PlanFor(model, "--gpu 33x3060").cluster, {.stage_widths = {33}}),
+              FailsWith(absl::StatusCode::kInvalidArgument, "each device needs a head"));
+}
+
+TEST(Blocks, EachRoundAShareToTheirOwnUnits) {
+  ModelShape shape = ShapeNamed("llama-3.1-8b");
+  ModelSpec model = SpecOf(shape, "Q4_K_M");
+  shape.ffn_width = 512;
+  model.layers[1] = LayerOf(shape, TensorType::kQ4_K);
+  Recount(model);
+  const Planned planned = PlanFor(model, "--gpu 4x3060 --stages 4");
+  EXPECT_THAT(planned.Columns(), Each(3584));
+  EXPECT_THAT(
+      planned.PerDevice([](const Placement& rank) { return rank.shard.slices[1][1].size(); }),
+      ElementsAre(256, 0, 256, 0));
 }
 
 TEST(Quantising, IsAdvisedForA16BitModelWithTheLeastLossThatFits) {
@@ -236,9 +252,7 @@ TEST(AwkwardShapes, KvHeadsAreReplicatedWhenThereAreTooFew) {
 TEST(AwkwardShapes, AHeadBoundaryInsideABlockKeepsTheBlockOnBothRanks) {
   const Planned planned = PlanFor(Model("qwen2.5-7b", "Q4_K_M"), "--gpu 4x3060 --stages 4");
   const std::vector<Range> columns = planned.PerDevice([&](const Placement& placement) {
-    return LayOutShard(planned.model, placement.shard, planned.plan.limits)
-        .layers[0]
-        .output.columns;
+    return planned.model.Find<AttentionSpec>()->OutputColumnsOf(placement.shard.SliceOf(0, 0));
   });
   EXPECT_THAT(columns,
               ElementsAre(Range{0, 1024}, Range{768, 1792}, Range{1792, 2816}, Range{2560, 3584}));

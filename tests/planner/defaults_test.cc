@@ -3,6 +3,7 @@
 #include "planner/cost/speed.h"
 #include "planner/hardware/cluster_file.h"
 #include "planner/hardware/link_types.h"
+#include "shard/pool_sizes.h"
 #include "tests/planner/planned.h"
 
 namespace plimsoll {
@@ -11,7 +12,7 @@ namespace {
 using testing::HasSubstr;
 
 int64_t PoolTokens(const Planned& planned) {
-  return int64_t{planned.plan.limits.kv_pages} * kPageTokens;
+  return int64_t{planned.plan.limits.kv_pages()} * kPageTokens;
 }
 
 Planned AtTheEdge(const Planned& planned, const std::string& flags) {
@@ -101,7 +102,8 @@ TEST(Pools, DoNotGrowOntoASlowCard) {
 TEST(Pools, OfWindowedLayersHoldSeveralRequestsEvenWhenMemoryIsFull) {
   for (const char* flags : {"--gpu 3090", "--gpu 2x4060ti", "--gpu 2x3060 --gpu 3070"}) {
     const Limits limits = PlanFor(Model("gemma-3-27b", "Q4_K_M"), flags).plan.limits;
-    EXPECT_GE(limits.window_pages, WindowPages(1024, 4, limits.step_tokens)) << flags;
+    EXPECT_GE(limits.pools[StateKind::kWindowed].entries, WindowPages(1024, 4, limits.step_tokens))
+        << flags;
     EXPECT_GE(limits.context, 32768) << flags;
   }
 }
@@ -153,7 +155,7 @@ TEST(Prompts, CrossASlowLinkAtTheCostOfBothEnds) {
   Cluster cluster = planned.cluster;
   cluster.hosts[0].link = *NetworkNamed("1gbe");
   const SpeedModel speed(planned.model, cluster, TensorType::kF16, {{{.tokens = 512}}});
-  const std::vector<Share> whole = SplitOf(planned.model, planned.plan)[0].shares;
+  const std::vector<Share> whole = SplitOf(planned.plan)[0].shares;
   const Split slow_sender = {{{0}, {0, 40}, whole}, {{1}, {40, 80}, whole}};
   // 512 rows of 8,192 floats at 117 MB/s.
   EXPECT_NEAR(speed.PromptPaceSeconds(slow_sender) - speed.StageSeconds(slow_sender)[0], 0.143,

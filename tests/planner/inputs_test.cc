@@ -316,7 +316,7 @@ TEST(ClusterFile, GivesEachCardItsSlotAndAPairItsBridge) {
   }
   const ModelSpec model = SpecOf(ShapeNamed("llama-3.1-70b"), "Q4_K_M");
   const Plan pair = MakePlan(model, cluster, {.context = 4096, .stage_widths = {2}}).value();
-  EXPECT_THAT(SplitOf(model, pair)[0].devices, ElementsAre(0, 2));
+  EXPECT_THAT(SplitOf(pair)[0].devices, ElementsAre(0, 2));
   const Plan free = MakePlan(model, cluster, {.context = 4096}).value();
   EXPECT_THAT(free.unused, testing::Contains(testing::Field(&UnusedDevice::device, 1)));
   ASSERT_OK(SetLink(cluster, "pcie4x16"));
@@ -343,48 +343,29 @@ TEST(ClusterFile, TheExamplesHoldA70B) {
 class ShardTest : public testing::Test {
  protected:
   // Heads 2 to 6 straddle all three KV heads.
-  Shard shard_{
-      .width = 2, .layers = {0, 30}, .slices = {30, {{2, 7}, {256, 768}}}, .vocab = {0, 99}};
+  Shard shard_{.width = 2,
+               .layers = {0, 30},
+               .slices = std::vector(30, LayerSlice{{2, 7}, {256, 768}}),
+               .vocab = {0, 99}};
   ModelSpec model_ = SpecOf(ShapeNamed("smollm2-135m"), "Q4_K_M");
-  Limits limits_{.context = 100, .kv_pages = 7, .step_tokens = 32, .sampled_rows = 4, .slots = 5};
+  Limits limits_{
+      .context = 100, .pools = {{PoolSpec{7}}}, .step_tokens = 32, .sampled_rows = 4, .slots = 5};
 };
 
 std::vector<Region> RegionsOf(const ShardLayout& layout) {
   std::vector<Region> regions = layout.rope_frequencies;
-  regions.insert(regions.end(), {layout.embedding->region,
-                                 layout.final_norm->region,
-                                 layout.page_table,
-                                 layout.window_page_table,
-                                 layout.tokens,
-                                 layout.positions,
-                                 layout.slots,
-                                 layout.runs,
-                                 layout.sampled_rows,
-                                 layout.sample_settings,
-                                 layout.logit_biases,
-                                 layout.sample_results,
-                                 layout.history,
-                                 layout.logits,
-                                 layout.residual,
-                                 layout.branch,
-                                 layout.queries,
-                                 layout.keys,
-                                 layout.values,
-                                 layout.attended,
-                                 layout.gated,
-                                 layout.peer_sums,
-                                 layout.workspace});
-  for (const LayerLayout& layer : layout.layers) {
-    regions.insert(regions.end(),
-                   {layer.attention_norm.region, layer.ffn_norm.region, layer.kv_pages});
-    for (const MatrixSlice* slice : {&layer.query, &layer.key, &layer.value, &layer.output,
-                                     &layer.gate, &layer.up, &layer.down}) {
-      regions.insert(regions.end(), {slice->region, slice->column_order});
-    }
-    for (const auto& slice : {layer.router, layer.query_norm, layer.key_norm,
-                              layer.post_attention_norm, layer.post_ffn_norm}) {
-      if (slice) regions.push_back(slice->region);
-    }
+  regions.insert(regions.end(), {layout.tokens, layout.positions, layout.slots, layout.runs,
+                                 layout.sampled_rows, layout.sample_settings, layout.logit_biases,
+                                 layout.sample_results, layout.history, layout.logits,
+                                 layout.residual, layout.peer_sums, layout.workspace});
+  std::ranges::copy(layout.tables.values, std::back_inserter(regions));
+  std::ranges::copy(layout.buffers, std::back_inserter(regions));
+  std::ranges::copy(layout.hidden_buffers, std::back_inserter(regions));
+  for (const WeightSlice& slice : layout.weights) {
+    regions.insert(regions.end(), {slice.region, slice.column_order});
+  }
+  for (const std::vector<BlockLayout>& blocks : layout.layers) {
+    for (const BlockLayout& block : blocks) regions.push_back(block.state);
   }
   std::erase_if(regions, [](const Region& region) { return region.bytes == 0; });
   return regions;
@@ -394,24 +375,30 @@ TEST_F(ShardTest, RegionsAreAlignedAndFillTheArenaWithoutOverlap) {
   ModelShape shape = ShapeNamed("smollm2-135m");
   shape.head_norms = shape.post_norms = true;
   model_.layers[1] = LayerOf(shape, TensorType::kQ4_1);
-  model_.layers[1].window = limits_.window = 20;
-  model_.layers[1].output.weight.reordered = true;
+  AttentionSpec& windowed = AttentionOf(model_.layers[1]);
+  windowed.window = 20;
+  windowed.output.weight.reordered = true;
   shape.experts = 5;
   shape.active_experts = 2;
   model_.layers[2] = LayerOf(shape, TensorType::kQ4_0);
-  limits_.window_pages = 5;
+  limits_.pools[StateKind::kWindowed] = {5, 20};
   ASSERT_OK(ValidateShard(model_, shard_, limits_));
 
   const ShardLayout layout = LayOutShard(model_, shard_, limits_);
-  EXPECT_TRUE(layout.head_is_embedding());
-  EXPECT_EQ(layout.layers[0].kv_pages.bytes, 7 * kPageTokens * 2 * 3 * 64 * 2);
-  EXPECT_EQ(layout.layers[1].kv_pages.bytes, 5 * kPageTokens * 2 * 3 * 64 * 2);
-  EXPECT_EQ(layout.window_page_table.bytes, layout.page_table.bytes);
-  EXPECT_EQ(layout.layers[1].output.columns, (Range{0, 576}));
-  EXPECT_EQ(layout.layers[1].output.column_order.bytes, 576 * 4);
-  EXPECT_EQ(layout.branch.bytes, layout.residual.bytes);
-  EXPECT_EQ(layout.layers[2].router->region.bytes, 5 * 576 * 4);
-  EXPECT_EQ(layout.layers[2].down.region.bytes % (5 * kDeviceAlignment), 0);
+  const auto slice_of = [&](const Tensor& tensor) {
+    EXPECT_EQ(std::ranges::count(layout.weights, &tensor, &WeightSlice::tensor), 1);
+    return *std::ranges::find(layout.weights, &tensor, &WeightSlice::tensor);
+  };
+  EXPECT_EQ(slice_of(model_.embedding).form, WeightForm::kMatrix) << "it is the head too";
+  EXPECT_EQ(layout.layers[0][0].state.bytes, 7 * kPageTokens * 2 * 3 * 64 * 2);
+  EXPECT_EQ(layout.layers[1][0].state.bytes, 5 * kPageTokens * 2 * 3 * 64 * 2);
+  EXPECT_EQ(layout.tables[StateKind::kWindowed].bytes, layout.tables[StateKind::kPaged].bytes);
+  EXPECT_EQ(slice_of(windowed.output.weight).columns.first, (Range{0, 576}));
+  EXPECT_EQ(slice_of(windowed.output.weight).column_order.bytes, 576 * 4);
+  EXPECT_EQ(layout.hidden_buffers[0].bytes, layout.residual.bytes);
+  const ExpertsSpec& experts = *model_.Find<ExpertsSpec>();
+  EXPECT_EQ(slice_of(experts.router).region.bytes, 5 * 576 * 4);
+  EXPECT_EQ(slice_of(experts.down.weight).region.bytes % (5 * kDeviceAlignment), 0);
   EXPECT_EQ(layout.workspace_shape.expert_width, 512);
 
   std::vector<Region> regions = RegionsOf(layout);
@@ -427,7 +414,7 @@ TEST_F(ShardTest, RegionsAreAlignedAndFillTheArenaWithoutOverlap) {
 TEST_F(ShardTest, ScratchDoesNotGrowWithTheContext) {
   const int64_t scratch_bytes = LayOutShard(model_, shard_, limits_).scratch_bytes;
   limits_.context = 1 << 20;
-  limits_.kv_pages = limits_.pages_per_slot();
+  limits_.kv_pages() = limits_.pages_per_slot();
   EXPECT_EQ(LayOutShard(model_, shard_, limits_).scratch_bytes, scratch_bytes);
 }
 
@@ -441,15 +428,14 @@ TEST_F(ShardTest, AShardOutsideTheModelIsRefused) {
   EXPECT_THAT(after([](Shard& s) { s.rank = 2; }), Refused("the rank is 2"));
   EXPECT_THAT(after([](Shard& s) { s.layers.end = 31; }), Refused("layers [0, 31)"));
   EXPECT_THAT(after([](Shard& s) { s.slices.pop_back(); }), Refused("29 slices"));
-  EXPECT_THAT(after([](Shard& s) { s.slices[3].heads.end = 10; }), Refused("layer 3: heads"));
-  EXPECT_THAT(after([](Shard& s) { s.slices[0].ffn.begin = 32; }), Refused("multiples of 256"));
+  EXPECT_THAT(after([](Shard& s) { s.slices[3][0].end = 10; }), Refused("layer 3: heads"));
+  EXPECT_THAT(after([](Shard& s) { s.slices[0][1].begin = 32; }), Refused("multiples of 256"));
   EXPECT_THAT(after([](Shard& s) { s.vocab = {}; }), Refused("vocabulary rows"));
-  model_.layers[0].window = 20;
+  AttentionOf(model_.layers[0]).window = 20;
   EXPECT_THAT(after([](Shard&) {}), Refused("the window is 0 tokens, but the model's is 20"));
-  limits_.window = 20;
-  limits_.window_pages = 4;
-  EXPECT_THAT(after([](Shard&) {}), Refused("page count is 4, but must be from 5 to 7"));
-  limits_.kv_pages = 6;
+  limits_.pools[StateKind::kWindowed] = {4, 20};
+  EXPECT_THAT(after([](Shard&) {}), Refused("page count is 4, but must be from 5 to"));
+  limits_.kv_pages() = 6;
   EXPECT_THAT(after([](Shard&) {}), Refused("KV page count is 6"));
 }
 

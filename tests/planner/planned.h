@@ -32,11 +32,11 @@ struct Planned {
   std::vector<int> KvHeads() const {
     return PerDevice([&](const Placement& placement) {
       const Shard& shard = placement.shard;
-      return KvHeadsOf(model.layers[shard.layers.begin], shard.slices[0].heads).size();
+      return CutOf(model.layers[shard.layers.begin].blocks[0]).KvHeadsOf(shard.slices[0][0]).size();
     });
   }
   std::vector<int> Columns() const {
-    return PerDevice([](const Placement& rank) { return rank.shard.slices[0].ffn.size(); });
+    return PerDevice([](const Placement& rank) { return rank.shard.slices[0][1].size(); });
   }
   std::vector<double> Fullness() const {
     return PerDevice([&](const Placement& placement) {

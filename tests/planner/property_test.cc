@@ -54,7 +54,7 @@ Cluster RandomCluster(std::mt19937& random, int devices, int64_t model_bytes) {
     device.operations_per_second /= slowdown;
     if (RandomInt(random, 0, 3) > 0) device.link_bytes = model_bytes / 50;
     const Role role{.kind = device.kind, .first_stage = true, .last_stage = true, .leads = true};
-    Limits limits{16, 1, TensorType::kF16, 16, 1, 1};
+    Limits limits{16, {{PoolSpec{1}}}, TensorType::kF16, 16, 1, 1};
     device.free_bytes = RuntimeBytes(cluster, device, role, 1) + ReserveBytes(device, {}) +
                         ScratchBytes({}, role, {}, 0, limits) +
                         model_bytes * RandomInt(random, 10, 500) / 100 / devices;
@@ -127,15 +127,18 @@ void ExpectStageCovered(const ModelSpec& model, const Stage& stage) {
   ExpectTiling(vocab, model.vocab);
   for (int i = 0; i < layers.size(); ++i) {
     const LayerSpec& layer = model.layers[layers.begin + i];
-    std::vector<Range> heads;
-    std::vector<Range> columns;
-    for (const Placement& rank : stage.ranks) {
-      heads.push_back(rank.shard.slices[i].heads);
-      columns.push_back(rank.shard.slices[i].ffn);
-      EXPECT_EQ(columns.back().begin % InfoOf(layer.down.weight.type).block_values, 0);
+    for (size_t block = 0; block < layer.blocks.size(); ++block) {
+      const BlockCut cut =
+          CutOf(layer.blocks[block]).ForWidth(static_cast<int>(stage.ranks.size()));
+      std::vector<Range> items;
+      for (const Placement& rank : stage.ranks) {
+        const Range own = rank.shard.slices[i][block];
+        if (own.size() == 0 && cut.axis == CutAxis::kColumns && rank.shard.rank > 0) continue;
+        items.push_back(own);
+        EXPECT_EQ(own.begin % cut.step, 0);
+      }
+      ExpectTiling(items, cut.count);
     }
-    ExpectTiling(heads, layer.heads);
-    ExpectTiling(columns, layer.ffn_width);
   }
 }
 
@@ -161,10 +164,10 @@ TEST(PlanProperty, EveryLayerHeadAndColumnIsCoveredOnce) {
 
 TEST(PlanProperty, NoDeviceIsOverfilled) {
   ForRandomProblems(200, kLarge, [](const Problem& problem, const Plan& plan) {
-    EXPECT_GE(plan.limits.kv_pages * kPageTokens,
+    EXPECT_GE(plan.limits.kv_pages() * kPageTokens,
               plan.limits.context * problem.options.concurrency);
-    if (const int window = plan.limits.window; window > 0) {
-      EXPECT_GE(plan.limits.window_pages * kPageTokens,
+    if (const auto [pages, window] = plan.limits.pools[StateKind::kWindowed]; window > 0) {
+      EXPECT_GE(pages * kPageTokens,
                 std::min(window, plan.limits.context) * problem.options.concurrency);
     }
     EXPECT_GE(plan.limits.slots, problem.options.concurrency);
@@ -302,13 +305,7 @@ TEST(PlanProperty, EveryAdviceFitsWhenItsFlagsAreAppended) {
                                                "--quantize", "--reserve", "--spill", "--stages"));
 }
 
-bool HasOneLayerShape(const ModelSpec& model) {
-  const auto shape = [](const LayerSpec& layer) {
-    return std::tuple(layer.heads, layer.kv_heads, layer.ffn_width);
-  };
-  return std::ranges::count(model.layers, shape(model.layers[0]), shape) ==
-         std::ssize(model.layers);
-}
+bool HasOneLayerShape(const ModelSpec& model) { return SplitGranularity(model).cuts().size() == 2; }
 
 // For throughput, the time for a token of every stream, in the best number of batches.
 std::optional<double> BestSeconds(const Problem& problem, const Plan& plan) {

@@ -58,6 +58,12 @@ void Retype(Projection& projection, TensorType type) {
   weight.type = MatrixOf(type, weight.rows, weight.columns).type;
 }
 
+Projection& DownOf(LayerSpec& layer) {
+  Operator& ffn = layer.blocks.back().op;
+  auto* experts = std::get_if<ExpertsSpec>(&ffn);
+  return experts != nullptr ? experts->down : std::get<FeedForwardSpec>(ffn).down;
+}
+
 int WindowOfLayer(const ModelShape& shape, int index) {
   return shape.full_every > 0 && (index + 1) % shape.full_every == 0 ? 0 : shape.window;
 }
@@ -110,23 +116,29 @@ LayerSpec LayerOf(const ModelShape& shape, TensorType type) {
     return Projection{MatrixOf(type, rows, shape.hidden),
                       bias ? std::optional(VectorOf(rows)) : std::nullopt};
   };
-  LayerSpec layer{.heads = shape.heads,
-                  .kv_heads = shape.kv_heads,
-                  .head_dim = shape.head_dim,
-                  .ffn_width = shape.ffn_width};
-  layer.attention_norm = layer.ffn_norm = VectorOf(shape.hidden);
-  layer.query = from_hidden(shape.heads * shape.head_dim, shape.qkv_bias);
-  layer.key = layer.value = from_hidden(shape.kv_heads * shape.head_dim, shape.qkv_bias);
-  layer.output = {MatrixOf(type, shape.hidden, shape.heads * shape.head_dim)};
-  layer.gate = layer.up = from_hidden(shape.ffn_width, false);
-  layer.down = {MatrixOf(type, shape.hidden, shape.ffn_width)};
+  AttentionSpec attention{
+      .heads = shape.heads, .kv_heads = shape.kv_heads, .head_dim = shape.head_dim};
+  attention.query = from_hidden(shape.heads * shape.head_dim, shape.qkv_bias);
+  attention.key = attention.value = from_hidden(shape.kv_heads * shape.head_dim, shape.qkv_bias);
+  attention.output = {MatrixOf(type, shape.hidden, shape.heads * shape.head_dim)};
+  if (shape.head_norms) attention.query_norm = attention.key_norm = VectorOf(shape.head_dim);
+
+  Projection gate = from_hidden(shape.ffn_width, false);
+  Projection down{MatrixOf(type, shape.hidden, shape.ffn_width)};
+  gate.weight.stack = down.weight.stack = std::max(1, shape.experts);
+  Operator ffn = FeedForwardSpec{.width = shape.ffn_width, .gate = gate, .up = gate, .down = down};
   if (shape.experts > 0) {
-    layer.gate.weight.stack = layer.up.weight.stack = layer.down.weight.stack = shape.experts;
-    layer.experts = {MatrixOf(kF32, shape.experts, shape.hidden), shape.active_experts};
+    ffn = ExpertsSpec{.count = shape.experts,
+                      .active = shape.active_experts,
+                      .width = shape.ffn_width,
+                      .router = MatrixOf(kF32, shape.experts, shape.hidden),
+                      .gate = gate,
+                      .up = gate,
+                      .down = down};
   }
-  if (shape.head_norms) layer.query_norm = layer.key_norm = VectorOf(shape.head_dim);
-  if (shape.post_norms) layer.post_attention_norm = layer.post_ffn_norm = VectorOf(shape.hidden);
-  return layer;
+  const Tensor norm = VectorOf(shape.hidden);
+  const std::optional<Tensor> post_norm = shape.post_norms ? std::optional(norm) : std::nullopt;
+  return {{{norm, attention, post_norm}, {norm, ffn, post_norm}}};
 }
 
 void Recount(ModelSpec& model) {
@@ -140,17 +152,8 @@ void Recount(ModelSpec& model) {
   count(model.final_norm);
   count(model.head);
   for (const LayerSpec& layer : model.layers) {
-    count(layer.attention_norm);
-    count(layer.ffn_norm);
-    if (layer.experts) count(layer.experts->router);
-    for (const auto* norm :
-         {&layer.query_norm, &layer.key_norm, &layer.post_attention_norm, &layer.post_ffn_norm}) {
-      count(*norm);
-    }
-    for (const Projection* projection : {&layer.query, &layer.key, &layer.value, &layer.output,
-                                         &layer.gate, &layer.up, &layer.down}) {
-      count(projection->weight);
-      count(projection->bias);
+    for (const BlockSpec& block : layer.blocks) {
+      for (const WeightUse& use : WeightsOf(block, WholeOf(block))) count(*use.tensor);
     }
   }
 }
@@ -162,14 +165,14 @@ ModelSpec SpecOf(const ModelShape& shape, std::string_view quantisation) {
   const int eighth = shape.layers / 8;
   for (int i = 0; i < shape.layers; ++i) {
     LayerSpec& layer = model.layers.emplace_back(LayerOf(shape, mix.usual));
-    layer.window = WindowOfLayer(shape, i);
+    AttentionOf(layer).window = WindowOfLayer(shape, i);
     // The quantiser spends more on the few values of an 80-layer model.
     if ((mix.usual == kQ4_K || mix.usual == kQ3_K) && shape.layers == 80)
-      Retype(layer.value, kQ5_K);
+      Retype(AttentionOf(layer).value, kQ5_K);
     if (mix.sensitive == mix.usual) continue;
     if (i < eighth || i >= 7 * shape.layers / 8 || (i - eighth) % 3 == 2) {
-      Retype(layer.value, mix.sensitive);
-      Retype(layer.down, mix.sensitive);
+      Retype(AttentionOf(layer).value, mix.sensitive);
+      Retype(DownOf(layer), mix.sensitive);
     }
   }
   Recount(model);
@@ -200,14 +203,15 @@ ModelSpec RandomSpec(std::mt19937& random, int most_layers, int most_ffn_blocks)
   for (int i = 0; i < shape.layers; ++i) {
     if (i == 0 || shapes_differ) RandomizeLayerShape(random, most_ffn_blocks, shape);
     LayerSpec& layer = model.layers.emplace_back(LayerOf(shape, usual));
-    layer.window = WindowOfLayer(shape, i);
-    layer.query.weight.reordered = layer.output.weight.reordered = is_reordered;
-    Retype(layer.value, any_type());
+    AttentionOf(layer).window = WindowOfLayer(shape, i);
+    AttentionOf(layer).query.weight.reordered = AttentionOf(layer).output.weight.reordered =
+        is_reordered;
+    Retype(AttentionOf(layer).value, any_type());
     if (!is_float && (shapes_differ || InfoOf(usual).block_values == 256)) {
-      Retype(layer.down, RandomInt(random, 0, 1) ? kQ6_K : kQ4_K);
+      Retype(DownOf(layer), RandomInt(random, 0, 1) ? kQ6_K : kQ4_K);
     }
-    if (has_output_bias) layer.output.bias = VectorOf(shape.hidden);
-    if (!layer.experts) layer.down.bias = layer.output.bias;
+    if (has_output_bias) AttentionOf(layer).output.bias = VectorOf(shape.hidden);
+    if (shape.experts == 0) DownOf(layer).bias = AttentionOf(layer).output.bias;
   }
   Recount(model);
   return model;

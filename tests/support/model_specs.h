@@ -39,6 +39,10 @@ ModelSpec SpecOf(const ModelShape& shape, std::string_view quantisation);
 // A layer of this shape with every matrix in one type, or a narrower block's where it must be.
 LayerSpec LayerOf(const ModelShape& shape, TensorType type);
 
+inline AttentionSpec& AttentionOf(LayerSpec& layer) {
+  return std::get<AttentionSpec>(layer.blocks.front().op);
+}
+
 // Brings weight_bytes and parameters up to date after layers were changed.
 void Recount(ModelSpec& model);
 

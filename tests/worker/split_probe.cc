@@ -90,13 +90,15 @@ class Spy : public ForwardingBackend, public DeviceNetwork {
     ForwardingBackend::UploadRows(matrix, first_row, rows);
   }
 
-  void Sample(const SampleArgs& args) override {
+  void Queue(Operation operation) override {
+    const auto* const* sample = std::get_if<const SampleArgs*>(&operation);
     // Before any upload, this is the warm-up.
-    if (logits_ != nullptr && uploaded_bytes > 0) {
+    if (sample != nullptr && logits_ != nullptr && uploaded_bytes > 0) {
+      const SampleArgs& args = **sample;
       std::string rows(sizeof(float) * args.num_rows * args.vocab, '\0');
       if (CopyOut(rows.data(), args.logits, std::ssize(rows)).ok()) *logits_ << rows << std::flush;
     }
-    ForwardingBackend::Sample(args);
+    ForwardingBackend::Queue(operation);
   }
 
   absl::Status Replay(int key, const std::function<absl::Status()>& work) override {

@@ -179,6 +179,19 @@ def test_options_of_a_folder_match_transformers(probe, device, tmp_path, name):
     assert_matches(probe(folder, splits_on(device)[-1], device), folder, FLOAT_TOLERANCE[device])
 
 
+@pytest.mark.parametrize("stages", ["4", "5"])
+def test_a_stage_wider_than_an_experts_columns_deals_whole_experts(probe, tmp_path, stages):
+    folder = make_model(tmp_path / "hf", FAMILIES["qwen3-moe"])  # Three blocks of 32 columns.
+    assert_matches(probe(folder, stages), folder, FLOAT_TOLERANCE["cpu"])
+
+
+def test_a_rank_may_hold_none_of_a_narrow_block(probe, tmp_path):
+    options = {"mlp_only_layers": [1], "intermediate_size": 64}
+    folder = make_model(tmp_path / "hf", replace(FAMILIES["qwen3-moe"], options=options))
+    for stages in ["3", "5"]:
+        assert_matches(probe(folder, stages), folder, FLOAT_TOLERANCE["cpu"])
+
+
 def test_longrope_takes_its_short_factors_for_a_short_context(probe, device, tmp_path):
     folder = make_model(tmp_path / "hf", PHI4_MINI)
     for model in (folder, to_gguf(folder, tmp_path / "model.gguf")):

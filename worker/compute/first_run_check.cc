@@ -17,6 +17,7 @@
 #include "kernels/check/kernel_check.h"
 #include "kernels/cuda/footprint.h"
 #include "shard/layout.h"
+#include "worker/compute/operators.h"
 #include "worker/process/hang_timer.h"
 #include "worker/process/watchdog.h"
 
@@ -28,38 +29,19 @@ constexpr absl::Duration kLongestCase = absl::Seconds(15);  // One takes millise
 
 KernelUse KernelUseOf(const ModelSpec& model, const Shard& shard, const Limits& limits) {
   KernelUse use{.step_tokens = limits.step_tokens};
-  const auto add_product = [&](const Tensor& weight) {
-    use.products.insert(weight.type);
-    if (weight.columns > cuda::kSlabSide) use.wide_products.insert(weight.type);
-  };
-  for (int i = shard.layers.begin; i < shard.layers.end; ++i) {
-    const LayerSpec& layer = model.layers[i];
-    for (const Projection* projection : {&layer.query, &layer.key, &layer.value, &layer.output}) {
-      add_product(projection->weight);
-    }
-    for (const Projection* projection : {&layer.gate, &layer.up, &layer.down}) {
-      layer.experts ? static_cast<void>(use.experts.insert(projection->weight.type))
-                    : add_product(projection->weight);
-    }
-    std::optional<TensorType> value_weights = layer.value.weight.type;
-    if (value_weights == layer.query.weight.type) value_weights.reset();
-    use.attention.insert({.weights = layer.query.weight.type,
-                          .kv_type = limits.kv_type,
-                          .head_dim = layer.head_dim,
-                          .rope_pairs = model.ropes[layer.rope].pairs,
-                          .has_head_norms = layer.query_norm.has_value(),
-                          .has_window = layer.window > 0,
-                          .has_column_orders = layer.query.weight.reordered,
-                          .value_weights = value_weights});
-    const Tensor& gate = layer.gate.weight;
-    if (!layer.experts) use.feed_forward.insert({gate.type, layer.activation, gate.reordered});
-    use.has_post_norms |= layer.post_attention_norm || layer.post_ffn_norm;
+  ForEachBlock(model, shard, [&](const BlockSpec& block, const BlockSlice& slice) {
+    AddKernelUse(block, slice, model, limits, use);
+  });
+  for (const WeightSlice& weight : LayOutShard(model, shard, limits).weights) {
+    const Tensor& tensor = *weight.tensor;
+    if (weight.form == WeightForm::kTable) use.embeddings.insert(tensor.type);
+    if (weight.form != WeightForm::kMatrix || tensor.stack > 1) continue;
+    use.products.insert(tensor.type);
+    if (tensor.columns > cuda::kSlabSide) use.wide_products.insert(tensor.type);
   }
   if (shard.layers.begin == 0) use.embeddings.insert(model.embedding.type);
-  if (shard.layers.end == std::ssize(model.layers)) {
+  if (shard.layers.end == std::ssize(model.layers))
     use.heads.insert(model.head_or_embedding().type);
-    add_product(model.head_or_embedding());
-  }
   return use;
 }
 

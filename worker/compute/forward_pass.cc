@@ -1,9 +1,10 @@
 #include "worker/compute/forward_pass.h"
 
-#include <cmath>
 #include <utility>
 
 #include "base/status.h"
+#include "shard/pool_sizes.h"
+#include "worker/compute/operators.h"
 
 namespace plimsoll {
 
@@ -22,14 +23,10 @@ absl::Status ForwardPass::Compute(const StepShape& shape) const {
                     .num_runs = shape.runs,
                     .runs = arena_.At<Run>(layout_.runs),
                     .positions = arena_.At<int32_t>(layout_.positions),
-                    .slots = arena_.At<int32_t>(layout_.slots),
-                    .page_table = arena_.At<int32_t>(layout_.page_table),
-                    .pages_per_slot = context_.limits.pages_per_slot()};
+                    .slots = arena_.At<int32_t>(layout_.slots)};
   RETURN_IF_ERROR(Start(shape.tokens));
-  for (int i = 0; i < context_.shard.layers.size(); ++i) {
-    const LayerSpec& spec = context_.model.layers[context_.shard.layers.begin + i];
-    RETURN_IF_ERROR(Attention(spec, layout_.layers[i], batch));
-    RETURN_IF_ERROR(FeedForward(spec, layout_.layers[i], shape.tokens));
+  for (int layer = context_.shard.layers.begin; layer < context_.shard.layers.end; ++layer) {
+    RETURN_IF_ERROR(RunLayer(layer, batch));
   }
   return context_.is_last_stage() && shape.samples > 0 ? Logits(shape.samples) : absl::OkStatus();
 }
@@ -55,8 +52,8 @@ absl::Status ForwardPass::Start(int tokens) const {
     return Broadcast(residual_, sizeof(float) * tokens * context_.model.hidden);
   }
   // One rank has each token's row, and the others give zeros.
-  backend_.Embed({.table = arena_.MatrixOf(*layout_.embedding),
-                  .first_token = layout_.embedding->rows.begin,
+  backend_.Embed({.table = arena_.MatrixOf(context_.model.embedding),
+                  .first_token = context_.shard.vocab.begin,
                   .scale = context_.model.embedding_scale,
                   .tokens = arena_.At<int32_t>(layout_.tokens),
                   .num_tokens = tokens,
@@ -64,99 +61,75 @@ absl::Status ForwardPass::Start(int tokens) const {
   return Sum(residual_, tokens);
 }
 
-absl::Status ForwardPass::Attention(const LayerSpec& spec, const LayerLayout& layer,
-                                    Batch batch) const {
-  const RopeSpec& rope = context_.model.ropes[spec.rope];
-  if (spec.window > 0) batch.page_table = arena_.At<int32_t>(layout_.window_page_table);
-  const KvCache cache{.pages = arena_.At<std::byte>(layer.kv_pages),
-                      .type = context_.limits.kv_type,
-                      .kv_heads = layer.kv_heads.size(),
-                      .head_dim = spec.head_dim};
-  float* queries = arena_.At<float>(layout_.queries);
-  backend_.Qkv({.batch = batch,
-                .x = residual_,
-                .norm = NormOf(layer.attention_norm),
-                .query = arena_.MatrixOf(layer.query),
-                .key = arena_.MatrixOf(layer.key),
-                .value = arena_.MatrixOf(layer.value),
-                .query_gain = arena_.VectorOf(layer.query_norm),
-                .key_gain = arena_.VectorOf(layer.key_norm),
-                .rope_pairs = rope.pairs,
-                .rope_dims = rope.dims(),
-                .rope_frequencies = arena_.At<float>(layout_.rope_frequencies[spec.rope]),
-                .rope_magnitude = rope.RatesFor(context_.limits.context).magnitude,
-                .cache = cache,
-                .queries = queries,
-                .keys = arena_.At<float>(layout_.keys),
-                .values = arena_.At<float>(layout_.values)});
-
-  // Where a block of the output projection is shared with another rank, its heads count as zero.
-  float* attended = arena_.At<float>(layout_.attended);
-  const Range columns = layer.output.columns;
-  if (columns != layer.query.rows) {
-    backend_.Zero(attended, sizeof(float) * batch.num_tokens * columns.size());
+absl::Status ForwardPass::RunLayer(int layer, const Batch& batch) const {
+  backend_.BeginLayer(batch.num_tokens, context_.model.hidden);
+  const std::vector<BlockSpec>& blocks = context_.model.layers[layer].blocks;
+  for (int block = 0; block < std::ssize(blocks);) {
+    int end = block + 1;
+    if (blocks[block].is_parallel) {
+      while (end < std::ssize(blocks) && blocks[end].is_parallel) ++end;
+      RETURN_IF_ERROR(RunParallel(layer, {block, end}, batch));
+    } else {
+      RETURN_IF_ERROR(RunAlone(layer, block, batch));
+    }
+    block = end;
   }
-  const int group_size = spec.heads / spec.kv_heads;
-  backend_.Attend(
-      {.batch = batch,
-       .queries = queries,
-       .heads = layer.heads.size(),
-       .group_size = group_size,
-       .group_offset = layer.heads.begin % group_size,
-       .scale = spec.query_scale.value_or(1 / std::sqrt(static_cast<float>(spec.head_dim))),
-       .window = spec.window,
-       .cache = cache,
-       .out = attended + (layer.query.rows.begin - columns.begin),
-       .out_stride = columns.size()});
-  return AddToResidual(layer.output, layer.post_attention_norm, attended, batch.num_tokens);
+  return absl::OkStatus();
 }
 
-absl::Status ForwardPass::FeedForward(const LayerSpec& spec, const LayerLayout& layer,
-                                      int tokens) const {
-  if (spec.experts) {
-    // Every rank routes alike, from the same bits, and holds the same columns of every expert.
-    backend_.Experts({.x = residual_,
-                      .num_tokens = tokens,
-                      .norm = NormOf(layer.ffn_norm),
-                      .router = arena_.VectorOf(layer.router),
-                      .experts = spec.experts->router.rows,
-                      .active = spec.experts->active,
-                      .renormalises = spec.experts->renormalises,
-                      .gate = arena_.StackOf(layer.gate),
-                      .up = arena_.StackOf(layer.up),
-                      .down = arena_.StackOf(layer.down),
-                      .accumulate = keeps_residual()});
-    return Sum(residual_, tokens);
+absl::Status ForwardPass::RunAlone(int layer, int block, const Batch& batch) const {
+  const std::optional<Tensor>& post_norm = context_.model.layers[layer].blocks[block].post_norm;
+  if (!post_norm) {
+    RunPart(layer, block, batch, residual_, keeps_residual());
+    return Sum(residual_, batch.num_tokens);
   }
-  float* gated = arena_.At<float>(layout_.gated);
-  backend_.GateUp({.x = residual_,
-                   .num_tokens = tokens,
-                   .norm = NormOf(layer.ffn_norm),
-                   .gate = arena_.MatrixOf(layer.gate),
-                   .up = arena_.MatrixOf(layer.up),
-                   .activation = spec.activation,
-                   .out = gated});
-  return AddToResidual(layer.down, layer.post_ffn_norm, gated, tokens);
+  // A norm needs the whole result, apart from the residual stream.
+  float* result = arena_.At<float>(layout_.hidden_buffers[0]);
+  RunPart(layer, block, batch, result, /*accumulate=*/false);
+  return SumInto(result, post_norm, batch.num_tokens, residual_);
 }
 
-absl::Status ForwardPass::AddToResidual(const MatrixSlice& weight,
-                                        const std::optional<VectorSlice>& post_norm, const float* x,
-                                        int tokens) const {
-  // A norm needs the whole sum, apart from the residual stream.
-  float* out = post_norm ? arena_.At<float>(layout_.branch) : residual_;
-  backend_.Project({.x = x,
-                    .num_tokens = tokens,
-                    .weight = arena_.MatrixOf(weight),
-                    .accumulate = !post_norm && keeps_residual(),
-                    .out = out});
-  RETURN_IF_ERROR(Sum(out, tokens));
-  if (post_norm) {
-    backend_.AddNormed({.x = out,
-                        .num_tokens = tokens,
-                        .hidden = context_.model.hidden,
-                        .norm = NormOf(*post_norm),
-                        .out = residual_});
+absl::Status ForwardPass::RunParallel(int layer, Range blocks, const Batch& batch) const {
+  const LayerSpec& spec = context_.model.layers[layer];
+  const int tokens = batch.num_tokens;
+  float* total = arena_.At<float>(layout_.hidden_buffers[0]);
+  // The results that have no norm of their own share one all-reduce.
+  bool has_total = false;
+  for (int block = blocks.begin; block < blocks.end; ++block) {
+    if (spec.blocks[block].post_norm) continue;
+    RunPart(layer, block, batch, total, std::exchange(has_total, true));
   }
+  if (has_total) {
+    RETURN_IF_ERROR(Sum(total, tokens));
+  } else {
+    backend_.Zero(total, sizeof(float) * tokens * context_.model.hidden);
+  }
+  for (int block = blocks.begin; block < blocks.end; ++block) {
+    if (!spec.blocks[block].post_norm) continue;
+    float* result = arena_.At<float>(layout_.hidden_buffers[1]);
+    RunPart(layer, block, batch, result, /*accumulate=*/false);
+    RETURN_IF_ERROR(SumInto(result, spec.blocks[block].post_norm, tokens, total));
+  }
+  backend_.AddNormed({total, tokens, context_.model.hidden, NormOf(spec.parallel_norm), residual_});
+  return absl::OkStatus();
+}
+
+void ForwardPass::RunPart(int layer, int block, Batch batch, float* out, bool accumulate) const {
+  const BlockSpec& spec = context_.model.layers[layer].blocks[block];
+  const BlockLayout& layout = layout_.layers[layer - context_.shard.layers.begin][block];
+  if (layout.slice.items.size() == 0) {
+    if (!accumulate) backend_.Zero(out, sizeof(float) * batch.num_tokens * context_.model.hidden);
+    return;
+  }
+  batch.page_table = arena_.At<int32_t>(layout_.tables[layout.state_kind]);
+  batch.pages_per_slot = RulesOf(layout.state_kind, context_.limits).table_columns;
+  RunOperator(spec.op, {context_, layout, batch, NormOf(spec.norm), residual_, out, accumulate});
+}
+
+absl::Status ForwardPass::SumInto(float* x, const std::optional<Tensor>& gain, int tokens,
+                                  float* out) const {
+  RETURN_IF_ERROR(Sum(x, tokens));
+  backend_.AddNormed({x, tokens, context_.model.hidden, NormOf(gain), out});
   return absl::OkStatus();
 }
 
@@ -169,13 +142,14 @@ absl::Status ForwardPass::Logits(int rows) const {
   float* logits = arena_.At<float>(layout_.logits);
   const int rank = context_.shard.rank;
   const int64_t stride = rank == 0 ? context_.model.vocab : context_.shard.vocab.size();
-  backend_.Logits({.x = residual_,
-                   .rows = arena_.At<int32_t>(layout_.sampled_rows),
-                   .num_rows = rows,
-                   .norm = NormOf(*layout_.final_norm),
-                   .head = arena_.MatrixOf(*layout_.head),
-                   .out = logits,
-                   .out_stride = static_cast<int>(stride)});
+  backend_.Logits(
+      {.x = residual_,
+       .rows = arena_.At<int32_t>(layout_.sampled_rows),
+       .num_rows = rows,
+       .norm = {arena_.FloatsOf(context_.model.final_norm), context_.model.norm_epsilon},
+       .head = arena_.MatrixOf(context_.model.head_or_embedding()),
+       .out = logits,
+       .out_stride = static_cast<int>(stride)});
   if (group_ == nullptr) return absl::OkStatus();
 
   std::vector<Transfer> transfers;
@@ -202,8 +176,8 @@ absl::Status ForwardPass::Broadcast(void* data, int64_t bytes) const {
   return group_->Exchange(transfers);
 }
 
-RmsNorm ForwardPass::NormOf(const VectorSlice& gain) const {
-  return {.gain = arena_.At<float>(gain.region), .epsilon = context_.model.norm_epsilon};
+RmsNorm ForwardPass::NormOf(const std::optional<Tensor>& gain) const {
+  return {.gain = arena_.FloatsOf(gain), .epsilon = context_.model.norm_epsilon};
 }
 
 }  // namespace plimsoll

@@ -2,6 +2,7 @@
 #ifndef PLIMSOLL_WORKER_COMPUTE_FORWARD_PASS_H_
 #define PLIMSOLL_WORKER_COMPUTE_FORWARD_PASS_H_
 
+#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -32,17 +33,20 @@ class ForwardPass {
 
  private:
   absl::Status Start(int tokens) const;
-  absl::Status Attention(const LayerSpec& spec, const LayerLayout& layer, Batch batch) const;
-  absl::Status FeedForward(const LayerSpec& spec, const LayerLayout& layer, int tokens) const;
-  absl::Status AddToResidual(const MatrixSlice& weight, const std::optional<VectorSlice>& post_norm,
-                             const float* x, int tokens) const;
+  absl::Status RunLayer(int layer, const Batch& batch) const;
+  absl::Status RunAlone(int layer, int block, const Batch& batch) const;
+  absl::Status RunParallel(int layer, Range blocks, const Batch& batch) const;
+  // Writes or adds this rank's part of the operator's result to `out`.
+  void RunPart(int layer, int block, Batch batch, float* out, bool accumulate) const;
+  // Sums `x` over the ranks, normalises it if there is a gain, and adds it to `out`.
+  absl::Status SumInto(float* x, const std::optional<Tensor>& gain, int tokens, float* out) const;
   // Over the stage's ranks. `x` is [tokens, hidden].
   absl::Status Sum(float* x, int tokens) const;
   // Only rank 0 keeps the old residual, so the sum over ranks counts it once and needs no buffer.
   bool keeps_residual() const { return context_.shard.rank == 0; }
   absl::Status Logits(int rows) const;
   absl::Status Broadcast(void* data, int64_t bytes) const;
-  RmsNorm NormOf(const VectorSlice& gain) const;
+  RmsNorm NormOf(const std::optional<Tensor>& gain) const;
 
   const ShardContext& context_;
   const ShardLayout& layout_;

@@ -35,34 +35,22 @@ class Profiler : public ForwardingBackend {
     return status;
   }
 
-  void Embed(const EmbedArgs& args) override { Time("embed", &Backend::Embed, args); }
-  void Qkv(const QkvArgs& args) override { Time("norm, QKV, RoPE", &Backend::Qkv, args); }
-  void Attend(const AttendArgs& args) override { Time("attention", &Backend::Attend, args); }
-  void Project(const ProjectArgs& args) override { Time("output, down", &Backend::Project, args); }
-  void GateUp(const GateUpArgs& args) override { Time("norm, gate, up", &Backend::GateUp, args); }
-  void Experts(const ExpertsArgs& args) override { Time("experts", &Backend::Experts, args); }
-  void AddNormed(const AddNormedArgs& args) override {
-    Time("norm, add", &Backend::AddNormed, args);
+  void Queue(Operation operation) override {
+    if (!on_) return inner().Queue(operation);
+    Synchronize().IgnoreError();  // A failure sticks, and the step reports it.
+    const absl::Time start = MonotonicNow();
+    inner().Queue(operation);
+    Synchronize().IgnoreError();
+    const absl::Duration taken = MonotonicNow() - start;
+    times_[std::visit([](const auto* args) -> const char* { return args->kName; }, operation)] +=
+        taken;
+    in_step_ += taken;
   }
-  void Logits(const LogitsArgs& args) override { Time("norm, head", &Backend::Logits, args); }
-  void Sample(const SampleArgs& args) override { Time("sample", &Backend::Sample, args); }
   absl::Status Replay(int key, const std::function<absl::Status()>& work) override {
     return on_ ? work() : inner().Replay(key, work);
   }
 
  private:
-  template <typename Args>
-  void Time(const char* name, void (Backend::*operation)(const Args&), const Args& args) {
-    if (!on_) return (inner().*operation)(args);
-    Synchronize().IgnoreError();  // A failure sticks, and the step reports it.
-    const absl::Time start = MonotonicNow();
-    (inner().*operation)(args);
-    Synchronize().IgnoreError();
-    const absl::Duration taken = MonotonicNow() - start;
-    times_[name] += taken;
-    in_step_ += taken;
-  }
-
   bool on_ = false;
   Times times_;
   absl::Duration in_step_;

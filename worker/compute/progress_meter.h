@@ -33,7 +33,7 @@ class ProgressMeter : public ForwardingBackend {
     return waits_ + absl::ToInt64Microseconds(absl::DurationFromTimespec(used));
   }
 
-  // From then on a CPU leaves out the costly operations. Its links refuse to send the result; a
+  // From then on a CPU leaves out its operations. Its links refuse to send the result; a
   // GPU's would not, so it computes to the end.
   void SkipWorkAfter(std::stop_token epoch_ended) {
     if (is_cpu_) epoch_ended_ = std::move(epoch_ended);
@@ -47,22 +47,25 @@ class ProgressMeter : public ForwardingBackend {
     return NoteWait(inner().CopyOut(host, device, bytes));
   }
 
-  void Qkv(const QkvArgs& args) override {
+  void BeginLayer(int tokens, int hidden) override {
     // Nothing may wait while a graph is recorded.
-    if (!is_cpu_ && !is_replaying_) {
-      if (queued_work_ >= kWorkBetweenWaits || queued_layers_ >= kLayersBetweenWaits) {
-        Synchronize().IgnoreError();  // The step's own wait will fail too.
-      }
-      ++queued_layers_;
-      queued_work_ += int64_t{args.batch.num_tokens} * args.query.columns * args.query.columns +
-                      attended_positions_ * args.query.rows / kAttendedPerWeight;
+    if (is_cpu_ || is_replaying_) return;
+    if (queued_work_ >= kWorkBetweenWaits || queued_operations_ >= kOperationsBetweenWaits) {
+      Synchronize().IgnoreError();  // The step's own wait will fail too.
     }
-    UnlessEnded(&Backend::Qkv, args);
+    queued_work_ += int64_t{tokens} * hidden * hidden;
   }
-  void Attend(const AttendArgs& args) override { UnlessEnded(&Backend::Attend, args); }
-  void Project(const ProjectArgs& args) override { UnlessEnded(&Backend::Project, args); }
-  void GateUp(const GateUpArgs& args) override { UnlessEnded(&Backend::GateUp, args); }
-  void Experts(const ExpertsArgs& args) override { UnlessEnded(&Backend::Experts, args); }
+
+  void Queue(Operation operation) override {
+    if (!is_cpu_ && !is_replaying_) {
+      ++queued_operations_;
+      if (const auto* const* attend = std::get_if<const AttendArgs*>(&operation)) {
+        queued_work_ +=
+            attended_positions_ * (*attend)->heads * (*attend)->cache.head_dim / kAttendedPerWeight;
+      }
+    }
+    if (!has_failed_ && !epoch_ended_.stop_requested()) inner().Queue(operation);
+  }
 
   absl::Status Replay(int key, const std::function<absl::Status()>& work) override {
     return WithoutWaits(&Backend::Replay, key, work);
@@ -80,9 +83,9 @@ class ProgressMeter : public ForwardingBackend {
   // Attention does a sixth of the arithmetic for each unit, but less efficiently.
   static constexpr int kAttendedPerWeight = 2;
 
-  // A stream holds about a thousand launches, and a layer has up to 75. Behind a collective whose
-  // peer is lost, the next one would block, and only a wait can be given up.
-  static constexpr int kLayersBetweenWaits = 12;
+  // A stream holds about a thousand launches, and an operation has 15 on average. Behind a
+  // collective whose peer is lost, the next one would block, and only a wait can be given up.
+  static constexpr int kOperationsBetweenWaits = 60;
 
   template <typename Call>
   absl::Status WithoutWaits(Call call, int key, const std::function<absl::Status()>& work) {
@@ -94,15 +97,10 @@ class ProgressMeter : public ForwardingBackend {
 
   absl::Status NoteWait(absl::Status status) {
     queued_work_ = 0;
-    queued_layers_ = 0;
+    queued_operations_ = 0;
     has_failed_ = !status.ok();
     ++waits_;
     return status;
-  }
-
-  template <typename Args>
-  void UnlessEnded(void (Backend::*operation)(const Args&), const Args& args) {
-    if (!has_failed_ && !epoch_ended_.stop_requested()) (inner().*operation)(args);
   }
 
   const bool is_cpu_;
@@ -110,7 +108,7 @@ class ProgressMeter : public ForwardingBackend {
   std::atomic<int64_t> waits_ = 0;
   int64_t queued_work_ = 0;
   int64_t attended_positions_ = 0;
-  int queued_layers_ = 0;
+  int queued_operations_ = 0;
   bool has_failed_ = false;  // The last wait did, and so will the next while its cause lasts.
   bool is_replaying_ = false;
   std::stop_token epoch_ended_;

@@ -2,6 +2,8 @@
 #define PLIMSOLL_WORKER_COMPUTE_SHARD_CONTEXT_H_
 
 #include <cstddef>
+#include <optional>
+#include <unordered_map>
 #include <utility>
 
 #include "kernels/backend.h"
@@ -12,32 +14,46 @@ namespace plimsoll {
 // A shard's one allocation of device memory, carved as its layout says.
 class Arena {
  public:
-  explicit Arena(DeviceBuffer buffer) : buffer_(std::move(buffer)) {}
+  Arena(DeviceBuffer buffer, const ShardLayout& layout) : buffer_(std::move(buffer)) {
+    for (const WeightSlice& slice : layout.weights) weights_[slice.tensor] = slice;
+  }
 
   template <typename T>
   T* At(const Region& region) const {
     return reinterpret_cast<T*>(buffer_.get() + region.offset);
   }
 
-  const float* VectorOf(const std::optional<VectorSlice>& slice) const {
-    return slice ? At<float>(slice->region) : nullptr;
+  // The rest take tensors of the model that the layout points into.
+
+  // Null if this rank holds none of it.
+  const float* FloatsOf(const Tensor& tensor) const {
+    const auto found = weights_.find(&tensor);
+    return found != weights_.end() ? At<float>(found->second.region) : nullptr;
+  }
+  const float* FloatsOf(const std::optional<Tensor>& tensor) const {
+    return tensor ? FloatsOf(*tensor) : nullptr;
   }
 
-  Matrix MatrixOf(const MatrixSlice& slice) const {
-    return {.data = At<std::byte>(slice.region),
-            .type = slice.tensor->type,
-            .rows = slice.rows.size(),
-            .columns = slice.columns.size(),
-            .bias = VectorOf(slice.bias),
-            .column_order = slice.tensor->reordered ? At<int32_t>(slice.column_order) : nullptr};
+  MatrixStack StackOf(const Tensor& tensor) const {
+    const WeightSlice& slice = weights_.at(&tensor);
+    return {{.data = At<std::byte>(slice.region),
+             .type = tensor.type,
+             .rows = slice.rows.size(),
+             .columns = slice.columns.size(),
+             .column_order = tensor.reordered ? At<int32_t>(slice.column_order) : nullptr},
+            slice.region.bytes / slice.experts.size()};
   }
-
-  MatrixStack StackOf(const MatrixSlice& slice) const {
-    return {MatrixOf(slice), slice.region.bytes / slice.tensor->stack};
+  MatrixStack StackOf(const Projection& projection) const {
+    MatrixStack stack = StackOf(projection.weight);
+    stack.first.bias = FloatsOf(projection.bias);
+    return stack;
   }
+  Matrix MatrixOf(const Tensor& tensor) const { return StackOf(tensor).first; }
+  Matrix MatrixOf(const Projection& projection) const { return StackOf(projection).first; }
 
  private:
   DeviceBuffer buffer_;
+  std::unordered_map<const Tensor*, WeightSlice> weights_;
 };
 
 // What the parts of a worker share about its shard. The layout points into the model, which must

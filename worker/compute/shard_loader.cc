@@ -18,39 +18,19 @@ constexpr int64_t kStagingBytes = 4 * kMiB;
 constexpr int64_t kScatteredStagingBytes = 16 * kMiB;
 static_assert(kScatteredStagingBytes <= Backend::kMaxUploadBytes);
 
-std::vector<const MatrixSlice*> MatricesOf(const ShardLayout& layout) {
-  std::vector<const MatrixSlice*> matrices;
-  if (layout.embedding) matrices.push_back(&*layout.embedding);
-  for (const LayerLayout& layer : layout.layers) {
-    matrices.insert(matrices.end(), {&layer.query, &layer.key, &layer.value, &layer.output,
-                                     &layer.gate, &layer.up, &layer.down});
-  }
-  if (layout.head && !layout.head_is_embedding()) matrices.push_back(&*layout.head);
-  return matrices;
+WeightUse WholeVector(const Tensor& tensor) {
+  return {&tensor, WeightForm::kFloats, {{0, 1}}, {{0, tensor.columns}}};
 }
 
-std::vector<const VectorSlice*> VectorsOf(const ShardLayout& layout) {
-  std::vector<const VectorSlice*> vectors;
-  const auto add = [&vectors](const std::optional<VectorSlice>& slice) {
-    if (slice) vectors.push_back(&*slice);
-  };
-  for (const LayerLayout& layer : layout.layers) {
-    vectors.insert(vectors.end(), {&layer.attention_norm, &layer.ffn_norm});
-    for (const auto* slice : {&layer.router, &layer.query_norm, &layer.key_norm,
-                              &layer.post_attention_norm, &layer.post_ffn_norm}) {
-      add(*slice);
+void AddPieces(const WeightUse& use, std::vector<TensorPiece>& pieces) {
+  for (int expert = use.experts.begin; expert < use.experts.end; ++expert) {
+    for (int i = 0; i < use.rows.count; ++i) {
+      for (int j = 0; j < use.columns.count; ++j) {
+        pieces.push_back({use.tensor, use.rows[i], use.columns[j], expert});
+      }
     }
   }
-  add(layout.final_norm);
-  for (const MatrixSlice* matrix : MatricesOf(layout)) add(matrix->bias);
-  return vectors;
 }
-
-TensorPiece PieceOf(const VectorSlice& slice) {
-  return {slice.tensor, {0, slice.tensor->rows}, slice.values};
-}
-
-TensorPiece WholeVector(const Tensor& tensor) { return {&tensor, {0, 1}, {0, tensor.columns}}; }
 
 class Loader {
  public:
@@ -62,39 +42,53 @@ class Loader {
     for (size_t i = 0; i < model_.spec.ropes.size(); ++i) {
       RETURN_IF_ERROR(LoadRope(model_.spec.ropes[i], layout.rope_frequencies[i]));
     }
-    for (const VectorSlice* slice : VectorsOf(layout)) {
-      ASSIGN_OR_RETURN(const std::vector<float> floats, ReadFloats(PieceOf(*slice)));
-      Upload(floats, slice->region);
+    for (const WeightSlice& slice : layout.weights) {
+      if (slice.is_packed()) total_bytes_ += slice.file_bytes();
     }
-
-    const std::vector<const MatrixSlice*> matrices = MatricesOf(layout);
-    for (const MatrixSlice* slice : matrices) {
-      total_bytes_ +=
-          TensorPiece{slice->tensor, slice->rows, slice->columns}.bytes() * slice->tensor->stack;
-    }
-    for (const MatrixSlice* slice : matrices) {
-      if (slice->tensor->reordered) {
-        ASSIGN_OR_RETURN(const std::vector<int32_t> order, ReadColumnOrder(model_, *slice->tensor));
-        Upload(order, slice->column_order);
-      }
-      for (int expert = 0; expert < slice->tensor->stack; ++expert) {
-        RETURN_IF_ERROR(LoadMatrix(*slice, expert));
-      }
+    for (const WeightSlice& slice : layout.weights) {
+      RETURN_IF_ERROR(slice.is_packed() ? LoadPacked(slice) : LoadFloats(slice));
     }
     return context_.backend.Synchronize();
   }
 
  private:
-  absl::Status Stage(const TensorPiece& piece) {
-    staging_.resize(piece.bytes());
-    return ReadPiece(model_, piece, staging_);
+  // Puts some rows of a slice into the staging buffer. They are counted as the device holds them.
+  absl::Status Stage(const WeightUse& use, int expert, Range rows) {
+    const int64_t row_bytes = RowBytes(use.tensor->type, use.columns.size());
+    staging_.resize(rows.size() * row_bytes);
+    const int run_rows = use.rows.first.size();
+    for (int row = rows.begin; row < rows.end;) {
+      const int first = use.rows[row / run_rows].begin + row % run_rows;
+      const int count = std::min(rows.end - row, run_rows - row % run_rows);
+      const std::span out =
+          std::span(staging_).subspan((row - rows.begin) * row_bytes, count * row_bytes);
+      RETURN_IF_ERROR(ReadRows(use, expert, {first, first + count}, out));
+      row += count;
+    }
+    return absl::OkStatus();
   }
 
-  absl::StatusOr<std::vector<float>> ReadFloats(const TensorPiece& piece) {
-    RETURN_IF_ERROR(Stage(piece));
-    std::vector<float> floats(int64_t{piece.rows.size()} * piece.columns.size());
-    Dequantize(piece.tensor->type, staging_, floats);
-    ASSIGN_OR_RETURN(const float scale, ReadMatrixScale(model_, *piece.tensor, piece.expert));
+  // `rows` are the tensor's own.
+  absl::Status ReadRows(const WeightUse& use, int expert, Range rows, std::span<std::byte> out) {
+    const StridedRange& columns = use.columns;
+    if (columns.count == 1)
+      return ReadPiece(model_, {use.tensor, rows, columns.first, expert}, out);
+    const int64_t run_bytes = RowBytes(use.tensor->type, columns.first.size());
+    std::vector<std::byte> run(rows.size() * run_bytes);
+    for (int i = 0; i < columns.count; ++i) {
+      RETURN_IF_ERROR(ReadPiece(model_, {use.tensor, rows, columns[i], expert}, run));
+      for (int row = 0; row < rows.size(); ++row) {
+        std::copy_n(&run[row * run_bytes], run_bytes, &out[(row * columns.count + i) * run_bytes]);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::vector<float>> ReadFloats(const WeightUse& use) {
+    RETURN_IF_ERROR(Stage(use, 0, {0, use.rows.size()}));
+    std::vector<float> floats(use.values());
+    Dequantize(use.tensor->type, staging_, floats);
+    ASSIGN_OR_RETURN(const float scale, ReadMatrixScale(model_, *use.tensor, 0));
     for (float& value : floats) value *= scale;
     return floats;
   }
@@ -116,19 +110,35 @@ class Loader {
     return absl::OkStatus();
   }
 
-  absl::Status LoadMatrix(const MatrixSlice& slice, int expert) {
+  absl::Status LoadFloats(const WeightSlice& slice) {
+    ASSIGN_OR_RETURN(const std::vector<float> floats, ReadFloats(slice));
+    Upload(floats, slice.region);
+    return absl::OkStatus();
+  }
+
+  absl::Status LoadPacked(const WeightSlice& slice) {
+    if (slice.tensor->reordered) {
+      ASSIGN_OR_RETURN(const std::vector<int32_t> order, ReadColumnOrder(model_, *slice.tensor));
+      Upload(order, slice.column_order);
+    }
+    for (int expert = slice.experts.begin; expert < slice.experts.end; ++expert) {
+      RETURN_IF_ERROR(LoadMatrix(slice, expert));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status LoadMatrix(const WeightSlice& slice, int expert) {
     const int64_t row_bytes = RowBytes(slice.tensor->type, slice.columns.size());
     const int64_t batch_bytes =
         HasScatteredRows(*slice.tensor) ? kScatteredStagingBytes : kStagingBytes;
     const int batch_rows = static_cast<int>(
         std::max<int64_t>(1, batch_bytes / row_bytes / Backend::kUploadRowMultiple) *
         Backend::kUploadRowMultiple);
-    Matrix matrix = context_.arena.StackOf(slice)[expert];
+    Matrix matrix = context_.arena.StackOf(*slice.tensor)[expert - slice.experts.begin];
     ASSIGN_OR_RETURN(matrix.scale, ReadMatrixScale(model_, *slice.tensor, expert));
-    for (int row = slice.rows.begin; row < slice.rows.end; row += batch_rows) {
-      const Range rows{row, std::min(row + batch_rows, slice.rows.end)};
-      RETURN_IF_ERROR(Stage({slice.tensor, rows, slice.columns, expert}));
-      context_.backend.UploadRows(matrix, row - slice.rows.begin, staging_);
+    for (int row = 0; row < matrix.rows; row += batch_rows) {
+      RETURN_IF_ERROR(Stage(slice, expert, {row, std::min(row + batch_rows, matrix.rows)}));
+      context_.backend.UploadRows(matrix, row, staging_);
       done_bytes_ += std::ssize(staging_);
       if (!progress_(done_bytes_, total_bytes_)) return Cancelled("the load was cancelled");
     }
@@ -150,14 +160,9 @@ std::vector<TensorPiece> PiecesOf(const ModelSpec& model, const ShardLayout& lay
   std::vector<TensorPiece> pieces;
   for (const RopeSpec& rope : model.ropes) {
     const RopeRates& rates = rope.RatesFor(limits.context);
-    if (rates.divisors) pieces.push_back(WholeVector(*rates.divisors));
+    if (rates.divisors) AddPieces(WholeVector(*rates.divisors), pieces);
   }
-  for (const VectorSlice* slice : VectorsOf(layout)) pieces.push_back(PieceOf(*slice));
-  for (const MatrixSlice* slice : MatricesOf(layout)) {
-    for (int expert = 0; expert < slice->tensor->stack; ++expert) {
-      pieces.push_back({slice->tensor, slice->rows, slice->columns, expert});
-    }
-  }
+  for (const WeightSlice& slice : layout.weights) AddPieces(slice, pieces);
   return pieces;
 }
 

@@ -49,7 +49,8 @@ absl::StatusOr<ShardContext> AllocateShard(const ModelSpec& model, const Shard& 
         FormatSize(layout.total_bytes()), FormatSize(memory.free_bytes));
   }
   ASSIGN_OR_RETURN(DeviceBuffer buffer, backend.Allocate(layout.total_bytes()));
-  return ShardContext{model, shard, limits, std::move(layout), backend, Arena(std::move(buffer))};
+  Arena arena(std::move(buffer), layout);
+  return ShardContext{model, shard, limits, std::move(layout), backend, std::move(arena)};
 }
 
 absl::StatusOr<std::unique_ptr<ShardRunner>> ShardRunner::Create(

@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "plimsoll/v1/worker.pb.h"
+#include "shard/pool_sizes.h"
 
 namespace plimsoll {
 namespace {
@@ -48,14 +49,9 @@ absl::StatusOr<StepShape> StepInputs::Upload(const v1::Step& step) {
   StepShape shape;
   for (const v1::Step::Run& run : step.runs()) {
     RETURN_IF_ERROR(Check(run, shape));
-    const auto update = [&](const Region& table, int first, const auto& pages) {
-      if (pages.empty()) return;
-      const int64_t index = int64_t{run.slot()} * context_.limits.pages_per_slot() + first;
-      backend.CopyIn(context_.arena.At<int32_t>(table) + index, pages.data(),
-                     pages.size() * sizeof(int32_t));
-    };
-    update(layout.page_table, run.first_page(), run.pages());
-    update(layout.window_page_table, run.first_window_page(), run.window_pages());
+    for (const v1::Step::TableUpdate& update : run.tables()) {
+      RETURN_IF_ERROR(UpdateTable(run.slot(), update));
+    }
     if (run.has_sampling() && context_.samples()) {
       RETURN_IF_ERROR(StartSampling(run.slot(), run.sampling()));
     }
@@ -96,18 +92,24 @@ absl::Status StepInputs::Check(const v1::Step::Run& run, const StepShape& before
   RETURN_IF_ERROR(CheckRange("token count", count, 1, limits.step_tokens - before.tokens));
   RETURN_IF_ERROR(CheckRange("position", run.first_position(), 0, limits.context - count));
   RETURN_IF_ERROR(CheckEach("token", run.tokens(), -1, last_token));
-  RETURN_IF_ERROR(CheckRange("page table index", run.first_page(), 0,
-                             limits.pages_per_slot() - run.pages_size()));
-  RETURN_IF_ERROR(CheckEach("page", run.pages(), 0, limits.kv_pages - 1));
-  RETURN_IF_ERROR(CheckRange("window page table index", run.first_window_page(), 0,
-                             limits.pages_per_slot() - run.window_pages_size()));
-  RETURN_IF_ERROR(CheckEach("window page", run.window_pages(), 0, limits.window_pages - 1));
   RETURN_IF_ERROR(CheckRange("sample count", run.samples(), 0,
                              std::min(count, limits.sampled_rows - before.samples)));
   // Rows are sampled in parallel, and two of one sequence would race on its history.
   RETURN_IF_ERROR(
       CheckRange("count of free samples", run.samples() - run.forced_tokens_size(), 0, 1));
   return CheckEach("forced token", run.forced_tokens(), 0, last_token);
+}
+
+absl::Status StepInputs::UpdateTable(int slot, const v1::Step::TableUpdate& update) {
+  RETURN_IF_ERROR(CheckRange("pool", update.pool(), 0, kStateKinds - 1));
+  const auto kind = static_cast<StateKind>(update.pool());
+  const int columns = RulesOf(kind, context_.limits).table_columns;
+  const auto& entries = update.entries();
+  RETURN_IF_ERROR(CheckRange("table index", update.first(), 0, columns - entries.size()));
+  RETURN_IF_ERROR(CheckEach("table entry", entries, 0, context_.limits.pools[kind].entries - 1));
+  int32_t* row = context_.arena.At<int32_t>(context_.layout.tables[kind]) + int64_t{slot} * columns;
+  context_.backend.CopyIn(row + update.first(), entries.data(), entries.size() * sizeof(int32_t));
+  return absl::OkStatus();
 }
 
 absl::Status StepInputs::StartSampling(int slot, const v1::SamplingParams& spec) {

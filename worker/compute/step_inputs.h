@@ -14,10 +14,11 @@ namespace v1 {
 class SamplingParams;
 class Step;
 class Step_Run;
+class Step_TableUpdate;
 }  // namespace v1
 
-// Checks each Step and puts it on the device. Keeps what later steps leave unsaid: each slot's page
-// table, its way of sampling and its last token.
+// Checks each Step and puts it on the device. Keeps what later steps leave unsaid: each slot's
+// tables, its way of sampling and its last token.
 class StepInputs {
  public:
   // `context` must outlive it.
@@ -43,6 +44,7 @@ class StepInputs {
   template <typename T>
   T* Staged(const Region& region);
   absl::Status Check(const v1::Step_Run& run, const StepShape& before) const;
+  absl::Status UpdateTable(int slot, const v1::Step_TableUpdate& update);
   absl::Status StartSampling(int slot, const v1::SamplingParams& spec);
   void SlidePenaltyWindow(int slot, int32_t newest, int length);
   void StageTokens(const v1::Step_Run& run, const StepShape& before);

@@ -125,7 +125,6 @@ void Finish(Stream& stream, int tokens, const FinishParameters& p) {
 
 constexpr int kHeadsPerBlock = 4;
 constexpr int kHeadThreads = kHeadsPerBlock * kWarpLanes;
-constexpr int kMaxHeadDim = 256;
 
 struct FinishQkvParameters {
   static constexpr char kName[] = "finish_qkv";

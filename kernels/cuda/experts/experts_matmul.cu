@@ -127,7 +127,8 @@ void MixKernel(const MixParameters p) {
   float sum = 0;
 #pragma unroll 4
   for (int choice = token * p.active; choice < (token + 1) * p.active; ++choice) {
-    sum += p.choices[choice].weight * p.results[int64_t{choice} * hidden + row];
+    const Choice chosen = p.choices[choice];
+    if (chosen.expert >= 0) sum += chosen.weight * p.results[int64_t{choice} * hidden + row];
   }
   WriteOutput(p.out, token, row, sum);
 }
@@ -162,7 +163,7 @@ void LaunchMixExperts(Stream& stream, const ExpertsArgs& args, const float* resu
   const int hidden = args.down.first.rows;
   Launch<MixKernel>(
       stream, {{args.num_tokens, CeilDiv(hidden, kMixThreads)}, kMixThreads},
-      MixParameters{results, routing.choices, args.active, {args.x, hidden, args.accumulate}});
+      MixParameters{results, routing.choices, args.active, {args.out, hidden, args.accumulate}});
 }
 
 }  // namespace plimsoll::cuda

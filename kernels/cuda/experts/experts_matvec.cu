@@ -74,8 +74,14 @@ void ByTokenKernel(const ByTokenParameters p) {
   FindChoices(p, token, facts.ballot);
   const Choice* choices = facts.ballot.choices;
 
+  int held = 0;
+  for (int rank = 0; rank < p.rule.active; ++rank) held += choices[rank].expert >= 0;
+  // The token's own row, which for the down projections ends with the last expert that is held.
+  const Input input{p.input.x + int64_t{token} * p.input.columns, nullptr, 1,
+                    p.is_gate_up ? p.input.columns : held * p.matrices[0].columns, p.input.norm};
+
   const int pairs_each = p.matrices[0].rows / 2;
-  const int pairs = p.is_gate_up ? p.rule.active * pairs_each : pairs_each;
+  const int pairs = p.is_gate_up ? held * pairs_each : pairs_each;
   const auto rows_of = [&](int pair) {
     return int2{pair % pairs_each * 2, pair % pairs_each * 2 + 1};
   };
@@ -83,16 +89,16 @@ void ByTokenKernel(const ByTokenParameters p) {
   const int first_pair = Warp() * blocks + static_cast<int>(blockIdx.x);
   if (first_pair < pairs) {
 #pragma unroll 1
-    for (int i = 0; i < (p.is_gate_up ? 1 : p.rule.active); ++i) {
+    for (int i = 0; i < (p.is_gate_up ? 1 : held); ++i) {
       PrefetchRows(p.matrices[0], choices[first_pair / pairs_each + i].expert * p.strides_bytes[0],
                    rows_of(first_pair), p.prefetch_share);
     }
   }
 
-  const Int8Tokens int8_token(&facts + 1, 1, p.input.columns);
-  StageTokens<1>(p.input, 0, token, p.needs_int8, facts.token, int8_token);
+  const Int8Tokens int8_token(&facts + 1, 1, input.columns);
+  StageTokens<1>(input, 0, 0, p.needs_int8, facts.token, int8_token);
   __syncthreads();
-  const float norm_factor = StagedNormFactor<1>(p.input, facts.token);
+  const float norm_factor = StagedNormFactor<1>(input, facts.token);
 
 #pragma unroll 1
   for (int pair = first_pair; pair < pairs;
@@ -102,8 +108,8 @@ void ByTokenKernel(const ByTokenParameters p) {
 #pragma unroll 1
     for (int pass = 0; pass < (p.is_gate_up ? 2 : 1); ++pass) {
       const ChosenColumns columns{choice, p.strides_bytes[pass], p.matrices[0].columns,
-                                  p.inverse_columns, p.input.columns};
-      const float2 next = MultiplyRows<1>(p.input, p.matrices[pass], rows_of(pair), columns,
+                                  p.inverse_columns, input.columns};
+      const float2 next = MultiplyRows<1>(input, p.matrices[pass], rows_of(pair), columns,
                                           facts.token, int8_token, norm_factor);
       // The expert's weight goes into the down projection's input.
       values = pass == 0 ? next
@@ -156,7 +162,7 @@ bool CanRunExpertsByToken(const DeviceLimits& limits, const ExpertsArgs& args) {
 
 void LaunchExpertsByToken(Stream& stream, const ExpertsArgs& args, const Workspace& workspace) {
   const int hidden = args.down.first.rows, width = args.active * args.down.first.columns;
-  const ChoiceRule rule{args.experts, args.active, args.renormalises};
+  const ChoiceRule rule = RuleOf(args);
   LaunchOver(stream, args.gate, args.up,
              {true,
               {args.x, nullptr, args.num_tokens, hidden, args.norm},
@@ -166,7 +172,7 @@ void LaunchExpertsByToken(Stream& stream, const ExpertsArgs& args, const Workspa
   LaunchOver(stream, args.down, args.down,
              {false,
               {workspace.products, nullptr, args.num_tokens, width},
-              {args.x, hidden, args.accumulate},
+              {args.out, hidden, args.accumulate},
               rule,
               workspace.routing});
 }

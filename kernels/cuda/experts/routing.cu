@@ -140,7 +140,8 @@ void GroupKernel(const GroupParameters p) {
   for (int tile = Thread(); tile < p.tiles; tile += kMaxExperts) p.routing.tiles[tile] = {0, 0, 0};
   __syncthreads();
   for (int choice = Thread(); choice < p.choices; choice += kMaxExperts) {
-    atomicAdd(&tally.counts[p.routing.choices[choice].expert], 1u);
+    const int expert = p.routing.choices[choice].expert;
+    if (expert >= 0) atomicAdd(&tally.counts[expert], 1u);
   }
   __syncthreads();
   if (const int expert = Thread(); expert < p.experts) {
@@ -157,7 +158,8 @@ void GroupKernel(const GroupParameters p) {
   }
   __syncthreads();
   for (int choice = Thread(); choice < p.choices; choice += kMaxExperts) {
-    p.routing.order[atomicAdd(&tally.next_places[p.routing.choices[choice].expert], 1u)] = choice;
+    const int expert = p.routing.choices[choice].expert;
+    if (expert >= 0) p.routing.order[atomicAdd(&tally.next_places[expert], 1u)] = choice;
   }
 }
 
@@ -175,7 +177,7 @@ void LaunchScoreExperts(Stream& stream, const ExpertsArgs& args, const Routing& 
 void LaunchGroupChoices(Stream& stream, const ExpertsArgs& args, int tile_size,
                         const Routing& routing) {
   Launch<ChooseKernel>(stream, {{args.num_tokens}, kChooseThreads, sizeof(Ballot)},
-                       ChooseParameters{{args.experts, args.active, args.renormalises}, routing});
+                       ChooseParameters{RuleOf(args), routing});
   const int choices = args.num_tokens * args.active;
   const auto tiles = static_cast<int>(MostExpertTiles(choices, args.experts, tile_size));
   Launch<GroupKernel>(stream, {{}, kMaxExperts, sizeof(Tally)},

@@ -12,7 +12,12 @@ struct ChoiceRule {
   int experts;
   int active;
   bool renormalises;
+  Range held;
 };
+
+inline ChoiceRule RuleOf(const ExpertsArgs& args) {
+  return {args.experts, args.active, args.renormalises, args.held};
+}
 
 // In shared memory.
 struct alignas(16) Ballot {
@@ -43,7 +48,17 @@ PLIMSOLL_DEVICE void ChooseExperts(const ChoiceRule& rule, const float* scores, 
   if (Warp() == 0) {
     const float top = ballot.scores[ballot.choices[0].expert];
     const bool has_choice = Lane() < rule.active;
-    const float mine = has_choice ? expf(ballot.scores[ballot.choices[Lane()].expert] - top) : 0;
+    const int chosen = has_choice ? ballot.choices[Lane()].expert : -1;
+    const float mine = has_choice ? expf(ballot.scores[chosen] - top) : 0;
+    // A stable partition: the held choices, then the others.
+    const auto is_held = [&](int expert) {
+      return expert >= rule.held.begin && expert < rule.held.end;
+    };
+    int place = 0;
+    for (int rank = 0; rank < rule.active; ++rank) {
+      const bool is_other_held = is_held(ballot.choices[rank].expert);
+      place += is_other_held == is_held(chosen) ? rank < Lane() : is_other_held;
+    }
     float total = rule.renormalises ? mine : 0;
     if (!rule.renormalises) {
       for (int expert = Lane(); expert < rule.experts; expert += kWarpLanes) {
@@ -51,7 +66,10 @@ PLIMSOLL_DEVICE void ChooseExperts(const ChoiceRule& rule, const float* scores, 
       }
     }
     total = WarpReduce(total, Plus{});
-    if (has_choice) ballot.choices[Lane()].weight = mine / total;
+    __syncwarp();
+    if (has_choice) {
+      ballot.choices[place] = {is_held(chosen) ? chosen - rule.held.begin : -1, mine / total};
+    }
   }
   __syncthreads();
 }

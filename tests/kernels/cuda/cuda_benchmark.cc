@@ -207,7 +207,8 @@ class Suite {
     constexpr int kTokensApart = 8;
     const size_t tokens = most_tokens + kTokensApart * mixtures_.size();
     float* x = rig_->Put(RandomFloats(rig_->random(), tokens * shape.hidden, kTokenRms));
-    for (ExpertsArgs& args : mixtures_) args.x = std::exchange(x, x + kTokensApart * shape.hidden);
+    for (ExpertsArgs& args : mixtures_)
+      args.x = args.out = std::exchange(x, x + kTokensApart * shape.hidden);
     rig_->SetWorkspace(shape.workspace(most_tokens));
   }
 

@@ -228,20 +228,20 @@ class Mixture {
  public:
   Mixture(Rig& rig, const MixtureShape& shape, int most_tokens)
       : rig_(rig), hidden_(shape.hidden), args_(PutRandomExperts(rig, shape)) {
-    args_.x = rig.Output(int64_t{most_tokens} * hidden_);
+    args_.x = args_.out = rig.Output(int64_t{most_tokens} * hidden_);
     rig.SetWorkspace(shape.workspace(most_tokens));
   }
 
   Rows Run(const std::vector<float>& x, bool replayed = false) {
     Backend& backend = rig_.backend();
     args_.num_tokens = static_cast<int>(x.size()) / hidden_;
-    backend.CopyIn(args_.x, x.data(), std::ssize(x) * 4);
+    backend.CopyIn(args_.out, x.data(), std::ssize(x) * 4);
     const auto work = [&] {
       backend.Experts(args_);
       return absl::OkStatus();
     };
     EXPECT_OK(replayed ? backend.Replay(args_.num_tokens, work) : work());
-    return rig_.GetRows(args_.x, args_.num_tokens, hidden_);
+    return rig_.GetRows(args_.out, args_.num_tokens, hidden_);
   }
 
  private:

@@ -1,5 +1,5 @@
-#ifndef PLIMSOLL_COORDINATOR_SCHEDULING_PAGE_POOL_H_
-#define PLIMSOLL_COORDINATOR_SCHEDULING_PAGE_POOL_H_
+#ifndef PLIMSOLL_COORDINATOR_SCHEDULING_ENTRY_CACHE_H_
+#define PLIMSOLL_COORDINATOR_SCHEDULING_ENTRY_CACHE_H_
 
 #include <array>
 #include <cstdint>
@@ -15,7 +15,7 @@
 
 namespace plimsoll {
 
-using PageId = int32_t;
+using EntryId = int32_t;
 using PageTokens = std::span<const int32_t, kPageTokens>;
 
 inline PageTokens TokensOfPage(std::span<const int32_t> tokens, int index) {
@@ -30,52 +30,52 @@ inline constexpr PrefixId kEmptyPrefix = 0;
 // The empty prefix of requests with this `cache_salt`, which no other request's pages continue.
 PrefixId RootPrefix(std::string_view cache_salt);
 
-// The KV pages of one kind of state: who holds them, and which prefixes the full ones cache.
-class PagePool {
+// The entries of one pool: who holds them, and which prefixes they cache.
+class EntryCache {
  public:
   struct Hit {
-    PageId page;
+    EntryId entry;
     PrefixId prefix;
   };
 
-  explicit PagePool(int num_pages);
+  explicit EntryCache(int num_entries);
 
-  int size() const { return static_cast<int>(pages_.size()); }
-  // Pages that nobody holds. Those that cache a prefix are given out last, least recently used
+  int size() const { return static_cast<int>(entries_.size()); }
+  // Entries that nobody holds. Those that cache a prefix are given out last, least recently used
   // first.
   int available() const { return static_cast<int>(unheld_.size()); }
-  bool IsHeld(PageId page) const { return pages_[page].holders > 0; }
+  int holders(EntryId entry) const { return entries_[entry].holders; }
 
   // Requires available() > 0.
-  PageId Take();
-  void Hold(PageId page);
-  void Release(PageId page);
+  EntryId Take();
+  void Hold(EntryId entry);
+  void Release(EntryId entry);
 
-  // The page that continues `parent` with `tokens`.
+  // The entry that continues `parent` with `tokens`.
   std::optional<Hit> Find(PrefixId parent, PageTokens tokens) const;
-  // Offers a held page, which must never be written again, as that continuation. If another page
+  // Offers a held entry, which must never be written again, as that continuation. If another entry
   // already is, that one stays.
-  PrefixId Publish(PageId page, PrefixId parent, PageTokens tokens);
+  PrefixId Publish(EntryId entry, PrefixId parent, PageTokens tokens);
 
  private:
   using Key = std::pair<PrefixId, std::array<int32_t, kPageTokens>>;
   struct KeyHash {
     size_t operator()(const Key& key) const;
   };
-  struct Page {
+  struct Entry {
     int holders = 0;
     std::optional<Key> key;
-    std::list<PageId>::iterator place;  // In `unheld_`, while it has no holders.
+    std::list<EntryId>::iterator place;  // In `unheld_`, while it has no holders.
   };
 
   static Key MakeKey(PrefixId parent, PageTokens tokens);
 
-  std::vector<Page> pages_;
-  std::list<PageId> unheld_;  // In the order of reuse.
+  std::vector<Entry> entries_;
+  std::list<EntryId> unheld_;  // In the order of reuse.
   std::unordered_map<Key, Hit, KeyHash> cached_;
   PrefixId last_prefix_ = kEmptyPrefix;
 };
 
 }  // namespace plimsoll
 
-#endif  // PLIMSOLL_COORDINATOR_SCHEDULING_PAGE_POOL_H_
+#endif  // PLIMSOLL_COORDINATOR_SCHEDULING_ENTRY_CACHE_H_

@@ -1,0 +1,108 @@
+#include "coordinator/scheduling/state_pools.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "coordinator/scheduling/paged_pool.h"
+#include "coordinator/scheduling/window_pool.h"
+
+namespace plimsoll {
+namespace {
+
+std::unique_ptr<StatePool> MakePool(StateKind kind, const PoolSpec& pool, int slots) {
+  switch (kind) {
+    case StateKind::kPaged:
+      return std::make_unique<PagedPool>(pool.entries, slots);
+    case StateKind::kWindowed:
+      return std::make_unique<WindowPool>(pool, slots);
+    case StateKind::kCount:
+      break;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+StatePools::StatePools(const Limits& limits) {
+  for (const StateKind kind : kEveryStateKind) {
+    if (limits.pools[kind].entries == 0) continue;
+    by_kind_[kind] = pools_.emplace_back(MakePool(kind, limits.pools[kind], limits.slots)).get();
+  }
+}
+
+const EntryCache* StatePools::cache(StateKind kind) const {
+  return by_kind_[kind] != nullptr ? &by_kind_[kind]->cache() : nullptr;
+}
+
+Newcomer StatePools::Match(std::span<const int32_t> tokens, PrefixId root, int most_pages) const {
+  Newcomer newcomer{.tokens = tokens, .prefixes = {root}};
+  int& pages = newcomer.cached_pages;
+  for (; pages < most_pages; ++pages) {
+    const auto hit =
+        pools_.front()->cache().Find(newcomer.prefixes.back(), TokensOfPage(tokens, pages));
+    if (!hit) break;
+    newcomer.prefixes.push_back(hit->prefix);
+  }
+  // A length that one pool falls back to may not suit another.
+  for (int before = -1; std::exchange(before, pages) != pages;) {
+    for (const auto& pool : pools_) pages = pool->LongestCached(newcomer, pages);
+  }
+  return newcomer;
+}
+
+bool StatePools::HasRoom(const Newcomer& newcomer, std::span<const Claim> claims) const {
+  return std::ranges::all_of(pools_, [&](const auto& pool) {
+    int entries = pool->EntriesToAdmit(newcomer);
+    for (const auto [slot, pages] : claims) {
+      entries += pages > 0 ? pool->Shortfall(slot, pages) : -pool->HeldBy(slot);
+    }
+    return entries <= pool->cache().available();
+  });
+}
+
+void StatePools::Admit(int slot, const Newcomer& newcomer) {
+  for (const auto& pool : pools_) pool->Admit(slot, newcomer);
+}
+
+void StatePools::Release(int slot) {
+  for (const auto& pool : pools_) pool->Release(slot);
+}
+
+bool StatePools::TryGrow(int slot, int pages) {
+  for (const auto& pool : pools_) {
+    if (pool->Shortfall(slot, pages) > pool->cache().available()) return false;
+  }
+  for (const auto& pool : pools_) pool->Grow(slot, pages);
+  return true;
+}
+
+void StatePools::Commit(int slot, int position) {
+  for (const auto& pool : pools_) pool->Commit(slot, position);
+}
+
+int StatePools::Reach(int slot, RunSpan run) const {
+  for (const auto& pool : pools_) run.end = pool->Reach(slot, run);
+  return run.end;
+}
+
+std::vector<TableUpdate> StatePools::Extend(int slot, const RunSpan& run) {
+  std::vector<TableUpdate> updates;
+  for (const auto& pool : pools_) {
+    TableUpdate update = pool->Extend(slot, run);
+    if (!update.entries.empty()) updates.push_back(std::move(update));
+  }
+  return updates;
+}
+
+int StatePools::Truncate(int slot, int position) {
+  int resume = position;
+  for (const auto& pool : pools_) resume = std::min(resume, pool->Truncate(slot, position));
+  return resume;
+}
+
+PrefixId StatePools::Publish(int slot, int index, PrefixId parent, PageTokens tokens) {
+  for (const auto& pool : pools_) pool->Publish(slot, index, parent, tokens);
+  return pools_.front()->cache().Find(parent, tokens)->prefix;
+}
+
+}  // namespace plimsoll

@@ -1,0 +1,72 @@
+#include "shard/pool_sizes.h"
+
+#include <algorithm>
+
+namespace plimsoll {
+
+PoolRules RulesOf(StateKind kind, const Limits& limits) {
+  const int pages = limits.pages_per_slot();
+  switch (kind) {
+    case StateKind::kPaged:
+      return {"KV page", kPageTokens, pages, pages};
+    case StateKind::kWindowed: {
+      constexpr int kWindowsPerRequest = 8;  // How long a request is taken to be, at most.
+      const int window = limits.pools[kind].window;
+      const int64_t one_window = WindowPages(window, 1, 0);
+      const int64_t least = std::min<int64_t>(pages, WindowPages(window, 1, limits.step_tokens));
+      return {"window page", kPageTokens,
+              pages,         static_cast<int>(least),
+              one_window,    std::min<int64_t>(pages, kWindowsPerRequest * one_window)};
+    }
+    case StateKind::kCount:
+      break;
+  }
+  return {};
+}
+
+int EntriesFor(StateKind kind, const Limits& limits, int sequences) {
+  switch (kind) {
+    case StateKind::kPaged:
+      return sequences * limits.pages_per_slot();
+    case StateKind::kWindowed:
+      return static_cast<int>(
+          std::min<int64_t>(limits.kv_pages(),
+                            WindowPages(limits.pools[kind].window, sequences, limits.step_tokens)));
+    case StateKind::kCount:
+      break;
+  }
+  return 0;
+}
+
+Limits WithBoundedPools(Limits limits, int sequences) {
+  for (const StateKind kind : kEveryStateKind) {
+    if (!HasBoundedPool(limits, kind)) continue;
+    limits.pools[kind].entries = EntriesFor(kind, limits, sequences);
+    limits.slots = std::min(limits.slots, limits.pools[kind].entries);
+  }
+  return limits;
+}
+
+PerState<PoolSpec> PoolsOf(const ModelSpec& model) {
+  PerState<PoolSpec> pools;
+  pools[StateKind::kPaged].entries = 1;
+  for (const LayerSpec& layer : model.layers) {
+    for (const BlockSpec& block : layer.blocks) {
+      const StateNeed need = StateOf(block, WholeOf(block), TensorType::kF16);
+      if (need.bytes > 0) pools[need.kind] = {1, std::max(pools[need.kind].window, need.window)};
+    }
+  }
+  return pools;
+}
+
+int LayersWith(StateKind kind, const ModelSpec& model) {
+  const auto keeps_it = [&](const BlockSpec& block) {
+    const StateNeed need = StateOf(block, WholeOf(block), TensorType::kF16);
+    return need.bytes > 0 && need.kind == kind;
+  };
+  return static_cast<int>(std::ranges::count_if(model.layers, [&](const LayerSpec& layer) {
+    return std::ranges::any_of(layer.blocks, keeps_it);
+  }));
+}
+
+}  // namespace plimsoll
