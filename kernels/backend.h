@@ -96,6 +96,9 @@ class Backend {
   void Embed(const EmbedArgs& args) { Queue(&args); }
   void Qkv(const QkvArgs& args) { Queue(&args); }
   void Attend(const AttendArgs& args) { Queue(&args); }
+  void DeltaNet(const DeltaNetArgs& args) { Queue(&args); }
+  void ProjectNormed(const ProjectNormedArgs& args) { Queue(&args); }
+  void Gate(const GateArgs& args) { Queue(&args); }
   void Project(const ProjectArgs& args) { Queue(&args); }
   void GateUp(const GateUpArgs& args) { Queue(&args); }
   void Experts(const ExpertsArgs& args) { Queue(&args); }

@@ -14,6 +14,7 @@ enum class KernelPath {
   kGraphs,
   kAttentionTiles,
   kAttentionSplit,
+  kDeltaChunks,
   kExpertsOnTensorCores,
   kExpertsByToken,
   kExpertsInFloats,
@@ -24,11 +25,12 @@ enum class KernelPath {
 
 // By KernelPath. They are stored, as the first-run check's verdict.
 inline constexpr std::string_view kKernelPathNames[] = {
-    "overlapped launches", "graphs",
-    "tiled attention",     "split attention",
-    "tensor-core experts", "experts by token",
-    "fp32 experts",        "tensor-core products",
-    "cuBLAS products",     "matrix-vector products"};
+    "overlapped launches",   "graphs",
+    "tiled attention",       "split attention",
+    "chunked delta rule",    "tensor-core experts",
+    "experts by token",      "fp32 experts",
+    "tensor-core products",  "cuBLAS products",
+    "matrix-vector products"};
 
 inline constexpr int kKernelPaths = std::size(kKernelPathNames);
 static_assert(kKernelPaths == static_cast<int>(KernelPath::kMatvec) + 1);

@@ -24,14 +24,14 @@ struct Matrix {
   int rows = 0;
   int columns = 0;
   const float* bias = nullptr;  // [rows], added to the product; may be null
-  // [columns]: column i multiplies input column_order[i]. Null: input i. Only Qkv, Project and
-  // GateUp take one, and each of their matrices may have its own.
+  // [columns]: column i multiplies input column_order[i]. Null: input i. Only Qkv, the two
+  // projections and GateUp take one, and each of their matrices may have its own.
   const int32_t* column_order = nullptr;
   // Multiplies every weight, if HasMatrixScale(type). Only UploadRows reads it, and packs it in.
   float scale = 1;
 };
 
-// Matrices of one shape and type, with no bias, `stride_bytes` apart.
+// Matrices of one shape and type, `stride_bytes` apart. Their biases, if any, follow one another.
 struct MatrixStack {
   Matrix first;
   int64_t stride_bytes = 0;  // A multiple of kDeviceAlignment.
@@ -39,6 +39,7 @@ struct MatrixStack {
   PLIMSOLL_HOST_DEVICE Matrix operator[](int index) const {
     Matrix matrix = first;
     matrix.data += index * stride_bytes;
+    if (matrix.bias != nullptr) matrix.bias += index * matrix.rows;
     return matrix;
   }
 };
@@ -83,7 +84,8 @@ struct EmbedArgs {
 };
 
 // Normalises, projects to queries, keys and values, normalises each query and key head if there
-// are gains for that, applies RoPE, and writes keys and values into the cache.
+// are gains for that, applies RoPE, and writes keys and values into the cache. With a cache of no
+// KV heads it makes only queries.
 struct QkvArgs {
   static constexpr char kName[] = "norm, QKV, RoPE";
 
@@ -91,16 +93,18 @@ struct QkvArgs {
   const float* x = nullptr;  // [num_tokens, hidden]
   RmsNorm norm;
   Matrix query, key, value;
-  const float* query_gain = nullptr;  // [head_dim]; both or neither; with norm.epsilon
-  const float* key_gain = nullptr;
+  const float* query_gain = nullptr;  // [head_dim]; with norm.epsilon
+  const float* key_gain = nullptr;    // Only with a query gain.
+  bool normalises_values = false;     // Each head, with no gain.
   RopePairs rope_pairs = RopePairs::kAdjacent;
   int rope_dims = 0;                        // Even, at most head_dim.
   const float* rope_frequencies = nullptr;  // [rope_dims / 2] radians per position
   float rope_magnitude = 1;                 // Multiplies the values that turn.
   KvCache cache;
-  float* queries = nullptr;  // [num_tokens, query.rows]
-  float* keys = nullptr;     // [num_tokens, key.rows]; scratch
-  float* values = nullptr;   // [num_tokens, value.rows]; scratch
+  float* queries = nullptr;   // [num_tokens, query.rows]
+  float* keys = nullptr;      // [num_tokens, key.rows]; scratch
+  float* values = nullptr;    // [num_tokens, value.rows]; scratch
+  bool is_projected = false;  // Those three hold their products already, with any biases.
 };
 
 // Causal attention over the cache, which already holds this step's tokens.
@@ -119,6 +123,89 @@ struct AttendArgs {
   int window = 0;
   KvCache cache;
   float* out = nullptr;  // [num_tokens, heads, head_dim], with tokens `out_stride` floats apart
+  int out_stride = 0;
+  // [heads]: a score that joins the softmax's denominator and has no value. May be null.
+  const float* sinks = nullptr;
+};
+
+// The gated delta rule, between a delta net's projections. For each token, in order:
+//  1. Each channel of the queries, keys and values goes through a causal convolution and SiLU.
+//  2. Each head of q and k is scaled to length 1, and q then by 1 / sqrt(key_dim).
+//  3. For each value head, with its state S of [key_dim, value_dim]:
+//       S *= exp(decay_rate * softplus(decay + decay_bias))
+//       S += sigmoid(strength) * k (v - S^T k)^T
+//       out = norm(S^T q) * silu(gate)
+// The batch's table is [slots, 2]. A run starts from the state in its first entry, or from zeros at
+// position 0, and leaves its state in the second. They may be the same. No run reads an entry that
+// another run of the step writes.
+struct DeltaNetArgs {
+  static constexpr char kName[] = "delta rule";
+  enum Part { kQuery, kKey, kValue, kParts };
+
+  Batch batch;
+  int key_heads = 0;
+  int value_heads = 0;  // A multiple of key_heads.
+  int key_dim = 0;      // Both are multiples of 8, at most kMaxDeltaHeadDim.
+  int value_dim = 0;
+  int taps = 0;  // At most kMaxConvolutionTaps. The last is on the newest token.
+  // Value head j has key head j % key_heads if tiled, and otherwise j / (value_heads / key_heads).
+  bool is_tiled = false;
+  const float* inputs[kParts] = {};     // [num_tokens, Width(part)]
+  const float* filters[kParts] = {};    // [Width(part), taps]
+  const float* gates = nullptr;         // [num_tokens, Width(kValue)]
+  const float* strengths = nullptr;     // [num_tokens, value_heads]
+  const float* decays = nullptr;        // [num_tokens, value_heads]
+  const float* decay_rates = nullptr;   // [value_heads], negative
+  const float* decay_biases = nullptr;  // [value_heads]
+  RmsNorm norm;                         // Of one value head.
+  // [entries, EntryFloats()]: each value head's S, in an order that is the back end's own, and then
+  // for each part the last inputs, [taps - 1, Width(part)].
+  float* states = nullptr;
+  float* out = nullptr;  // [num_tokens, Width(kValue)]
+
+  [[gnu::always_inline]] PLIMSOLL_HOST_DEVICE int Dim(int part) const {
+    return part == kValue ? value_dim : key_dim;
+  }
+  [[gnu::always_inline]] PLIMSOLL_HOST_DEVICE int Width(int part) const {
+    return part == kValue ? value_heads * value_dim : key_heads * key_dim;
+  }
+  [[gnu::always_inline]] PLIMSOLL_HOST_DEVICE int HistoryOffset(int part) const {
+    return Width(kValue) * key_dim + part * (taps - 1) * Width(kKey);
+  }
+  [[gnu::always_inline]] PLIMSOLL_HOST_DEVICE int64_t EntryFloats() const {
+    return HistoryOffset(kValue) + (taps - 1) * Width(kValue);
+  }
+};
+
+// outs[i] = matrices[i] norm(x). The norm's gain may be null, for none.
+struct ProjectNormedArgs {
+  static constexpr char kName[] = "norm, project";
+  static constexpr int kMostMatrices = 6;
+
+  const float* x = nullptr;  // [num_tokens, hidden]
+  int num_tokens = 0;
+  RmsNorm norm;
+  int count = 0;
+  Matrix matrices[kMostMatrices];
+  float* outs[kMostMatrices] = {};  // [num_tokens, matrices[i].rows]
+};
+
+enum class GateFunction { kIdentity, kSigmoid, kSilu, kGeluTanh };
+
+// out = scale * x * function(gate), value by value. Strides are in floats, from token to token.
+struct GateArgs {
+  static constexpr char kName[] = "gate";
+
+  int num_tokens = 0;
+  int width = 0;
+  const float* x = nullptr;
+  int x_stride = 0;
+  const float* gate = nullptr;
+  int gate_stride = 0;       // May be 0.
+  bool is_one_gate = false;  // A token has one gate for all its values.
+  GateFunction function = GateFunction::kIdentity;
+  float scale = 1;
+  float* out = nullptr;  // May be x, or the gate if that has as many values.
   int out_stride = 0;
 };
 
@@ -148,7 +235,7 @@ struct GateUpArgs {
 // A mixture of experts. With n = norm(x[t]) and p = softmax(router n) in full precision, the
 // `active` experts of highest p are chosen, the lowest index first among equals, and their p are
 // scaled to add up to 1 if `renormalises`. Then, over those e:
-//   out[t] = (accumulate ? out[t] : 0) + sum of p[e] * down[e] (silu(gate[e] n) * (up[e] n))
+//   out[t] = (accumulate ? out[t] : 0) + sum of p[e] * down[e] (activation(gate[e] n) * (up[e] n))
 // The sum leaves out the experts that are not `held`. Experts that no token chose are not read.
 // Non-finite input gives non-finite output, not a fault.
 struct ExpertsArgs {
@@ -165,6 +252,13 @@ struct ExpertsArgs {
   bool accumulate = false;
   float* out = nullptr;           // [num_tokens, hidden]; may be x
   Range held = {0, kMaxExperts};  // Not empty.
+  Activation activation = Activation::kSilu;
+  Clamping clamping;
+  // The router may see its own multiple of the normalised input, and add a bias to its scores.
+  const float* router_gain = nullptr;  // [hidden], in place of norm.gain
+  float router_scale = 1;
+  const float* router_bias = nullptr;    // [experts]
+  const float* expert_scales = nullptr;  // [experts], which multiply p at the very end
 };
 
 // out += norm(x), or x itself if the gain is null.
@@ -189,6 +283,7 @@ struct LogitsArgs {
   Matrix head;
   float* out = nullptr;  // [num_rows, head.rows], rows `out_stride` floats apart; 4-byte aligned
   int out_stride = 0;
+  float soft_cap = 0;  // If set, each logit x becomes soft_cap * tanh(x / soft_cap).
 };
 
 // Samples a token for each row, in this order:
@@ -213,9 +308,10 @@ struct SampleArgs {
   SampleResult* results = nullptr;  // [num_rows]
 };
 
-using Operation = std::variant<const EmbedArgs*, const QkvArgs*, const AttendArgs*,
-                               const ProjectArgs*, const GateUpArgs*, const ExpertsArgs*,
-                               const AddNormedArgs*, const LogitsArgs*, const SampleArgs*>;
+using Operation =
+    std::variant<const EmbedArgs*, const QkvArgs*, const AttendArgs*, const DeltaNetArgs*,
+                 const ProjectNormedArgs*, const GateArgs*, const ProjectArgs*, const GateUpArgs*,
+                 const ExpertsArgs*, const AddNormedArgs*, const LogitsArgs*, const SampleArgs*>;
 
 }  // namespace plimsoll
 

@@ -6,7 +6,7 @@
 
 #include "base/status.h"
 #include "fmt/ranges.h"
-#include "model/families/binding.h"
+#include "model/families/binder.h"
 #include "model/families/model_config.h"
 #include "model/families/ollama_keys.h"
 #include "model/files/damage.h"
@@ -120,6 +120,32 @@ absl::StatusOr<Contents> ReadContents(const Source& source) {
   return (source.is_gguf ? ReadGguf : ReadSafetensors)(*source.folder, *source.weights);
 }
 
+// Returns Model::adapter_source.
+absl::StatusOr<std::string> AddAdapter(std::string_view path, ModelHeaders& model_headers) {
+  if (IsHubSource(path)) {
+    return InvalidArgument("an adapter must be on this host; download it, and give its path");
+  }
+  ASSIGN_OR_RETURN(const Source source, ResolveLocalSource(path));
+  Metadata settings;
+  if (!source.is_gguf) {
+    const auto config = source.folder->Open("adapter_config.json");
+    RETURN_IF_ERROR(WithContext(config.status(), "a PEFT adapter needs its adapter_config.json"));
+    ASSIGN_OR_RETURN(const std::string text, ReadWhole(**config));
+    ASSIGN_OR_RETURN(settings, FlattenJson((*config)->name(), text));
+  }
+  const std::string weights = source.weights.value_or("adapter_model.safetensors");
+  ASSIGN_OR_RETURN(const std::shared_ptr<const File> file, source.folder->Open(weights));
+  ASSIGN_OR_RETURN(Header header, (source.is_gguf ? ReadGgufHeader : ReadSafetensorsHeader)(file));
+  if (source.is_gguf) settings = std::exchange(header.metadata, {});
+  header.metadata = {};
+  for (auto& [key, value] : settings.values) {
+    model_headers.settings.values[kAdapterSettings + key] = std::move(value);
+  }
+  model_headers.headers.push_back(std::move(header));
+  model_headers.adapter = source.is_gguf ? AdapterFormat::kGguf : AdapterFormat::kPeft;
+  return source.canonical;
+}
+
 // Covers what config.json means and not how it is spelled, so that a copy with other line endings
 // is the same model.
 std::string Fingerprint(const ModelHeaders& model_headers) {
@@ -149,21 +175,29 @@ absl::StatusOr<Source> ResolveSource(std::string_view argument) {
 absl::StatusOr<Model> BindModel(ModelHeaders model_headers) {
   ASSIGN_OR_RETURN(const ModelConfig model_config, ConfigOf(model_headers));
   Model model;
-  ASSIGN_OR_RETURN(model.spec, BindTensors(model_config, model_headers.headers));
+  ASSIGN_OR_RETURN(model.spec, BindTensors(model_config, model_headers));
   for (const Header& header : model_headers.headers) model.files.push_back(header.file);
   model.fingerprint = Fingerprint(model_headers);
   model.model_headers = std::make_shared<const ModelHeaders>(std::move(model_headers));
   return model;
 }
 
-absl::StatusOr<Model> OpenModel(std::string_view source) {
+absl::StatusOr<Model> OpenModel(std::string_view source, std::string_view adapter) {
   ASSIGN_OR_RETURN(const Source resolved, ResolveSource(source));
-  return OpenResolved(resolved);
+  return OpenResolved(resolved, adapter);
 }
 
-absl::StatusOr<Model> OpenResolved(const Source& resolved) {
+absl::StatusOr<Model> OpenResolved(const Source& resolved, std::string_view adapter) {
+  if (!adapter.empty() && !resolved.adapter.empty()) {
+    return InvalidArgument("{} has a LoRA adapter of its own; leave out --lora", resolved.name);
+  }
+  if (adapter.empty()) adapter = resolved.adapter;
   ASSIGN_OR_RETURN(Contents contents, ReadContents(resolved));
+  absl::StatusOr<std::string> adapter_source = "";
+  if (!adapter.empty()) adapter_source = AddAdapter(adapter, contents.model_headers);
+  RETURN_IF_ERROR(WithContext(adapter_source.status(), "the LoRA adapter"));
   ASSIGN_OR_RETURN(Model model, BindModel(std::move(contents.model_headers)));
+  model.adapter_source = *std::move(adapter_source);
   model.source = resolved.canonical;
   if (!resolved.name.empty()) {
     model.spec.name = resolved.name;

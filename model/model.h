@@ -27,6 +27,8 @@ struct Model {
   // A MODEL argument that names these same bytes from any directory and at any later time: an
   // absolute path, or a hub name with its commit.
   std::string source;
+  // The absolute path of its LoRA adapter, which is the last of `files`. Empty if it has none.
+  std::string adapter_source;
   // A digest of the settings, headers and file sizes: equal for two copies of a model, but also for
   // two fine-tunes of one base. worker/delivery/own_copy.h compares the weights.
   std::string fingerprint;
@@ -34,8 +36,9 @@ struct Model {
 };
 
 // Reads headers only; a hub model that is not in the cache is read by range requests. Refuses an
-// unsupported family, option or tensor type by name.
-absl::StatusOr<Model> OpenModel(std::string_view source);
+// unsupported family, option or tensor type by name. `adapter`, unless it is empty, is the path of
+// a LoRA adapter: a GGUF, or a folder that PEFT wrote.
+absl::StatusOr<Model> OpenModel(std::string_view source, std::string_view adapter = "");
 
 struct DownloadProgress {
   std::string_view file;

@@ -36,6 +36,17 @@ struct RopeSpec {
   int dims() const { return 2 * static_cast<int>(rates.frequencies.size()); }
 };
 
+// A second embedding of each token, with a part of `width` for every layer. With x its first, it is
+//   (sqrt(width) * table[token] + norm(projection x / sqrt(hidden))) / sqrt(2)
+// where each layer's part is normalised by itself. It goes through a pipeline beside the residual
+// stream.
+struct LayerInputs {
+  int width = 0;
+  Tensor table;       // [vocab, layers * width]
+  Tensor projection;  // [layers * width, hidden]
+  Tensor norm;        // [width]
+};
+
 struct ModelSpec {
   std::string name;          // For people and for the API's model list.
   std::string family;        // "llama", "qwen2"
@@ -45,18 +56,25 @@ struct ModelSpec {
   int trained_context = 0;
   float norm_epsilon = 0;
   float embedding_scale = 1;
+  float logit_cap = 0;    // If set, each logit x becomes logit_cap * tanh(x / logit_cap).
+  int layer_kernels = 6;  // What a GPU launches for an average layer of a decode step.
   std::vector<RopeSpec> ropes;
 
   Tensor embedding;  // [vocab, hidden]
+  std::optional<LayerInputs> layer_inputs;
   std::vector<LayerSpec> layers;
   Tensor final_norm;           // [hidden]
   std::optional<Tensor> head;  // [vocab, hidden]; absent when tied to `embedding`.
 
+  int adapter_rank = 0;      // The highest in its LoRA adapter; 0 if it has none.
   int64_t weight_bytes = 0;  // Of all tensors in the files.
   int64_t parameters = 0;
   std::optional<TensorType> quantised_on_load;  // See model/weights/quantize.h.
 
   const Tensor& head_or_embedding() const { return head ? *head : embedding; }
+  int layer_input_width() const { return layer_inputs ? layer_inputs->table.columns : 0; }
+  // Floats of one token that go from stage to stage.
+  int stream_width() const { return hidden + layer_input_width(); }
 
   // Its first operator of this kind; null if it has none.
   template <typename Kind>

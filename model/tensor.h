@@ -11,6 +11,7 @@
 
 namespace plimsoll {
 
+struct LowRank;
 struct TensorOrigin;
 
 // Row-major. A matrix has a row per output and a column per input; a vector is one row of F32, F16
@@ -29,8 +30,16 @@ struct Tensor {
   // How model/weights/tensor_reader.h makes it from the files. Null if its bytes lie at `offset` as
   // they are.
   std::shared_ptr<const TensorOrigin> origin;
+  std::shared_ptr<const LowRank> adapter;  // Null unless a LoRA adapter changes this matrix.
 
   int64_t bytes() const { return RowBytes(type, columns) * rows * stack; }
+};
+
+// An adapted matrix W multiplies as W + b a. Both are F32, and their rank is padded with zeros to a
+// multiple of 8.
+struct LowRank {
+  Tensor a;  // [rank, columns]
+  Tensor b;  // [rows, rank], with the adapter's scale
 };
 
 // A matrix, and what is added to its product: [weight.stack, weight.rows].

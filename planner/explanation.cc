@@ -38,7 +38,7 @@ std::string ContextReason(const ModelSpec& model, const Plan& plan) {
                    : "a longer one would need a slower split";
       break;
     case ContextCause::kSeveralRequests:
-      reason = "the longest that leaves the windowed layers room for several requests";
+      reason = "the longest that leaves windowed or recurrent layers room for several requests";
       break;
     case ContextCause::kPromised:
       reason = "kept for the requests that were promised it";

@@ -49,6 +49,11 @@ absl::Status CheckStages(const ShardBytesTable& bytes_table, const Cluster& clus
     return InvalidArgument("{} has {} stages, and the model has only {}", flag, widths.size(),
                            Counted(std::ssize(bytes_table.model().layers), "layer"));
   }
+  if (const int latest = bytes_table.granularity().latest_cut(); std::ssize(widths) > latest + 1) {
+    return InvalidArgument(
+        "{} has {} stages, and the model allows {}: its layers from {} on share their KV cache",
+        flag, widths.size(), latest + 1, latest);
+  }
   if (const int widest = bytes_table.granularity().max_width(); std::ranges::max(widths) > widest) {
     return InvalidArgument(
         "{} is too wide: this model's layers can be cut at most {} ways, since {}; try more and "

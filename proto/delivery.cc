@@ -128,6 +128,7 @@ bool IsOnDisk(const Model& model) {
 std::string EncodeModelHeaders(const ModelHeaders& model_headers) {
   v1::ModelHeaders message;
   message.set_is_gguf(model_headers.is_gguf);
+  message.set_adapter(static_cast<int32_t>(model_headers.adapter));
   for (const auto& [key, value] : model_headers.settings.values) {
     Setting& setting = *message.add_settings();
     setting.set_key(key);
@@ -157,7 +158,9 @@ absl::StatusOr<ModelHeaders> DecodeModelHeaders(const std::string& bytes,
       message.headers_size() > kMaxParts) {
     return Internal("the model's headers are damaged");
   }
-  ModelHeaders model_headers{.is_gguf = message.is_gguf(), .settings_file = "the model's headers"};
+  ModelHeaders model_headers{.is_gguf = message.is_gguf(),
+                             .settings_file = "the model's headers",
+                             .adapter = static_cast<AdapterFormat>(message.adapter())};
   for (const Setting& setting : message.settings()) {
     ASSIGN_OR_RETURN(model_headers.settings.values[setting.key()], ValueOf(setting));
   }

@@ -69,6 +69,13 @@ void CarveOuterWeights(const ModelSpec& model, const Role& role, Range vocab, Ca
   if (role.first_stage && !embedding_is_head) {
     carver.Weight({&model.embedding, WeightForm::kTable, {vocab}, hidden});
   }
+  if (role.first_stage && model.layer_inputs) {
+    const LayerInputs& inputs = *model.layer_inputs;
+    const StridedRange all{{0, model.layer_input_width()}};
+    carver.Weight({&inputs.table, WeightForm::kTable, {vocab}, all});
+    carver.Weight({&inputs.projection, WeightForm::kMatrix, all, hidden});
+    carver.Weight({&inputs.norm, WeightForm::kFloats, {{0, 1}}, {{0, inputs.width}}});
+  }
   if (role.last_stage) {
     carver.Weight({&model.final_norm, WeightForm::kFloats, {{0, 1}}, hidden});
     carver.Weight({&model.head_or_embedding(), WeightForm::kMatrix, {vocab}, hidden});
@@ -97,26 +104,31 @@ void CarveScratch(const ModelSpec& model, const Role& role, const ScratchNeed& n
   out.history = carver.Array<uint16_t>(samples ? limits.slots : 0, model.vocab);
   out.logits = carver.Array<float>(last_rows, samples ? model.vocab : vocab_rows);
   out.residual = carver.Array<float>(tokens, model.hidden);
+  const int projected_inputs = role.first_stage ? model.layer_input_width() : 0;
+  out.layer_inputs = {carver.Array<float>(tokens, model.layer_input_width()),
+                      carver.Array<float>(tokens, projected_inputs)};
   for (int i = 0; i < need.hidden_buffers; ++i) {
     out.hidden_buffers[i] = carver.Array<float>(tokens, model.hidden);
   }
   for (int i = 0; i < ScratchNeed::kBuffers; ++i) {
     out.buffers[i] = carver.Array<float>(tokens, need.buffers[i]);
   }
+  out.low_rank = carver.Array<float>(tokens, RoundUp(model.adapter_rank, 8));
   const bool adds_locally = role.kind == DeviceKind::kCpu && role.width > 1;
   out.peer_sums =
       carver.Array<float>(adds_locally ? int64_t{role.width} * tokens : 0, model.hidden);
-  out.workspace_shape = {.step_tokens = tokens,
-                         .sampled_rows = limits.sampled_rows,
-                         .matrix_rows = std::max(model.hidden, need.matrix_rows),
-                         .matrix_columns = std::max(model.hidden, need.matrix_columns),
-                         .heads = need.heads,
-                         .head_dim = need.head_dim,
-                         .vocab = role.last_stage ? model.vocab : 0,
-                         .experts = need.experts,
-                         .active_experts = need.active_experts,
-                         .expert_width = need.expert_width,
-                         .hidden = need.experts > 0 ? model.hidden : 0};
+  out.workspace_shape = {
+      .step_tokens = tokens,
+      .sampled_rows = limits.sampled_rows,
+      .matrix_rows = std::max({model.hidden, need.matrix_rows, projected_inputs}),
+      .matrix_columns = std::max(model.hidden, need.matrix_columns),
+      .heads = need.heads,
+      .head_dim = need.head_dim,
+      .vocab = role.last_stage ? model.vocab : 0,
+      .experts = need.experts,
+      .active_experts = need.active_experts,
+      .expert_width = need.expert_width,
+      .hidden = need.experts > 0 ? model.hidden : 0};
   out.workspace = carver.Bytes(WorkspaceBytes(role.kind, out.workspace_shape));
 }
 
@@ -127,7 +139,8 @@ Role RoleOf(const ModelSpec& model, DeviceKind kind, Range layers, int rank, int
           .first_stage = layers.begin == 0,
           .last_stage = layers.end == std::ssize(model.layers),
           .leads = rank == 0,
-          .width = width};
+          .width = width,
+          .layer_kernels = model.layer_kernels};
 }
 
 int64_t WeightBytes(const WeightList& weights, DeviceKind kind) {
@@ -184,6 +197,9 @@ ShardLayout LayOutShard(const ModelSpec& model, const Shard& shard, const Limits
       const BlockSlice slice = shard.SliceOf(i, static_cast<int>(blocks.size()));
       const StateNeed need = StateOf(block, slice, limits.kv_type);
       blocks.push_back({slice, need.kind, carver.Bytes(StateBytes(need, limits))});
+      if (need.owner)
+        blocks.back().state =
+            layout.layers[*need.owner - shard.layers.begin][blocks.size() - 1].state;
     }
   }
   CarveTables(limits, carver, layout.tables);

@@ -33,6 +33,7 @@ struct WeightSlice : WeightUse {
 struct BlockLayout {
   BlockSlice slice;
   StateKind state_kind = StateKind::kPaged;
+  // Another layer's, if the block reads that one's.
   Region state;  // [its pool's entries, bytes of one]
 };
 
@@ -58,9 +59,12 @@ struct ShardLayout {
   Region history;         // uint16 [slots, vocab]; sampling rank
   Region logits;    // float [R, vocab] on the sampling rank, [R, its rows] on the stage's rest
   Region residual;  // float [T, hidden]
+  // float [T, layer_input_width]. In the first stage the second holds the part that is projected.
+  std::array<Region, 2> layer_inputs;
   // float [T, hidden]: the first ScratchNeed::hidden_buffers of them.
   std::array<Region, 2> hidden_buffers;
   std::array<Region, ScratchNeed::kBuffers> buffers;  // float [T, ScratchNeed::buffers[i]]
+  Region low_rank;   // float [T, the adapter's rank]: between its two products
   Region peer_sums;  // float [width, T, hidden]; CPU stages wider than 1, for the all-reduce
   Region workspace;  // WorkspaceBytes(kind, workspace_shape)
   WorkspaceShape workspace_shape;

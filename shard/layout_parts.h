@@ -17,6 +17,7 @@ struct Role {
   bool last_stage = false;
   bool leads = false;  // Rank 0.
   int width = 1;
+  int layer_kernels = 6;  // As in ModelSpec.
 };
 
 Role RoleOf(const ModelSpec& model, DeviceKind kind, Range layers, int rank, int width);

@@ -18,6 +18,10 @@ PoolRules RulesOf(StateKind kind, const Limits& limits) {
               pages,         static_cast<int>(least),
               one_window,    std::min<int64_t>(pages, kWindowsPerRequest * one_window)};
     }
+    case StateKind::kRecurrent:
+      // A run reads one entry and writes another, or the same. At 27B parameters, a state weighs as
+      // much as the keys and values of 2,400 tokens.
+      return {"recurrent state", 1, 2, limits.slots, 1, 8192 / kPageTokens};
     case StateKind::kCount:
       break;
   }
@@ -32,6 +36,9 @@ int EntriesFor(StateKind kind, const Limits& limits, int sequences) {
       return static_cast<int>(
           std::min<int64_t>(limits.kv_pages(),
                             WindowPages(limits.pools[kind].window, sequences, limits.step_tokens)));
+    case StateKind::kRecurrent:
+      // A conversation wants a snapshot near the end of its prompt, and one of its answer.
+      return sequences + std::clamp(sequences + 1, 2, 8);
     case StateKind::kCount:
       break;
   }
@@ -42,8 +49,17 @@ Limits WithBoundedPools(Limits limits, int sequences) {
   for (const StateKind kind : kEveryStateKind) {
     if (!HasBoundedPool(limits, kind)) continue;
     limits.pools[kind].entries = EntriesFor(kind, limits, sequences);
-    limits.slots = std::min(limits.slots, limits.pools[kind].entries);
   }
+  return WithSlotsForPools(limits);
+}
+
+Limits WithSlotsForPools(Limits limits) {
+  const int wanted = std::max(limits.slots, std::min(limits.sampled_rows, limits.kv_pages()));
+  int allowed = kMaxKvPages + 1;
+  for (const StateKind kind : kEveryStateKind) {
+    if (HasBoundedPool(limits, kind)) allowed = std::min(allowed, limits.pools[kind].entries);
+  }
+  if (allowed <= kMaxKvPages) limits.slots = std::min(wanted, allowed);
   return limits;
 }
 
@@ -57,6 +73,28 @@ PerState<PoolSpec> PoolsOf(const ModelSpec& model) {
     }
   }
   return pools;
+}
+
+int64_t BytesOfState(StateKind kind, const ModelSpec& model, TensorType kv_type) {
+  int64_t bytes = 0;
+  for (const LayerSpec& layer : model.layers) {
+    for (const BlockSpec& block : layer.blocks) {
+      const StateNeed need = StateOf(block, WholeOf(block), kv_type);
+      if (need.kind == kind) bytes += need.bytes;
+    }
+  }
+  return bytes;
+}
+
+int LatestCut(const ModelSpec& model) {
+  int latest = static_cast<int>(model.layers.size()) - 1;
+  for (const LayerSpec& layer : model.layers) {
+    for (const BlockSpec& block : layer.blocks) {
+      latest =
+          std::min(latest, StateOf(block, WholeOf(block), TensorType::kF16).owner.value_or(latest));
+    }
+  }
+  return latest;
 }
 
 int LayersWith(StateKind kind, const ModelSpec& model) {

@@ -41,11 +41,20 @@ inline bool HasBoundedPool(const Limits& limits, StateKind kind) {
   return kind != StateKind::kPaged && limits.pools[kind].entries > 0;
 }
 
-// With each bounded pool sized for this many sequences, and no more slots than those pools allow.
+// With each bounded pool sized for this many sequences, and slots to match.
 Limits WithBoundedPools(Limits limits, int sequences);
+// With a slot for each row that a step can sample, as far as the bounded pools allow.
+Limits WithSlotsForPools(Limits limits);
 
 // One entry for each kind of state that the model has.
 PerState<PoolSpec> PoolsOf(const ModelSpec& model);
+
+// StateNeed::bytes of the whole model.
+int64_t BytesOfState(StateKind kind, const ModelSpec& model, TensorType kv_type);
+
+// The last layer at which a stage may begin. Later ones read the state of that layer or of one
+// after it, so they must be in its stage.
+int LatestCut(const ModelSpec& model);
 
 // How many of the model's layers keep this kind of state.
 int LayersWith(StateKind kind, const ModelSpec& model);

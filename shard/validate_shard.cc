@@ -54,6 +54,22 @@ absl::Status CheckItems(const BlockCut& cut, Range items, int rank) {
   return absl::OkStatus();
 }
 
+absl::Status CheckSharedState(const ModelSpec& model, const Shard& shard) {
+  for (int layer = shard.layers.begin; layer < shard.layers.end; ++layer) {
+    const std::vector<BlockSpec>& blocks = model.layers[layer].blocks;
+    for (int i = 0; i < std::ssize(blocks); ++i) {
+      const BlockSlice slice = shard.SliceOf(layer, i);
+      const std::optional<int> owner = StateOf(blocks[i], slice, TensorType::kF16).owner;
+      if (!owner || (*owner >= shard.layers.begin && shard.SliceOf(*owner, i).items == slice.items))
+        continue;
+      return InvalidArgument(
+          "layer {} reads the state of layer {}, and the shard has not the same part of that",
+          layer, *owner);
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckSlice(const LayerSpec& layer, const LayerSlice& slice, const Shard& shard) {
   if (slice.size() != layer.blocks.size()) {
     return InvalidArgument("it has {} blocks but {} slices", layer.blocks.size(), slice.size());
@@ -100,6 +116,7 @@ absl::Status ValidateShard(const ModelSpec& model, const Shard& shard, const Lim
         WithContext(CheckSlice(model.layers[i], shard.slices[i - shard.layers.begin], shard),
                     fmt::format("layer {}", i)));
   }
+  RETURN_IF_ERROR(CheckSharedState(model, shard));
   if (shard.layers.begin == 0 || shard.layers.end == std::ssize(model.layers)) {
     return CheckRange("vocabulary rows", shard.vocab, model.vocab);
   }

@@ -1,5 +1,6 @@
 """Fixtures that every Python test may use."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -19,6 +20,13 @@ def build_dir():
 @pytest.fixture(scope="session")
 def tools_dir(build_dir):
     return build_dir / "tests" / "bin"
+
+
+@pytest.fixture
+def probe(tools_dir, tmp_path):
+    from support.probing import run_probe  # It imports torch, which most tests do not need.
+
+    return functools.partial(run_probe, tools_dir, tmp_path)
 
 
 @pytest.fixture(scope="session")

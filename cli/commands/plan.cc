@@ -123,8 +123,9 @@ absl::Status ShowPlan(const Flags& flags) {
   ASSIGN_OR_RETURN(const bool helm_values, flags.Switch("helm-values"));
   if (json && helm_values) return InvalidArgument("give --json or --helm-values, not both");
   ASSIGN_OR_RETURN(const bool all_quants, flags.Switch("all-quants"));
-  if (all_quants && (helm_values || flags.Has("html"))) {
-    return InvalidArgument("--html and --helm-values are for one file; leave out --all-quants");
+  if (all_quants && (helm_values || flags.Has("html") || flags.Has("lora"))) {
+    return InvalidArgument(
+        "--html, --helm-values and --lora are for one file; leave out --all-quants");
   }
   ASSIGN_OR_RETURN(PlanOptions options, ReadPlanOptions(flags));
   // With none of these, a --gpu would replace this host's devices instead of adding to them.
@@ -134,8 +135,8 @@ absl::Status ShowPlan(const Flags& flags) {
   ASSIGN_OR_RETURN(const Cluster cluster, ReadCluster(flags, options));
   RETURN_IF_ERROR(LeaveRoomForRequests(flags, cluster, options));
   if (all_quants) return PlanAllQuants(flags, cluster, options);
-  ASSIGN_OR_RETURN(Model model, OpenModel(source));
-  RETURN_IF_ERROR(ApplyQuantizeFlag(flags, model.spec));
+  ASSIGN_OR_RETURN(const Source resolved, ResolveSource(source));
+  ASSIGN_OR_RETURN(Model model, OpenModelAsFlagged(resolved, flags));
   ASSIGN_OR_RETURN(const Plan plan, MakePlan(model.spec, cluster, options));
 
   if (const std::optional<std::string> path = flags.Text("html")) {

@@ -95,6 +95,7 @@ std::vector<FlagSpec> PlanFlags() {
       {"reserve", "SIZE",
        "Memory to leave free on each device (more on a card with a display; 1/16 of free RAM)"},
       {"quantize", "TYPE", "Quantise a 16-bit model while loading: q8_0, q4_0 or none (none)"},
+      {"lora", "PATH", "Apply a LoRA adapter: a GGUF, or a folder that PEFT wrote"},
   };
   std::ranges::copy(SpillFlags(), std::back_inserter(flags));
   return flags;
@@ -118,11 +119,13 @@ absl::StatusOr<PlanOptions> ReadPlanOptions(const Flags& flags) {
   return options;
 }
 
-absl::Status ApplyQuantizeFlag(const Flags& flags, ModelSpec& model) {
+absl::StatusOr<Model> OpenModelAsFlagged(const Source& source, const Flags& flags) {
+  ASSIGN_OR_RETURN(Model model, OpenResolved(source, flags.Text("lora").value_or("")));
   ASSIGN_OR_RETURN(const auto type, flags.ReadOr("quantize", ParseQuantize, "none"));
-  if (!type) return absl::OkStatus();
-  ASSIGN_OR_RETURN(model, QuantizeOnLoad(std::move(model), *type));
-  return absl::OkStatus();
+  if (type) {
+    ASSIGN_OR_RETURN(model.spec, QuantizeOnLoad(std::move(model.spec), *type));
+  }
+  return model;
 }
 
 std::vector<FlagSpec> DeviceFlags() {

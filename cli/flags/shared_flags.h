@@ -7,6 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "cli/flags/command.h"
+#include "model/formats/source.h"
+#include "model/model.h"
 #include "planner/core/options.h"
 #include "worker/process/device.h"
 
@@ -21,8 +23,8 @@ absl::StatusOr<std::string> ReadModelArgument(const Flags& flags);
 std::vector<FlagSpec> PlanFlags();
 absl::StatusOr<PlanOptions> ReadPlanOptions(const Flags& flags);
 
-// Applies --quantize.
-absl::Status ApplyQuantizeFlag(const Flags& flags, ModelSpec& model);
+// With --lora and --quantize applied.
+absl::StatusOr<Model> OpenModelAsFlagged(const Source& source, const Flags& flags);
 
 // --spill and --host-memory, which are among PlanFlags too.
 std::vector<FlagSpec> SpillFlags();

@@ -123,8 +123,7 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& f
   // The only client is the command itself, which has nowhere else to go.
   if (access.is_private) options.coordinator.queue_timeout = absl::InfiniteDuration();
   ASSIGN_OR_RETURN(const Source resolved, ResolveSource(source));
-  ASSIGN_OR_RETURN(Model model, OpenResolved(resolved));
-  RETURN_IF_ERROR(ApplyQuantizeFlag(flags, model.spec));
+  ASSIGN_OR_RETURN(Model model, OpenModelAsFlagged(resolved, flags));
   RETURN_IF_ERROR(CheckKvType(model.spec, options.coordinator.plan.kv_type));
   ASSIGN_OR_RETURN(TextModel text, ReadTextModel(flags, resolved));
   // The tokenizer was read by name, and must be that of these weights.

@@ -9,7 +9,7 @@ namespace plimsoll {
 namespace {
 
 constexpr std::string_view kNoConstraints = "output cannot be constrained";
-constexpr std::string_view kNoAdapters = "merge the adapter into the model";
+constexpr std::string_view kNoAdapters = "start the server with --lora";
 
 constexpr Refusal kRefusals[] = {
     {"response_format", R"({"type":"text"})", kNoConstraints},

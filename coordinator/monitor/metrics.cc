@@ -144,11 +144,15 @@ void AddStatus(const Report& status, std::vector<MetricFamily>& families) {
   const v1::Activity& activity = status.activity();
   const PoolUse full = {activity.kv_pages(), activity.used_kv_pages()};
   const PoolUse window = {activity.window_pages(), activity.used_window_pages()};
+  const PoolUse states = {activity.recurrent_states(), activity.used_recurrent_states()};
   AddReadings(kClusterReadings, {{Labels(), &status}}, families);
   AddReadings(kPlanReadings, {{Labels(), &status.plan()}}, families);
   AddReadings(kActivityReadings, {{Labels(), &activity}}, families);
   AddReadings(kPoolReadings,
-              {{Labels{{"pool", "full"}}, &full}, {Labels{{"pool", "window"}}, &window}}, families);
+              {{Labels{{"pool", "full"}}, &full},
+               {Labels{{"pool", "window"}}, &window},
+               {Labels{{"pool", "recurrent"}}, &states}},
+              families);
   AddReadings(kDeviceReadings, LabelledWorkers(status), families);
 }
 

@@ -97,7 +97,7 @@ v1::Connect Assignment::ConnectFor(const Seat& seat, const ModelSpec& model,
   connect.set_shares_device(roster.SharesDevice(seat.worker));
   connect.set_spans_hosts(roster.SpansHosts(peers));
   connect.set_uses_rdma(roster.CanUseRdma(peers));
-  connect.set_message_bytes(sizeof(float) * plan.limits.step_tokens * model.hidden);
+  connect.set_message_bytes(sizeof(float) * plan.limits.step_tokens * model.stream_width());
   return connect;
 }
 
@@ -105,6 +105,7 @@ v1::Load Assignment::LoadFor(const Seat& seat, const Model& model) const {
   v1::Load load;
   load.set_source(model.source);
   load.set_fingerprint(model.fingerprint);
+  load.set_adapter_source(model.adapter_source);
   if (const auto type = model.spec.quantised_on_load) load.set_quantize(static_cast<int>(*type));
   ToProto(PlacementOf(seat).shard, load.mutable_shard());
   ToProto(plan.limits, load.mutable_limits());

@@ -15,7 +15,7 @@ void Fill(Range range, v1::Plan::Span* out) {
   out->set_count(range.size());
 }
 
-void Fill(const ModelSpec& model, v1::Plan::Model* out) {
+void Fill(const ModelSpec& model, TensorType kv_type, v1::Plan::Model* out) {
   out->set_name(model.name);
   out->set_family(model.family);
   out->set_quantization(model.quantisation);
@@ -29,6 +29,9 @@ void Fill(const ModelSpec& model, v1::Plan::Model* out) {
     out->set_experts(experts->count);
     out->set_active_experts(experts->active);
   }
+  out->set_recurrent_layers(LayersWith(StateKind::kRecurrent, model));
+  out->set_state_bytes_per_sequence(BytesOfState(StateKind::kRecurrent, model, kv_type));
+  out->set_kv_bytes_per_token(BytesOfState(StateKind::kPaged, model, kv_type));
   out->set_quantized_on_load(model.quantised_on_load.has_value());
 }
 
@@ -141,11 +144,12 @@ void ToProto(const Plan& plan, const ModelSpec& model, const Cluster& cluster, v
   out->set_kv_pool_tokens(int64_t{plan.limits.kv_pages()} * kPageTokens);
   out->set_window_pool_tokens(int64_t{plan.limits.pools[StateKind::kWindowed].entries} *
                               kPageTokens);
+  out->set_recurrent_states(plan.limits.pools[StateKind::kRecurrent].entries);
   out->set_kv_type(KvTypeName(plan.limits.kv_type));
   out->set_objective(ObjectiveName(plan.options.objective));
   out->set_step_tokens(plan.limits.step_tokens);
   out->set_max_sequences(plan.limits.slots);
-  Fill(model, out->mutable_model());
+  Fill(model, plan.limits.kv_type, out->mutable_model());
   FillHardware(plan, model, cluster, out);
   Fill(plan.predicted, out->mutable_predicted());
   out->set_problem(plan.problem);

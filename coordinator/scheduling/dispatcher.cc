@@ -37,6 +37,9 @@ void DescribePool(StateKind kind, const EntryCache& pool, v1::Activity& activity
     case StateKind::kWindowed:
       activity.set_window_pages(pool.size());
       return activity.set_used_window_pages(used);
+    case StateKind::kRecurrent:
+      activity.set_recurrent_states(pool.size());
+      return activity.set_used_recurrent_states(used);
     case StateKind::kCount:
       break;
   }

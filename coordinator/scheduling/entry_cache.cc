@@ -20,10 +20,7 @@ EntryCache::EntryCache(int num_entries) : entries_(num_entries) {
 
 EntryId EntryCache::Take() {
   const EntryId entry = unheld_.front();
-  if (std::optional<Key>& key = entries_[entry].key) {
-    cached_.erase(*key);
-    key.reset();
-  }
+  Withdraw(entry);
   Hold(entry);
   return entry;
 }
@@ -49,6 +46,14 @@ PrefixId EntryCache::Publish(EntryId entry, PrefixId parent, PageTokens tokens) 
       cached_.try_emplace(MakeKey(parent, tokens), Hit{entry, ++last_prefix_});
   if (is_new) entries_[entry].key = cached->first;
   return cached->second.prefix;
+}
+
+void EntryCache::Withdraw(EntryId entry) {
+  Entry& state = entries_[entry];
+  if (!state.key) return;
+  cached_.erase(*state.key);
+  state.key.reset();
+  if (state.holders == 0) unheld_.splice(unheld_.begin(), unheld_, state.place);
 }
 
 size_t EntryCache::KeyHash::operator()(const Key& key) const { return absl::Hash<Key>()(key); }

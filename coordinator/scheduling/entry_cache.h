@@ -46,6 +46,8 @@ class EntryCache {
   int available() const { return static_cast<int>(unheld_.size()); }
   int holders(EntryId entry) const { return entries_[entry].holders; }
 
+  bool IsPublished(EntryId entry) const { return entries_[entry].key.has_value(); }
+
   // Requires available() > 0.
   EntryId Take();
   void Hold(EntryId entry);
@@ -56,6 +58,8 @@ class EntryCache {
   // Offers a held entry, which must never be written again, as that continuation. If another entry
   // already is, that one stays.
   PrefixId Publish(EntryId entry, PrefixId parent, PageTokens tokens);
+  // It no longer caches a prefix, if it did.
+  void Withdraw(EntryId entry);
 
  private:
   using Key = std::pair<PrefixId, std::array<int32_t, kPageTokens>>;

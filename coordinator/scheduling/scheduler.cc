@@ -277,6 +277,7 @@ void Scheduler::AddRun(StepBuilder& step, Sequences::iterator entry) {
   if (sequence.debt.steps > 0 && end > sequence.debt.position) --sequence.debt.steps;
   step.tokens_left -= end - begin;
   step.samples_left -= run.samples;
+  if (known - end > 3 * kPageTokens) step.unfinished.push_back(sequence.share.get());
   PublishFullPages(sequence);
 }
 

@@ -161,6 +161,8 @@ class Scheduler {
     std::vector<ScheduledRun> runs;
     int tokens_left = 0;
     int samples_left = 0;
+    // Requests with a prompt that it leaves far from finished.
+    std::vector<const Share*> unfinished;
   };
 
   // The waiting sequence whose turn it is, and a much lighter one that would like to pass it.

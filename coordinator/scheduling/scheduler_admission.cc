@@ -57,6 +57,8 @@ void Scheduler::AdmitNewcomers(StepBuilder& step, int longest_prompt) {
       }
       if (HasYielders()) return;
     }
+    // A pool may have cut the first choice's run short. The others wait, to share its whole prompt.
+    if (std::ranges::count(step.unfinished, head->second.share.get()) > 0) return;
     const SequenceId id = head->first;
     if (!TryAdmit(head, longest_prompt)) return;
     AddRun(step, running_.find(id));

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "coordinator/scheduling/paged_pool.h"
+#include "coordinator/scheduling/snapshot_pool.h"
 #include "coordinator/scheduling/window_pool.h"
 
 namespace plimsoll {
@@ -15,6 +16,8 @@ std::unique_ptr<StatePool> MakePool(StateKind kind, const PoolSpec& pool, int sl
       return std::make_unique<PagedPool>(pool.entries, slots);
     case StateKind::kWindowed:
       return std::make_unique<WindowPool>(pool, slots);
+    case StateKind::kRecurrent:
+      return std::make_unique<SnapshotPool>(pool.entries, slots);
     case StateKind::kCount:
       break;
   }

@@ -127,6 +127,7 @@ Trial AttentionTrial(Fixture& fixture, const AttentionKind& kind, int prompt_tok
                     .value = matrix(kind.value_weights.value_or(kind.weights), kind.head_dim),
                     .query_gain = head_gain(),
                     .key_gain = head_gain(),
+                    .normalises_values = kind.normalises_values,
                     .rope_pairs = kind.rope_pairs,
                     .rope_dims = kind.head_dim,
                     .rope_frequencies = fixture.Put(frequencies),
@@ -141,7 +142,8 @@ Trial AttentionTrial(Fixture& fixture, const AttentionKind& kind, int prompt_tok
                           .window = kind.has_window ? 21 : 0,
                           .cache = qkv.cache,
                           .out = fixture.Output(tokens * width),
-                          .out_stride = width};
+                          .out_stride = width,
+                          .sinks = kind.has_sinks ? fixture.RandomFloats(kHeads, 2) : nullptr};
   TwoSequences sequences(fixture);
   const std::vector<Batch> steps = {sequences.Step(first_chunk, 0),
                                     sequences.Step(prompt_tokens, 1), sequences.Step(1, 1)};
@@ -160,10 +162,90 @@ Trial AttentionTrial(Fixture& fixture, const AttentionKind& kind, int prompt_tok
   return {run, [=] { return CopyOut(*backend, attend.out, tokens * width); }, width};
 }
 
-Trial ExpertsTrial(Fixture& fixture, TensorType type, int tokens, bool are_dealt) {
+// The steps of AttentionTrial. In the last, each sequence moves on to another entry.
+Trial DeltaNetTrial(Fixture& fixture, const DeltaNetKind& kind, int prompt_tokens) {
+  const int tokens = 2 * prompt_tokens + 3;
+  DeltaNetArgs all{.key_heads = 2,
+                   .value_heads = 4,
+                   .key_dim = kind.key_dim,
+                   .value_dim = kind.value_dim,
+                   .taps = kind.taps,
+                   .is_tiled = kind.is_tiled};
+  for (int part = 0; part < DeltaNetArgs::kParts; ++part) {
+    all.inputs[part] = fixture.RandomFloats(tokens * all.Width(part));
+    all.filters[part] = fixture.RandomFloats(all.Width(part) * all.taps, 0.5f);
+  }
+  const int width = all.Width(DeltaNetArgs::kValue);
+  all.gates = fixture.RandomFloats(tokens * width);
+  all.strengths = fixture.RandomFloats(tokens * all.value_heads);
+  all.decays = fixture.RandomFloats(tokens * all.value_heads);
+  all.decay_rates = fixture.Put<float>({-0.02f, -0.2f, -1, -8});
+  all.decay_biases = fixture.RandomFloats(all.value_heads);
+  all.norm = fixture.RandomNorm(all.value_dim);
+  all.states = fixture.Output(4 * all.EntryFloats());
+  all.out = fixture.Output(tokens * width);
+  TwoSequences sequences(fixture);
+  std::vector<Batch> steps = {sequences.Step(prompt_tokens, 0), sequences.Step(prompt_tokens, 1),
+                              sequences.Step(1, 1)};
+  steps[0].page_table = steps[1].page_table = fixture.Put<int32_t>({2, 2, 1, 1});
+  steps[2].page_table = fixture.Put<int32_t>({2, 0, 1, 3});
+  Backend* backend = &fixture.backend();
+  const auto run = [=] {
+    DeltaNetArgs args = all;
+    for (const Batch& batch : steps) {
+      args.batch = batch;
+      backend->DeltaNet(args);
+      for (int part = 0; part < DeltaNetArgs::kParts; ++part)
+        args.inputs[part] += batch.num_tokens * args.Width(part);
+      args.gates += batch.num_tokens * width;
+      args.out += batch.num_tokens * width;
+      args.strengths += batch.num_tokens * args.value_heads;
+      args.decays += batch.num_tokens * args.value_heads;
+    }
+  };
+  return {run, [=] { return CopyOut(*backend, all.out, tokens * width); }, width};
+}
+
+// Four matrices, the last of floats, whose results lie one after another.
+Trial ProjectNormedTrial(Fixture& fixture, TensorType type, int tokens) {
+  ProjectNormedArgs args{fixture.RandomFloats(tokens * kHidden), tokens,
+                         fixture.RandomNorm(kHidden), 4};
+  constexpr int kEach = 24;
+  float* out = fixture.Output(args.count * tokens * kEach);
+  for (int i = 0; i < args.count; ++i) {
+    args.matrices[i] = fixture.RandomMatrix(i + 1 < args.count ? type : kF32, kEach, kHidden);
+    args.outs[i] = out + i * tokens * kEach;
+  }
+  return OneOperation(fixture, &Backend::ProjectNormed, args, out, args.count * tokens, kEach);
+}
+
+Trial GateTrial(Fixture& fixture, GateFunction function) {
+  const GateArgs args{.num_tokens = 3,
+                      .width = kRows,
+                      .x = fixture.RandomFloats(3 * kHidden),
+                      .x_stride = kHidden,
+                      .gate = fixture.RandomFloats(3 * kRows, 2),
+                      .gate_stride = kRows,
+                      .is_one_gate = function == GateFunction::kIdentity,
+                      .function = function,
+                      .scale = 0.7f,
+                      .out = fixture.Output(3 * kRows),
+                      .out_stride = kRows};
+  return OneOperation(fixture, &Backend::Gate, args, args.out, 3, kRows);
+}
+
+Trial ExpertsTrial(Fixture& fixture, const ExpertsKind& kind, int tokens) {
   constexpr int kExperts = 3;
+  const TensorType type = kind.weights;
   const int side = std::max(64, InfoOf(type).block_values);
-  const auto stack = [&] { return fixture.RandomStack(type, kExperts, side, side); };
+  const auto extra = [&](int count, float rms) {
+    return kind.has_extras ? fixture.RandomFloats(count, rms) : nullptr;
+  };
+  const auto stack = [&] {
+    MatrixStack matrices = fixture.RandomStack(type, kExperts, side, side);
+    matrices.first.bias = extra(kExperts * side, 0.5f);
+    return matrices;
+  };
   const ExpertsArgs args{
       .x = fixture.RandomFloats(tokens * side),
       .num_tokens = tokens,
@@ -175,7 +257,13 @@ Trial ExpertsTrial(Fixture& fixture, TensorType type, int tokens, bool are_dealt
       .up = stack(),
       .down = stack(),
       .out = fixture.Output(tokens * side),
-      .held = {are_dealt ? 1 : 0, kExperts}};
+      .held = {kind.are_dealt ? 1 : 0, kExperts},
+      .activation = kind.activation,
+      .clamping = kind.has_extras && kind.activation == Activation::kSilu ? Clamping{1.5f, 1.702f}
+                                                                          : Clamping{},
+      .router_gain = extra(side, 1),
+      .router_bias = extra(kExperts, 1),
+      .expert_scales = kind.has_extras ? fixture.Put<float>({0.8f, 1.5f, 1.1f}) : nullptr};
   return OneOperation(fixture, &Backend::Experts, args, args.out, tokens, side);
 }
 
@@ -195,7 +283,7 @@ Trial AddNormedTrial(Fixture& fixture) {
   return OneOperation(fixture, &Backend::AddNormed, args, args.out, 3, kHidden);
 }
 
-Trial LogitsTrial(Fixture& fixture, TensorType type, int rows) {
+Trial LogitsTrial(Fixture& fixture, TensorType type, int rows, bool has_soft_cap) {
   std::vector<int32_t> backwards(rows);
   std::iota(backwards.rbegin(), backwards.rend(), 1);
   const LogitsArgs args{.x = fixture.RandomFloats((rows + 1) * kHidden),
@@ -204,7 +292,8 @@ Trial LogitsTrial(Fixture& fixture, TensorType type, int rows) {
                         .norm = fixture.RandomNorm(kHidden),
                         .head = fixture.RandomStack(type, 1, kRows, kHidden).first,
                         .out = fixture.Output(rows * kRows),
-                        .out_stride = kRows};
+                        .out_stride = kRows,
+                        .soft_cap = has_soft_cap ? 2.0f : 0};
   return OneOperation(fixture, &Backend::Logits, args, args.out, rows, kRows);
 }
 
@@ -242,11 +331,23 @@ Trial SampleTrial(Fixture& fixture) {
 
 std::string NameOf(const AttentionKind& kind) {
   return fmt::format(
-      "{}{} attention over {}, with heads of {}{}{}{}{}", InfoOf(kind.weights).name,
+      "{}{} attention over {}, with heads of {}{}{}{}{}{}{}", InfoOf(kind.weights).name,
       kind.value_weights ? fmt::format(" and {}", InfoOf(*kind.value_weights).name) : "",
       InfoOf(kind.kv_type).name, kind.head_dim,
       kind.rope_pairs == RopePairs::kHalves ? ", halves" : "", kind.has_head_norms ? ", norms" : "",
-      kind.has_window ? ", a window" : "", kind.has_column_orders ? ", act-order" : "");
+      kind.has_window ? ", a window" : "", kind.has_column_orders ? ", act-order" : "",
+      kind.normalises_values ? ", value norms" : "", kind.has_sinks ? ", sinks" : "");
+}
+
+std::string NameOf(const ExpertsKind& kind) {
+  return fmt::format("{} {}{}experts{}", InfoOf(kind.weights).name, kind.are_dealt ? "dealt " : "",
+                     kind.activation == Activation::kSilu ? "" : "GELU ",
+                     kind.has_extras ? " with extras" : "");
+}
+
+std::string NameOf(const DeltaNetKind& kind) {
+  return fmt::format("{}delta rule of {} x {} with {} taps", kind.is_tiled ? "tiled " : "",
+                     kind.key_dim, kind.value_dim, kind.taps);
 }
 
 std::string NameOf(const FeedForwardKind& kind) {
@@ -258,11 +359,22 @@ std::string NameOf(const FeedForwardKind& kind) {
 }  // namespace
 
 KernelUse EveryKernelUse() {
-  KernelUse use{.has_post_norms = true, .step_tokens = Fixture::kShape.step_tokens};
+  KernelUse use{.delta_nets = {{}, {.is_tiled = true}},
+                .normed_products = {kQ4_K},
+                .has_post_norms = true,
+                .has_gates = true,
+                .has_soft_cap = true,
+                .step_tokens = Fixture::kShape.step_tokens};
   for (const TensorTypeInfo& info : kTensorTypes) use.products.insert(info.type);
   use.embeddings = use.products;
   for (const TensorType type : use.products) use.experts.insert({type});
-  use.experts.insert({kQ4_K, true});
+  use.experts.insert({{kQ4_K, true},
+                      {kQ8_0, false, Activation::kSilu, true},
+                      {kQ8_0, false, Activation::kGeluTanh, true}});
+  use.attention.insert({.head_dim = kMaxHeadDim,
+                        .has_head_norms = true,
+                        .normalises_values = true,
+                        .has_sinks = true});
   use.wide_products = {kQ4_K};
   use.heads = {kF16, kQ6_K};
   use.feed_forward = {{kBF16}, {kQ4_K}, {kQ4_1, Activation::kGeluTanh, true}};
@@ -317,17 +429,34 @@ std::vector<KernelCase> CasesFor(const KernelUse& use) {
           kind, tokens);
     }
   }
-  for (const auto& [type, are_dealt] : use.experts) {
+  for (const TensorType type : use.normed_products) {
+    for (const int tokens : counts({1, 5, 129})) {
+      add(fmt::format("{} normed products of {}", InfoOf(type).name, Tokens(tokens)),
+          ToleranceOf(type), ProjectNormedTrial, type, tokens);
+    }
+  }
+  for (const DeltaNetKind& kind : use.delta_nets) {
+    for (const int tokens : {1, 21}) {
+      add(fmt::format("{}, after {}", NameOf(kind), Tokens(tokens)), 1e-3, DeltaNetTrial, kind,
+          tokens);
+    }
+  }
+  for (const GateFunction function : {GateFunction::kIdentity, GateFunction::kSigmoid,
+                                      GateFunction::kSilu, GateFunction::kGeluTanh}) {
+    if (use.has_gates)
+      add(fmt::format("gate {}", static_cast<int>(function)), 1e-3, GateTrial, function);
+  }
+  for (const ExpertsKind& kind : use.experts) {
     for (const int tokens : counts({1, 4})) {
-      add(fmt::format("{} {}experts for {}", InfoOf(type).name, are_dealt ? "dealt " : "",
-                      Tokens(tokens)),
-          2 * ToleranceOf(type), ExpertsTrial, type, tokens, are_dealt);
+      add(fmt::format("{} for {}", NameOf(kind), Tokens(tokens)), 2 * ToleranceOf(kind.weights),
+          ExpertsTrial, kind, tokens);
     }
   }
   for (const TensorType type : use.heads) {
     for (const int rows : {1, 5}) {
-      add(fmt::format("{} logits of {}", InfoOf(type).name, Tokens(rows)), ToleranceOf(type),
-          LogitsTrial, type, rows);
+      add(fmt::format("{} {}logits of {}", InfoOf(type).name, use.has_soft_cap ? "capped " : "",
+                      Tokens(rows)),
+          ToleranceOf(type), LogitsTrial, type, rows, use.has_soft_cap);
     }
   }
   if (!use.heads.empty()) add("sampler", 1e-3, SampleTrial);

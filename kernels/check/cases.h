@@ -24,6 +24,8 @@ struct AttentionKind {
   bool has_window = false;
   bool has_column_orders = false;
   std::optional<TensorType> value_weights;  // Where they differ from the queries'.
+  bool normalises_values = false;
+  bool has_sinks = false;
 
   // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the comparison with 0.
   auto operator<=>(const AttentionKind&) const = default;
@@ -41,9 +43,21 @@ struct FeedForwardKind {
 struct ExpertsKind {
   TensorType weights = TensorType::kF16;
   bool are_dealt = false;  // The rank holds only some of them.
+  Activation activation = Activation::kSilu;
+  bool has_extras = false;  // Biases, clamping, a router's own gain or factors for the experts.
 
   // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the comparison with 0.
   auto operator<=>(const ExpertsKind&) const = default;
+};
+
+struct DeltaNetKind {
+  int key_dim = kMaxDeltaHeadDim;
+  int value_dim = kMaxDeltaHeadDim;
+  int taps = 4;
+  bool is_tiled = false;
+
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the comparison with 0.
+  auto operator<=>(const DeltaNetKind&) const = default;
 };
 
 // What a shard asks of the kernels.
@@ -55,7 +69,11 @@ struct KernelUse {
   std::set<ExpertsKind> experts;
   std::set<TensorType> embeddings;
   std::set<TensorType> heads;
+  std::set<DeltaNetKind> delta_nets;
+  std::set<TensorType> normed_products;
   bool has_post_norms = false;
+  bool has_gates = false;
+  bool has_soft_cap = false;
   int step_tokens = 0;
 };
 

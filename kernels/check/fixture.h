@@ -22,7 +22,7 @@ class Fixture {
                                             .matrix_rows = 512,
                                             .matrix_columns = 4352,
                                             .heads = 4,
-                                            .head_dim = 256,
+                                            .head_dim = kMaxHeadDim,
                                             .vocab = 2500,
                                             .experts = 6,
                                             .active_experts = 2,

@@ -59,6 +59,11 @@ void TouchCacheLines(const std::byte* data, int64_t bytes) {
 // The workspace that each operation needs.
 int64_t BytesFor(const EmbedArgs& /*args*/) { return 0; }
 int64_t BytesFor(const AttendArgs& /*args*/) { return 0; }
+int64_t BytesFor(const DeltaNetArgs& /*args*/) { return 0; }
+int64_t BytesFor(const GateArgs& /*args*/) { return 0; }
+int64_t BytesFor(const ProjectNormedArgs& args) {
+  return ActivationBytes(args.num_tokens, args.matrices[0].columns);
+}
 int64_t BytesFor(const AddNormedArgs& /*args*/) { return 0; }
 int64_t BytesFor(const QkvArgs& args) {
   return ActivationBytes(args.batch.num_tokens, args.query.columns);

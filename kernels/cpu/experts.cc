@@ -45,7 +45,8 @@ class Mixture {
                                   {&args_.gate.first, &args_.up.first});
     ForEachExpertTile(PanelsOf(args_.gate.first), [&](int expert, int panel, TokenRange routes) {
       Tile gate(kernels, args_.gate[expert], panel, x, routes);
-      gate.Gate(kernels, Activation::kSilu, Tile(kernels, args_.up[expert], panel, x, routes));
+      gate.Gate(kernels, args_.activation, Tile(kernels, args_.up[expert], panel, x, routes),
+                args_.clamping);
       gate.WriteTo(rows_, width_);
     });
     const Activations gated = Prepare(context_, rows_, nullptr, routes_, {}, {&args_.down.first});
@@ -64,12 +65,16 @@ class Mixture {
     context_.pool.Run(args_.num_tokens, [this](int token) {
       const float* x = args_.x + token * hidden_;
       float* normed = rows_ + token * hidden_;
-      const float factor = context_.kernels.norm_factor(x, hidden_, args_.norm.epsilon);
-      for (int i = 0; i < hidden_; ++i) normed[i] = x[i] * factor * args_.norm.gain[i];
+      const float factor =
+          context_.kernels.norm_factor(x, hidden_, args_.norm.epsilon) * args_.router_scale;
+      const float* gain = args_.router_gain != nullptr ? args_.router_gain : args_.norm.gain;
+      for (int i = 0; i < hidden_; ++i) normed[i] = x[i] * factor * gain[i];
     });
     ForEachTile(context_, args_.experts, args_.num_tokens, [this](int expert, TokenRange tokens) {
+      const float bias = args_.router_bias != nullptr ? args_.router_bias[expert] : 0;
       for (int token = tokens.first; token < tokens.first + tokens.count; ++token) {
         scores_[token * args_.experts + expert] =
+            bias +
             context_.kernels.dot(args_.router + expert * hidden_, rows_ + token * hidden_, hidden_);
       }
     });
@@ -94,7 +99,10 @@ class Mixture {
     if (!args_.renormalises) {
       total = context_.kernels.sum_exp(scores, args_.experts, scores[choices[0].expert], 1);
     }
-    for (Choice& choice : choices) choice.weight /= total;
+    for (Choice& choice : choices) {
+      choice.weight /= total;
+      if (args_.expert_scales != nullptr) choice.weight *= args_.expert_scales[choice.expert];
+    }
   }
 
   void SortRoutes() {

@@ -38,6 +38,13 @@ struct KernelTable {
                    int num_tokens, float* sums);
   // gate = activation(gate) * up. `count` is a multiple of kPanelRows.
   void (*activate)(Activation activation, float* gate, const float* up, int count);
+  void (*activate_clamped)(Clamping clamping, float* gate, const float* up, int count);
+  // One token of the operation.
+  void (*gate)(const GateArgs& args, int token);
+  // `count` is a multiple of kPanelRows.
+  void (*soft_cap)(float cap, float* values, int count);
+  // One run's tokens, for one key head and its value heads.
+  void (*delta_net)(const DeltaNetArgs& args, const Run& run, int key_head);
   float (*dot)(const float* a, const float* b, int count);
   // What an RmsNorm multiplies `x` by, besides its gain.
   float (*norm_factor)(const float* x, int count, float epsilon);

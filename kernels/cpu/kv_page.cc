@@ -66,9 +66,15 @@ void RotateAndStore(const KernelTable& kernels, const QkvArgs& args, int token) 
   }
   float* queries = args.queries + int64_t{token} * args.query.rows;
   float* keys = args.keys + int64_t{token} * args.key.rows;
-  const float* values = args.values + int64_t{token} * args.value.rows;
+  float* values = args.values + int64_t{token} * args.value.rows;
   NormalizeHeads(kernels, args, args.query_gain, queries, args.query.rows);
   NormalizeHeads(kernels, args, args.key_gain, keys, args.key.rows);
+  for (int first = 0; args.normalises_values && first < args.value.rows;
+       first += args.cache.head_dim) {
+    const float factor =
+        kernels.norm_factor(values + first, args.cache.head_dim, args.norm.epsilon);
+    for (int i = 0; i < args.cache.head_dim; ++i) values[first + i] *= factor;
+  }
   RotateHeads(args, rotation, queries, args.query.rows);
   RotateHeads(args, rotation, keys, args.key.rows);
 

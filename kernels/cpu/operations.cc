@@ -19,27 +19,40 @@ void Multiply(const Context& context, const float* x, int num_tokens, const RmsN
   });
 }
 
-void ProjectQkv(const Context& context, const QkvArgs& args) {
-  const int num_tokens = args.batch.num_tokens;
-  const Matrix* const matrices[] = {&args.query, &args.key, &args.value};
-  float* const outs[] = {args.queries, args.keys, args.values};
+}  // namespace
+
+void Execute(const Context& context, const ProjectNormedArgs& args) {
+  const Matrix* pointers[ProjectNormedArgs::kMostMatrices];
+  int panels = 0;
+  for (int i = 0; i < args.count; ++i) {
+    pointers[i] = &args.matrices[i];
+    panels += PanelsOf(args.matrices[i]);
+  }
+  const absl::Span<const Matrix* const> matrices(pointers, args.count);
   if (std::ranges::any_of(matrices, &Matrix::column_order)) {
-    for (int i = 0; i < 3; ++i)
-      Multiply(context, args.x, num_tokens, args.norm, *matrices[i], outs[i]);
+    for (int i = 0; i < args.count; ++i) {
+      Multiply(context, args.x, args.num_tokens, args.norm, *matrices[i], args.outs[i]);
+    }
     return;
   }
-  const Activations x = Prepare(context, args.x, nullptr, num_tokens, args.norm,
-                                {&args.query, &args.key, &args.value});
-  const int panels = PanelsOf(args.query) + PanelsOf(args.key) + PanelsOf(args.value);
-  ForEachTile(context, panels, num_tokens, [&](int panel, TokenRange tokens) {
+  const Activations x = Prepare(context, args.x, nullptr, args.num_tokens, args.norm, matrices);
+  ForEachTile(context, panels, args.num_tokens, [&](int panel, TokenRange tokens) {
     int which = 0;
     while (panel >= PanelsOf(*matrices[which])) panel -= PanelsOf(*matrices[which++]);
     const Matrix& matrix = *matrices[which];
-    Tile(context.kernels, matrix, panel, x, tokens).WriteTo(outs[which], matrix.rows);
+    Tile(context.kernels, matrix, panel, x, tokens).WriteTo(args.outs[which], matrix.rows);
   });
 }
 
-}  // namespace
+void Execute(const Context& context, const DeltaNetArgs& args) {
+  context.pool.Run(args.batch.num_runs * args.key_heads, [&](int task) {
+    context.kernels.delta_net(args, args.batch.runs[task / args.key_heads], task % args.key_heads);
+  });
+}
+
+void Execute(const Context& context, const GateArgs& args) {
+  context.pool.Run(args.num_tokens, [&](int token) { context.kernels.gate(args, token); });
+}
 
 void Execute(const Context& context, const EmbedArgs& args) {
   context.pool.Run(args.num_tokens, [&](int token) {
@@ -55,7 +68,14 @@ void Execute(const Context& context, const EmbedArgs& args) {
 }
 
 void Execute(const Context& context, const QkvArgs& args) {
-  ProjectQkv(context, args);
+  if (!args.is_projected) {
+    Execute(context, ProjectNormedArgs{args.x,
+                                       args.batch.num_tokens,
+                                       args.norm,
+                                       args.cache.kv_heads > 0 ? 3 : 1,
+                                       {args.query, args.key, args.value},
+                                       {args.queries, args.keys, args.values}});
+  }
   context.pool.Run(args.batch.num_tokens,
                    [&](int token) { RotateAndStore(context.kernels, args, token); });
 }
@@ -122,7 +142,9 @@ void Execute(const Context& context, const AddNormedArgs& args) {
 void Execute(const Context& context, const LogitsArgs& args) {
   const Activations x = Prepare(context, args.x, args.rows, args.num_rows, args.norm, {&args.head});
   ForEachTile(context, PanelsOf(args.head), args.num_rows, [&](int panel, TokenRange tokens) {
-    Tile(context.kernels, args.head, panel, x, tokens).WriteTo(args.out, args.out_stride);
+    Tile logits(context.kernels, args.head, panel, x, tokens);
+    if (args.soft_cap > 0) logits.SoftCap(context.kernels, args.soft_cap);
+    logits.WriteTo(args.out, args.out_stride);
   });
 }
 

@@ -3,8 +3,8 @@
 #define PLIMSOLL_KERNELS_CPU_TILE_H_
 
 #include <algorithm>
-#include <initializer_list>
 
+#include "absl/types/span.h"
 #include "kernels/cpu/footprint.h"
 #include "kernels/cpu/operations.h"
 
@@ -18,8 +18,8 @@ inline int PanelsOf(const Matrix& matrix) { return CeilDiv(matrix.rows, kPanelRo
 // Puts rows of `x` into the workspace, in the forms that these matrices read. They have the same
 // columns in the same order. With `rows` null the rows are the first `count`.
 inline Activations Prepare(const Context& context, const float* x, const int32_t* rows, int count,
-                           const RmsNorm& norm, std::initializer_list<const Matrix*> matrices) {
-  const Matrix& first = **matrices.begin();
+                           const RmsNorm& norm, absl::Span<const Matrix* const> matrices) {
+  const Matrix& first = *matrices.front();
   const int columns = first.columns;
   Activations out = {.num_tokens = count, .columns = columns};
   auto* floats = reinterpret_cast<float*>(context.workspace);
@@ -80,8 +80,15 @@ class Tile {
   }
 
   // Becomes activation(this) * up.
-  void Gate(const KernelTable& kernels, Activation activation, const Tile& up) {
-    kernels.activate(activation, sums_, up.sums_, tokens_.count * kPanelRows);
+  void Gate(const KernelTable& kernels, Activation activation, const Tile& up,
+            Clamping clamping = {}) {
+    const int count = tokens_.count * kPanelRows;
+    if (clamping.limit > 0) return kernels.activate_clamped(clamping, sums_, up.sums_, count);
+    kernels.activate(activation, sums_, up.sums_, count);
+  }
+
+  void SoftCap(const KernelTable& kernels, float cap) {
+    kernels.soft_cap(cap, sums_, tokens_.count * kPanelRows);
   }
 
   // `out` is the whole result, with tokens `stride` floats apart.

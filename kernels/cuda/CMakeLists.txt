@@ -7,10 +7,10 @@ target_link_libraries(kernels PRIVATE absl::strings ${CMAKE_DL_LIBS})
 plimsoll_library(cuda_backend SOURCES cuda_backend.cc products.cc PUBLIC base)
 set(kernel_sources
   attention/attend_plain.cu attention/attend_split.cu attention/attend_tiles.cu
-  common/activations.cu common/weights.cu
+  common/activations.cu common/gates.cu common/weights.cu
   experts/experts_matmul.cu experts/experts_matvec.cu experts/routing.cu
   matmul/matmul.cu matmul/matvec.cu matmul/read_through.cu
-  sampling/sample.cu)
+  recurrent/delta_net.cu sampling/sample.cu)
 set_target_properties(cuda_backend PROPERTIES
   EXCLUDE_FROM_ALL ON KERNEL_SOURCES "${kernel_sources}" CUDA_MAJOR ${PLIMSOLL_CUDA_MAJOR})
 

@@ -169,6 +169,22 @@ class CudaBackend final : public Backend {
     }
   }
 
+  void Execute(const DeltaNetArgs& args) {
+    if (!Fits(args.batch.num_tokens, 0, 0)) return;
+    const bool in_chunks = args.batch.num_tokens > args.batch.num_runs &&
+                           device_->paths().Take(KernelPath::kDeltaChunks);
+    LaunchDeltaNet(*device_, args, in_chunks, workspace_);
+  }
+
+  void Execute(const ProjectNormedArgs& args) {
+    if (Fits(args.num_tokens, 0, args.matrices[0].columns))
+      RunProjectNormed(*device_, workspace_, args);
+  }
+
+  void Execute(const GateArgs& args) {
+    if (args.num_tokens > 0) LaunchGate(*device_, args);
+  }
+
   void Execute(const ProjectArgs& args) {
     if (Fits(args.num_tokens, args.weight.rows, args.weight.columns)) {
       RunProject(*device_, workspace_, args);

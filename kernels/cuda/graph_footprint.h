@@ -27,12 +27,16 @@ constexpr int MostReplayedTokens(int driver_cuda_version) {
   return HasCostlyGraphs(driver_cuda_version) ? kMaxMatvecTokens : 8;
 }
 
+// In one decode step of a Llama layer. A layer with more has that many times the graphs.
+inline constexpr int kUsualLayerKernels = 6;
+
 // Of all the graphs together. The counts are those of quantised weights, with one kernel to spare
 // for head norms or experts. A layer that has more takes the rest from the warm-up's allowance.
 constexpr int64_t GraphBytesPerLayer(int driver_cuda_version, bool is_tensor_parallel) {
   int kernels = 0;
   for (int tokens = 1; tokens <= MostReplayedTokens(driver_cuda_version); ++tokens) {
-    kernels += (tokens <= kMaxMatvecTokens ? 6 : 14) + (is_tensor_parallel ? 2 : 0);
+    kernels +=
+        (tokens <= kMaxMatvecTokens ? kUsualLayerKernels : 14) + (is_tensor_parallel ? 2 : 0);
   }
   return kernels * GraphBytesPerKernel(driver_cuda_version);
 }

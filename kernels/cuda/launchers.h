@@ -124,8 +124,20 @@ void LaunchPrepare(Stream& stream, const Input& input, const int32_t* column_ord
 // These three may write over their products, value for value.
 void LaunchFinish(Stream& stream, const Product& product, int tokens, int rows, const Output& out);
 void LaunchFinishGateUp(Stream& stream, const Product& gate, const Product& up,
-                        const GateUpArgs& args);
+                        const GateUpArgs& args, Clamping clamping = {});
 void LaunchFinishQkv(Stream& stream, std::span<const Product, 3> products, const QkvArgs& args);
+
+// gates.cu
+
+void LaunchGate(Stream& stream, const GateArgs& args);
+// Applies the soft cap to logits that are in place.
+void LaunchSoftCap(Stream& stream, const LogitsArgs& args);
+
+// delta_net.cu
+
+// The whole operation in one kernel. It takes a run's tokens in chunks, or else one by one.
+void LaunchDeltaNet(Stream& stream, const DeltaNetArgs& args, bool in_chunks,
+                    const Workspace& workspace);
 
 // routing.cu
 

@@ -207,7 +207,11 @@ void RunExpertsInGroups(Device& device, const Workspace& workspace, const Expert
       {type, workspace.activations, workspace.token_scales, args.active, gate_and_up, outs},
       workspace.routing);
   LaunchFinishGateUp(device, {outs[0], width}, {outs[1], width},
-                     {.num_tokens = choices, .gate = args.gate.first, .out = outs[0]});
+                     {.num_tokens = choices,
+                      .gate = args.gate.first,
+                      .activation = args.activation,
+                      .out = outs[0]},
+                     args.clamping);
 
   // The two buffers take turns: the second holds the down projection's input, the first its result.
   Workspace turned = workspace;
@@ -223,18 +227,46 @@ void RunExpertsInGroups(Device& device, const Workspace& workspace, const Expert
 
 void RunQkv(Device& device, const Workspace& workspace, const QkvArgs& args) {
   const Input input{args.x, nullptr, args.batch.num_tokens, args.query.columns, args.norm};
-  const Matrix matrices[] = {args.query, args.key, args.value};
+  const Matrix all[] = {args.query, args.key, args.value};
+  const std::span<const Matrix> matrices(all, args.cache.kv_heads > 0 ? 3 : 1);
   Product products[] = {
       {args.queries, args.query.rows}, {args.keys, args.key.rows}, {args.values, args.value.rows}};
+  if (args.is_projected) return LaunchFinishQkv(device, products, args);
   const std::optional<Tier> tier = ChooseTier(device, input, matrices);
   if (!tier) return;
   // A head's norm or a block of the cache needs many rows at once, which belong to different warps.
-  const bool rows_stand_alone = args.query_gain == nullptr && !IsQuantized(args.cache.type);
-  if (tier == kMatvec && rows_stand_alone && GoTogether(input, *tier, matrices)) {
+  const bool rows_stand_alone =
+      args.query_gain == nullptr && !args.normalises_values && !IsQuantized(args.cache.type);
+  if (tier == kMatvec && rows_stand_alone && matrices.size() == 3 &&
+      GoTogether(input, *tier, matrices)) {
     return LaunchMatvecQkv(device, InOrder(device, workspace, input, matrices), args);
   }
   Multiply(device, workspace, *tier, input, matrices, products);
   LaunchFinishQkv(device, products, args);
+}
+
+void RunProjectNormed(Device& device, const Workspace& workspace, const ProjectNormedArgs& args) {
+  const Input input{args.x, nullptr, args.num_tokens, args.matrices[0].columns, args.norm};
+  for (int first = 0, count = 0; first < args.count; first += count) {
+    // Past the first tier, a float matrix would take quantised ones to a slower tier with it.
+    const auto goes_along = [&](const Matrix& matrix) {
+      return input.tokens <= kMaxMatvecTokens ||
+             IsQuantized(matrix.type) == IsQuantized(args.matrices[first].type);
+    };
+    Product products[kMaxMatrices];
+    for (count = 0; count < std::min(kMaxMatrices, args.count - first); ++count) {
+      if (!goes_along(args.matrices[first + count])) break;
+      products[count] = {args.outs[first + count], args.matrices[first + count].rows};
+    }
+    const std::span<const Matrix> matrices(args.matrices + first, count);
+    const std::optional<Tier> tier = ChooseTier(device, input, matrices);
+    if (!tier) return;
+    Multiply(device, workspace, *tier, input, matrices, products);
+    for (int i = 0; i < count && tier != kMatvec; ++i) {
+      LaunchFinish(device, products[i], input.tokens, matrices[i].rows,
+                   {args.outs[first + i], matrices[i].rows});
+    }
+  }
 }
 
 void RunProject(Device& device, const Workspace& workspace, const ProjectArgs& args) {
@@ -277,6 +309,7 @@ void RunExperts(Device& device, const Workspace& workspace, const ExpertsArgs& a
 void RunLogits(Device& device, const Workspace& workspace, const LogitsArgs& args) {
   RunOneMatrix(device, workspace, {args.x, args.rows, args.num_rows, args.head.columns, args.norm},
                args.head, {args.out, args.out_stride});
+  if (args.soft_cap > 0) LaunchSoftCap(device, args);
 }
 
 }  // namespace plimsoll::cuda

@@ -8,6 +8,7 @@
 namespace plimsoll::cuda {
 
 void RunQkv(Device& device, const Workspace& workspace, const QkvArgs& args);
+void RunProjectNormed(Device& device, const Workspace& workspace, const ProjectNormedArgs& args);
 void RunProject(Device& device, const Workspace& workspace, const ProjectArgs& args);
 void RunGateUp(Device& device, const Workspace& workspace, const GateUpArgs& args);
 void RunExperts(Device& device, const Workspace& workspace, const ExpertsArgs& args);

@@ -11,7 +11,7 @@ namespace plimsoll {
 // Causal attention with grouped KV heads. A rank holds a run of query heads, and every KV head that
 // they read.
 struct AttentionSpec {
-  enum Buffer { kQueries, kKeys, kValues, kAttended };
+  enum Buffer { kQueries, kKeys, kValues, kAttended, kGates };
 
   int heads = 0;
   int kv_heads = 0;  // Divides `heads`.
@@ -21,11 +21,17 @@ struct AttentionSpec {
   int rope = 0;                      // Index into ModelSpec::ropes.
   std::optional<float> query_scale;  // Absent: 1 / sqrt(head_dim).
 
-  Projection query;                            // [heads * head_dim, hidden]
-  Projection key;                              // [kv_heads * head_dim, hidden]
-  Projection value;                            // [kv_heads * head_dim, hidden]
-  Projection output;                           // [hidden, heads * head_dim]
-  std::optional<Tensor> query_norm, key_norm;  // [head_dim]; both or neither
+  bool normalises_values = false;  // Each head, with no gain.
+  // The earlier layer, of the same shape, whose keys and values it attends to. It then has none.
+  std::optional<int> kv_layer;
+
+  Projection query;                 // [heads * head_dim, hidden]
+  std::optional<Projection> key;    // [kv_heads * head_dim, hidden]
+  std::optional<Projection> value;  // The same. Absent: the key projection makes the values too.
+  Projection output;                // [hidden, heads * head_dim]
+  std::optional<Tensor> query_norm, key_norm;  // [head_dim]
+  std::optional<Projection> gate;  // As the query. Its sigmoid multiplies each head's result.
+  std::optional<Tensor> sinks;     // [heads]: scores that only join the softmax's denominator.
 
   BlockCut cut() const {
     return {.axis = CutAxis::kHeads, .item = "head", .count = heads, .kv_heads = kv_heads};
@@ -34,16 +40,18 @@ struct AttentionSpec {
   void ListWeights(const BlockSlice& slice, WeightList& weights) const {
     const Range kv_rows = ValuesOf(KvHeadsOf(slice));
     weights.AddRows(query, {ValuesOf(slice.items)});
-    weights.AddRows(key, {kv_rows});
-    weights.AddRows(value, {kv_rows});
+    if (key) weights.AddRows(*key, {kv_rows});
+    if (value) weights.AddRows(*value, {kv_rows});
+    if (gate) weights.AddRows(*gate, {ValuesOf(slice.items)});
+    if (sinks) weights.AddFloats(*sinks, {{0, 1}}, {slice.items});
     weights.AddColumns(output, {OutputColumnsOf(slice)}, slice.leads);
     weights.AddFloats(query_norm);
     weights.AddFloats(key_norm);
   }
 
   StateNeed state(const BlockSlice& slice, TensorType kv_type) const {
-    return {window > 0 ? StateKind::kWindowed : StateKind::kPaged, TokenBytes(slice, kv_type),
-            window};
+    return {window > 0 ? StateKind::kWindowed : StateKind::kPaged,
+            kv_layer ? 0 : TokenBytes(slice, kv_type), window, kv_layer};
   }
 
   ScratchNeed scratch(const BlockSlice& slice) const {
@@ -51,6 +59,7 @@ struct AttentionSpec {
     need.matrix_rows = need.buffers[kQueries] = ValuesOf(slice.items).size();
     need.buffers[kKeys] = need.buffers[kValues] = ValuesOf(KvHeadsOf(slice)).size();
     need.matrix_columns = need.buffers[kAttended] = OutputColumnsOf(slice).size();
+    if (gate) need.buffers[kGates] = need.buffers[kQueries];
     return need;
   }
 

@@ -84,9 +84,10 @@ struct WeightUse {
   WeightForm form = WeightForm::kMatrix;
   StridedRange rows;
   StridedRange columns;
-  Range experts = {0, 1};    // Which matrices of its stack.
-  int active = 1;            // How many matrices of the whole stack a token is multiplied by.
-  bool is_repeated = false;  // Every rank of a stage multiplies by all of it.
+  Range experts = {0, 1};     // Which matrices of its stack.
+  int active = 1;             // How many matrices of the whole stack a token is multiplied by.
+  bool is_repeated = false;   // Every rank of a stage multiplies by all of it.
+  bool is_sensitive = false;  // So small, and so much hangs on it, that --quantize leaves it.
 
   bool is_packed() const { return form == WeightForm::kMatrix || form == WeightForm::kTable; }
   int64_t values() const { return int64_t{experts.size()} * rows.size() * columns.size(); }
@@ -101,6 +102,10 @@ class WeightList {
     const Tensor& weight = projection.weight;
     Add({&weight, WeightForm::kMatrix, rows, {{0, weight.columns}}, experts, active});
     if (projection.bias) Add({&*projection.bias, WeightForm::kFloats, {experts}, rows});
+  }
+
+  void AddSensitiveRows(const Tensor& weight, StridedRange rows) {
+    Add({.tensor = &weight, .rows = rows, .columns = {{0, weight.columns}}, .is_sensitive = true});
   }
 
   // A matrix whose inputs the ranks share. They add up their products, so only one has the bias.
@@ -121,7 +126,21 @@ class WeightList {
     if (tensor) AddFloats(*tensor);
   }
 
-  void Add(const WeightUse& use) { uses_.push_back(use); }
+  void AddFloats(const Tensor& tensor, StridedRange rows, StridedRange columns) {
+    Add({&tensor, WeightForm::kFloats, rows, columns});
+  }
+
+  // With the same rows and columns of its adapter, if it has one.
+  void Add(const WeightUse& use) {
+    uses_.push_back(use);
+    const LowRank* adapter = use.tensor->adapter.get();
+    if (adapter == nullptr) return;
+    const StridedRange rank{{0, adapter->a.rows}};
+    uses_.push_back(
+        {.tensor = &adapter->a, .rows = rank, .columns = use.columns, .is_sensitive = true});
+    uses_.push_back(
+        {.tensor = &adapter->b, .rows = use.rows, .columns = rank, .is_sensitive = true});
+  }
 
   auto begin() const { return uses_.begin(); }
   auto end() const { return uses_.end(); }
@@ -132,15 +151,17 @@ class WeightList {
 
 // Each kind of state has one pool, whose entries the scheduler hands to sequences.
 enum class StateKind {
-  kPaged,     // Something for every token, in pages.
-  kWindowed,  // The same, but only a sequence's latest tokens are kept.
+  kPaged,      // Something for every token, in pages.
+  kWindowed,   // The same, but only a sequence's latest tokens are kept.
+  kRecurrent,  // One state for a whole sequence, which each token changes.
   kCount,
 };
 
 struct StateNeed {
   StateKind kind = StateKind::kPaged;
-  int64_t bytes = 0;  // For one token. 0 if the block keeps nothing.
+  int64_t bytes = 0;  // For one token or, if recurrent, one sequence. 0 if the block keeps nothing.
   int window = 0;     // Tokens, for windowed state.
+  std::optional<int> owner;  // The earlier layer whose block in the same place keeps it.
 
   bool operator==(const StateNeed&) const = default;
 };

@@ -1,6 +1,8 @@
 #ifndef PLIMSOLL_MODEL_BLOCKS_EXPERTS_H_
 #define PLIMSOLL_MODEL_BLOCKS_EXPERTS_H_
 
+#include <optional>
+
 #include "model/blocks/description.h"
 #include "model/blocks/feed_forward.h"
 
@@ -19,6 +21,12 @@ struct ExpertsSpec {
   Projection up;             // `count` of [width, hidden]
   Projection down;           // `count` of [hidden, width]
 
+  Activation activation = Activation::kSilu;
+  Clamping clamping;
+  // As in ExpertsArgs (kernels/operations.h).
+  std::optional<Tensor> router_gain, router_bias, expert_scales;
+  float router_scale = 1;
+
   BlockCut cut() const {
     return {.item = "column", .count = width, .step = ColumnStepOf(down), .experts = count};
   }
@@ -34,6 +42,9 @@ struct ExpertsSpec {
                  .rows = {{0, router.rows}},
                  .columns = {{0, router.columns}},
                  .is_repeated = true});
+    weights.AddFloats(router_gain);
+    weights.AddFloats(router_bias);
+    weights.AddFloats(expert_scales);
   }
 
   StateNeed state(const BlockSlice& /*slice*/, TensorType /*kv_type*/) const { return {}; }

@@ -40,6 +40,7 @@ StateWork WorkOf(const BlockSpec& block, const BlockSlice& slice, const StepSize
 WeightList OwnWeightsOf(const LayerSpec& layer) {
   WeightList weights;
   weights.AddFloats(layer.parallel_norm);
+  weights.AddFloats(layer.output_scale);
   return weights;
 }
 

@@ -7,13 +7,16 @@
 #include <vector>
 
 #include "model/blocks/attention.h"
+#include "model/blocks/delta_net.h"
 #include "model/blocks/description.h"
 #include "model/blocks/experts.h"
 #include "model/blocks/feed_forward.h"
+#include "model/blocks/layer_input.h"
 
 namespace plimsoll {
 
-using Operator = std::variant<AttentionSpec, FeedForwardSpec, ExpertsSpec>;
+using Operator =
+    std::variant<AttentionSpec, DeltaNetSpec, FeedForwardSpec, ExpertsSpec, LayerInputSpec>;
 
 // Adds post_norm(op(norm(x))) to the residual stream x. Each rank of a stage computes a part of
 // the operator's result, and an all-reduce adds them up.
@@ -30,6 +33,7 @@ struct LayerSpec {
   std::vector<BlockSpec> blocks;
   // [hidden]. Of the sum of its parallel blocks' results, before that joins the residual stream.
   std::optional<Tensor> parallel_norm;
+  std::optional<Tensor> output_scale;  // [1], which multiplies the stream after the last block.
 
   // Its first operator of this kind; null if it has none.
   template <typename Kind>

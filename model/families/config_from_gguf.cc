@@ -13,6 +13,8 @@
 namespace plimsoll {
 namespace {
 
+constexpr char kPattern[] = "attention.sliding_window_pattern";
+
 // general.file_type, for the mixes that can consist of supported tensor types alone.
 constexpr std::pair<int64_t, std::string_view> kMixNames[] = {
     {10, "Q2_K"},    {11, "Q3_K_S"}, {12, "Q3_K_M"},  {13, "Q3_K_L"}, {14, "Q4_K_S"},
@@ -44,7 +46,6 @@ absl::StatusOr<const Family*> FindGgufFamily(const Metadata& metadata) {
 }
 
 void RefuseOptions(ConfigReader& settings, const ModelConfig& model_config) {
-  RefuseSoftCapping(settings);
   if (const double scale = settings.Number("attention.temperature_scale", 0); scale != 0) {
     settings.Fail(
         Unsupported("attention.temperature_scale of {} is not supported; only 0 is", scale));
@@ -95,7 +96,9 @@ void AddGgufExperts(ConfigReader& settings, ModelConfig& model_config) {
   model_config.renormalises_experts = settings.Flag("expert_weights_norm", true);
   // Zero stands for "not set" in each.
   const std::pair<const char*, double> usual_values[] = {
-      {"expert_shared_count", 0}, {"expert_gating_func", kSoftmax}, {"expert_weights_scale", 1}};
+      {"expert_shared_count", model_config.family->code == &kQwen35Code ? 1 : 0},
+      {"expert_gating_func", kSoftmax},
+      {"expert_weights_scale", 1}};
   for (const auto& [key, usual] : usual_values) {
     if (const double value = settings.Number(key, 0); value != 0 && value != usual) {
       settings.Fail(Unsupported("{} of {} is not supported; only {} is", key, value, usual));
@@ -104,7 +107,6 @@ void AddGgufExperts(ConfigReader& settings, ModelConfig& model_config) {
 }
 
 void AddGgufWindows(ConfigReader& settings, ModelConfig& model_config) {
-  constexpr char kPattern[] = "attention.sliding_window_pattern";
   if (settings.Number("attention.sliding_window", 0) == 0) return;
   const int window = settings.Count("attention.sliding_window", kMaxContext);
   const int layers = static_cast<int>(model_config.layers.size());
@@ -119,12 +121,8 @@ void AddGgufWindows(ConfigReader& settings, ModelConfig& model_config) {
     }
     for (int i = 0; i < layers; ++i) marked[i] = flags[i] != 0;
   } else if (settings.Has(kPattern) || rule == WindowRule::kPattern) {
-    marked = WindowPattern(layers, settings.Count(kPattern, kMaxLayers, kDefaultWindowPattern));
-  } else if (rule == WindowRule::kLaterIfOn && window < model_config.spec.trained_context) {
-    settings.Fail(Unsupported(
-        "the file has a sliding window of {} but no {} to say which layers keep to it; use the "
-        "model's Hugging Face folder",
-        window, kPattern));
+    marked = WindowPattern(
+        layers, settings.Count(kPattern, kMaxLayers, model_config.family->window_period));
   }
   SetWindows(window, marked, model_config);
 }
@@ -135,7 +133,7 @@ absl::StatusOr<ModelConfig> ConfigFromGguf(const Metadata& metadata) {
   ModelConfig model_config{.names = &kGgufNames};
   const std::string type = ConfigReader(metadata).Text("general.type", "");
   if (type == "adapter") {
-    return Unsupported("this is a LoRA adapter; merge it into its base model first");
+    return Unsupported("this is a LoRA adapter; give it with --lora, and its base model as MODEL");
   }
   if (type == "imatrix") {
     return Unsupported("this is an importance matrix; name the model published beside it");
@@ -159,12 +157,20 @@ absl::StatusOr<ModelConfig> ConfigFromGguf(const Metadata& metadata) {
   spec.norm_epsilon = static_cast<float>(settings.Number("attention.layer_norm_rms_epsilon"));
   model_config.layers = ReadGgufLayers(settings, family, spec.hidden);
   if (family.experts) AddGgufExperts(settings, model_config);
+  ReadSoftCapping(settings, spec);
   RefuseOptions(settings, model_config);
+  AddGgufWindows(settings, model_config);
+  if (family.code != nullptr) family.code->read_gguf(settings, model_config);
   RETURN_IF_ERROR(settings.status());
   RETURN_IF_ERROR(CheckShapes(model_config));
   RETURN_IF_ERROR(AddRopesFromGguf(metadata, model_config));
-  AddGgufWindows(settings, model_config);
-  RETURN_IF_ERROR(settings.status());
+  if (family.windows == WindowRule::kLaterIfOn && !settings.Has(kPattern) &&
+      model_config.window > 0 && model_config.window < spec.trained_context) {
+    return Unsupported(
+        "the file has a sliding window of {} but no {} to say which layers keep to it; use the "
+        "model's Hugging Face folder",
+        model_config.window, kPattern);
+  }
   return model_config;
 }
 

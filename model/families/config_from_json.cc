@@ -36,6 +36,12 @@ absl::StatusOr<const Family*> FindFamily(std::string_view model_type) {
 absl::StatusOr<Metadata> TextConfig(const Metadata& config, const ModelConfig& model_config) {
   const std::string_view prefix = model_config.is_multimodal ? "text_config." : "";
   ASSIGN_OR_RETURN(Metadata text, FlattenJson("defaults", model_config.family->config_defaults));
+  // A model's own RoPE settings replace the default ones as a whole.
+  if (const ConfigReader own(config, std::string(prefix));
+      own.HasSection("rope_parameters") || own.HasSection("rope_scaling")) {
+    std::erase_if(text.values,
+                  [](const auto& entry) { return entry.first.starts_with("rope_parameters."); });
+  }
   for (const auto& [key, value] : config.values) {
     if (key.starts_with(prefix)) text.values[key.substr(prefix.size())] = value;
   }
@@ -112,11 +118,12 @@ std::vector<bool> ListedWindows(ConfigReader& settings, int layers) {
   return marked;
 }
 
-std::vector<bool> WindowedLayers(ConfigReader& settings, WindowRule rule, int layers) {
+std::vector<bool> WindowedLayers(ConfigReader& settings, const Family& family, int layers) {
+  const WindowRule rule = family.windows;
   if (settings.Has("layer_types")) return ListedWindows(settings, layers);
   if (rule == WindowRule::kPattern) {
     return WindowPattern(
-        layers, settings.Count("sliding_window_pattern", kMaxLayers, kDefaultWindowPattern));
+        layers, settings.Count("sliding_window_pattern", kMaxLayers, family.window_period));
   }
   const double first = rule == WindowRule::kLaterIfOn ? settings.Number("max_window_layers", 0) : 0;
   std::vector<bool> marked(layers);
@@ -126,12 +133,14 @@ std::vector<bool> WindowedLayers(ConfigReader& settings, WindowRule rule, int la
 
 void AddWindows(ConfigReader& settings, ModelConfig& model_config) {
   const WindowRule rule = model_config.family->windows;
+  if (rule == WindowRule::kNever) return;
   const bool has_switch = rule == WindowRule::kAllIfOn || rule == WindowRule::kLaterIfOn;
   const bool is_on = !has_switch || settings.Flag("use_sliding_window", false);
   const double window = is_on ? settings.Number("sliding_window", 0) : 0;
-  SetWindows(static_cast<int>(std::min<double>(window, kMaxContext)),
-             WindowedLayers(settings, rule, static_cast<int>(model_config.layers.size())),
-             model_config);
+  SetWindows(
+      static_cast<int>(std::min<double>(window, kMaxContext)),
+      WindowedLayers(settings, *model_config.family, static_cast<int>(model_config.layers.size())),
+      model_config);
 }
 
 absl::Status ReadTextModel(const Metadata& config, ModelConfig& model_config) {
@@ -145,17 +154,18 @@ absl::Status ReadTextModel(const Metadata& config, ModelConfig& model_config) {
   model_config.may_tie_head |= settings.Flag("tie_word_embeddings", false);
   model_config.has_ffn_biases = settings.Flag("mlp_bias", false);
   if (model_config.family->experts) AddExperts(settings, model_config);
-  RefuseSoftCapping(settings);
-  if (settings.Flag("use_bidirectional_attention", false)) {
+  ReadSoftCapping(settings, spec);
+  AddWindows(settings, model_config);
+  if (const FamilyCode* code = model_config.family->code) {
+    code->read_json(settings, model_config);
+  } else if (settings.Flag("use_bidirectional_attention", false)) {
     settings.Fail(
         Unsupported("this is an embedding model (use_bidirectional_attention is true); only "
                     "models that generate text are supported"));
   }
   RETURN_IF_ERROR(settings.status());
   RETURN_IF_ERROR(CheckShapes(model_config));
-  RETURN_IF_ERROR(AddRopesFromConfig(config, model_config));
-  AddWindows(settings, model_config);
-  return settings.status();
+  return AddRopesFromConfig(config, model_config);
 }
 
 }  // namespace

@@ -17,7 +17,8 @@ absl::Status CheckLayer(const LayerConfig& layer, const ModelConfig& model_confi
     return Unsupported("head size {} is not supported; it must be a multiple of 8, at most {}",
                        layer.head_dim, kMaxHeadDim);
   }
-  for (const int width : {layer.ffn_width, layer.expert_width}) {
+  for (const int width : {layer.ffn_width, layer.expert_width, model_config.shared_expert_width,
+                          model_config.layer_input_width}) {
     if (width % 8 == 0) continue;
     return Unsupported("feed-forward width {} is not supported; it must be a multiple of 8", width);
   }
@@ -29,9 +30,6 @@ absl::Status CheckLayer(const LayerConfig& layer, const ModelConfig& model_confi
   if (experts > kMaxExperts || active > kMaxActiveExperts) {
     return Unsupported("using {} of {} experts is not supported; the limits are {} and {}", active,
                        experts, kMaxActiveExperts, kMaxExperts);
-  }
-  if (layer.activation != Activation::kSilu) {
-    return Unsupported("experts with GELU are not supported; only those with silu are");
   }
   return absl::OkStatus();
 }
@@ -45,12 +43,11 @@ absl::Status UnsupportedArchitecture(std::string_view name, std::vector<std::str
                      fmt::join(known, ", "));
 }
 
-void RefuseSoftCapping(ConfigReader& settings) {
-  for (const char* key : {"attn_logit_softcapping", "final_logit_softcapping"}) {
-    if (const double cap = settings.Number(key, 0); cap != 0) {
-      settings.Fail(
-          Unsupported("{} of {} is not supported; only models without soft-capping are", key, cap));
-    }
+void ReadSoftCapping(ConfigReader& settings, ModelSpec& spec) {
+  spec.logit_cap = static_cast<float>(settings.Number("final_logit_softcapping", 0));
+  if (const double cap = settings.Number("attn_logit_softcapping", 0); cap != 0) {
+    settings.Fail(Unsupported(
+        "attn_logit_softcapping of {} is not supported; only the logits may have a soft cap", cap));
   }
 }
 
@@ -66,12 +63,9 @@ absl::Status CheckShapes(const ModelConfig& model_config) {
 }
 
 void SetWindows(int window, const std::vector<bool>& marked, ModelConfig& model_config) {
-  const ModelSpec& spec = model_config.spec;
-  for (size_t i = 0; i < model_config.layers.size(); ++i) {
-    if (!marked[i]) continue;
-    model_config.layers[i].window = window < spec.trained_context ? window : 0;
-    model_config.layers[i].rope = static_cast<int>(spec.ropes.size()) - 1;
-  }
+  model_config.window = window;
+  for (size_t i = 0; i < model_config.layers.size(); ++i)
+    model_config.layers[i].is_local = marked[i];
 }
 
 std::vector<bool> WindowPattern(int layers, int period) {

@@ -15,17 +15,15 @@ inline constexpr int kMaxLayers = 1024;
 inline constexpr int kMaxHeads = 1024;
 inline constexpr int kMaxWidth = 1 << 20;
 inline constexpr int kMaxContext = 1 << 27;
-inline constexpr int kDefaultWindowPattern = 6;
 
 absl::Status UnsupportedArchitecture(std::string_view name, std::vector<std::string_view> known);
 
-// Refuses soft-capping, which both formats call the same.
-void RefuseSoftCapping(ConfigReader& settings);
+// Both formats call it the same. Refuses a cap on attention's scores.
+void ReadSoftCapping(ConfigReader& settings, ModelSpec& spec);
 
 absl::Status CheckShapes(const ModelConfig& model_config);
 
-// Gives `window` to the layers that are marked, with the second RoPE if the model has one. A window
-// that holds the trained context is none.
+// Gives `window` to the layers that are marked.
 void SetWindows(int window, const std::vector<bool>& marked, ModelConfig& model_config);
 
 // Marks all but the last of every `period` layers.

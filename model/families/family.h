@@ -12,11 +12,27 @@ namespace plimsoll {
 // Which layers keep to config.json's sliding_window, unless its layer_types lists them.
 enum class WindowRule {
   kNone,
+  kNever,  // Its layer_types mean something else.
   kAll,
   kAllIfOn,    // If use_sliding_window is set.
   kLaterIfOn,  // The same, but only from layer max_window_layers.
   kPattern,    // All but the last of every `sliding_window_pattern` layers.
 };
+
+class Binder;
+class ConfigReader;
+struct ModelConfig;
+
+// For a family that a row cannot describe. Each is in a file of its own.
+struct FamilyCode {
+  // These add to what the common settings have given.
+  void (*read_json)(ConfigReader& settings, ModelConfig& model_config);
+  void (*read_gguf)(ConfigReader& settings, ModelConfig& model_config);
+  // Makes the model's layers.
+  void (*bind_layers)(Binder& binder);
+};
+
+extern const FamilyCode kQwen35Code, kGemma4Code, kGptOssCode;
 
 struct Family {
   std::string_view name;
@@ -40,6 +56,8 @@ struct Family {
   bool experts = false;
   WindowRule windows = WindowRule::kNone;
   bool window_rope = false;  // Windowed layers have a RoPE of their own.
+  int window_period = 6;     // Of WindowRule::kPattern, where the settings give none.
+  const FamilyCode* code = nullptr;
 
   // What `transformers` assumes where config.json is silent, if it differs from Llama's.
   std::string_view config_defaults = "{}";
@@ -54,6 +72,37 @@ constexpr Family MistralCalled(std::string_view model_type, std::string_view arc
           .windows = WindowRule::kAll,
           .config_defaults = R"({"max_position_embeddings": 131072, "num_key_value_heads": 8,
                                  "sliding_window": 4096})"};
+}
+
+constexpr Family HybridQwenCalled(std::string_view name, std::string_view model_type, bool experts,
+                                  std::string_view config_defaults) {
+  return {.name = name,
+          .model_type = model_type,
+          .architecture = name,
+          .head_norms = true,
+          .norms_lack_one = true,
+          .partial_rotary = true,
+          .experts = experts,
+          .windows = WindowRule::kNever,
+          .code = &kQwen35Code,
+          .config_defaults = config_defaults};
+}
+
+// A config.json is read by the first row of its type, whose code finds out whether it has experts.
+constexpr Family Gemma4Called(std::string_view model_type, bool experts,
+                              std::string_view config_defaults) {
+  return {.name = "gemma4",
+          .model_type = model_type,
+          .architecture = "gemma4",
+          .gguf_activation = Activation::kGeluTanh,
+          .head_norms = true,
+          .post_norms = true,
+          .scales_embedding = true,
+          .experts = experts,
+          .windows = WindowRule::kPattern,
+          .window_rope = true,
+          .code = &kGemma4Code,
+          .config_defaults = config_defaults};
 }
 
 inline constexpr Family kFamilies[] = {
@@ -121,6 +170,45 @@ inline constexpr Family kFamilies[] = {
                             "hidden_activation": "gelu_pytorch_tanh", "tie_word_embeddings": true,
                             "query_pre_attn_scalar": 256, "sliding_window": 4096,
                             "rope_theta": 1e6})"},
+    HybridQwenCalled("qwen35", "qwen3_5_text", false,
+                     R"({"max_position_embeddings": 32768, "head_dim": 256,
+                         "num_key_value_heads": 4, "partial_rotary_factor": 0.25})"),
+    HybridQwenCalled("qwen35moe", "qwen3_5_moe_text", true,
+                     R"({"max_position_embeddings": 32768, "head_dim": 256,
+                         "num_key_value_heads": 2, "partial_rotary_factor": 0.25,
+                         "intermediate_size": 512, "moe_intermediate_size": 512, "num_experts": 256,
+                         "num_experts_per_tok": 8, "norm_topk_prob": true})"),
+    HybridQwenCalled("qwen3next", "qwen3_next", true,
+                     R"({"max_position_embeddings": 32768, "head_dim": 256,
+                         "num_key_value_heads": 2, "partial_rotary_factor": 0.25,
+                         "intermediate_size": 5632, "moe_intermediate_size": 512,
+                         "num_experts": 512, "num_experts_per_tok": 10, "norm_topk_prob": true})"),
+    Gemma4Called("gemma4_text", false,
+                 R"({"max_position_embeddings": 131072, "head_dim": 256, "num_key_value_heads": 4,
+                     "hidden_activation": "gelu_pytorch_tanh", "tie_word_embeddings": true,
+                     "sliding_window": 512, "hidden_size_per_layer_input": 256,
+                     "rope_parameters": {"full_attention": {"rope_type": "proportional",
+                         "partial_rotary_factor": 0.25, "rope_theta": 1e6}}})"),
+    Gemma4Called("gemma4_unified_text", false,
+                 R"({"max_position_embeddings": 262144, "head_dim": 256, "num_key_value_heads": 4,
+                     "hidden_activation": "gelu_pytorch_tanh", "tie_word_embeddings": true,
+                     "sliding_window": 1024,
+                     "rope_parameters": {"full_attention": {"rope_type": "proportional",
+                         "partial_rotary_factor": 0.25, "rope_theta": 1e6}}})"),
+    Gemma4Called("gemma4_text", true, "{}"),
+    {.name = "gpt-oss",
+     .model_type = "gpt_oss",
+     .architecture = "gpt-oss",
+     .experts = true,
+     .windows = WindowRule::kPattern,
+     .window_period = 2,
+     .code = &kGptOssCode,
+     .config_defaults = R"({"max_position_embeddings": 131072, "head_dim": 64,
+                            "num_key_value_heads": 8, "rms_norm_eps": 1e-5, "sliding_window": 128,
+                            "num_experts": 128, "num_experts_per_tok": 4, "norm_topk_prob": true,
+                            "rope_theta": 150000,
+                            "rope_parameters": {"rope_type": "yarn", "factor": 32,
+                                "truncate": false, "original_max_position_embeddings": 4096}})"},
 };
 
 // A model that also sees images. Its text model is described by config.json's text_config.
@@ -128,8 +216,10 @@ struct MultimodalType {
   std::string_view model_type, default_text_type;
 };
 
-inline constexpr MultimodalType kMultimodalTypes[] = {{"gemma3", "gemma3_text"},
-                                                      {"mistral3", "mistral"}};
+inline constexpr MultimodalType kMultimodalTypes[] = {
+    {"gemma3", "gemma3_text"},   {"mistral3", "mistral"},
+    {"qwen3_5", "qwen3_5_text"}, {"qwen3_5_moe", "qwen3_5_moe_text"},
+    {"gemma4", "gemma4_text"},   {"gemma4_unified", "gemma4_unified_text"}};
 
 // One way to store a layer's experts. Where a name has a '#', each expert is a tensor with its
 // number there; otherwise they are one stack. Gate and up may be one tensor, `gate_up`.
@@ -146,7 +236,7 @@ struct TensorNames {
   std::string_view ffn_norm, gate, up, gate_up, down;
   // In a family with post-norms, where the norm before the feed-forward may have another name.
   std::string_view post_attention_norm, pre_ffn_norm, post_ffn_norm;
-  std::array<ExpertNames, 3> experts;
+  std::array<ExpertNames, 5> experts;
 };
 
 inline constexpr TensorNames kGgufNames = {
@@ -216,6 +306,11 @@ inline constexpr TensorNames kSafetensorsNames = {
         {.router = "mlp.gate",
          .gate_up = "mlp.experts.gate_up_proj",
          .down = "mlp.experts.down_proj"},
+        {.router = "router.proj", .gate_up = "experts.gate_up_proj", .down = "experts.down_proj"},
+        {.router = "router.proj",
+         .gate = "experts.#.gate_proj",
+         .up = "experts.#.up_proj",
+         .down = "experts.#.down_proj"},
     }},
 };
 

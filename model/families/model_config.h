@@ -3,6 +3,7 @@
 #define PLIMSOLL_MODEL_FAMILIES_MODEL_CONFIG_H_
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -18,12 +19,14 @@ struct LayerConfig {
   int heads = 0;
   int kv_heads = 0;
   int head_dim = 0;
-  int window = 0;
-  int rope = 0;
+  bool is_local = false;  // It keeps to the window, and has the second RoPE if there is one.
   std::optional<float> query_scale;
   Activation activation = Activation::kSilu;
   int ffn_width = 0;     // Of its dense feed-forward; 0 if it has none.
   int expert_width = 0;  // Of one expert; 0 if it has none.
+  bool is_recurrent = false;
+  std::optional<int> kv_layer;  // As in AttentionSpec.
+  bool key_makes_values = false;
 };
 
 struct ModelConfig {
@@ -35,12 +38,21 @@ struct ModelConfig {
   int experts = 0;  // In each layer that has them.
   int active_experts = 0;
   bool renormalises_experts = true;
+  int window = 0;          // Of the local layers; 0 if they see as much as the others.
+  DeltaNetSpec delta_net;  // Only its sizes, which every recurrent layer has.
+  int shared_expert_width = 0;
+  int layer_input_width = 0;
+  Clamping clamping;
+  bool yarn_truncates = true;                 // Where a GGUF does not say.
+  std::vector<std::string> skipped_prefixes;  // Of tensors that generating text does not use.
   int original_context = 0;  // Of a GGUF, for the LongRoPE tensors that it may have.
   bool may_tie_head = true;
   bool norms_lack_one = false;
   bool has_ffn_biases = true;  // If not, those in a GPTQ checkpoint are placeholders.
   bool is_multimodal = false;
   std::optional<Quantization> quantization;
+
+  bool is_gguf() const { return names == &kGgufNames; }
 };
 
 // Both refuse by name any setting that the forward pass would otherwise get wrong.

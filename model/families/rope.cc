@@ -87,8 +87,8 @@ void LengthenContext(const Yarn& yarn, ModelSpec& spec) {
 
 absl::Status UnsupportedScaling(std::string_view type) {
   return Unsupported(
-      "RoPE scaling '{}' is not supported; the supported kinds are linear, llama3, yarn and "
-      "longrope",
+      "RoPE scaling '{}' is not supported; the supported kinds are linear, llama3, yarn, "
+      "longrope and proportional",
       Excerpt(type));
 }
 
@@ -131,12 +131,26 @@ RopeRates LongRopeRates(const Unscaled& plain, ConfigReader& rope, std::string_v
   return plain.Scaled([&](int pair) { return 1 / factors[pair]; }, magnitude);
 }
 
+// Of the local layers' heads or of the others', which may differ.
+int HeadDimOf(const ModelConfig& model_config, bool is_local) {
+  const auto layer = std::ranges::find(model_config.layers, is_local, &LayerConfig::is_local);
+  return (layer != model_config.layers.end() ? *layer : model_config.layers.front()).head_dim;
+}
+
 // `top` reads config.json's outermost keys, and `rope` the section that describes this RoPE.
-RopeSpec RopeFromSection(ConfigReader& top, ConfigReader rope, double default_base,
+RopeSpec RopeFromSection(ConfigReader& top, ConfigReader rope, double default_base, int head_dim,
                          ModelConfig& model_config) {
   ModelSpec& model = model_config.spec;
-  const int head_dim = model_config.layers.front().head_dim;
+  const std::string type = rope.Text("rope_type", rope.Text("type", "default"));
   const double share = rope.Number("partial_rotary_factor", top.Number("partial_rotary_factor", 1));
+  if (type == "proportional") {
+    // The pairs span the whole head, and only that share of them turns.
+    const Unscaled whole{head_dim, rope.Positive("rope_theta", default_base)};
+    const double turning = std::floor(share * head_dim / 2), factor = rope.Positive("factor", 1);
+    top.Fail(rope.status());
+    return {RopePairs::kHalves,
+            whole.Scaled([&](int pair) { return pair < turning ? 1 / factor : 0; })};
+  }
   const Unscaled plain{.dims = static_cast<int>(head_dim * std::min(share, 1.0)),
                        .base = rope.Positive("rope_theta", default_base)};
   if (share != 1 && !model_config.family->partial_rotary) {
@@ -151,7 +165,6 @@ RopeSpec RopeFromSection(ConfigReader& top, ConfigReader rope, double default_ba
   const double stretch = static_cast<double>(model.trained_context) / original;
 
   RopeSpec spec{.pairs = RopePairs::kHalves};
-  const std::string type = rope.Text("rope_type", rope.Text("type", "default"));
   // The first Phi-3 models called LongRoPE "su" or "yarn".
   if (type == "longrope" || type == "su" || (type == "yarn" && rope.Has("long_factor"))) {
     const double factor = rope.Positive("factor", stretch);
@@ -175,16 +188,16 @@ RopeSpec RopeFromSection(ConfigReader& top, ConfigReader rope, double default_ba
   return spec;
 }
 
-Yarn YarnFromGguf(ConfigReader& rope, double factor, int original_context) {
+Yarn YarnFromGguf(ConfigReader& rope, double factor, const ModelConfig& model_config) {
   if (rope.Number("scaling.yarn_log_multiplier", 0) != 0 ||
       rope.Number("scaling.yarn_ext_factor", 1) != 1) {
     rope.Fail(Unsupported(
         "YaRN with a yarn_log_multiplier or a yarn_ext_factor is not supported; plain YaRN is"));
   }
-  Yarn yarn{.factor = factor, .original_context = original_context};
+  Yarn yarn{.factor = factor, .original_context = model_config.original_context};
   yarn.fast_turns = rope.Positive("scaling.yarn_beta_fast", yarn.fast_turns);
   yarn.slow_turns = rope.Positive("scaling.yarn_beta_slow", yarn.slow_turns);
-  yarn.whole_pairs = rope.Flag("scaling.yarn_truncate", true);
+  yarn.whole_pairs = rope.Flag("scaling.yarn_truncate", model_config.yarn_truncates);
   // The converter fills this key from attention_factor, which is the magnitude and so at least 1,
   // or from attn_factor, a multiplier that models use to lower it. Zero stands for "not set".
   const double stated = rope.Number("scaling.yarn_attn_factor", 0);
@@ -199,7 +212,7 @@ absl::Status AddRopesFromGguf(const Metadata& metadata, ModelConfig& model_confi
   const Family& family = *model_config.family;
   ModelSpec& model = model_config.spec;
   ConfigReader rope(metadata, fmt::format("{}.rope.", family.architecture));
-  const int head_dim = model_config.layers.front().head_dim;
+  const int head_dim = HeadDimOf(model_config, false);
   const Unscaled plain{.dims = rope.Count("dimension_count", head_dim, head_dim),
                        .base = rope.Positive("freq_base", kDefaultBase)};
   if (plain.dims % 2 != 0) {
@@ -215,7 +228,7 @@ absl::Status AddRopesFromGguf(const Metadata& metadata, ModelConfig& model_confi
   RopeSpec spec{.pairs = family.gguf_rope_pairs};
   const std::string type = rope.Text("scaling.type", "linear");
   if (type == "yarn") {
-    const Yarn yarn = YarnFromGguf(rope, factor, model_config.original_context);
+    const Yarn yarn = YarnFromGguf(rope, factor, model_config);
     spec.rates = YarnRates(plain, yarn);
     LengthenContext(yarn, model);
   } else if (type == "linear" || type == "none" || type == "longrope") {
@@ -227,7 +240,11 @@ absl::Status AddRopesFromGguf(const Metadata& metadata, ModelConfig& model_confi
   spec.rates.magnitude *= static_cast<float>(rope.Positive("scaling.attn_factor", 1));
   model.ropes = {spec};
   if (family.window_rope) {
-    const Unscaled local{.dims = plain.dims, .base = rope.Positive("freq_base_swa", kDefaultBase)};
+    const int local_dim = HeadDimOf(model_config, true);
+    const Unscaled local{
+        .dims =
+            rope.Count("dimension_count_swa", local_dim, std::min(plain.dims, local_dim)) / 2 * 2,
+        .base = rope.Positive("freq_base_swa", kDefaultBase)};
     model.ropes.push_back({.pairs = spec.pairs, .rates = local.Slowed(1)});
   }
   RETURN_IF_ERROR(rope.status());
@@ -244,11 +261,13 @@ absl::Status AddRopesFromConfig(const Metadata& config, ModelConfig& model_confi
   const double base =
       top.Positive(current + "rope_theta", top.Positive("rope_theta", kDefaultBase));
   const ConfigReader global(config, top.HasSection("rope_scaling") ? "rope_scaling." : current);
-  model_config.spec.ropes.push_back(RopeFromSection(top, global, base, model_config));
+  model_config.spec.ropes.push_back(
+      RopeFromSection(top, global, base, HeadDimOf(model_config, false), model_config));
   if (model_config.family->window_rope) {
     const ConfigReader local(config, "rope_parameters.sliding_attention.");
     const double local_base = top.Positive("rope_local_base_freq", kDefaultBase);
-    model_config.spec.ropes.push_back(RopeFromSection(top, local, local_base, model_config));
+    model_config.spec.ropes.push_back(
+        RopeFromSection(top, local, local_base, HeadDimOf(model_config, true), model_config));
   }
   RETURN_IF_ERROR(top.status());
   return CheckRates(model_config.spec.ropes);

@@ -18,6 +18,12 @@ constexpr std::string_view kVisionPrefixes[] = {"vision_tower.",
                                                 "multi_modal_projector.",
                                                 "model.vision_tower.",
                                                 "model.multi_modal_projector.",
+                                                "model.visual.",
+                                                "model.audio_tower.",
+                                                "model.embed_vision.",
+                                                "model.embed_audio.",
+                                                "model.vision_embedder.",
+                                                "a.",
                                                 "v.",
                                                 "mm."};
 constexpr std::pair<std::string_view, std::string_view> kTextPrefixes[] = {
@@ -62,7 +68,10 @@ absl::Status CheckTypes(const std::vector<const StoredTensor*>& tensors, bool is
 }
 
 absl::StatusOr<Tensor> ToTensor(const StoredTensor& stored, const TensorTypeInfo& type, int file) {
-  const std::vector<int64_t>& shape = stored.shape;
+  std::vector<int64_t> shape = stored.shape;
+  // PyTorch gives a filter for each channel the shape [channels, 1, taps].
+  if (stored.name.ends_with("conv1d.weight") && shape.size() == 3 && shape[1] == 1)
+    shape.erase(shape.begin() + 1);
   const auto in_range = [](int64_t size) { return size >= 1 && size <= kMaxRowsOrColumns; };
   if (shape.empty() || shape.size() > 3 || !std::ranges::all_of(shape, in_range) ||
       (shape.size() == 3 && shape.front() > kMaxExperts)) {
@@ -99,6 +108,9 @@ absl::Status TensorTable::Add(const Header& header, int file) {
     // Older checkpoints store RoPE's frequencies, which follow from the configuration.
     if (stored.name.ends_with("rotary_emb.inv_freq")) continue;
     if (quantized_ && QuantizedMatrices::IsUnneeded(stored)) continue;
+    const std::string name = NameInTextModel(stored.name);
+    const auto starts_name = [&](const std::string& prefix) { return name.starts_with(prefix); };
+    if (std::ranges::any_of(skipped_, starts_name)) continue;
     if (!is_multimodal_ || !IsVision(stored.name)) needed.push_back(&stored);
   }
   RETURN_IF_ERROR(CheckTypes(needed, quantized_.has_value()));

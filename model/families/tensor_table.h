@@ -26,6 +26,8 @@ class TensorTable {
   TensorTable(std::optional<Quantization> quantization, bool is_multimodal)
       : quantized_(std::move(quantization)), is_multimodal_(is_multimodal) {}
 
+  // Leaves out the tensors whose names start so, from the files that are added afterwards.
+  void Skip(std::vector<std::string> prefixes) { skipped_ = std::move(prefixes); }
   // Each tensor must have a supported type, and lie inside the file apart from the others.
   absl::Status Add(const Header& header, int file);
   bool empty() const { return tensors_.empty(); }
@@ -33,6 +35,9 @@ class TensorTable {
   bool Has(const std::string& stem) const { return RowCount(stem) > 0; }
   bool HasBias(const std::string& stem) const { return tensors_.contains(stem + ".bias"); }
   int RowCount(const std::string& stem) const;  // 0 if it is missing.
+  bool IsQuantized(const std::string& stem) const {
+    return quantized_ && quantized_->RowCount(stem) > 0;
+  }
   bool IsGptq(const std::string& stem) const { return quantized_ && quantized_->IsGptq(stem); }
 
   // With its scales, wherever the files keep them. An NVFP4 matrix takes its `.scale` tensor.
@@ -52,6 +57,7 @@ class TensorTable {
 
   std::optional<QuantizedMatrices> quantized_;
   const bool is_multimodal_;
+  std::vector<std::string> skipped_;
   std::map<std::string, Tensor, std::less<>> tensors_;
   std::map<TensorType, int64_t> values_taken_;
   absl::Status status_;

@@ -86,7 +86,9 @@ absl::StatusOr<Source> ReadManifest(const fs::path& store, const fs::path& path)
       const std::string blob =
           absl::StrReplaceAll(layer.at("digest").get<std::string>(), {{":", "-"}, {"/", "-"}});
       if (type == kAdapterLayer) {
-        return Unsupported("it has a LoRA adapter; merge that into its base model first");
+        if (!source.adapter.empty())
+          return Unsupported("it has several LoRA adapters; one is the limit");
+        source.adapter = blobs / blob;
       }
       if (type == kWeightsLayer && !source.weights.ok()) source.weights = blob;
       if (type == kOllamaParameters || type == kOllamaSystem || type == kOllamaMessages) {

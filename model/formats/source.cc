@@ -154,7 +154,8 @@ absl::StatusOr<Source> ResolveLocalSource(std::string_view argument) {
       fs::canonical(path.has_parent_path() ? path.parent_path() : ".", error);
   if (error) return FileError("open", path, error.value());
   const std::string file = path.filename();
-  if (file == "config.json" || file == kIndex) return FromDirectory(directory);
+  if (file == "config.json" || file == "adapter_config.json" || file == kIndex)
+    return FromDirectory(directory);
   RETURN_IF_ERROR(CheckIsNoPiece(path));
   const bool is_gguf = !absl::EndsWithIgnoreCase(file, ".safetensors");
   return Source{.folder = LocalFolder(directory),
@@ -171,7 +172,8 @@ absl::StatusOr<std::string> ChooseSafetensors(const std::string& folder,
     if (has(usual)) return usual;
   }
   if (has("adapter_config.json")) {
-    return Unsupported("{} is a LoRA adapter; merge it into its base model first", folder);
+    return Unsupported("{} is a LoRA adapter; give it with --lora, and its base model as MODEL",
+                       folder);
   }
   std::vector<std::string> models = ModelsAmong(paths, ".safetensors");
   std::erase_if(models, [](const std::string& path) { return absl::StrContains(path, '/'); });

@@ -24,6 +24,7 @@ struct Source {
   std::string name;       // Overrides the name in the header, unless empty.
   // Files in the folder that say more about a GGUF's text, by their keys in TextAssets::files.
   std::map<std::string, std::string> text_paths;
+  std::string adapter;  // The path of a LoRA adapter for it; may be empty.
 };
 
 // Of any MODEL argument. A name can be moved to other files at any time, so whoever needs both the
@@ -35,7 +36,7 @@ absl::StatusOr<Source> ResolveLocalSource(std::string_view argument);
 absl::Status CheckLinkLeadsSomewhere(const std::filesystem::path& path);
 
 // OpenModel and ReadTextAssets, for an argument that is already resolved.
-absl::StatusOr<Model> OpenResolved(const Source& resolved);
+absl::StatusOr<Model> OpenResolved(const Source& resolved, std::string_view adapter = {});
 absl::StatusOr<TextAssets> ReadResolvedText(const Source& resolved);
 
 // The entry for Source::weights among the `paths` of a folder without a GGUF model, or with

@@ -24,10 +24,11 @@ std::vector<WeightUse> PackedWeightsOf(const ModelSpec& spec) {
   };
   add_whole(spec.embedding);
   if (spec.head) add_whole(*spec.head);
+  if (spec.layer_inputs) add_whole(spec.layer_inputs->table);
   for (const LayerSpec& layer : spec.layers) {
     for (const BlockSpec& block : layer.blocks) {
       for (const WeightUse& use : WeightsOf(block, WholeOf(block))) {
-        if (use.is_packed()) packed.push_back(use);
+        if (use.is_packed() && !use.is_sensitive) packed.push_back(use);
       }
     }
   }

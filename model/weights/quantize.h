@@ -15,8 +15,9 @@ inline constexpr TensorType kQuantizeTypes[] = {TensorType::kQ8_0, TensorType::k
 absl::StatusOr<TensorType> ParseQuantizeType(std::string_view name);
 
 // The model as ReadPiece will then give it; nothing is read here. The output head becomes Q8_0 with
-// either type, because its errors reach the logits undiluted. Vectors, routers and matrices whose
-// rows are no whole number of blocks stay as they are. Fails if the model's files are quantised.
+// either type, because its errors reach the logits undiluted. Vectors, routers, small gates and
+// matrices whose rows are no whole number of blocks stay as they are. Fails if the model's files
+// are quantised.
 absl::StatusOr<ModelSpec> QuantizeOnLoad(ModelSpec spec, TensorType type);
 
 }  // namespace plimsoll

@@ -1,4 +1,5 @@
 #include "model/weights/tensor_origin.h"
+#include "model/weights/derived_tensor.h"
 
 #include <memory>
 #include <utility>
@@ -27,6 +28,7 @@ bool HasScatteredRows(const Tensor& tensor) {
 Tensor RowsOf(const Tensor& tensor, Range rows) {
   Tensor part = tensor;
   part.rows = rows.size();
+  part.adapter = AdapterOfRows(tensor, rows, tensor.rows);
   if (!tensor.origin && tensor.stack == 1) {
     part.offset += rows.begin * RowBytes(tensor.type, tensor.columns);
     return part;

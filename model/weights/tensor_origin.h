@@ -3,6 +3,7 @@
 #define PLIMSOLL_MODEL_WEIGHTS_TENSOR_ORIGIN_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -77,9 +78,13 @@ struct ScaledMatrix {
 
 using StoredMatrix = std::variant<PlainMatrix, GptqMatrix, ScaledMatrix>;
 
+struct Derivation;
+
 struct TensorOrigin {
   std::vector<StoredMatrix> matrices;  // One for each of the stack.
   float addend = 0;                    // To each value of a plain matrix.
+  // If set, the tensor is made from another, and `matrices` are that one's.
+  std::shared_ptr<const Derivation> derivation;
 };
 
 // Where one matrix of the stack lies, whether or not the tensor has an origin.
@@ -91,7 +96,7 @@ TensorOrigin OriginOf(const Tensor& tensor);
 // Whether reading any of its rows takes a pass over all of them.
 bool HasScatteredRows(const Tensor& tensor);
 
-// Those rows of each of its matrices, as a tensor.
+// Those rows of each of its matrices and of its adapter, as a tensor. It must have no derivation.
 Tensor RowsOf(const Tensor& tensor, Range rows);
 
 }  // namespace plimsoll

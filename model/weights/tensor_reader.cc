@@ -6,6 +6,7 @@
 
 #include "base/status.h"
 #include "model/weights/conversion.h"
+#include "model/weights/derived_tensor.h"
 #include "model/weights/extent.h"
 #include "model/weights/gptq_reader.h"
 #include "model/weights/scaled_reader.h"
@@ -53,6 +54,10 @@ std::optional<MatrixScale> ScaleOf(const StoredMatrix& matrix) {
   return std::nullopt;
 }
 
+const Derivation* DerivationOf(const Tensor& tensor) {
+  return tensor.origin ? tensor.origin->derivation.get() : nullptr;
+}
+
 absl::Status InTensor(const absl::Status& status, const Tensor& tensor) {
   return WithContext(status, fmt::format("tensor '{}'", tensor.name));
 }
@@ -62,6 +67,8 @@ absl::Status InTensor(const absl::Status& status, const Tensor& tensor) {
 absl::Status ReadPiece(const Model& model, const TensorPiece& piece, std::span<std::byte> out) {
   if (piece.bytes() == 0) return absl::OkStatus();
   const Tensor& tensor = *piece.tensor;
+  if (const Derivation* derivation = DerivationOf(tensor))
+    return ReadDerivedPiece(model, *derivation, piece, out);
   const StoredMatrix matrix = StoredMatrixOf(tensor, piece.expert);
   if (const auto* gptq = std::get_if<GptqMatrix>(&matrix)) {
     return InTensor(ReadGptqPiece(model, *gptq, piece, out), tensor);
@@ -99,6 +106,8 @@ absl::StatusOr<float> ReadMatrixScale(const Model& model, const Tensor& tensor, 
 }
 
 std::vector<Extent> ExtentsOf(const TensorPiece& piece) {
+  if (const Derivation* derivation = DerivationOf(*piece.tensor))
+    return ExtentsOf(SourcePieceOf(*derivation, piece));
   const StoredMatrix matrix = StoredMatrixOf(*piece.tensor, piece.expert);
   if (const auto* gptq = std::get_if<GptqMatrix>(&matrix)) return GptqExtents(*gptq, piece);
   const auto* scaled = std::get_if<ScaledMatrix>(&matrix);

@@ -52,14 +52,16 @@ int64_t ContextBytes(const Device& device) {
                                        kMiB);
 }
 
-int64_t WarmUpBytes(int driver_cuda_version, int width, int layers) {
-  return kWarmUpBytes + layers * cuda::GraphBytesPerLayer(driver_cuda_version, width > 1);
+int64_t WarmUpBytes(int driver_cuda_version, const Role& role, int layers) {
+  const int usual_layers = CeilDiv(layers * role.layer_kernels, cuda::kUsualLayerKernels);
+  return kWarmUpBytes +
+         usual_layers * cuda::GraphBytesPerLayer(driver_cuda_version, role.width > 1);
 }
 
 int64_t RuntimeBytes(const Cluster& cluster, const Device& device, const Role& role, int layers) {
   if (device.spill_only) return WorkerProcessBytes(cluster, device.host);
   if (device.kind == DeviceKind::kCpu) return 0;
-  return ContextBytes(device) + WarmUpBytes(device.driver_cuda_version, role.width, layers) +
+  return ContextBytes(device) + WarmUpBytes(device.driver_cuda_version, role, layers) +
          LinkBytes(cluster, device, role);
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/cuda/graph_footprint.h"
 #include "planner/core/constants.h"
 #include "planner/cost/step_work.h"
 #include "planner/hardware/link_types.h"
@@ -213,7 +214,8 @@ Overhead SpeedModel::OverheadOf(Group group) const {
   Overhead overhead;
   for (int index = 0; index < std::ssize(workload_.passes); ++index) {
     const Pass& pass = workload_.passes[index];
-    overhead.launches_per_layer += pass.steps * (on_cpu ? kCpuLayerSeconds : kGpuLayerSeconds);
+    overhead.launches_per_layer += pass.steps * (on_cpu ? kCpuLayerSeconds : kGpuLayerSeconds) *
+                                   model_.layer_kernels / cuda::kUsualLayerKernels;
     overhead.if_last_of_several += pass.steps * kPipelineTurnSeconds;
     if (group.size() == 1) continue;
     double whole = 0;
@@ -235,7 +237,8 @@ double SpeedModel::HandoverSeconds(int from_device, int to_device) const {
   const Link& link = LinkBetween(cluster_, from_device, to_device);
   double seconds = 0;
   for (const Pass& pass : workload_.passes) {
-    seconds += pass.steps * TransferSeconds(link, ActivationBytes(model_, pass));
+    seconds += pass.steps *
+               TransferSeconds(link, 1.0 * sizeof(float) * pass.tokens * model_.stream_width());
   }
   return seconds;
 }

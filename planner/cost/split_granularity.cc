@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "shard/pool_sizes.h"
+
 namespace plimsoll {
 namespace {
 
@@ -28,7 +30,8 @@ int FirstItemOfUnit(const BlockCut& cut, int unit, int units) {
 
 }  // namespace
 
-SplitGranularity::SplitGranularity(const ModelSpec& model) : model_(model) {
+SplitGranularity::SplitGranularity(const ModelSpec& model)
+    : model_(model), latest_cut_(LatestCut(model)) {
   std::vector<int64_t> weights;  // By cut.
   for (const LayerSpec& layer : model.layers) {
     for (const BlockSpec& block : layer.blocks) {

@@ -31,6 +31,9 @@ class SplitGranularity {
   int column_units(int width) const;
   Share all(int width) const { return {head_units(width), column_units(width)}; }
 
+  // See LatestCut in shard/pool_sizes.h.
+  int latest_cut() const { return latest_cut_; }
+
   // Of the blocks that hold most of the weights on the column axis.
   const BlockCut& main_cut() const { return main_cut_; }
   // Every different cut in the model.
@@ -53,6 +56,7 @@ class SplitGranularity {
   const ModelSpec& model_;
   std::vector<BlockCut> cuts_;
   BlockCut main_cut_;
+  int latest_cut_;
   int fewest_heads_ = kMaxDevices;
   int fewest_kv_heads_ = 0;
 };

@@ -84,6 +84,13 @@ std::optional<Fact> DescribePool(StateKind kind, const Limits& limits, const Mod
                                         "share room for {} there, which --concurrency raises",
                                         layers, Counted(pool.window, "token"),
                                         WithCommas(int64_t{pool.entries} * kPageTokens))};
+    case StateKind::kRecurrent:
+      return Fact{
+          "State",
+          fmt::format(
+              "{} are recurrent, and keep {} for a sequence; there is room for {} such states, of "
+              "running sequences and cached prefixes, which --concurrency raises",
+              layers, FormatSize(BytesOfState(kind, model, limits.kv_type)), pool.entries)};
     case StateKind::kPaged:
     case StateKind::kCount:
       break;
@@ -123,6 +130,7 @@ std::string DescribeModel(const ModelSpec& model) {
                   model.quantisation, model.quantised_on_load ? " (quantised while loading)" : "",
                   parameters / (billions ? 1e9 : 1e6), billions ? "B" : "M",
                   FormatSize(model.weight_bytes), Counted(std::ssize(model.layers), "layer"));
+  if (model.adapter_rank > 0) text += fmt::format(", an adapter of rank {}", model.adapter_rank);
   if (const ExpertsSpec* experts = model.Find<ExpertsSpec>()) {
     text += fmt::format(", {} of {} experts for each token", experts->active, experts->count);
   }
@@ -160,9 +168,10 @@ std::string DescribeShare(const ModelSpec& model, const Shard& shard) {
   std::vector<std::string_view> items;
   std::vector<std::string> parts;
   for (const CutAxis axis : {CutAxis::kHeads, CutAxis::kColumns}) {
-    if (axis == CutAxis::kColumns && shard.width == 1 && !parts.empty()) break;
     ForEachBlock(model, shard, [&](const BlockSpec& block, const BlockSlice& slice) {
       const BlockCut cut = CutOf(block);
+      const bool keeps_state = StateOf(block, slice, TensorType::kF16).bytes > 0;
+      if (shard.width == 1 && axis == CutAxis::kColumns && !keeps_state) return;
       if (cut.axis != axis || std::ranges::count(items, cut.item) > 0) return;
       items.push_back(cut.item);
       parts.push_back(DescribeItems(cut, slice));

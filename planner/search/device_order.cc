@@ -132,9 +132,9 @@ std::vector<int> DeviceOrder::Widths(OrderPosition point) const {
   return widths;
 }
 
-int DeviceOrder::LatestEnd(OrderPosition point, int layers) const {
-  if (!forced()) return layers - 1;
-  return MayFinish(point) ? 0 : layers - (stages() - 1 - point.stage);
+int DeviceOrder::LatestEnd(OrderPosition point, int latest_cut) const {
+  if (!forced()) return latest_cut;
+  return MayFinish(point) ? 0 : latest_cut - (stages() - 2 - point.stage);
 }
 
 std::vector<int> DeviceClasses(const Cluster& cluster) {

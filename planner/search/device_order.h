@@ -42,7 +42,7 @@ class DeviceOrder {
   }
   static OrderPosition Skipping(OrderPosition point) { return {point.position + 1, point.stage}; }
   // The layers at which a stage that starts here may end, and whether it may take all the rest.
-  int LatestEnd(OrderPosition point, int layers) const;
+  int LatestEnd(OrderPosition point, int latest_cut) const;
   bool MayFinish(OrderPosition point) const { return point.stage == stages() - 1; }
 
  private:

@@ -86,9 +86,10 @@ class FitWalk {
     const int begin = arrivals_[arrival].layer;
     const OrderPosition next = order_.After(point, static_cast<int>(group.size()));
     const int64_t room = partitioner_.RoomBytes(group);
-    int high = Largest(begin, order_.LatestEnd(point, layers_), [&](int end) {
-      return partitioner_.LeastBytes({begin, end}) <= room;
-    });
+    int high = Largest(begin, order_.LatestEnd(point, partitioner_.granularity().latest_cut()),
+                       [&](int end) {
+                         return partitioner_.LeastBytes({begin, end}) <= room;
+                       });
     const auto is_news = [&](int end) {
       return RestMayFit(next.position, end) && !HasArrival(next, end);
     };

@@ -69,6 +69,7 @@ SearchBounds::SearchBounds(const StagePartitioner& partitioner, const SpeedModel
                            const DeviceOrder& order, double room_share, double most_stage_seconds)
     : order_(order),
       layers_(partitioner.layers()),
+      latest_cut_(partitioner.granularity().latest_cut()),
       most_stage_seconds_(most_stage_seconds),
       groups_(order.points()),
       rest_(static_cast<size_t>(order.points()) * (layers_ + 1), {kNever, kNever}) {

@@ -76,7 +76,7 @@ class SearchBounds {
     const auto may_end = [&](int end) {
       return group.MayFit({begin, end}) && group.Seconds({begin, end}) <= most_stage_seconds_;
     };
-    const int latest = Largest(begin, order_.LatestEnd(point, layers_), may_end);
+    const int latest = Largest(begin, order_.LatestEnd(point, latest_cut_), may_end);
     for (int end = begin + 1; end <= latest; ++end) visit(end);
     if (order_.MayFinish(point) && may_end(layers_)) visit(layers_);
   }
@@ -89,6 +89,7 @@ class SearchBounds {
 
   const DeviceOrder& order_;
   int layers_;
+  int latest_cut_;
   double most_stage_seconds_;
   std::vector<std::vector<StageTimeBound>> groups_;  // [points]
   std::vector<StageTimes> rest_;                     // [points, layers + 1]

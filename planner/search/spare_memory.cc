@@ -31,7 +31,9 @@ bool IsAllOnGpus(const Cluster& cluster, const Split& split) {
 // to the paged pool, with which the others keep pace. None shrinks along the way.
 class PoolGrowth {
  public:
-  PoolGrowth(const Limits& least, const PlanOptions& options, bool is_on_gpus) : least_(least) {
+  PoolGrowth(const Limits& least, const PlanOptions& options, bool is_on_gpus)
+      : least_(least),
+        most_slots_(std::max(least.slots, std::min(least.sampled_rows, least.kv_pages()))) {
     int64_t kv_pages = least.kv_pages();
     if (!HasFixedSizes(options)) kv_pages = int64_t{kSpareSequences} * least.pages_per_slot();
     if (options.objective == Objective::kThroughput && is_on_gpus) kv_pages = kMostGrownPages;
@@ -39,7 +41,7 @@ class PoolGrowth {
         0, static_cast<int>(std::min<int64_t>(kv_pages, kMostGrownPages)) - least.kv_pages());
     for (const StateKind kind : kEveryStateKind) {
       if (!HasBoundedPool(least, kind)) continue;
-      const int wanted = EntriesFor(kind, least, std::min(least.slots, kSpareSequences));
+      const int wanted = EntriesFor(kind, least, std::min(most_slots_, kSpareSequences));
       first_entries_[kind] = std::max(0, wanted - least.pools[kind].entries);
       all_first_entries_ += first_entries_[kind];
     }
@@ -60,13 +62,14 @@ class PoolGrowth {
           limits.pools[kind].entries + first +
           CeilDiv(more_pages * rules.entries_per_request, rules.pages_per_request);
       limits.pools[kind].entries =
-          static_cast<int>(std::min<int64_t>(wanted, EntriesFor(kind, limits, limits.slots)));
+          static_cast<int>(std::min<int64_t>(wanted, EntriesFor(kind, limits, most_slots_)));
     }
-    return limits;
+    return WithSlotsForPools(limits);
   }
 
  private:
   Limits least_;
+  int most_slots_;
   PerState<int> first_entries_;
   int all_first_entries_ = 0;
   int more_kv_pages_ = 0;

@@ -175,6 +175,7 @@ bool TryMove(StagePartitioner& partitioner, const SpeedModel& speed, double most
   const auto spills = [&](size_t stage) {
     return partitioner.cluster().devices[split[stage].devices.front()].spill_only;
   };
+  if (split[left].layers.end + step > partitioner.granularity().latest_cut()) return false;
   const bool evens = spills(left) == spills(left + 1);
   if (!evens && spills(step > 0 ? left : left + 1)) return false;
   const double fullest_before = fullest();

@@ -44,6 +44,7 @@ class PageOracle {
       }
     }
     for (const ScheduledRun& run : runs) WriteWindow(run);
+    AdvanceStates(runs);
     std::vector<int32_t> sampled;
     for (const ScheduledRun& run : runs) {
       CheckWindow(run);
@@ -99,6 +100,23 @@ class PageOracle {
     }
   }
 
+  // If runs have recurrent states, each is a digest of its prefix. Runs may go in any order.
+  void AdvanceStates(const std::vector<ScheduledRun>& runs) {
+    const auto& table = tables_[StateKind::kRecurrent];
+    if (table.empty()) return;
+    std::map<EntryId, int> writers;
+    for (const ScheduledRun& run : runs)
+      saw_a_wrong_cell_ |= !writers.emplace(table.at(run.slot).at(1), run.slot).second;
+    for (const ScheduledRun& run : runs) {
+      const std::vector<uint64_t> digests = Digests(run);
+      if (const EntryId source = table.at(run.slot).at(0); run.first_position > 0) {
+        saw_a_wrong_cell_ |= states_[source] != digests[run.first_position - 1] ||
+                             (writers.contains(source) && writers[source] != run.slot);
+      }
+      states_[table.at(run.slot).at(1)] = digests.back();
+    }
+  }
+
   void CheckWindow(const ScheduledRun& run) {
     if (window_ == 0) return;
     const std::vector<uint64_t> digests = Digests(run);
@@ -113,6 +131,7 @@ class PageOracle {
   PerState<std::map<int, std::vector<EntryId>>> tables_;  // By slot.
   std::map<EntryId, std::array<uint64_t, kPageTokens>> window_cells_;
 
+  std::map<EntryId, uint64_t> states_;
   std::map<int, int32_t> last_sampled_;
   std::vector<int32_t> cells_;
 };

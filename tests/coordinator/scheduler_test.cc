@@ -386,8 +386,58 @@ TEST(SchedulerTest, APrefixIsReusedOnlyWhereItsWindowIsStillCached) {
   EXPECT_THAT(bench.cached, ElementsAre(Pair(0, 0), Pair(1, 192), Pair(2, 0)));
 }
 
+Limits Recurrent(int states, int context = 8192) {
+  Limits limits{.context = context, .step_tokens = 128, .sampled_rows = 8, .slots = states};
+  limits.kv_pages() = 4 * limits.pages_per_slot();
+  limits.pools[StateKind::kRecurrent].entries = states;
+  return limits;
+}
+
+std::vector<int32_t> Joined(std::vector<int32_t> first, const std::vector<int32_t>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+TEST(SchedulerTest, EachTurnOfAChatGoesOnFromASnapshotInTheSmallestPool) {
+  for (const bool drops_reasoning : {false, true}) {
+    Bench bench(Recurrent(3), 1);
+    std::vector<int32_t> prompt = Prompt(300);
+    int old_tokens = 0;  // Those that the turn has in common with the one before.
+    for (int turn = 0; turn < 10; ++turn) {
+      bench.scheduler.Add(turn, prompt, 50 + 41 * turn, false);
+      bench.RunToRest();
+      const std::vector<int32_t>& answer = bench.answers[turn];
+      ASSERT_EQ(answer, PageOracle::Continue(prompt, 50 + 41 * turn));
+      EXPECT_LE(old_tokens - bench.cached[turn], drops_reasoning ? 32 : 160) << "turn " << turn;
+      if (drops_reasoning) prompt.resize(prompt.size() - 4);
+      if (!drops_reasoning) prompt = Joined(prompt, answer);
+      old_tokens = static_cast<int>(prompt.size());
+      prompt = Joined(prompt, Prompt(70, 100 + turn));
+    }
+  }
+}
+
+TEST(SchedulerTest, ChoicesShareTheSnapshotOfALongPrompt) {
+  Limits limits = Recurrent(5);
+  limits.step_tokens = 300;  // So that a stop falls inside a step.
+  Bench bench(limits, 1);
+  bench.scheduler.Add(0, Prompt(2500), 5, false, /*choices=*/4);
+  bench.RunToRest();
+  EXPECT_THAT(bench.cached, ElementsAre(Pair(0, 0), Pair(1, 2480), Pair(2, 2480), Pair(3, 2480)));
+  EXPECT_EQ(bench.answers[3], PageOracle::Continue(Prompt(2500), 5));
+}
+
+TEST(SchedulerTest, ASnapshotIsTakenWherePromptsBranch) {
+  Bench bench(Recurrent(6), 1);
+  for (int id = 0; id < 3; ++id) {
+    bench.scheduler.Add(id, Joined(Prompt(400), Prompt(200, id)), 2, false);
+    bench.RunToRest();
+  }
+  EXPECT_THAT(bench.cached, ElementsAre(Pair(0, 0), Pair(1, 0), Pair(2, 400)));
+}
+
 TEST(SchedulerTest, KeepsTheDraftsThatSamplesConfirmAndTakesBackTheRest) {
-  for (const Limits& limits : {kRoomy, Windowed(5, 1)}) {
+  for (const Limits& limits : {kRoomy, Windowed(5, 1), Recurrent(3)}) {
     Bench bench(limits, /*stages=*/2);
     const std::vector<int32_t> answer = PageOracle::Continue(Prompt(28), 20);
     bench.scheduler.Add(0, Prompt(28), 20, false);
@@ -404,9 +454,10 @@ TEST(SchedulerTest, KeepsTheDraftsThatSamplesConfirmAndTakesBackTheRest) {
 
 class RandomSchedule {
  public:
-  RandomSchedule(int seed, bool windowed)
+  RandomSchedule(int seed, bool windowed, bool recurrent)
       : random_(seed),
-        context_(Below(120) + 20),
+        recurrent_(recurrent),
+        context_(Below(recurrent ? 300 : 120) + 20),
         window_(windowed ? Below(70) + 1 : 0),
         bench_(NewLimits(), Below(4) + 1) {}
 
@@ -442,6 +493,8 @@ class RandomSchedule {
                   .step_tokens = step_tokens,
                   .sampled_rows = Below(std::min(step_tokens, 6)) + 1,
                   .slots = Below(8) + 1};
+    if (recurrent_)
+      limits.pools[StateKind::kRecurrent].entries = limits.slots + Below(3) * Below(4);
     if (window_ > 0) {
       limits.pools[kWindowed] = {
           std::min<int>(limits.kv_pages(), WindowPages(window_, 1, 0) + Below(8)), window_};
@@ -496,6 +549,7 @@ class RandomSchedule {
   }
 
   std::mt19937 random_;
+  const bool recurrent_;
   const int context_;
   const int window_;
   Bench bench_;
@@ -504,13 +558,15 @@ class RandomSchedule {
 };
 
 TEST(SchedulerTest, NoPageIsLeakedSharedWronglyOrReusedInFlight) {
-  for (const bool windowed : {false, true}) {
+  for (const auto& [windowed, recurrent] :
+       {std::pair(false, false), {true, false}, {false, true}, {true, true}}) {
     int64_t preemptions = 0;
-    for (int seed = 0; seed < 500 && !HasFailure(); ++seed) {
-      SCOPED_TRACE(testing::Message() << "seed " << seed << (windowed ? ", windowed" : ""));
-      preemptions += RandomSchedule(seed, windowed).Check();
+    for (int seed = 0; seed < (recurrent ? 250 : 500) && !HasFailure(); ++seed) {
+      SCOPED_TRACE(testing::Message() << "seed " << seed << (windowed ? ", windowed" : "")
+                                      << (recurrent ? ", recurrent" : ""));
+      preemptions += RandomSchedule(seed, windowed, recurrent).Check();
     }
-    EXPECT_GT(preemptions, 200) << "the schedules are too easy";
+    EXPECT_GT(preemptions, recurrent ? 100 : 200) << "the schedules are too easy";
   }
 }
 

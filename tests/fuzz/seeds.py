@@ -130,7 +130,7 @@ def requests() -> Iterator[bytes]:
 
 def model_folders() -> Iterator[Path]:
     """A tiny model of each family and each kind of RoPE scaling."""
-    from support import models  # Here, because PyTorch takes seconds to load.
+    from support import models, recent_shapes  # Here, because PyTorch takes seconds to load.
 
     tiny = models.Shape(layers=1, hidden=64, heads=2, kv_heads=1, ffn=64, vocab=262, experts=3)
     variations: list[dict[str, Any]] = [
@@ -146,6 +146,9 @@ def model_folders() -> Iterator[Path]:
     for variation in variations:
         with tempfile.TemporaryDirectory() as folder:
             yield models.make_model(Path(folder, "hf"), replace(tiny, **variation), dtype="float16")
+    for shape in recent_shapes.RECENT.values():
+        with tempfile.TemporaryDirectory() as folder:
+            yield models.make_model(Path(folder, "hf"), recent_shapes.tiny(shape), dtype="float16")
 
 
 def wide_folders(side: int = 256) -> Iterator[Path]:

@@ -162,6 +162,8 @@ TEST_P(BackendSuite, AttendMatchesForEveryKvTypeAndGrouping) {
       {.heads = 2, .head_dim = 96, .group_size = 5, .group_offset = 2},
       {.heads = 4, .head_dim = 128, .group_size = 4},
       {.heads = 1, .head_dim = 256},
+      {.heads = 1, .head_dim = 328},
+      {.heads = 2, .head_dim = 512, .group_size = 2},
   };
   const std::vector<Piece> steps[] = {
       {{2, 0, 33}, {0, 0, 1}},

@@ -103,8 +103,8 @@ Rows RunLayer(Rig& rig, TensorType type, TensorType kv_type, const std::vector<i
     }
     const Batch batch = rig.NewBatch(cache, pieces);
     float* x = rig.Put(input);
-    backend.Qkv({batch, x, norm, square, narrow, narrow, norm.gain, norm.gain, RopePairs::kHalves,
-                 32, frequencies, 1, cache.device, queries, keys, values});
+    backend.Qkv({batch, x, norm, square, narrow, narrow, norm.gain, norm.gain, false,
+                 RopePairs::kHalves, 32, frequencies, 1, cache.device, queries, keys, values});
     backend.Attend({batch, queries, 8, 8, 0, 0.2f, window, cache.device, out, kHidden});
     backend.Project({out, batch.num_tokens, square, true, x});
     backend.Experts(
@@ -220,8 +220,8 @@ TEST(CpuBackend, OperationsTakeNothingFromTheHeap) {
   Backend& backend = rig.backend();
   const int64_t before = heap_allocations;
   backend.Embed({quantized, 0, 1, batch.positions, kTokens, x});
-  backend.Qkv({batch, x, norm, quantized, plain, plain, norm.gain, norm.gain, RopePairs::kHalves,
-               32, norm.gain, 1, cache.device, a, b, c});
+  backend.Qkv({batch, x, norm, quantized, plain, plain, norm.gain, norm.gain, false,
+               RopePairs::kHalves, 32, norm.gain, 1, cache.device, a, b, c});
   backend.Attend({batch, a, 2, 1, 0, 1, 0, cache.device, b, kWidth});
   backend.Project({b, kTokens, quantized, true, x});
   backend.GateUp({x, kTokens, norm, quantized, plain, Activation::kSilu, a});

@@ -48,8 +48,9 @@ struct LayerPlaces {
     Add("query_norm", op.query_norm);
     Add("key_norm", op.key_norm);
     Add("query", op.query);
-    Add("key", op.key);
-    Add("value", op.value);
+    if (op.key) Add("key", *op.key);
+    if (op.value) Add("value", *op.value);
+    if (op.gate) Add("attention_gate", *op.gate);
     Add("output", op.output);
   }
   void AddFeedForward(const auto& op) const {
@@ -63,6 +64,13 @@ struct LayerPlaces {
   void operator()(const ExpertsSpec& op) const {
     Add("router", op.router);
     AddFeedForward(op);
+  }
+
+  // The other kinds' tensors are only numbered.
+  void operator()(const auto& /*op*/) const {
+    int index = 0;
+    for (const WeightUse& use : WeightsOf(block, WholeOf(block)))
+      Add(fmt::format("other.{}", index++), *use.tensor);
   }
 
   size_t layer;

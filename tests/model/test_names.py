@@ -42,7 +42,7 @@ def test_the_users_own_store_needs_no_variable(tool, tmp_path, llama_gguf):
 def test_an_ollama_model_that_cannot_be_run_says_why(tool, store, llama_gguf):
     tool.refuses("open", "m:1b", "NOT_FOUND", "ollama pull")
     add_model(store, f"{LIBRARY}/m/tuned", llama_gguf.read_bytes(), adapter="GGUF")
-    tool.refuses("open", "m:tuned", "UNIMPLEMENTED", "LoRA")
+    tool.refuses("open", "m:tuned", "INVALID_ARGUMENT", "LoRA")
     add_model(store, f"{LIBRARY}/m/cloud", None)
     tool.refuses("open", "m:cloud", "UNIMPLEMENTED", "cloud")
     add_model(store, f"{LIBRARY}/m/latest", llama_gguf.read_bytes())

@@ -14,6 +14,7 @@ import torch
 from support.clients import METADATA, inference, inference_stub, status_of
 from support.cluster import API_KEY, Process, Server, run, wait_for
 from support.models import Shape, make_model, reference_logits, to_gguf
+from support.recent_shapes import RECENT, tiny
 
 TESTS = Path(__file__).parents[1]
 PROMPT = list(range(40, 52))
@@ -92,6 +93,24 @@ def test_every_split_agrees_with_transformers(
         assert_like_transformers(folder, list(generate(server.await_ready())))
         assert "checked its kernels" in server.log
         assert re.search(r"warm-up and [1-8] graphs", server.log)
+        assert " warning " not in server.log
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus", "stages"),
+    [
+        ("qwen3.5-moe", "2x3090", "2"),
+        ("gemma4-e", "p40", "1"),
+        ("gemma4-moe", "2x3090", "1,1"),
+        ("gpt-oss", "3090", "1"),
+    ],
+)
+def test_each_recent_family_agrees_with_transformers(simulated, tmp_path, name, gpus, stages):
+    model = make_model(tmp_path, tiny(RECENT[name]), dtype="float16")
+    host = simulated(gpus, driver=550)
+    with Server(host.plimsoll, model, "--stages", stages, *BRIEF, env=host.env) as server:
+        assert_like_transformers(model, list(generate(server.await_ready())))
+        assert "checked its kernels" in server.log
         assert " warning " not in server.log
 
 

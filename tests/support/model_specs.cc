@@ -168,10 +168,10 @@ ModelSpec SpecOf(const ModelShape& shape, std::string_view quantisation) {
     AttentionOf(layer).window = WindowOfLayer(shape, i);
     // The quantiser spends more on the few values of an 80-layer model.
     if ((mix.usual == kQ4_K || mix.usual == kQ3_K) && shape.layers == 80)
-      Retype(AttentionOf(layer).value, kQ5_K);
+      Retype(*AttentionOf(layer).value, kQ5_K);
     if (mix.sensitive == mix.usual) continue;
     if (i < eighth || i >= 7 * shape.layers / 8 || (i - eighth) % 3 == 2) {
-      Retype(AttentionOf(layer).value, mix.sensitive);
+      Retype(*AttentionOf(layer).value, mix.sensitive);
       Retype(DownOf(layer), mix.sensitive);
     }
   }
@@ -206,7 +206,7 @@ ModelSpec RandomSpec(std::mt19937& random, int most_layers, int most_ffn_blocks)
     AttentionOf(layer).window = WindowOfLayer(shape, i);
     AttentionOf(layer).query.weight.reordered = AttentionOf(layer).output.weight.reordered =
         is_reordered;
-    Retype(AttentionOf(layer).value, any_type());
+    Retype(*AttentionOf(layer).value, any_type());
     if (!is_float && (shapes_differ || InfoOf(usual).block_values == 256)) {
       Retype(DownOf(layer), RandomInt(random, 0, 1) ? kQ6_K : kQ4_K);
     }

@@ -21,6 +21,7 @@ import transformers
 from numpy.typing import NDArray
 from support.converter import rope_frequencies as rope_frequencies
 from support.converter import to_gguf as to_gguf
+from support.family_conventions import adds_one_to_gain
 
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]  # The last ids; eos is the last.
 CHATML = (
@@ -84,11 +85,11 @@ def make_model(
 ) -> Path:
     """Saves a random model with its tokenizer and chat template, and returns `folder`."""
     shape = shape or Shape()
-    config = _config(shape)
+    config = config_of(shape)
     model = _model_class(config).from_config(config)
     _randomise(model, shape, torch.Generator().manual_seed(seed))
     model.to(getattr(torch, dtype)).save_pretrained(folder, **save_options)
-    _save_tokenizer(folder, shape)
+    save_tokenizer(folder, shape)
     return folder
 
 
@@ -103,12 +104,19 @@ def reference_logits(folder: Path, tokens: Sequence[int]) -> NDArray[np.float32]
 def routing_margins(folder: Path, tokens: Sequence[int]) -> NDArray[np.float32]:
     """For each token, the least lead of a chosen expert's score over another's, in any layer."""
     config = transformers.AutoConfig.from_pretrained(folder)
-    active = getattr(config, "num_experts_per_tok", 0)
-    if active == getattr(config, "num_experts", 0):
+    text = config.get_text_config()
+    active = getattr(text, "num_experts_per_tok", 0) or getattr(text, "top_k_experts", 0) or 0
+    if active == (getattr(text, "num_experts", 0) or 0):
         return np.full(len(tokens), np.inf, np.float32)
     model = _model_class(config).from_pretrained(folder, dtype=torch.float32)
+    scores: list[Any] = []
+    for module in model.modules():
+        if type(module).__name__.endswith("Router"):
+            module.register_forward_hook(lambda _module, _inputs, out: scores.append(out[0]))
     with torch.no_grad():
-        scores = model(torch.tensor([tokens]), output_router_logits=True).router_logits
+        model(torch.tensor([tokens]))
+    if text.model_type == "gemma4_text":  # Whose router gives probabilities.
+        scores = [probabilities.log() for probabilities in scores]
     ranked = torch.stack(scores).sort(descending=True).values
     return np.asarray((ranked[..., active - 1] - ranked[..., active]).min(dim=0).values)
 
@@ -123,7 +131,32 @@ def _family_options(shape: Shape, rope: dict[str, Any]) -> dict[str, Any]:
     window = {"sliding_window": shape.window}
     switched_window = window | {"use_sliding_window": shape.window is not None}
     experts = {"num_experts_per_tok": shape.active_experts}
+    delta_net = {
+        "rope_parameters": rope | {"partial_rotary_factor": 0.25},
+        "linear_num_key_heads": 6,
+        "linear_num_value_heads": 12,
+        "linear_key_head_dim": 32,
+        "linear_value_head_dim": 32,
+    }
+    shared_expert = experts | {
+        "num_experts": shape.experts,
+        "moe_intermediate_size": shape.ffn,
+        "shared_expert_intermediate_size": 64,
+    }
+    gemma4 = {
+        "sliding_window": shape.window or shape.context,
+        "global_head_dim": 2 * shape.head_dim,
+        "final_logit_softcapping": 8.0,
+        "rope_parameters": None,
+    }
     by_family: dict[str, dict[str, Any]] = {
+        "qwen3_5_text": delta_net,
+        "qwen3_5_moe_text": delta_net | shared_expert,
+        "qwen3_next": delta_net | shared_expert,
+        "gemma4_text": gemma4
+        | {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": shape.vocab},
+        "gemma4_unified_text": gemma4,
+        "gpt_oss": window | experts | {"num_local_experts": shape.experts},
         "llama": {"attention_bias": shape.biases, "mlp_bias": shape.biases},
         "qwen2": switched_window,
         "qwen3": switched_window,
@@ -155,7 +188,7 @@ def _family_options(shape: Shape, rope: dict[str, Any]) -> dict[str, Any]:
     return by_family.get(shape.family, window)
 
 
-def _config(shape: Shape) -> Any:
+def config_of(shape: Shape) -> Any:
     rope = {"rope_type": "default", "rope_theta": shape.rope_base} | (shape.rope_scaling or {})
     options = {
         "num_hidden_layers": shape.layers,
@@ -178,8 +211,13 @@ def _config(shape: Shape) -> Any:
         return text
     vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
     vision |= {"num_attention_heads": 2, "image_size": 32, "patch_size": 2}
+    if shape.family.startswith("qwen3_5"):
+        vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
+        vision |= {"out_hidden_size": shape.hidden, "patch_size": 2, "num_position_embeddings": 4}
+    if shape.family == "gemma4_text":
+        vision |= {"num_key_value_heads": 2, "head_dim": 8, "position_embedding_size": 4}
     return transformers.AutoConfig.for_model(
-        {"gemma3_text": "gemma3", "mistral": "mistral3"}[shape.family],
+        "mistral3" if shape.family == "mistral" else shape.family.removesuffix("_text"),
         text_config=text,
         vision_config=vision,
         tie_word_embeddings=shape.tied,
@@ -190,8 +228,12 @@ def _randomise(model: Any, shape: Shape, generator: torch.Generator) -> None:
     """Gives every tensor values that matter to the logits, as the default start values do not."""
     with torch.no_grad():
         for name, values in model.named_parameters():
-            if "norm" in name:
+            if "norm" in name or name.endswith("scale"):
                 mean, deviation = 1.0, 0.25
+            elif name.endswith("A_log"):  # Some heads then remember hundreds of tokens.
+                mean, deviation = -3.0, 2.0
+            elif name.endswith("sinks"):
+                mean, deviation = 1.0, 2.0
             elif name.endswith("bias"):
                 mean, deviation = 0.0, 0.1
             elif "embed_tokens" in name or "lm_head" in name:
@@ -201,13 +243,16 @@ def _randomise(model: Any, shape: Shape, generator: torch.Generator) -> None:
             values.normal_(mean, deviation, generator=generator)
         # Otherwise a tied head favours the token it was just given, and greedy text is a stutter.
         model.get_decoder().norm.weight[::2] *= -1
-        if shape.family == "gemma3_text":  # Which adds 1 to each gain.
-            for name, values in model.named_parameters():
-                if "norm" in name:
-                    values -= 1
+        for name, values in model.state_dict().items():
+            if adds_one_to_gain(shape.family, name):
+                values -= 1
+            if name.endswith("layer_scalar"):
+                values.uniform_(0.6, 1.2, generator=generator)
+            if shape.family.startswith("gemma4") and name.endswith("self_attn.q_norm.weight"):
+                values *= len(values) ** -0.5  # Its scores are not scaled otherwise.
 
 
-def _save_tokenizer(folder: Path, shape: Shape) -> None:
+def save_tokenizer(folder: Path, shape: Shape) -> None:
     """The 256 bytes, then runs of lower-case letters, then the special tokens."""
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     runs = (

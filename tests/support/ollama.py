@@ -11,10 +11,11 @@ import numpy as np
 
 
 def add_model(store: Path, manifest: str, weights: bytes | None, **layers: Any) -> None:
-    """`manifest` is HOST/NAMESPACE/MODEL/TAG. A layer that is no string is saved as JSON."""
+    """`manifest` is HOST/NAMESPACE/MODEL/TAG. A layer that is not text or bytes is saved as JSON."""
     blobs = {"model": weights} if weights else {}
     for kind, value in layers.items():
-        blobs[kind] = (value if isinstance(value, str) else json.dumps(value)).encode()
+        text = value if isinstance(value, str | bytes) else json.dumps(value)
+        blobs[kind] = text if isinstance(text, bytes) else text.encode()
     (store / "blobs").mkdir(parents=True, exist_ok=True)
     entries = []
     for kind, data in blobs.items():

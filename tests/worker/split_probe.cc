@@ -4,6 +4,7 @@
 //   split_probe MODEL DEVICES STAGES KV_TYPE QUANTIZE CONTEXT LOGITS_FILE NEW_TOKENS
 //   PROMPT_TOKEN...
 //
+// MODEL may be "PATH with ADAPTER".
 // DEVICES lists `cpu`, `cuda` and `emulated` (the CUDA kernels on the host model). LOGITS_FILE gets
 // a row of floats for every token after the first; with `-` it is left out and steps are replayed
 // from graphs. QUANTIZE is a type or `-`. Stdout is JSON.
@@ -122,7 +123,7 @@ class Spy : public ForwardingBackend, public DeviceNetwork {
 // The supply of a worker in the coordinator's own process.
 absl::StatusOr<Model> OpenSharedModel(const v1::Load& load, const std::stop_token& /*stop*/,
                                       const SupplyProgress& /*progress*/) {
-  ASSIGN_OR_RETURN(Model model, OpenModel(load.source()));
+  ASSIGN_OR_RETURN(Model model, OpenModel(load.source(), load.adapter_source()));
   return AsLoaded(std::move(model), load);
 }
 
@@ -196,7 +197,8 @@ absl::StatusOr<std::vector<int32_t>> Generate(Coordinator& coordinator, Job job)
 }
 
 absl::Status Probe(const std::vector<std::string>& args) {
-  ASSIGN_OR_RETURN(Model model, OpenModel(args[0]));
+  const std::pair<std::string, std::string> sources = absl::StrSplit(args[0], " with ");
+  ASSIGN_OR_RETURN(Model model, OpenModel(sources.first, sources.second));
   if (args[4] != "-") {
     ASSIGN_OR_RETURN(const TensorType type, ParseQuantizeType(args[4]));
     ASSIGN_OR_RETURN(model.spec, QuantizeOnLoad(model.spec, type));

@@ -1,10 +1,7 @@
 """Whole rows of logits, under every split, against `transformers` and against each other."""
 
-import functools
-import json
 import shutil
-import string
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import gguf
 import numpy as np
@@ -20,9 +17,14 @@ from support.models import (
     Shape,
     longrope_scaling,
     make_model,
-    reference_logits,
-    routing_margins,
     to_gguf,
+)
+from support.probing import (
+    FLOAT_TOLERANCE,
+    QUANTISED_TOLERANCE,
+    assert_matches,
+    error,
+    llama_cpp_error,
 )
 from support.random_blocks import CODEBOOK_TYPES, with_random_blocks
 
@@ -68,85 +70,10 @@ FOLDER_OPTIONS = {
     ),
 }
 
-# Errors are the root mean square over all logits, as a share of the logits' own deviation.
-# With float weights, the 16-bit KV cache is the only coarse rounding on a CPU; a GPU also
-# multiplies long prompts in 16 bits.
-FLOAT_TOLERANCE = {"cpu": 2e-3, "cuda:0": 5e-3, "emulated": 5e-3}
-# Quantised weights take 8-bit activations, and any other rounding can move one of those a step.
-QUANTISED_TOLERANCE = 4e-2
-# Rounding may choose either of two experts whose scores are this close, so that row is left out.
-ROUTING_TIE = 5e-3
-
-
-@dataclass
-class Probed:
-    tokens: list[int]  # The prompt and the greedy answer.
-    logits: np.ndarray  # [len(tokens) - 1, vocab]
-    workers: list[dict]
-
-
-def error(actual, expected):
-    return float(np.sqrt(np.mean((actual - expected) ** 2)) / expected.std())
-
-
-@pytest.fixture
-def probe(tools_dir, tmp_path):
-    def run_probe(
-        model,
-        stages,
-        devices="cpu",
-        *,
-        kv_type="f16",
-        quantize="-",
-        prompt=150,
-        new=12,
-        logits=True,
-    ):
-        if "," not in devices:
-            devices = ",".join([devices] * sum(map(int, stages.split(","))))
-        if isinstance(prompt, int):
-            prompt = np.random.default_rng(1).integers(0, 256, prompt).tolist()
-        path = tmp_path / "logits" if logits else "-"
-        arguments = [
-            model,
-            devices,
-            stages,
-            kv_type,
-            quantize,
-            len(prompt) + new,
-            path,
-            new,
-            *prompt,
-        ]
-        result = run(tools_dir / "split_probe", *arguments)
-        assert result.returncode == 0, result.stderr
-        report = json.loads(result.stdout)
-        tokens = prompt + report["tokens"]
-        rows = np.fromfile(path, np.float32).reshape(len(tokens) - 1, -1) if logits else None
-        return Probed(tokens, rows, report["workers"])
-
-    return run_probe
-
 
 def splits_on(device):
     """NCCL cannot put two ranks of one process on one card; test_splits.py covers GPU splits."""
     return SPLITS if device == "cpu" else ["1"]
-
-
-@functools.cache
-def cached_reference(folder, tokens):
-    return reference_logits(folder, tokens), routing_margins(folder, tokens)
-
-
-def assert_matches(probed, folder, tolerance):
-    logits, margins = cached_reference(folder, tuple(probed.tokens[:-1]))
-    is_decided = margins > ROUTING_TIE
-    assert is_decided.mean() > 0.8
-    actual, expected = probed.logits[is_decided], logits[is_decided]
-    measured = error(actual, expected)
-    print(f"error {measured:.2e}")
-    assert measured < tolerance
-    assert np.abs(actual - expected).max() < 20 * tolerance * expected.std()
 
 
 @pytest.fixture(scope="module")
@@ -222,20 +149,7 @@ def test_llama_cpp_reads_the_same_model_from_a_gguf(probe, llama_cpp, tmp_path, 
     if shape.family != "gemma3_text":
         shape = replace(shape, window=None)  # llama.cpp ignores theirs.
     path = to_gguf(make_model(tmp_path / "hf", shape), tmp_path / "model.gguf")
-    assert error_from_llama_cpp(probe, llama_cpp, tmp_path, path) < FLOAT_TOLERANCE["cpu"]
-
-
-def error_from_llama_cpp(probe, llama_cpp, tmp_path, path):
-    prompt = "".join(np.random.default_rng(1).choice(list(string.ascii_uppercase), 100))
-    options = ["-m", path, "-p", prompt, "-c", 256, "-t", 1, "--no-warmup", "--flash-attn", "off"]
-    ran = run(llama_cpp / "llama-debug", *options, "--save-logits", "--logits-output-dir", tmp_path)
-    assert ran.returncode == 0, ran.stderr
-    tokens = np.fromfile(tmp_path / f"llamacpp-{path.stem}-tokens.bin", np.int32).tolist()
-    expected = np.fromfile(tmp_path / f"llamacpp-{path.stem}.bin", np.float32)
-    measured = error(probe(path, "1", prompt=tokens, new=1).logits[-1], expected)
-    print(f"error {measured:.2e}")
-    assert len(tokens) == 100
-    return measured
+    assert llama_cpp_error(probe, llama_cpp, path) < FLOAT_TOLERANCE["cpu"]
 
 
 def test_a_real_model_matches_transformers(probe, device, smollm):
@@ -329,7 +243,7 @@ def test_llama_cpp_reads_the_same_codebook_and_fp4_weights(probe, llama_cpp, tmp
     shape, types = RANDOM_BLOCKS[name]
     floats = to_gguf(make_model(tmp_path / "hf", shape), tmp_path / "model.gguf")
     path, _ = with_random_blocks(floats, types, scales_ends=False)
-    assert error_from_llama_cpp(probe, llama_cpp, tmp_path, path) < QUANTISED_TOLERANCE
+    assert llama_cpp_error(probe, llama_cpp, path) < QUANTISED_TOLERANCE
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,10 @@ constexpr char kReportIt[] = "please send what 'plimsoll doctor --report FILE' w
 constexpr absl::Duration kLongestCase = absl::Seconds(15);  // One takes milliseconds.
 
 KernelUse KernelUseOf(const ModelSpec& model, const Shard& shard, const Limits& limits) {
-  KernelUse use{.step_tokens = limits.step_tokens};
+  const auto is_scaled = [](const LayerSpec& layer) { return layer.output_scale.has_value(); };
+  KernelUse use{.has_gates = std::ranges::any_of(model.layers, is_scaled),
+                .has_soft_cap = model.logit_cap > 0,
+                .step_tokens = limits.step_tokens};
   ForEachBlock(model, shard, [&](const BlockSpec& block, const BlockSlice& slice) {
     AddKernelUse(block, slice, model, limits, use);
   });

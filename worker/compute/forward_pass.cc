@@ -1,5 +1,7 @@
 #include "worker/compute/forward_pass.h"
 
+#include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/status.h"
@@ -49,7 +51,10 @@ absl::Status ForwardPass::Sample(const StepShape& shape) const {
 
 absl::Status ForwardPass::Start(int tokens) const {
   if (!context_.is_first_stage()) {
-    return Broadcast(residual_, sizeof(float) * tokens * context_.model.hidden);
+    for (const std::span<float> stream : Streams(tokens)) {
+      RETURN_IF_ERROR(Broadcast(stream.data(), static_cast<int64_t>(stream.size_bytes())));
+    }
+    return absl::OkStatus();
   }
   // One rank has each token's row, and the others give zeros.
   backend_.Embed({.table = arena_.MatrixOf(context_.model.embedding),
@@ -58,7 +63,42 @@ absl::Status ForwardPass::Start(int tokens) const {
                   .tokens = arena_.At<int32_t>(layout_.tokens),
                   .num_tokens = tokens,
                   .out = residual_});
-  return Sum(residual_, tokens);
+  RETURN_IF_ERROR(Sum(residual_, tokens));
+  return context_.model.layer_inputs ? MakeLayerInputs(tokens) : absl::OkStatus();
+}
+
+// All of LayerInputs' formula but the final factor, which each layer applies.
+absl::Status ForwardPass::MakeLayerInputs(int tokens) const {
+  const ModelSpec& model = context_.model;
+  const LayerInputs& spec = *model.layer_inputs;
+  float* inputs = arena_.At<float>(layout_.layer_inputs[0]);
+  float* projected = arena_.At<float>(layout_.layer_inputs[1]);
+  backend_.Embed({.table = arena_.MatrixOf(spec.table),
+                  .first_token = context_.shard.vocab.begin,
+                  .scale = std::sqrt(static_cast<float>(spec.width)),
+                  .tokens = arena_.At<int32_t>(layout_.tokens),
+                  .num_tokens = tokens,
+                  .out = inputs});
+  // In pieces no larger than the other all-reduces, for which the links have room.
+  const int64_t count = int64_t{tokens} * model.layer_input_width();
+  const int64_t piece = int64_t{context_.limits.step_tokens} * model.hidden;
+  for (int64_t done = 0; done < count && group_ != nullptr; done += piece) {
+    RETURN_IF_ERROR(group_->AllReduce(inputs + done, std::min(piece, count - done)));
+  }
+  backend_.Project({residual_, tokens, arena_.MatrixOf(spec.projection), false, projected});
+  // Dividing a norm's input by sqrt(hidden) is the same as multiplying its epsilon by hidden.
+  const RmsNorm norm{arena_.FloatsOf(spec.norm),
+                     model.norm_epsilon * static_cast<float>(model.hidden)};
+  backend_.AddNormed({projected, static_cast<int>(count / spec.width), spec.width, norm, inputs});
+  return absl::OkStatus();
+}
+
+std::vector<std::span<float>> ForwardPass::Streams(int tokens) const {
+  std::vector<std::span<float>> streams = {{residual_, size_t{1} * tokens * context_.model.hidden}};
+  if (const size_t width = context_.model.layer_input_width(); width > 0) {
+    streams.emplace_back(arena_.At<float>(layout_.layer_inputs[0]), tokens * width);
+  }
+  return streams;
 }
 
 absl::Status ForwardPass::RunLayer(int layer, const Batch& batch) const {
@@ -73,6 +113,17 @@ absl::Status ForwardPass::RunLayer(int layer, const Batch& batch) const {
       RETURN_IF_ERROR(RunAlone(layer, block, batch));
     }
     block = end;
+  }
+  if (const float* scale = arena_.FloatsOf(context_.model.layers[layer].output_scale)) {
+    const int hidden = context_.model.hidden;
+    backend_.Gate({.num_tokens = batch.num_tokens,
+                   .width = hidden,
+                   .x = residual_,
+                   .x_stride = hidden,
+                   .gate = scale,
+                   .is_one_gate = true,
+                   .out = residual_,
+                   .out_stride = hidden});
   }
   return absl::OkStatus();
 }
@@ -149,7 +200,8 @@ absl::Status ForwardPass::Logits(int rows) const {
        .norm = {arena_.FloatsOf(context_.model.final_norm), context_.model.norm_epsilon},
        .head = arena_.MatrixOf(context_.model.head_or_embedding()),
        .out = logits,
-       .out_stride = static_cast<int>(stride)});
+       .out_stride = static_cast<int>(stride),
+       .soft_cap = context_.model.logit_cap});
   if (group_ == nullptr) return absl::OkStatus();
 
   std::vector<Transfer> transfers;

@@ -3,6 +3,7 @@
 #define PLIMSOLL_WORKER_COMPUTE_FORWARD_PASS_H_
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -30,9 +31,12 @@ class ForwardPass {
   absl::Status Compute(const StepShape& shape) const;
   // In the last stage: from the logits to the sample results, on every rank that sees samples.
   absl::Status Sample(const StepShape& shape) const;
+  // What goes from one stage to the next: the residual stream, and any layer inputs.
+  std::vector<std::span<float>> Streams(int tokens) const;
 
  private:
   absl::Status Start(int tokens) const;
+  absl::Status MakeLayerInputs(int tokens) const;
   absl::Status RunLayer(int layer, const Batch& batch) const;
   absl::Status RunAlone(int layer, int block, const Batch& batch) const;
   absl::Status RunParallel(int layer, Range blocks, const Batch& batch) const;

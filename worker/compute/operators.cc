@@ -1,17 +1,73 @@
 #include "worker/compute/operators.h"
 
 #include <cmath>
+#include <initializer_list>
+#include <numbers>
 #include <optional>
 
 namespace plimsoll {
 namespace {
 
+// A matrix of the block, and the buffer that gets its product.
+struct Output {
+  Output(const Tensor& weight, float* out) : weight(weight), out(out) {}
+  Output(const Projection& projection, float* out)
+      : weight(projection.weight), bias(&projection.bias), out(out) {}
+
+  const Tensor& weight;
+  const std::optional<Tensor>* bias = nullptr;
+  float* out;
+};
+
+float* LowRankBuffer(const BlockCall& call) {
+  return call.context.arena.At<float>(call.context.layout.low_rank);
+}
+
+// The second of an adapter's two products.
+void AddLowRank(const LowRank& adapter, float* out, const BlockCall& call) {
+  call.context.backend.Project({LowRankBuffer(call), call.batch.num_tokens,
+                                call.context.arena.MatrixOf(adapter.b), /*accumulate=*/true, out});
+}
+
+// Multiplies the block's normalised input by each matrix.
+void ProjectIn(std::initializer_list<Output> outputs, const BlockCall& call) {
+  const Arena& arena = call.context.arena;
+  Backend& backend = call.context.backend;
+  ProjectNormedArgs args{call.x, call.batch.num_tokens, call.norm};
+  for (const Output& output : outputs) {
+    args.matrices[args.count] = arena.MatrixOf(output.weight);
+    if (output.bias != nullptr) args.matrices[args.count].bias = arena.FloatsOf(*output.bias);
+    args.outs[args.count++] = output.out;
+  }
+  backend.ProjectNormed(args);
+  for (const Output& output : outputs) {
+    const LowRank* adapter = output.weight.adapter.get();
+    if (adapter == nullptr) continue;
+    backend.ProjectNormed({call.x,
+                           args.num_tokens,
+                           call.norm,
+                           1,
+                           {arena.MatrixOf(adapter->a)},
+                           {LowRankBuffer(call)}});
+    AddLowRank(*adapter, output.out, call);
+  }
+}
+
+// Makes the block's result from `x`.
 void ProjectOut(const Projection& projection, const float* x, const BlockCall& call) {
-  call.context.backend.Project({.x = x,
-                                .num_tokens = call.batch.num_tokens,
-                                .weight = call.context.arena.MatrixOf(projection),
-                                .accumulate = call.accumulate,
-                                .out = call.out});
+  const Arena& arena = call.context.arena;
+  Backend& backend = call.context.backend;
+  const int tokens = call.batch.num_tokens;
+  backend.Project({x, tokens, arena.MatrixOf(projection), call.accumulate, call.out});
+  if (const LowRank* adapter = projection.weight.adapter.get()) {
+    backend.Project(
+        {x, tokens, arena.MatrixOf(adapter->a), /*accumulate=*/false, LowRankBuffer(call)});
+    AddLowRank(*adapter, call.out, call);
+  }
+}
+
+GateFunction GateFunctionOf(Activation activation) {
+  return activation == Activation::kSilu ? GateFunction::kSilu : GateFunction::kGeluTanh;
 }
 
 // What AddKernelUse was given, for the overloads below.
@@ -24,33 +80,60 @@ struct UseOfBlock {
 
 // Attention
 
-void RunKind(const AttentionSpec& op, const BlockCall& call) {
+KvCache CacheOf(const AttentionSpec& op, const BlockCall& call) {
+  return {.pages = call.context.arena.At<std::byte>(call.layout.state),
+          .type = call.context.limits.kv_type,
+          .kv_heads = op.KvHeadsOf(call.layout.slice).size(),
+          .head_dim = op.head_dim};
+}
+
+void RunQkv(const AttentionSpec& op, const BlockCall& call) {
   using enum AttentionSpec::Buffer;
   const ShardContext& context = call.context;
   const Arena& arena = context.arena;
-  const BlockSlice& slice = call.layout.slice;
   const RopeSpec& rope = context.model.ropes[op.rope];
-  const KvCache cache{.pages = arena.At<std::byte>(call.layout.state),
-                      .type = context.limits.kv_type,
-                      .kv_heads = op.KvHeadsOf(slice).size(),
-                      .head_dim = op.head_dim};
+  // A block that reads another's cache makes only queries.
+  KvCache written = CacheOf(op, call);
+  if (!op.key) written.kv_heads = 0;
+  const Matrix key = op.key ? arena.MatrixOf(*op.key) : Matrix{};
+  // An adapter adds to the products, which the fused operation would not keep.
+  const bool is_adapted = op.query.weight.adapter || (op.key && op.key->weight.adapter) ||
+                          (op.value && op.value->weight.adapter);
+  if (is_adapted && op.key) {
+    ProjectIn({{op.query, call.Buffer(kQueries)},
+               {*op.key, call.Buffer(kKeys)},
+               {op.value ? *op.value : *op.key, call.Buffer(kValues)}},
+              call);
+  } else if (is_adapted) {
+    ProjectIn({{op.query, call.Buffer(kQueries)}}, call);
+  }
   context.backend.Qkv(
       {.batch = call.batch,
        .x = call.x,
        .norm = call.norm,
        .query = arena.MatrixOf(op.query),
-       .key = arena.MatrixOf(op.key),
-       .value = arena.MatrixOf(op.value),
+       .key = key,
+       .value = op.value ? arena.MatrixOf(*op.value) : key,
        .query_gain = arena.FloatsOf(op.query_norm),
        .key_gain = arena.FloatsOf(op.key_norm),
+       .normalises_values = op.normalises_values,
        .rope_pairs = rope.pairs,
        .rope_dims = rope.dims(),
        .rope_frequencies = arena.At<float>(context.layout.rope_frequencies[op.rope]),
        .rope_magnitude = rope.RatesFor(context.limits.context).magnitude,
-       .cache = cache,
+       .cache = written,
        .queries = call.Buffer(kQueries),
        .keys = call.Buffer(kKeys),
-       .values = call.Buffer(kValues)});
+       .values = call.Buffer(kValues),
+       .is_projected = is_adapted});
+}
+
+void RunKind(const AttentionSpec& op, const BlockCall& call) {
+  using enum AttentionSpec::Buffer;
+  const ShardContext& context = call.context;
+  const BlockSlice& slice = call.layout.slice;
+  RunQkv(op, call);
+  if (op.gate) ProjectIn({{*op.gate, call.Buffer(kGates)}}, call);
 
   // Where a block of the output projection is shared with another rank, its heads count as zero.
   float* attended = call.Buffer(kAttended);
@@ -59,6 +142,7 @@ void RunKind(const AttentionSpec& op, const BlockCall& call) {
   if (columns != own) {
     context.backend.Zero(attended, sizeof(float) * call.batch.num_tokens * columns.size());
   }
+  float* results = attended + (own.begin - columns.begin);
   const int group_size = op.heads / op.kv_heads;
   context.backend.Attend(
       {.batch = call.batch,
@@ -68,15 +152,30 @@ void RunKind(const AttentionSpec& op, const BlockCall& call) {
        .group_offset = slice.items.begin % group_size,
        .scale = op.query_scale.value_or(1 / std::sqrt(static_cast<float>(op.head_dim))),
        .window = op.window,
-       .cache = cache,
-       .out = attended + (own.begin - columns.begin),
-       .out_stride = columns.size()});
+       .cache = CacheOf(op, call),
+       .out = results,
+       .out_stride = columns.size(),
+       .sinks = context.arena.FloatsOf(op.sinks)});
+  if (op.gate) {
+    context.backend.Gate({.num_tokens = call.batch.num_tokens,
+                          .width = own.size(),
+                          .x = results,
+                          .x_stride = columns.size(),
+                          .gate = call.Buffer(kGates),
+                          .gate_stride = own.size(),
+                          .function = GateFunction::kSigmoid,
+                          .out = results,
+                          .out_stride = columns.size()});
+  }
   ProjectOut(op.output, attended, call);
 }
 
 void AddUseOfKind(const AttentionSpec& op, const UseOfBlock& block) {
-  std::optional<TensorType> value_weights = op.value.weight.type;
-  if (value_weights == op.query.weight.type) value_weights.reset();
+  std::optional<TensorType> value_weights;
+  if (op.value && op.value->weight.type != op.query.weight.type)
+    value_weights = op.value->weight.type;
+  if (op.gate) block.use.normed_products.insert(op.gate->weight.type);
+  block.use.has_gates |= op.gate.has_value();
   block.use.attention.insert({.weights = op.query.weight.type,
                               .kv_type = block.limits.kv_type,
                               .head_dim = op.head_dim,
@@ -84,26 +183,103 @@ void AddUseOfKind(const AttentionSpec& op, const UseOfBlock& block) {
                               .has_head_norms = op.query_norm.has_value(),
                               .has_window = op.window > 0,
                               .has_column_orders = op.query.weight.reordered,
-                              .value_weights = value_weights});
+                              .value_weights = value_weights,
+                              .normalises_values = op.normalises_values,
+                              .has_sinks = op.sinks.has_value()});
+}
+
+// Delta net
+
+void RunKind(const DeltaNetSpec& op, const BlockCall& call) {
+  using enum DeltaNetSpec::Buffer;
+  const Arena& arena = call.context.arena;
+  ProjectIn({{op.query, call.Buffer(kQueries)},
+             {op.key, call.Buffer(kKeys)},
+             {op.value, call.Buffer(kValues)},
+             {op.gate, call.Buffer(kGates)},
+             {op.strength, call.Buffer(kStrengths)},
+             {op.decay, call.Buffer(kDecays)}},
+            call);
+  const int key_heads = call.layout.slice.items.size();
+  call.context.backend.DeltaNet(
+      {.batch = call.batch,
+       .key_heads = key_heads,
+       .value_heads = key_heads * op.group(),
+       .key_dim = op.key_dim,
+       .value_dim = op.value_dim,
+       .taps = op.taps,
+       .is_tiled = op.is_tiled,
+       .inputs = {call.Buffer(kQueries), call.Buffer(kKeys), call.Buffer(kValues)},
+       .filters = {arena.FloatsOf(op.query_filter), arena.FloatsOf(op.key_filter),
+                   arena.FloatsOf(op.value_filter)},
+       .gates = call.Buffer(kGates),
+       .strengths = call.Buffer(kStrengths),
+       .decays = call.Buffer(kDecays),
+       .decay_rates = arena.FloatsOf(op.decay_rates),
+       .decay_biases = arena.FloatsOf(op.decay_biases),
+       .norm = {arena.FloatsOf(op.result_norm), call.norm.epsilon},
+       .states = arena.At<float>(call.layout.state),
+       .out = call.Buffer(kResults)});
+  ProjectOut(op.output, call.Buffer(kResults), call);
+}
+
+void AddUseOfKind(const DeltaNetSpec& op, const UseOfBlock& block) {
+  block.use.delta_nets.insert({op.key_dim, op.value_dim, op.taps, op.is_tiled});
+  block.use.normed_products.insert({op.query.weight.type, op.gate.weight.type});
 }
 
 // Dense feed-forward
 
-void RunKind(const FeedForwardSpec& op, const BlockCall& call) {
+void RunGateUp(const FeedForwardSpec& op, float* gated, const BlockCall& call) {
   const Arena& arena = call.context.arena;
+  if (!op.adapts_inputs()) {
+    return call.context.backend.GateUp({.x = call.x,
+                                        .num_tokens = call.batch.num_tokens,
+                                        .norm = call.norm,
+                                        .gate = arena.MatrixOf(op.gate),
+                                        .up = arena.MatrixOf(op.up),
+                                        .activation = op.activation,
+                                        .out = gated});
+  }
+  float* up = call.Buffer(FeedForwardSpec::kUp);
+  const int width = call.layout.slice.items.size();
+  ProjectIn({{op.gate, gated}, {op.up, up}}, call);
+  call.context.backend.Gate({.num_tokens = call.batch.num_tokens,
+                             .width = width,
+                             .x = up,
+                             .x_stride = width,
+                             .gate = gated,
+                             .gate_stride = width,
+                             .function = GateFunctionOf(op.activation),
+                             .out = gated,
+                             .out_stride = width});
+}
+
+void RunKind(const FeedForwardSpec& op, const BlockCall& call) {
   float* gated = call.Buffer(FeedForwardSpec::kGated);
-  call.context.backend.GateUp({.x = call.x,
-                               .num_tokens = call.batch.num_tokens,
-                               .norm = call.norm,
-                               .gate = arena.MatrixOf(op.gate),
-                               .up = arena.MatrixOf(op.up),
-                               .activation = op.activation,
-                               .out = gated});
+  RunGateUp(op, gated, call);
+  if (op.output_gate) {
+    // It is applied before the down projection, where there are fewer values.
+    float* gate = call.Buffer(FeedForwardSpec::kOutputGate);
+    const int width = call.layout.slice.items.size();
+    ProjectIn({{*op.output_gate, gate}}, call);
+    call.context.backend.Gate({.num_tokens = call.batch.num_tokens,
+                               .width = width,
+                               .x = gated,
+                               .x_stride = width,
+                               .gate = gate,
+                               .gate_stride = 1,
+                               .is_one_gate = true,
+                               .function = GateFunction::kSigmoid,
+                               .out = gated,
+                               .out_stride = width});
+  }
   ProjectOut(op.down, gated, call);
 }
 
 void AddUseOfKind(const FeedForwardSpec& op, const UseOfBlock& block) {
   block.use.feed_forward.insert({op.gate.weight.type, op.activation, op.gate.weight.reordered});
+  block.use.has_gates |= op.output_gate.has_value();
 }
 
 // Experts
@@ -123,13 +299,46 @@ void RunKind(const ExpertsSpec& op, const BlockCall& call) {
                                 .down = arena.StackOf(op.down),
                                 .accumulate = call.accumulate,
                                 .out = call.out,
-                                .held = op.ExpertsOf(call.layout.slice)});
+                                .held = op.ExpertsOf(call.layout.slice),
+                                .activation = op.activation,
+                                .clamping = op.clamping,
+                                .router_gain = arena.FloatsOf(op.router_gain),
+                                .router_scale = op.router_scale,
+                                .router_bias = arena.FloatsOf(op.router_bias),
+                                .expert_scales = arena.FloatsOf(op.expert_scales)});
 }
 
 void AddUseOfKind(const ExpertsSpec& op, const UseOfBlock& block) {
   for (const Projection* stack : {&op.gate, &op.up, &op.down}) {
-    block.use.experts.insert({stack->weight.type, op.IsDealt(block.slice)});
+    block.use.experts.insert({stack->weight.type, op.IsDealt(block.slice), op.activation,
+                              op.router_gain || op.router_bias || op.expert_scales});
   }
+}
+
+// Layer input
+
+void RunKind(const LayerInputSpec& op, const BlockCall& call) {
+  const ShardContext& context = call.context;
+  const Range columns = call.layout.slice.items;
+  float* gated = call.Buffer(LayerInputSpec::kGated);
+  ProjectIn({{op.gate, gated}}, call);
+  context.backend.Gate(
+      {.num_tokens = call.batch.num_tokens,
+       .width = columns.size(),
+       .x = context.arena.At<float>(context.layout.layer_inputs[0]) + op.offset + columns.begin,
+       .x_stride = context.model.layer_input_width(),
+       .gate = gated,
+       .gate_stride = columns.size(),
+       .function = GateFunctionOf(op.activation),
+       .scale = 1 / std::numbers::sqrt2_v<float>,
+       .out = gated,
+       .out_stride = columns.size()});
+  ProjectOut(op.down, gated, call);
+}
+
+void AddUseOfKind(const LayerInputSpec& op, const UseOfBlock& block) {
+  block.use.normed_products.insert(op.gate.weight.type);
+  block.use.has_gates = true;
 }
 
 }  // namespace
@@ -142,6 +351,11 @@ void AddKernelUse(const BlockSpec& block, const BlockSlice& slice, const ModelSp
                   const Limits& limits, KernelUse& use) {
   use.has_post_norms |= block.post_norm || block.is_parallel;
   if (slice.items.size() == 0) return;
+  for (const WeightUse& weight : WeightsOf(block, slice)) {
+    if (!weight.tensor->adapter) continue;
+    use.normed_products.insert({weight.tensor->type, TensorType::kF32});
+    use.has_gates = true;
+  }
   std::visit([&](const auto& kind) { AddUseOfKind(kind, {slice, model, limits, use}); }, block.op);
 }
 

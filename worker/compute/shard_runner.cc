@@ -141,9 +141,11 @@ absl::Status ShardRunner::WarmUp() {
   for (int runs = 1; runs <= replayed_tokens_; ++runs) RETURN_IF_ERROR(run(DummyStep(runs, 1)));
 
   ASSIGN_OR_RETURN(const MemoryInfo after, backend.Memory());
+  const Shard& shard = context_.shard;
+  const Role role = RoleOf(context_.model, shard.kind, shard.layers, shard.rank, shard.width);
   LogInfo("warm-up and {} graphs took {}, and the plan allows {}", replayed_tokens_,
           FormatSize(std::max<int64_t>(0, before.free_bytes - after.free_bytes)),
-          FormatSize(WarmUpBytes(driver, context_.shard.width, context_.shard.layers.size())));
+          FormatSize(WarmUpBytes(driver, role, shard.layers.size())));
   return absl::OkStatus();
 }
 
@@ -201,11 +203,12 @@ absl::Status ShardRunner::ComputeAndSample(const StepShape& shape) {
 absl::Status ShardRunner::PassResidual(Communicator* edge, Transfer::Direction direction,
                                        int tokens) const {
   if (edge == nullptr) return absl::OkStatus();
-  const Transfer transfer{.direction = direction,
-                          .peer = direction == Transfer::kSend ? 1 : 0,
-                          .data = context_.arena.At<float>(context_.layout.residual),
-                          .bytes = int64_t{sizeof(float)} * tokens * context_.model.hidden};
-  return edge->Exchange({&transfer, 1});
+  std::vector<Transfer> transfers;
+  for (const std::span<float> stream : forward_.Streams(tokens)) {
+    transfers.push_back({direction, direction == Transfer::kSend ? 1 : 0, stream.data(),
+                         static_cast<int64_t>(stream.size_bytes())});
+  }
+  return edge->Exchange(transfers);
 }
 
 }  // namespace plimsoll

@@ -67,7 +67,7 @@ void WidenValues(HeadPage<Block> page, int first, BlockF32* out) {
   }
 }
 
-// The state of one task: about 145 KiB of the thread's stack.
+// The state of one task: about 275 KiB of the thread's stack.
 template <typename V>
 class alignas(64) Attention {
  public:
@@ -113,7 +113,9 @@ class alignas(64) Attention {
 
   void WriteResults() {
     for (int row = 0; row < task_.num_rows; ++row) {
-      Rescale(row, Splat<V>(1 / SumOfLanes<V>(totals_[row])));
+      const float sink =
+          args_.sinks != nullptr ? expf(args_.sinks[HeadOf(row)] - largest_[row]) : 0;
+      Rescale(row, Splat<V>(1 / (SumOfLanes<V>(totals_[row]) + sink)));
       std::memcpy(args_.out + TokenOf(row) * args_.out_stride + HeadOf(row) * dim_,
                   sums_ + row * stride_, dim_ * sizeof(float));
     }

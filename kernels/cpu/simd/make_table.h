@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/kernel_table.h"
 #include "kernels/cpu/simd/attention.h"
+#include "kernels/cpu/simd/delta_net.h"
 #include "kernels/cpu/simd/expanded_product.h"
 #include "kernels/cpu/simd/float_product.h"
 #include "kernels/cpu/simd/integer_product.h"
@@ -32,8 +33,9 @@ void Multiply(const Matrix& matrix, int panel, const Activations& x, int first_t
 // Every kernel over the vector layer V, which kernels/cpu/simd/vector.h describes.
 template <typename V>
 consteval KernelTable MakeKernelTable(const char* name) {
-  return {name,          Prepare<V>, Multiply<V>, Activate<V>, DotFloats<V>,
-          NormFactor<V>, Attend<V>,  FindPeak<V>, SumExp<V>};
+  return {name,         Prepare<V>,  Multiply<V>, Activate<V>,  ActivateClamped<V>,
+          GateToken<V>, SoftCap<V>,  DeltaNet<V>, DotFloats<V>, NormFactor<V>,
+          Attend<V>,    FindPeak<V>, SumExp<V>};
 }
 
 }  // namespace plimsoll::cpu

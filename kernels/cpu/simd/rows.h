@@ -116,15 +116,69 @@ void Prepare(const float* x, const RmsNorm& norm, const int32_t* order, const Ac
   }
 }
 
+// x * sigmoid(y)
+template <typename V>
+PLIMSOLL_INLINE typename V::F TimesSigmoid(typename V::F x, typename V::F y) {
+  const typename V::F decay = Exp<V>(y < 0 ? y : -y);
+  return (y < 0 ? x * decay : x) / (decay + 1);
+}
+
+// Both are x * sigmoid(y). For GELU, y = 2 * sqrt(2 / pi) * (x + 0.044715 * x^3).
+template <typename V>
+PLIMSOLL_INLINE typename V::F Activated(Activation activation, typename V::F x) {
+  return TimesSigmoid<V>(
+      x, activation == Activation::kSilu ? x : x * (x * x * 0.0713548163f + 1.59576912f));
+}
+
 template <typename V>
 void Activate(Activation activation, float* gate, const float* up, int count) {
   using F = typename V::F;
   for (int i = 0; i < count; i += V::kLanes) {
-    const F x = Load<F>(gate + i);
-    // Both are x * sigmoid(y). For GELU, y = 2 * sqrt(2 / pi) * (x + 0.044715 * x^3).
-    const F y = activation == Activation::kSilu ? x : x * (x * x * 0.0713548163f + 1.59576912f);
-    const F decay = Exp<V>(x < 0 ? y : -y);
-    Store((x < 0 ? x * decay : x) / (decay + 1) * Load<F>(up + i), gate + i);
+    Store(Activated<V>(activation, Load<F>(gate + i)) * Load<F>(up + i), gate + i);
+  }
+}
+
+template <typename V>
+void ActivateClamped(Clamping clamping, float* gate, const float* up, int count) {
+  using F = typename V::F;
+  const F limit = Splat<V>(clamping.limit);
+  const auto at_most_limit = [&](F x) { return x > limit ? limit : x; };
+  for (int i = 0; i < count; i += V::kLanes) {
+    const F g = at_most_limit(Load<F>(gate + i));
+    const F u = -at_most_limit(-at_most_limit(Load<F>(up + i)));
+    Store(TimesSigmoid<V>(g, g * clamping.slope) * (u + 1), gate + i);
+  }
+}
+
+template <typename V>
+void GateToken(const GateArgs& args, int token) {
+  using F = typename V::F;
+  const float* x = args.x + ptrdiff_t{token} * args.x_stride;
+  const float* gates = args.gate + ptrdiff_t{token} * args.gate_stride;
+  float* out = args.out + ptrdiff_t{token} * args.out_stride;
+  F factor{};
+  for (int i = 0; i < args.width; i += V::kLanes) {
+    if (i == 0 || !args.is_one_gate) {
+      factor = args.is_one_gate ? Splat<V>(gates[0]) : LoadSome<V>(gates + i, args.width - i, 0);
+      if (args.function == GateFunction::kSigmoid) factor = TimesSigmoid<V>(Splat<V>(1), factor);
+      if (args.function == GateFunction::kSilu) factor = Activated<V>(Activation::kSilu, factor);
+      if (args.function == GateFunction::kGeluTanh)
+        factor = Activated<V>(Activation::kGeluTanh, factor);
+    }
+    StoreSome<V>(LoadSome<V>(x + i, args.width - i, 0) * factor * args.scale, out + i,
+                 args.width - i);
+  }
+}
+
+template <typename V>
+void SoftCap(float cap, float* values, int count) {
+  using F = typename V::F;
+  for (int i = 0; i < count; i += V::kLanes) {
+    const F x = Load<F>(values + i);
+    const F decay = Exp<V>((x < 0 ? x : -x) * (2 / cap));
+    const F size = (1 - decay) / (1 + decay) * cap;
+    // An infinite logit must stay wrong, so that the sampler reports it.
+    Store((x < 0 ? -size : size) + x * 0.0f, values + i);
   }
 }
 

@@ -71,6 +71,13 @@ PLIMSOLL_INLINE typename V::F LoadSome(const float* from, int count, float fille
   return Load<typename V::F>(lanes);
 }
 
+// The first `count` lanes.
+template <typename V>
+PLIMSOLL_INLINE void StoreSome(typename V::F lanes, float* to, int count) {
+  if (count >= V::kLanes) return Store(lanes, to);
+  for (int i = 0; i < count; ++i) to[i] = lanes[i];
+}
+
 template <typename V>
 PLIMSOLL_INLINE typename V::F Splat(float value) {
   return value - typename V::F{};

@@ -1,5 +1,6 @@
 // Attention at its simplest, for a card on which attend_split.cu gives wrong results. A warp takes
-// one head of one token and goes through its keys in turn. A lane has eight dimensions.
+// one head of one token and goes through its keys in turn. A lane has eight dimensions in every
+// 256.
 #include "kernels/cuda/common/kv_cache.cuh"
 #include "kernels/cuda/launchers.h"
 
@@ -26,30 +27,38 @@ void AttendPlainKernel(const PlainParameters p) {
   }
   const int head = static_cast<int>(blockIdx.y), head_dim = args.cache.head_dim;
   const int kv_head = (head + args.group_offset) / args.group_size;
-  // Lanes past the head's end go along for the shuffles, and add nothing.
-  const bool has_dims = 8 * Lane() < head_dim;
-  const int dim = has_dims ? 8 * Lane() : 0;
-  float query[8];
-  ReadFloats(args.queries + (int64_t{token} * args.heads + head) * head_dim + dim, query);
+  const float* query = args.queries + (int64_t{token} * args.heads + head) * head_dim;
+  constexpr int kStride = 8 * kWarpLanes, kEights = kMaxHeadDim / kStride;
 
-  float sums[8] = {}, largest = kNoScore, total = 0;
+  float sums[kEights][8] = {}, largest = kNoScore, total = 0;
   const int position = args.batch.positions[token];
   for (int key = OldestKey(args, position); key <= position; ++key) {
     const int page = PageOf(args.batch, args.batch.slots[token], key);
-    float keys[8], values[8], product = 0;
-    KvStrip<Block>(args.cache, page, kKeys, kv_head).Read(key, dim).Unpack(keys);
-    KvStrip<Block>(args.cache, page, kValues, kv_head).Read(key, dim).Unpack(values);
-    for (int i = 0; i < 8; ++i) product += query[i] * keys[i];
-    const float score = WarpReduce(has_dims ? product : 0.0f, Plus{}) * args.scale * kLog2E;
+    float eight[8], product = 0;
+    for (int dim = 8 * Lane(); dim < head_dim; dim += kStride) {
+      KvStrip<Block>(args.cache, page, kKeys, kv_head).Read(key, dim).Unpack(eight);
+      for (int i = 0; i < 8; ++i) product += query[dim + i] * eight[i];
+    }
+    const float score = WarpReduce(product, Plus{}) * args.scale * kLog2E;
     const float top = fmaxf(largest, score);
     const float decay = Exp2(largest - top), weight = Exp2(score - top);
-    for (int i = 0; i < 8; ++i) sums[i] = sums[i] * decay + values[i] * weight;
+#pragma unroll
+    for (int part = 0; part < kEights; ++part) {
+      const int dim = 8 * Lane() + part * kStride;
+      if (dim >= head_dim) break;
+      KvStrip<Block>(args.cache, page, kValues, kv_head).Read(key, dim).Unpack(eight);
+      for (int i = 0; i < 8; ++i) sums[part][i] = sums[part][i] * decay + eight[i] * weight;
+    }
     total = total * decay + weight;
     largest = top;
   }
-  if (!has_dims) return;
-  float* out = args.out + int64_t{token} * args.out_stride + head * head_dim + dim;
-  for (int i = 0; i < 8; ++i) out[i] = sums[i] / total;
+  total = WithSink(args, head, largest, total);
+  float* out = args.out + int64_t{token} * args.out_stride + head * head_dim;
+#pragma unroll
+  for (int i = 0; i < kEights * 8; ++i) {
+    const int dim = 8 * Lane() + i / 8 * kStride + i % 8;
+    if (dim < head_dim) out[dim] = sums[i / 8][i % 8] / total;
+  }
 }
 
 }  // namespace

@@ -1,6 +1,9 @@
 // Attention for one token at a time, without tensor cores. A block takes up to four heads that
 // share a KV head, over one range of the sequence. Within it, teams of lanes take four keys each,
 // and a lane eight dimensions. The last block of a token to finish merges the ranges.
+//
+// A head wider than a warp's 256 dimensions has two parts. It takes the places of two heads, whose
+// scores are added up.
 #include <algorithm>
 #include <bit>
 
@@ -15,6 +18,7 @@ namespace {
 constexpr int kThreads = 128;
 constexpr int kResidentBlocks = 3;
 constexpr int kHeads = 4;
+constexpr int kPartDims = 8 * kWarpLanes;
 constexpr int kKeysPerTeam = 4;
 constexpr int kMinTeamLanes = 4;
 constexpr int kMinKeysPerSplit = 64;
@@ -40,8 +44,9 @@ struct SplitParameters {
   AttendArgs args;
   bool lone_tokens_only;
   int team_lanes;  // A power of two.
+  int heads_per_block;
   int blocks_per_group;
-  Partial* partials;   // [blocks of one split, splits, kHeads * head_dim / 4]
+  Partial* partials;   // [blocks of one split, splits, heads_per_block * head_dim / 4]
   uint32_t* counters;  // [blocks of one split]
 };
 
@@ -73,9 +78,11 @@ PLIMSOLL_DEVICE bool FindTask(const SplitParameters& p, Task& task) {
   }
   task.kv_head = static_cast<int>(blockIdx.y) / p.blocks_per_group;
   const int group_start = task.kv_head * args.group_size - args.group_offset;
-  task.first_head = group_start + static_cast<int>(blockIdx.y) % p.blocks_per_group * kHeads;
+  task.first_head =
+      group_start + static_cast<int>(blockIdx.y) % p.blocks_per_group * p.heads_per_block;
   task.begin_head = max(task.first_head, 0);
-  task.end_head = min(min(task.first_head + kHeads, group_start + args.group_size), args.heads);
+  task.end_head =
+      min(min(task.first_head + p.heads_per_block, group_start + args.group_size), args.heads);
 
   const int length = args.batch.positions[task.token] + 1;
   task.oldest_key = OldestKey(args, length - 1);
@@ -117,31 +124,40 @@ struct LaneSums {
 
 // Adds the four keys from `first_key` on, which lie in one page. Those outside the window or the
 // range may be stale, so they are read as the nearest key inside, and get no weight.
-template <typename Block>
+template <typename Block, int kParts>
 PLIMSOLL_DEVICE void AddKeys(const SplitParameters& p, const Task& task, int page, int first_key,
-                             int dim, const float (&queries)[kHeads][8], LaneSums& sums) {
+                             const int (&dims)[kParts], const float (&queries)[kHeads][8],
+                             LaneSums& sums) {
   const KvStrip<Block> key_strip(p.args.cache, page, kKeys, task.kv_head);
   const KvStrip<Block> value_strip(p.args.cache, page, kValues, task.kv_head);
-  typename KvStrip<Block>::Eight keys[kKeysPerTeam], values[kKeysPerTeam];
+  typename KvStrip<Block>::Eight keys[kKeysPerTeam][kParts], values[kKeysPerTeam][kParts];
   const auto nearest = [&](int key) {
     return min(max(first_key + key, task.oldest_key), task.end_key - 1);
   };
 #pragma unroll
   for (int key = 0; key < kKeysPerTeam; ++key) {
-    keys[key] = key_strip.Read(nearest(key), dim);
-    values[key] = value_strip.Read(nearest(key), dim);
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) {
+      keys[key][part] = key_strip.Read(nearest(key), dims[part]);
+      values[key][part] = value_strip.Read(nearest(key), dims[part]);
+    }
   }
 
   float scores[kKeysPerTeam][kHeads];
-  float eight[8];
+  float eights[kParts][8];
 #pragma unroll
   for (int key = 0; key < kKeysPerTeam; ++key) {
-    keys[key].Unpack(eight);
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) keys[key][part].Unpack(eights[part]);
 #pragma unroll
     for (int head = 0; head < kHeads; ++head) {
       scores[key][head] = nearest(key) == first_key + key ? 0 : -INFINITY;
 #pragma unroll
-      for (int i = 0; i < 8; ++i) scores[key][head] += queries[head][i] * eight[i];
+      for (int i = 0; i < 8; ++i) scores[key][head] += queries[head][i] * eights[head % kParts][i];
+    }
+#pragma unroll
+    for (int head = 0; head < kHeads && kParts == 2; head += 2) {
+      scores[key][head] = scores[key][head + 1] = scores[key][head] + scores[key][head + 1];
     }
   }
 #pragma unroll 1
@@ -154,29 +170,37 @@ PLIMSOLL_DEVICE void AddKeys(const SplitParameters& p, const Task& task, int pag
   sums.Weigh(scores);
 #pragma unroll
   for (int key = 0; key < kKeysPerTeam; ++key) {
-    values[key].Unpack(eight);
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) values[key][part].Unpack(eights[part]);
 #pragma unroll
     for (int i = 0; i < kHeads * 8; ++i)
-      sums.values[i / 8][i % 8] += scores[key][i / 8] * eight[i % 8];
+      sums.values[i / 8][i % 8] += scores[key][i / 8] * eights[i / 8 % kParts][i % 8];
   }
 }
 
 // Leaves each team's sums over the block's range in shared memory.
-template <typename Block>
+template <typename Block, int kParts>
 PLIMSOLL_DEVICE void SumRange(const SplitParameters& p, const Task& task, SharedSums& shared) {
   const AttendArgs& args = p.args;
   const int team = Thread() / p.team_lanes;
-  const bool has_dims = Thread() % p.team_lanes * 8 < args.cache.head_dim;
-  const int dim = has_dims ? Thread() % p.team_lanes * 8 : 0;
+  int dims[kParts];
+  bool has_dims[kParts];
+#pragma unroll
+  for (int part = 0; part < kParts; ++part) {
+    const int dim = part * kPartDims + Thread() % p.team_lanes * 8;
+    has_dims[part] = dim < args.cache.head_dim;
+    dims[part] = has_dims[part] ? dim : 0;
+  }
   float queries[kHeads][8];
   LaneSums sums{};
 #pragma unroll
   for (int i = 0; i < kHeads; ++i) {
-    const int head = min(max(task.first_head + i, task.begin_head), task.end_head - 1);
-    ReadFloats(args.queries + (int64_t{task.token} * args.heads + head) * args.cache.head_dim + dim,
+    const int head = min(max(task.first_head + i / kParts, task.begin_head), task.end_head - 1);
+    ReadFloats(args.queries + (int64_t{task.token} * args.heads + head) * args.cache.head_dim +
+                   dims[i % kParts],
                queries[i]);
 #pragma unroll
-    for (int j = 0; j < 8; ++j) queries[i][j] *= has_dims ? args.scale * kLog2E : 0;
+    for (int j = 0; j < 8; ++j) queries[i][j] *= has_dims[i % kParts] ? args.scale * kLog2E : 0;
     sums.largest[i] = kNoScore;
   }
 
@@ -189,7 +213,7 @@ PLIMSOLL_DEVICE void SumRange(const SplitParameters& p, const Task& task, Shared
 #pragma unroll 1
   for (int start = task.begin_key; start < task.end_key; start += stride) {
     const int next_page = page_at(start + stride);
-    AddKeys<Block>(p, task, page, start + team * kKeysPerTeam, dim, queries, sums);
+    AddKeys<Block>(p, task, page, start + team * kKeysPerTeam, dims, queries, sums);
     page = next_page;
   }
 
@@ -203,7 +227,10 @@ PLIMSOLL_DEVICE void SumRange(const SplitParameters& p, const Task& task, Shared
 
 // Results are counted in quads: four dimensions of one of the block's heads.
 PLIMSOLL_DEVICE Partial MergeTeams(const SplitParameters& p, const SharedSums& shared, int quad) {
-  const int head = quad / (p.args.cache.head_dim / 4), in_head = quad % (p.args.cache.head_dim / 4);
+  const int head_quads = p.args.cache.head_dim / 4;
+  const int part = quad % head_quads / (kPartDims / 4),
+            in_head = quad % head_quads % (kPartDims / 4);
+  const int head = quad / head_quads * (kHeads / p.heads_per_block) + part;
   Partial merged = Partial::Empty();
   for (int team = 0; team < kThreads / p.team_lanes; ++team) {
     merged.Merge({shared.values[head][team * p.team_lanes + in_head / 2][in_head % 2],
@@ -218,7 +245,7 @@ PLIMSOLL_DEVICE void WriteQuad(const AttendArgs& args, const Task& task, int qua
   if (head < task.begin_head || head >= task.end_head) return;
   float* out = args.out + int64_t{task.token} * args.out_stride +
                (task.first_head * args.cache.head_dim + 4 * quad);
-  const float inverse = 1 / sum.scores.y;
+  const float inverse = 1 / WithSink(args, head, sum.scores.x, sum.scores.y);
   out[0] = sum.values.x * inverse;
   out[1] = sum.values.y * inverse;
   out[2] = sum.values.z * inverse;
@@ -226,16 +253,16 @@ PLIMSOLL_DEVICE void WriteQuad(const AttendArgs& args, const Task& task, int qua
 }
 
 // Grid: (tokens or runs, KV heads * blocks_per_group, splits).
-template <typename Block>
-PLIMSOLL_KERNEL(kThreads, kResidentBlocks)
+template <typename Block, int kParts>
+PLIMSOLL_KERNEL(kThreads, kParts == 1 ? kResidentBlocks : 2)
 void AttendSplitKernel(const SplitParameters p) {
   AwaitPriorKernel();
   Task task;
   if (!FindTask(p, task)) return;
   SharedSums& shared = *SharedMemory<SharedSums>();
-  SumRange<Block>(p, task, shared);
+  SumRange<Block, kParts>(p, task, shared);
 
-  const int quads = kHeads * p.args.cache.head_dim / 4;
+  const int quads = kHeads / kParts * p.args.cache.head_dim / 4;
   if (task.splits == 1) {
     for (int quad = Thread(); quad < quads; quad += kThreads) {
       WriteQuad(p.args, task, quad, MergeTeams(p, shared, quad));
@@ -275,16 +302,20 @@ void LaunchAttendSplit(Stream& stream, const AttendArgs& args, bool lone_tokens_
                        const Workspace& workspace) {
   const auto lanes =
       static_cast<int>(std::bit_ceil(static_cast<uint32_t>(args.cache.head_dim / 8)));
+  const bool is_wide = args.cache.head_dim > kPartDims;
+  const int heads_per_block = is_wide ? kHeads / 2 : kHeads;
   const SplitParameters p{args,
                           lone_tokens_only,
-                          std::max(lanes, kMinTeamLanes),
-                          CeilDiv(args.group_size, kHeads),
+                          std::clamp(lanes, kMinTeamLanes, kWarpLanes),
+                          heads_per_block,
+                          CeilDiv(args.group_size, heads_per_block),
                           static_cast<Partial*>(workspace.scratch),
                           workspace.counters};
   Grid blocks{lone_tokens_only ? args.batch.num_runs : args.batch.num_tokens,
               args.cache.kv_heads * p.blocks_per_group};
   if (const int unsplit = blocks.x * blocks.y; unsplit <= kAttentionCounters) {
-    const auto split_bytes = static_cast<int64_t>(sizeof(Partial)) * unsplit * args.cache.head_dim;
+    const auto split_bytes =
+        static_cast<int64_t>(sizeof(Partial)) * unsplit * heads_per_block * args.cache.head_dim / 4;
     const int64_t splits =
         std::min<int64_t>({CeilDiv(2 * kResidentBlocks * stream.limits().multiprocessors, unsplit),
                            kMaxAttentionSplits, workspace.scratch_bytes / split_bytes});
@@ -292,8 +323,10 @@ void LaunchAttendSplit(Stream& stream, const AttendArgs& args, bool lone_tokens_
     if (args.window > 0) blocks.z = std::min(blocks.z, CeilDiv(args.window, kMinKeysPerSplit) + 1);
   }
   VisitKvBlock(args.cache.type, [&](auto tag) {
-    Launch<AttendSplitKernel<typename decltype(tag)::Block>>(
-        stream, {blocks, kThreads, sizeof(SharedSums)}, p);
+    using Block = typename decltype(tag)::Block;
+    const LaunchShape shape{blocks, kThreads, sizeof(SharedSums)};
+    if (is_wide) return Launch<AttendSplitKernel<Block, 2>>(stream, shape, p);
+    Launch<AttendSplitKernel<Block, 1>>(stream, shape, p);
   });
 }
 

@@ -16,8 +16,8 @@ constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarpLanes;
 constexpr int kTileRows = 16 * kWarps;
 constexpr int kTileKeys = 64;
-// A lane's registers hold the sums of this many dimensions. A wider head is shared between two
-// blocks, which both compute its scores.
+// A lane's registers hold the sums of this many dimensions. A wider head is shared among
+// blocks, which all compute its scores.
 constexpr int kMaxValueDims = 128;
 constexpr float kLargestF16 = 65504;
 
@@ -212,7 +212,7 @@ class RowTile {
       if (rows_[row].head < 0) continue;
       float* out = args.out + int64_t{rows_[row].token} * args.out_stride +
                    rows_[row].head * args.cache.head_dim;
-      const float inverse = 1 / totals[row];
+      const float inverse = 1 / WithSink(args, rows_[row].head, largest_[row], totals[row]);
 #pragma unroll
       for (int i = 0; i < kValueDims / 4; ++i) {
         const int dim = KvTiles<kDims>::FirstValueDim() + i / 2 * 8 + Lane() % 4 * 2 + i % 2;
@@ -283,12 +283,15 @@ template <typename Half>
 void LaunchWithHalf(Stream& stream, const AttendArgs& args) {
   if (args.cache.head_dim <= 64) return LaunchWithDims<Half, 64>(stream, args);
   if (args.cache.head_dim <= 128) return LaunchWithDims<Half, 128>(stream, args);
-  LaunchWithDims<Half, 256>(stream, args);
+  if (args.cache.head_dim <= 256) return LaunchWithDims<Half, 256>(stream, args);
+  LaunchWithDims<Half, kMaxHeadDim>(stream, args);
 }
 
 }  // namespace
 
 bool CanAttendInTiles(const DeviceLimits& limits, const KvCache& cache) {
+  constexpr int kWidestBytes = sizeof(KvTiles<kMaxHeadDim>);
+  if (cache.head_dim > 256 && kWidestBytes > limits.shared_bytes_per_block) return false;
   return cache.type == TensorType::kBF16 ? limits.has_bf16() : limits.has_mma();
 }
 

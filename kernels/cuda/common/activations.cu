@@ -89,6 +89,7 @@ struct FinishParameters {
   int rows;
   Output out;
   Activation activation;
+  Clamping clamping;
 };
 
 // Grid: (tokens, rows / kRowsPerThread / kFinishThreads).
@@ -110,7 +111,8 @@ void FinishKernel(const FinishParameters p) {
     float up[kRowsPerThread];
     ReadProduct(p.up, token, rows, up);
 #pragma unroll
-    for (int i = 0; i < kRowsPerThread; ++i) values[i] = Gated(p.activation, values[i], up[i]);
+    for (int i = 0; i < kRowsPerThread; ++i)
+      values[i] = Gated(p.activation, p.clamping, values[i], up[i]);
   }
 #pragma unroll
   for (int i = 0; i < kRowsPerThread; ++i) {
@@ -142,6 +144,7 @@ void FinishQkvKernel(const FinishQkvParameters p) {
   int head = static_cast<int>(blockIdx.y) * kHeadsPerBlock + Warp();
   int part = kQueryPart;
   if (head >= p.query_heads) {
+    if (cache.kv_heads == 0) return;
     head -= p.query_heads;
     part = kKeyPart + head / cache.kv_heads;
     head %= cache.kv_heads;
@@ -162,7 +165,7 @@ void FinishQkvKernel(const FinishQkvParameters p) {
                       : part == kKeyPart ? p.args.key_gain
                                          : nullptr;
   float norm_factor = 1;
-  if (gain != nullptr) {
+  if (gain != nullptr || (part == kValuePart && p.args.normalises_values)) {
     float squares = 0;
     for (int pair = Lane(); pair < cache.head_dim / 2; pair += kWarpLanes) {
       const float2 values = read(DimsOfPair(p.args, pair));
@@ -174,9 +177,8 @@ void FinishQkvKernel(const FinishQkvParameters p) {
   for (int pair = Lane(); pair < cache.head_dim / 2; pair += kWarpLanes) {
     const int2 dims = DimsOfPair(p.args, pair);
     float2 values = read(dims);
-    if (gain != nullptr) {
-      values = {values.x * norm_factor * gain[dims.x], values.y * norm_factor * gain[dims.y]};
-    }
+    values = {values.x * norm_factor, values.y * norm_factor};
+    if (gain != nullptr) values = {values.x * gain[dims.x], values.y * gain[dims.y]};
     const float2 result = ApplyRope(p.args, part, pair, position, values);
     turned[dims.x] = result.x;
     turned[dims.y] = result.y;
@@ -248,9 +250,9 @@ void LaunchFinish(Stream& stream, const Product& product, int tokens, int rows, 
 }
 
 void LaunchFinishGateUp(Stream& stream, const Product& gate, const Product& up,
-                        const GateUpArgs& args) {
+                        const GateUpArgs& args, Clamping clamping) {
   Finish(stream, args.num_tokens,
-         {gate, up, args.gate.rows, {args.out, args.gate.rows}, args.activation});
+         {gate, up, args.gate.rows, {args.out, args.gate.rows}, args.activation, clamping});
 }
 
 void LaunchFinishQkv(Stream& stream, std::span<const Product, 3> products, const QkvArgs& args) {

@@ -76,6 +76,13 @@ PLIMSOLL_DEVICE float Gated(Activation activation, float gate, float up) {
   return gate / (1 + expf(-z)) * up;
 }
 
+PLIMSOLL_DEVICE float Gated(Activation activation, Clamping clamping, float gate, float up) {
+  if (clamping.limit == 0) return Gated(activation, gate, up);
+  gate = fminf(gate, clamping.limit);
+  up = fminf(fmaxf(up, -clamping.limit), clamping.limit);
+  return gate / (1 + expf(-clamping.slope * gate)) * (up + 1);
+}
+
 PLIMSOLL_DEVICE void WriteOutput(const Output& out, int token, int row, float value) {
   float& place = out.data[int64_t{token} * out.stride + row];
   place = out.accumulate ? place + value : value;

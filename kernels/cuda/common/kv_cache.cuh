@@ -22,6 +22,11 @@ PLIMSOLL_DEVICE int OldestKey(const AttendArgs& args, int position) {
   return args.window > 0 ? max(position + 1 - args.window, 0) : 0;
 }
 
+// The softmax's denominator, from the sum of the keys' weights, which are 2^(score - largest).
+PLIMSOLL_DEVICE float WithSink(const AttendArgs& args, int head, float largest, float total) {
+  return args.sinks != nullptr ? total + Exp2(args.sinks[head] * kLog2E - largest) : total;
+}
+
 // The page that holds a position of a slot.
 PLIMSOLL_DEVICE int PageOf(const Batch& batch, int slot, int position) {
   const uint32_t index = static_cast<uint32_t>(position) / kPageTokens;

@@ -32,9 +32,15 @@ PLIMSOLL_DEVICE void WritePlace(const GroupedParameters& p, const ExpertTile& ti
                                 const float (&values)[kRowsPerLane]) {
   if (place >= tile.size) return;
   const int choice = p.routing.order[tile.first + place], rows = p.matrices[0].rows;
-  WriteLaneRows(values, p.token_scales[choice / p.choices_per_row],
-                FirstRowOfLane(static_cast<int>(blockIdx.y)), rows,
-                p.outs[blockIdx.z] + int64_t{choice} * rows);
+  const int first_row = FirstRowOfLane(static_cast<int>(blockIdx.y));
+  float* out = p.outs[blockIdx.z] + int64_t{choice} * rows;
+  WriteLaneRows(values, p.token_scales[choice / p.choices_per_row], first_row, rows, out);
+  const float* bias = p.matrices[blockIdx.z].bias;
+  if (bias == nullptr) return;
+#pragma unroll 1
+  for (int row = first_row; row < min(rows, first_row + 8 * kRowsPerLane); row += 8) {
+    out[row] += bias[tile.expert * rows + row];
+  }
 }
 
 PLIMSOLL_KERNEL(kMatmulThreads, 2)

@@ -5,6 +5,7 @@
 // wide matrix. So narrow experts still fill a warp, and the sum over experts is a plain dot
 // product.
 #include <algorithm>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "kernels/cuda/experts/routing.cuh"
@@ -20,7 +21,10 @@ struct ByTokenParameters {
   Output out;
   ChoiceRule rule;
   Routing routing;
-  PackedMatrix matrices[2];
+  Activation activation;
+  Clamping clamping;
+  PackedMatrix matrices[2];  // Without their biases.
+  const float* biases[2];    // [experts, rows]
   int64_t strides_bytes[2];
   float inverse_columns;  // Of the matrices.
   bool needs_int8;
@@ -109,12 +113,20 @@ void ByTokenKernel(const ByTokenParameters p) {
     for (int pass = 0; pass < (p.is_gate_up ? 2 : 1); ++pass) {
       const ChosenColumns columns{choice, p.strides_bytes[pass], p.matrices[0].columns,
                                   p.inverse_columns, input.columns};
-      const float2 next = MultiplyRows<1>(input, p.matrices[pass], rows_of(pair), columns,
-                                          facts.token, int8_token, norm_factor);
+      float2 next = MultiplyRows<1>(input, p.matrices[pass], rows_of(pair), columns, facts.token,
+                                    int8_token, norm_factor);
+      if (const float* bias = p.biases[pass]) {
+        for (int i = 0; i < (p.is_gate_up ? 1 : held); ++i) {
+          const float* own = bias + choice[i].expert * p.matrices[0].rows + rows_of(pair).x;
+          const float weight = p.is_gate_up ? 1 : choice[i].weight;
+          next = {next.x + weight * own[0], next.y + weight * own[1]};
+        }
+      }
       // The expert's weight goes into the down projection's input.
-      values = pass == 0 ? next
-                         : float2{Gated(Activation::kSilu, values.x, next.x * choice->weight),
-                                  Gated(Activation::kSilu, values.y, next.y * choice->weight)};
+      values = pass == 0
+                   ? next
+                   : float2{Gated(p.activation, p.clamping, values.x, next.x) * choice->weight,
+                            Gated(p.activation, p.clamping, values.y, next.y) * choice->weight};
     }
     if (Lane() == 0) {
       WriteOutput(p.out, token, 2 * pair, values.x);
@@ -135,6 +147,7 @@ void LaunchOver(Stream& stream, const MatrixStack& first, const MatrixStack& sec
   const Matrix matrices[] = {first.first, second.first};
   p.matrices[0] = ViewPlanes(first.first);
   p.matrices[1] = ViewPlanes(second.first);
+  for (int i = 0; i < 2; ++i) p.biases[i] = std::exchange(p.matrices[i].bias, nullptr);
   p.strides_bytes[0] = first.stride_bytes;
   p.strides_bytes[1] = second.stride_bytes;
   p.inverse_columns = 1 / static_cast<float>(first.first.columns);
@@ -168,7 +181,9 @@ void LaunchExpertsByToken(Stream& stream, const ExpertsArgs& args, const Workspa
               {args.x, nullptr, args.num_tokens, hidden, args.norm},
               {workspace.products, width},
               rule,
-              workspace.routing});
+              workspace.routing,
+              args.activation,
+              args.clamping});
   LaunchOver(stream, args.down, args.down,
              {false,
               {workspace.products, nullptr, args.num_tokens, width},

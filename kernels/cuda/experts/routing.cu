@@ -22,6 +22,8 @@ struct ScoreParameters {
   const float* router;
   int experts;
   float* scores;
+  float scale;
+  const float* bias;
 };
 
 // Each warp's sums. After a token's products comes the sum of its squares.
@@ -87,7 +89,8 @@ void ScoreKernel(const ScoreParameters p) {
   }
   // Not rsqrtf, whose last bit may differ between the cards of a group.
   const float size = sqrtf(squares / static_cast<float>(p.input.columns) + p.input.norm.epsilon);
-  p.scores[int64_t{first_token + token} * p.experts + first_expert + i] = product / size;
+  p.scores[int64_t{first_token + token} * p.experts + first_expert + i] =
+      fmaf(product / size, p.scale, p.bias != nullptr ? p.bias[first_expert + i] : 0);
 }
 
 template <int kTokens, int kExperts>
@@ -166,10 +169,14 @@ void GroupKernel(const GroupParameters p) {
 }  // namespace
 
 void LaunchScoreExperts(Stream& stream, const ExpertsArgs& args, const Routing& routing) {
-  const ScoreParameters p{{args.x, nullptr, args.num_tokens, args.gate.first.columns, args.norm},
+  const RmsNorm norm{args.router_gain != nullptr ? args.router_gain : args.norm.gain,
+                     args.norm.epsilon};
+  const ScoreParameters p{{args.x, nullptr, args.num_tokens, args.gate.first.columns, norm},
                           args.router,
                           args.experts,
-                          routing.scores};
+                          routing.scores,
+                          args.router_scale,
+                          args.router_bias};
   if (args.num_tokens <= kMaxTokensScoredAlone) return Score<1, 4>(stream, p);
   Score<8, 8>(stream, p);
 }

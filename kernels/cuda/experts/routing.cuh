@@ -13,10 +13,11 @@ struct ChoiceRule {
   int active;
   bool renormalises;
   Range held;
+  const float* expert_scales;
 };
 
 inline ChoiceRule RuleOf(const ExpertsArgs& args) {
-  return {args.experts, args.active, args.renormalises, args.held};
+  return {args.experts, args.active, args.renormalises, args.held, args.expert_scales};
 }
 
 // In shared memory.
@@ -68,7 +69,9 @@ PLIMSOLL_DEVICE void ChooseExperts(const ChoiceRule& rule, const float* scores, 
     total = WarpReduce(total, Plus{});
     __syncwarp();
     if (has_choice) {
-      ballot.choices[place] = {is_held(chosen) ? chosen - rule.held.begin : -1, mine / total};
+      const float scale = rule.expert_scales != nullptr ? rule.expert_scales[chosen] : 1;
+      ballot.choices[place] = {is_held(chosen) ? chosen - rule.held.begin : -1,
+                               mine / total * scale};
     }
   }
   __syncthreads();
