@@ -52,7 +52,7 @@ absl::StatusOr<Contents> ReadGguf(const Folder& folder, const std::string& weigh
         "use another quantisation of the model",
         first.file->name());
   }
-  TranslateOllamaKeys(first.metadata);
+  TranslateOllamaHeader(first);
   ModelHeaders model_headers{.is_gguf = true, .settings_file = first.file->name()};
   for (auto& [key, value] : first.metadata.values) {
     if (!key.starts_with("tokenizer."))
@@ -224,7 +224,7 @@ absl::StatusOr<TextAssets> ReadTextAssets(std::string_view source) {
 absl::StatusOr<TextAssets> ReadResolvedText(const Source& resolved) {
   if (resolved.is_gguf) {
     ASSIGN_OR_RETURN(Header header, ReadFirstGgufPart(*resolved.folder, *resolved.weights));
-    TranslateOllamaKeys(header.metadata);
+    TranslateOllamaHeader(header);
     TextAssets assets{.origin = header.file->name(), .gguf = std::move(header.metadata)};
     for (const auto& [key, path] : resolved.text_paths) {
       ASSIGN_OR_RETURN(const std::shared_ptr<const File> file, resolved.folder->Open(path));

@@ -4,24 +4,52 @@
 
 namespace plimsoll {
 
+namespace {
+
+// A conversation wants a snapshot near the end of its prompt, and one of its answer.
+int SnapshotsFor(int sequences) { return std::clamp(sequences + 1, 2, 8); }
+
+int SequencesWithSnapshots(int entries) {
+  int sequences = std::max(1, entries);
+  while (sequences > 1 && sequences + SnapshotsFor(sequences) > entries) --sequences;
+  return sequences;
+}
+
+}  // namespace
+
 PoolRules RulesOf(StateKind kind, const Limits& limits) {
   const int pages = limits.pages_per_slot();
+  const int entries = limits.pools[kind].entries;
   switch (kind) {
     case StateKind::kPaged:
-      return {"KV page", kPageTokens, pages, pages};
+      return {.entry_name = "KV page",
+              .states_per_entry = kPageTokens,
+              .table_columns = pages,
+              .least_entries = pages,
+              .most_slots = entries};
     case StateKind::kWindowed: {
       constexpr int kWindowsPerRequest = 8;  // How long a request is taken to be, at most.
       const int window = limits.pools[kind].window;
       const int64_t one_window = WindowPages(window, 1, 0);
       const int64_t least = std::min<int64_t>(pages, WindowPages(window, 1, limits.step_tokens));
-      return {"window page", kPageTokens,
-              pages,         static_cast<int>(least),
-              one_window,    std::min<int64_t>(pages, kWindowsPerRequest * one_window)};
+      return {.entry_name = "window page",
+              .states_per_entry = kPageTokens,
+              .table_columns = pages,
+              .least_entries = static_cast<int>(least),
+              .most_slots = entries,
+              .entries_per_request = one_window,
+              .pages_per_request = std::min<int64_t>(pages, kWindowsPerRequest * one_window)};
     }
-    case StateKind::kRecurrent:
-      // A run reads one entry and writes another, or the same. At 27B parameters, a state weighs as
-      // much as the keys and values of 2,400 tokens.
-      return {"recurrent state", 1, 2, limits.slots, 1, 8192 / kPageTokens};
+    case StateKind::kRecurrent: {
+      // At 27B parameters, a state weighs as much as the keys and values of 2,400 tokens. So at
+      // this rate, states take about a quarter of the memory that is to spare.
+      constexpr int kTokensPerState = 8192;
+      return {.entry_name = "recurrent state",
+              .table_columns = 2,  // A run reads one entry, and writes another or the same.
+              .least_entries = limits.slots,
+              .most_slots = SequencesWithSnapshots(entries),
+              .pages_per_request = kTokensPerState / kPageTokens};
+    }
     case StateKind::kCount:
       break;
   }
@@ -37,8 +65,7 @@ int EntriesFor(StateKind kind, const Limits& limits, int sequences) {
           std::min<int64_t>(limits.kv_pages(),
                             WindowPages(limits.pools[kind].window, sequences, limits.step_tokens)));
     case StateKind::kRecurrent:
-      // A conversation wants a snapshot near the end of its prompt, and one of its answer.
-      return sequences + std::clamp(sequences + 1, 2, 8);
+      return sequences + SnapshotsFor(sequences);
     case StateKind::kCount:
       break;
   }
@@ -57,7 +84,7 @@ Limits WithSlotsForPools(Limits limits) {
   const int wanted = std::max(limits.slots, std::min(limits.sampled_rows, limits.kv_pages()));
   int allowed = kMaxKvPages + 1;
   for (const StateKind kind : kEveryStateKind) {
-    if (HasBoundedPool(limits, kind)) allowed = std::min(allowed, limits.pools[kind].entries);
+    if (HasBoundedPool(limits, kind)) allowed = std::min(allowed, RulesOf(kind, limits).most_slots);
   }
   if (allowed <= kMaxKvPages) limits.slots = std::min(wanted, allowed);
   return limits;

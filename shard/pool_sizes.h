@@ -24,6 +24,7 @@ struct PoolRules {
   int table_columns = 0;        // Entries in one slot's row of the table.
   // Fewer cannot hold one sequence of the full context while a step is added to it.
   int least_entries = 0;
+  int most_slots = 0;  // That the pool serves well at its present size.
   // When memory is to spare, it gains `entries_per_request` for each `pages_per_request` that the
   // paged pool gains.
   int64_t entries_per_request = 1;

@@ -142,6 +142,7 @@ absl::Status EncodePrompt(const Request& request, const TextModel& text, int voc
     job.prompt_field = "messages";
     ASSIGN_OR_RETURN(ChatPrompt chat, EncodeConversation(*conversation, text));
     job.prompt = std::move(chat.tokens);
+    job.caching.follows_tool = conversation->messages.back().role == "tool";
     prepared.reply_format = std::move(chat.reply_format);
   } else if (const auto* raw = std::get_if<std::string>(&request.prompt)) {
     absl::StatusOr<std::vector<int32_t>> tokens = text.tokenizer.Encode(*raw, {});
@@ -164,7 +165,7 @@ absl::StatusOr<PreparedJob> BuildJob(const Request& request, const TextModel& te
   job.request_id = request.id;
   job.choices = request.n;
   job.max_tokens = MaxTokensOf(request, text.defaults).value_or(kUnbounded);
-  job.cache_root = RootPrefix(request.cache_salt);
+  job.caching.root = RootPrefix(request.cache_salt);
   job.score_prompt = request.prompt_logprobs;
   if (!request.ignore_eos) job.end_tokens = text.end_tokens;
   RETURN_IF_ERROR(CheckRange("n", job.choices, 1, kMaxChoices));

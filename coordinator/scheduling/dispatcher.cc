@@ -97,7 +97,7 @@ std::shared_ptr<Mailbox> Dispatcher::Submit(Job job) {
   mailbox->first_sequence = next_sequence_;
   mailbox->queued_at = queue_clock_;
   scheduler_.Add(next_sequence_, job.prompt, job.max_tokens, job.score_prompt, job.choices,
-                 job.request_id, job.cache_root);
+                 job.request_id, job.caching);
   for (int choice = 0; choice < job.choices; ++choice) mailboxes_[next_sequence_++] = mailbox;
   mailbox->job = std::move(job);
   if (isolated_) UpdatePause(*mailbox);

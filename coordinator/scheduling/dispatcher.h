@@ -37,7 +37,7 @@ struct Job {
   bool score_prompt = false;
   SampleSettings settings;  // Less its position, history row and bias range.
   int penalty_window = 0;   // Penalties count this many of the latest tokens; 0 means all.
-  PrefixId cache_root = kEmptyPrefix;
+  Caching caching;
   std::vector<LogitBias> biases;
   std::vector<int32_t> end_tokens;    // Sorted.
   bool is_wide = false;               // Its client asked for several sequences at once.

@@ -29,10 +29,11 @@ void EntryCache::Hold(EntryId entry) {
   if (entries_[entry].holders++ == 0) unheld_.erase(entries_[entry].place);
 }
 
-void EntryCache::Release(EntryId entry) {
+void EntryCache::Release(EntryId entry, bool is_expendable) {
   Entry& state = entries_[entry];
   if (--state.holders > 0) return;
-  state.place = unheld_.insert(state.key ? unheld_.end() : unheld_.begin(), entry);
+  state.place =
+      unheld_.insert(state.key && !is_expendable ? unheld_.end() : unheld_.begin(), entry);
 }
 
 std::optional<EntryCache::Hit> EntryCache::Find(PrefixId parent, PageTokens tokens) const {

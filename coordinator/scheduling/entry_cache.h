@@ -30,6 +30,12 @@ inline constexpr PrefixId kEmptyPrefix = 0;
 // The empty prefix of requests with this `cache_salt`, which no other request's pages continue.
 PrefixId RootPrefix(std::string_view cache_salt);
 
+// What a request tells the prefix cache.
+struct Caching {
+  PrefixId root = kEmptyPrefix;  // It shares pages only with requests of the same root.
+  bool follows_tool = false;     // It is a conversation that ends in a tool's result.
+};
+
 // The entries of one pool: who holds them, and which prefixes they cache.
 class EntryCache {
  public:
@@ -51,7 +57,15 @@ class EntryCache {
   // Requires available() > 0.
   EntryId Take();
   void Hold(EntryId entry);
-  void Release(EntryId entry);
+  // An entry that `is_expendable` still caches its prefix, but is the next to be given out.
+  void Release(EntryId entry, bool is_expendable = false);
+  // Counts as a use of it.
+  void Touch(EntryId entry) {
+    Hold(entry);
+    Release(entry);
+  }
+  // What Take would return. Requires available() > 0.
+  EntryId next() const { return unheld_.front(); }
 
   // The entry that continues `parent` with `tokens`.
   std::optional<Hit> Find(PrefixId parent, PageTokens tokens) const;

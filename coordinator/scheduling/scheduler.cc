@@ -37,11 +37,13 @@ std::vector<SequenceId> Scheduler::Restart(const Limits& limits, int stages) {
 }
 
 void Scheduler::Add(SequenceId id, const std::vector<int32_t>& prompt, int max_tokens,
-                    bool score_prompt, int choices, const std::string& request_id, PrefixId root) {
+                    bool score_prompt, int choices, const std::string& request_id,
+                    Caching caching) {
   const std::shared_ptr<Share> share = ShareOf(request_id);
   share->waiting += choices;
   for (int choice = 0; choice < choices; ++choice) {
-    Sequence& sequence = waiting_[id + choice] = {.share = share, .tokens = prompt, .root = root};
+    Sequence& sequence = waiting_[id + choice] = {
+        .share = share, .tokens = prompt, .prompt_tokens = Size(prompt), .caching = caching};
     sequence.wanted_end =
         Size(prompt) + std::min(max_tokens, std::numeric_limits<int>::max() - Size(prompt));
     sequence.promised_end = std::min(sequence.wanted_end, longest_context_);

@@ -67,9 +67,9 @@ class Scheduler {
   // One request, whose choices are the sequences from `id` on. The prompt is not empty, and there
   // is room in the context for at least one sample. With `score_prompt`, every prompt token after
   // the first is a sample too. Several prompts that are added under one `request_id` count as one
-  // request. It shares pages only with sequences of the same `root`.
+  // request.
   void Add(SequenceId id, const std::vector<int32_t>& prompt, int max_tokens, bool score_prompt,
-           int choices = 1, const std::string& request_id = "", PrefixId root = kEmptyPrefix);
+           int choices = 1, const std::string& request_id = "", Caching caching = {});
   // Its pages are free as soon as the steps in flight that touch them have finished. This and
   // SetPaused ignore a sequence that is gone.
   void Remove(SequenceId id);
@@ -131,7 +131,8 @@ class Scheduler {
   struct Sequence {
     std::shared_ptr<Share> share;
     std::vector<int32_t> tokens;
-    PrefixId root = kEmptyPrefix;
+    int prompt_tokens = 0;
+    Caching caching;
     // Three lengths, each counting the prompt. They differ only if the context is too short:
     //   wanted_end    the prompt plus max_tokens
     //   promised_end  wanted_end, cut to the longest context that any plan has had

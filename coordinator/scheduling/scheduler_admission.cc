@@ -95,9 +95,12 @@ bool Scheduler::MayPass(const Sequence& passer, const Sequence& head, int longes
 }
 
 Newcomer Scheduler::NewcomerOf(const Sequence& sequence) const {
+  Newcomer newcomer{.tokens = sequence.tokens,
+                    .prompt_tokens = sequence.prompt_tokens,
+                    .follows_tool = sequence.caching.follows_tool,
+                    .prefixes = {sequence.caching.root}};
   // The token before the next sample is always computed, for its logits.
-  Newcomer newcomer =
-      pools_.Match(sequence.tokens, sequence.root, (sequence.next_sample - 1) / kPageTokens);
+  pools_.Match(newcomer, (sequence.next_sample - 1) / kPageTokens);
   // A sequence gets room for all its known tokens at once. A small one gets all that it will need,
   // or it could be stuck behind a long prompt for want of a page.
   newcomer.pages = CeilDiv(IsSmall(sequence) ? sequence.end : Size(sequence.tokens), kPageTokens);

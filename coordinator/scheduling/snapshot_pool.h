@@ -8,6 +8,8 @@
 //   2. where its prompt branches off one whose KV pages are cached, such as after a system prompt.
 //   3. every so often, keeping only the latest. That serves a next turn which repeats the answer,
 //      and the sequence itself if it is preempted.
+// Through a series of tool calls, the snapshot from the start of the turn is kept fresh, and those
+// that the calls have gone past are given up first.
 #ifndef PLIMSOLL_COORDINATOR_SCHEDULING_SNAPSHOT_POOL_H_
 #define PLIMSOLL_COORDINATOR_SCHEDULING_SNAPSHOT_POOL_H_
 
@@ -38,10 +40,14 @@ class SnapshotPool final : public StatePool {
     Table& table = tables_[slot];
     table.position = newcomer.cached_pages * kPageTokens;
     table.prompt_end = static_cast<int>(newcomer.tokens.size());
-    table.prompt_stop = (table.prompt_end - kRewrittenTokens) / kPageTokens * kPageTokens;
+    table.prompt_stop = LastingPages(newcomer.prompt_tokens) * kPageTokens;
     const int branch = (static_cast<int>(newcomer.prefixes.size()) - 1) * kPageTokens;
     if (branch >= table.position + kShortestBranch && branch < table.prompt_stop)
       table.branch_stop = branch;
+    if (newcomer.turn_pages > 0) {
+      if (const auto start = SnapshotAfter(newcomer, newcomer.turn_pages))
+        cache_.Touch(table.turn_start = start->entry);
+    }
     if (newcomer.cached_pages == 0) return;
     table.current = SnapshotAfter(newcomer, newcomer.cached_pages)->entry;
     cache_.Hold(table.current);
@@ -63,8 +69,10 @@ class SnapshotPool final : public StatePool {
   void Commit(int slot, int position) override {
     Table& table = tables_[slot];
     if (std::exchange(table.is_in_step, false)) notes_[table.current].is_being_written = false;
-    if (table.source != kNone && position >= table.position)
-      cache_.Release(std::exchange(table.source, kNone));
+    if (table.source == kNone || position < table.position) return;
+    const bool is_passed = table.turn_start != kNone && table.source != table.turn_start &&
+                           table.source_position < table.prompt_stop;
+    cache_.Release(std::exchange(table.source, kNone), /*is_expendable=*/is_passed);
   }
 
   int Reach(int slot, const RunSpan& run) const override {
@@ -78,9 +86,8 @@ class SnapshotPool final : public StatePool {
 
   TableUpdate Extend(int slot, const RunSpan& run) override {
     Table& table = tables_[slot];
-    const bool keeps_source =
-        !IsOwn(table) || cache_.IsPublished(table.current) || run.end > run.certain_end;
-    if (keeps_source && cache_.available() > 0) {
+    if (cache_.available() > 0 &&
+        (!IsOwn(table) || run.end > run.certain_end || IsWorthKeeping(table))) {
       table.source = std::exchange(table.current, cache_.Take());
       table.source_position = table.position;
     }
@@ -116,8 +123,6 @@ class SnapshotPool final : public StatePool {
  private:
   static constexpr EntryId kNone = -1;
   static constexpr int kNobody = -1;
-  // Templates rewrite up to four: an empty pair of reasoning markers, with their line ends.
-  static constexpr int kRewrittenTokens = 16;
   static constexpr int kShortestBranch = 256;
   // A stop cuts a prompt's chunk short, but costs an answer nothing.
   static constexpr int kPromptInterval = 2048;
@@ -128,12 +133,13 @@ class SnapshotPool final : public StatePool {
     int position = 0;
     EntryId source = kNone;  // What the last run read instead, until that run is certain.
     int source_position = 0;
-    EntryId latest = kNone;  // Its snapshot under rule 3, which it does not hold.
+    EntryId latest = kNone;      // Its snapshot under rule 3, which it does not hold.
+    EntryId turn_start = kNone;  // The snapshot at Newcomer::turn_pages, which it does not hold.
     int prompt_end = 0;
     int prompt_stop = 0;
     int branch_stop = 0;
     bool is_at_stop = false;
-    bool is_in_step = false;  // That is being filled.
+    bool is_in_step = false;  // It has a run in the step that is being filled.
     std::array<EntryId, 2> sent = {kNone, kNone};
   };
   struct Note {
@@ -147,6 +153,12 @@ class SnapshotPool final : public StatePool {
 
   bool IsOwn(const Table& table) const {
     return table.current != kNone && cache_.holders(table.current) == 1;
+  }
+
+  // Whether the sequence's own entry is a snapshot for whose sake the next entry should be taken.
+  bool IsWorthKeeping(const Table& table) const {
+    return cache_.IsPublished(table.current) &&
+           (table.position <= table.prompt_stop || cache_.next() != table.turn_start);
   }
 
   static int NextStop(const Table& table) {

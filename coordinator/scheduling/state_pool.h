@@ -3,6 +3,7 @@
 #ifndef PLIMSOLL_COORDINATOR_SCHEDULING_STATE_POOL_H_
 #define PLIMSOLL_COORDINATOR_SCHEDULING_STATE_POOL_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -19,9 +20,22 @@ struct TableUpdate {
   std::vector<EntryId> entries;
 };
 
+// Where a chat's next request parts from this prompt, in whole pages. Templates rewrite up to four
+// of a prompt's last tokens: an empty pair of reasoning markers, with their line ends.
+inline int LastingPages(int prompt_tokens) {
+  constexpr int kRewrittenTokens = 16;
+  return std::max(0, prompt_tokens - kRewrittenTokens) / kPageTokens;
+}
+
 // A sequence that holds nothing yet.
 struct Newcomer {
   std::span<const int32_t> tokens;
+  int prompt_tokens = 0;  // Fewer than `tokens` if it has been preempted.
+  // A turn of a chat is a user's message and all the tool calls that follow. When the next turn
+  // begins, templates drop this one's reasoning, so it goes on from where this one began. If the
+  // prompt ends in a tool's result, `turn_pages` is that place where it is known, and otherwise 0.
+  bool follows_tool = false;
+  int turn_pages = 0;
   // [pages that the paged pool has of it + 1]: the prefix before each of its pages.
   std::vector<PrefixId> prefixes;
   int cached_pages = 0;  // It goes on after these, since every pool can.

@@ -26,7 +26,8 @@ std::unique_ptr<StatePool> MakePool(StateKind kind, const PoolSpec& pool, int sl
 
 }  // namespace
 
-StatePools::StatePools(const Limits& limits) {
+StatePools::StatePools(const Limits& limits)
+    : turn_starts_(limits.kv_pages(), kEmptyPrefix), turn_start_pages_(limits.slots) {
   for (const StateKind kind : kEveryStateKind) {
     if (limits.pools[kind].entries == 0) continue;
     by_kind_[kind] = pools_.emplace_back(MakePool(kind, limits.pools[kind], limits.slots)).get();
@@ -37,20 +38,20 @@ const EntryCache* StatePools::cache(StateKind kind) const {
   return by_kind_[kind] != nullptr ? &by_kind_[kind]->cache() : nullptr;
 }
 
-Newcomer StatePools::Match(std::span<const int32_t> tokens, PrefixId root, int most_pages) const {
-  Newcomer newcomer{.tokens = tokens, .prefixes = {root}};
+void StatePools::Match(Newcomer& newcomer, int most_pages) const {
   int& pages = newcomer.cached_pages;
   for (; pages < most_pages; ++pages) {
-    const auto hit =
-        pools_.front()->cache().Find(newcomer.prefixes.back(), TokensOfPage(tokens, pages));
+    const auto hit = pools_.front()->cache().Find(newcomer.prefixes.back(),
+                                                  TokensOfPage(newcomer.tokens, pages));
     if (!hit) break;
     newcomer.prefixes.push_back(hit->prefix);
+    if (newcomer.follows_tool && turn_starts_[hit->entry] == hit->prefix)
+      newcomer.turn_pages = pages + 1;
   }
   // A length that one pool falls back to may not suit another.
   for (int before = -1; std::exchange(before, pages) != pages;) {
     for (const auto& pool : pools_) pages = pool->LongestCached(newcomer, pages);
   }
-  return newcomer;
 }
 
 bool StatePools::HasRoom(const Newcomer& newcomer, std::span<const Claim> claims) const {
@@ -64,6 +65,7 @@ bool StatePools::HasRoom(const Newcomer& newcomer, std::span<const Claim> claims
 }
 
 void StatePools::Admit(int slot, const Newcomer& newcomer) {
+  turn_start_pages_[slot] = newcomer.follows_tool ? 0 : LastingPages(newcomer.prompt_tokens);
   for (const auto& pool : pools_) pool->Admit(slot, newcomer);
 }
 
@@ -105,7 +107,9 @@ int StatePools::Truncate(int slot, int position) {
 
 PrefixId StatePools::Publish(int slot, int index, PrefixId parent, PageTokens tokens) {
   for (const auto& pool : pools_) pool->Publish(slot, index, parent, tokens);
-  return pools_.front()->cache().Find(parent, tokens)->prefix;
+  const EntryCache::Hit page = *pools_.front()->cache().Find(parent, tokens);
+  if (index + 1 == turn_start_pages_[slot]) turn_starts_[page.entry] = page.prefix;
+  return page.prefix;
 }
 
 }  // namespace plimsoll

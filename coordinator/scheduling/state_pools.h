@@ -25,8 +25,9 @@ class StatePools {
   // Null if the model has no such state.
   const EntryCache* cache(StateKind kind) const;
 
-  // With the longest prefix, of at most `most_pages`, that every pool has.
-  Newcomer Match(std::span<const int32_t> tokens, PrefixId root, int most_pages) const;
+  // Finds the longest prefix, of at most `most_pages`, that every pool has of the newcomer, and
+  // where its turn began. Its `prefixes` start as its root alone.
+  void Match(Newcomer& newcomer, int most_pages) const;
   bool HasRoom(const Newcomer& newcomer, std::span<const Claim> claims) const;
   void Admit(int slot, const Newcomer& newcomer);
   void Release(int slot);
@@ -44,6 +45,9 @@ class StatePools {
   // The paged pool is first. Its cache names the prefixes for all.
   std::vector<std::unique_ptr<StatePool>> pools_;
   PerState<const StatePool*> by_kind_;
+  // [KV pages]: the prefix that the page ended, when a turn of a chat was last seen to begin there.
+  std::vector<PrefixId> turn_starts_;
+  std::vector<int> turn_start_pages_;  // [slots]: where its prompt begins a turn, or 0.
 };
 
 }  // namespace plimsoll

@@ -1,5 +1,9 @@
 // The KV pages of windowed layers. A sequence holds only those that its next token can see, and
 // those of the step being scheduled.
+//
+// A cached prefix is of use only where its whole window is still cached. A chat's next request goes
+// on from the end of this prompt, from the end of the answer, or from where the turn began. Pages
+// that lie between those windows are therefore the first to be given up.
 #ifndef PLIMSOLL_COORDINATOR_SCHEDULING_WINDOW_POOL_H_
 #define PLIMSOLL_COORDINATOR_SCHEDULING_WINDOW_POOL_H_
 
@@ -35,8 +39,14 @@ class WindowPool final : public StatePool {
   }
 
   void Admit(int slot, const Newcomer& newcomer) override {
-    tables_[slot] = CachedTable(newcomer);
-    for (const EntryId page : tables_[slot].pages) cache_.Hold(page);
+    Table& table = tables_[slot] = CachedTable(newcomer);
+    table.turn_pages = newcomer.turn_pages;
+    table.lasting_pages = LastingPages(newcomer.prompt_tokens);
+    for (const EntryId page : table.pages) cache_.Hold(page);
+    for (int index = FirstPageSeenFrom(table.turn_pages * kPageTokens); index < table.turn_pages;
+         ++index) {
+      if (const auto hit = Find(newcomer, index)) cache_.Touch(hit->entry);
+    }
   }
 
   // Oldest first, since a conversation goes on from its end.
@@ -58,7 +68,7 @@ class WindowPool final : public StatePool {
   void Commit(int slot, int position) override {
     Table& table = tables_[slot];
     for (; !table.pages.empty() && table.first < FirstPageSeenFrom(position); ++table.first) {
-      cache_.Release(table.pages.front());
+      cache_.Release(table.pages.front(), IsExpendable(table, table.first));
       table.pages.pop_front();
     }
   }
@@ -92,13 +102,21 @@ class WindowPool final : public StatePool {
   struct Table {
     int first = 0;
     std::deque<EntryId> pages;
-    int sent_end = 0;  // Of those that the workers know.
+    int sent_end = 0;       // Of those that the workers know.
+    int turn_pages = 0;     // As in Newcomer.
+    int lasting_pages = 0;  // Of its prompt.
 
     int end() const { return first + static_cast<int>(pages.size()); }
   };
 
   int FirstPageSeenFrom(int position) const {
     return std::max(0, position + 1 - window_) / kPageTokens;
+  }
+
+  bool IsExpendable(const Table& table, int index) const {
+    if (index >= table.lasting_pages) return true;
+    return table.turn_pages > 0 && index >= table.turn_pages &&
+           index < FirstPageSeenFrom(table.lasting_pages * kPageTokens);
   }
 
   std::optional<EntryCache::Hit> Find(const Newcomer& newcomer, int index) const {

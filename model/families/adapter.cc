@@ -47,8 +47,8 @@ constexpr AdaptedRole kAdaptedRoles[] = {{"attn_q", "self_attn.q_proj"},
                                          {"inp_gate", "per_layer_input_gate"},
                                          {"proj", "per_layer_projection"}};
 
-// From `offset` on, safetensors have grids of [outer, inner] runs of `run` values, and a GGUF has
-// each grid transposed.
+// How a GGUF reorders the rows or columns of a safetensors matrix. The first `offset` stay. The
+// rest are arrays of the shape [outer, inner, run], each of which becomes [inner, outer, run].
 struct Regrouping {
   int offset = 0;
   int outer = 1;
@@ -63,7 +63,7 @@ Regrouping RegroupingOf(std::string_view gguf_role, const ModelConfig& config, i
       (gguf_role == "attn_q" || gguf_role == "attn_k")) {
     return {.outer = 2, .inner = shape.head_dim / 2};
   }
-  if (!shape.is_recurrent || config.spec.family == "qwen3next") return {};
+  if (!shape.is_recurrent || !config.family->tiles_value_heads) return {};
   const DeltaNetSpec& net = config.delta_net;
   const int keys = 2 * net.key_heads * net.key_dim;
   if (gguf_role == "attn_qkv") return {keys, net.key_heads, net.group(), net.value_dim};
@@ -74,7 +74,7 @@ Regrouping RegroupingOf(std::string_view gguf_role, const ModelConfig& config, i
   return {};
 }
 
-// For each of `count` places in the transposed grids, its place in the others.
+// For each of `count` indices after the regrouping, the index that it had before.
 std::vector<int> OrderOf(int count, const Regrouping& grid) {
   std::vector<int> order(count);
   std::iota(order.begin(), order.end(), 0);
@@ -206,6 +206,7 @@ void Adapter::AttachPair(const std::string& stem, int layer, std::string_view gg
     part.adapter = AdapterOfRows(whole, own, rows);
   }
   rank_ = std::max(rank_, rank);
+  adapted_parts_ += static_cast<int>(parts.size());
   values_ += std::ssize(ranks) * (rows + columns);
 }
 
@@ -220,6 +221,8 @@ absl::Status Adapter::Finish(ModelSpec& spec) const {
   }
   RETURN_IF_ERROR(WithContext(status, file_name_));
   spec.adapter_rank = rank_;
+  // Each has two products of its own, and takes its matrix's product out of a fused kernel.
+  spec.layer_kernels += CeilDiv(3 * adapted_parts_, static_cast<int>(spec.layers.size()));
   spec.weight_bytes += RowBytes(TensorType::kF32, values_);
   return absl::OkStatus();
 }

@@ -39,6 +39,7 @@ class Adapter {
   const bool is_gguf_;
   TensorTable table_;
   int rank_ = 0;
+  int adapted_parts_ = 0;
   int64_t values_ = 0;
 };
 

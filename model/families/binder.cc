@@ -161,14 +161,19 @@ AttentionSpec Binder::BindAttention(const LayerConfig& shape, int query_parts) {
   const int hidden = spec_.hidden;
   const int query_width = op.heads * op.head_dim;
   const int kv_width = op.kv_heads * op.head_dim;
+  const int query_rows = query_parts * query_width;
 
-  if (family_.fused) {
-    const Projection qkv = Project(names_.qkv, query_width + 2 * kv_width, hidden);
-    op.query = PartOf(qkv, 0, query_width);
-    op.key = PartOf(qkv, query_width, kv_width);
-    op.value = PartOf(qkv, query_width + kv_width, kv_width);
+  // llama.cpp's converter fuses them in any family, if it is asked to.
+  if (family_.fused || Has(names_.qkv)) {
+    const Projection qkv =
+        Project(names_.qkv, query_rows + 2 * kv_width, hidden, family_.needs_qkv_bias);
+    op.query = PartOf(qkv, 0, query_rows);
+    if (!shape.kv_layer) {
+      op.key = PartOf(qkv, query_rows, kv_width);
+      op.value = PartOf(qkv, query_rows + kv_width, kv_width);
+    }
   } else {
-    op.query = Project(names_.query, query_parts * query_width, hidden, family_.needs_qkv_bias);
+    op.query = Project(names_.query, query_rows, hidden, family_.needs_qkv_bias);
     if (!shape.kv_layer) op.key = Project(names_.key, kv_width, hidden, family_.needs_qkv_bias);
     if (op.key && !shape.key_makes_values)
       op.value = Project(names_.value, kv_width, hidden, family_.needs_qkv_bias);

@@ -96,7 +96,7 @@ void AddGgufExperts(ConfigReader& settings, ModelConfig& model_config) {
   model_config.renormalises_experts = settings.Flag("expert_weights_norm", true);
   // Zero stands for "not set" in each.
   const std::pair<const char*, double> usual_values[] = {
-      {"expert_shared_count", model_config.family->code == &kQwen35Code ? 1 : 0},
+      {"expert_shared_count", model_config.family->shared_expert ? 1 : 0},
       {"expert_gating_func", kSoftmax},
       {"expert_weights_scale", 1}};
   for (const auto& [key, usual] : usual_values) {

@@ -133,7 +133,7 @@ std::vector<bool> WindowedLayers(ConfigReader& settings, const Family& family, i
 
 void AddWindows(ConfigReader& settings, ModelConfig& model_config) {
   const WindowRule rule = model_config.family->windows;
-  if (rule == WindowRule::kNever) return;
+  if (rule == WindowRule::kOtherLayerTypes) return;
   const bool has_switch = rule == WindowRule::kAllIfOn || rule == WindowRule::kLaterIfOn;
   const bool is_on = !has_switch || settings.Flag("use_sliding_window", false);
   const double window = is_on ? settings.Number("sliding_window", 0) : 0;

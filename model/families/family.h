@@ -12,7 +12,7 @@ namespace plimsoll {
 // Which layers keep to config.json's sliding_window, unless its layer_types lists them.
 enum class WindowRule {
   kNone,
-  kNever,  // Its layer_types mean something else.
+  kOtherLayerTypes,  // None, and its layer_types say which layers are recurrent instead.
   kAll,
   kAllIfOn,    // If use_sliding_window is set.
   kLaterIfOn,  // The same, but only from layer max_window_layers.
@@ -54,6 +54,8 @@ struct Family {
   bool scales_embedding = false;  // By sqrt(hidden).
   bool partial_rotary = false;    // Follows config.json's partial_rotary_factor.
   bool experts = false;
+  bool shared_expert = false;      // Beside the routed ones.
+  bool tiles_value_heads = false;  // In a GGUF; see DeltaNetSpec::is_tiled.
   WindowRule windows = WindowRule::kNone;
   bool window_rope = false;  // Windowed layers have a RoPE of their own.
   int window_period = 6;     // Of WindowRule::kPattern, where the settings give none.
@@ -83,7 +85,9 @@ constexpr Family HybridQwenCalled(std::string_view name, std::string_view model_
           .norms_lack_one = true,
           .partial_rotary = true,
           .experts = experts,
-          .windows = WindowRule::kNever,
+          .shared_expert = experts,
+          .tiles_value_heads = name != "qwen3next",
+          .windows = WindowRule::kOtherLayerTypes,
           .code = &kQwen35Code,
           .config_defaults = config_defaults};
 }

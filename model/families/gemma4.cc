@@ -37,14 +37,17 @@ void FinishGemma4(ConfigReader& settings, double shared, ModelConfig& model_conf
                       i));
     }
     layer.kv_layer = owner;
-    // Checkpoints may have these all the same.
+    // Some checkpoints store these tensors, although the layer does not use them.
     const TensorNames& names = *model_config.names;
     for (const std::string_view role : {names.key, names.value, names.key_norm}) {
       model_config.skipped_prefixes.push_back(fmt::format("{}{}.{}.", names.layer_prefix, i, role));
     }
   }
-  model_config.spec.layer_kernels =
-      9 + (model_config.experts > 0 ? 7 : 0) + (model_config.layer_input_width > 0 ? 4 : 0);
+  // What a GPU launches in a decode step, norms of results included.
+  constexpr int kDenseKernels = 9, kExpertKernels = 7, kLayerInputKernels = 4;
+  model_config.spec.layer_kernels = kDenseKernels +
+                                    (model_config.experts > 0 ? kExpertKernels : 0) +
+                                    (model_config.layer_input_width > 0 ? kLayerInputKernels : 0);
 }
 
 // 0 if it is absent or 0.
@@ -169,12 +172,16 @@ void BindLayerInputTable(Binder& binder) {
 void BindGemma4Layers(Binder& binder) {
   const bool has_layer_inputs = binder.config().layer_input_width > 0;
   if (has_layer_inputs) BindLayerInputTable(binder);
+  // Only this tensor says which of a global head's pairs do not turn.
+  if (binder.config().is_gguf() && !binder.spec().ropes.front().rates.divisors)
+    binder.table().Fail(InvalidArgument("tensor 'rope_freqs.weight' is missing"));
   binder.BindLayers([&](const LayerConfig& shape) {
     LayerConfig dense = shape;
     dense.expert_width = 0;
     // A GGUF says so only by leaving the tensor out.
     if (binder.config().is_gguf())
-      dense.key_makes_values = !shape.is_local && !binder.Has(binder.names().value);
+      dense.key_makes_values =
+          !shape.is_local && !binder.Has(binder.names().value) && !binder.Has(binder.names().qkv);
     LayerSpec layer = binder.BindLayer(dense);
     std::get<AttentionSpec>(layer.blocks.front().op).normalises_values = true;
     if (shape.expert_width > 0) AddGemma4Experts(binder, shape, layer);

@@ -25,6 +25,13 @@ void RenameKey(Metadata& gguf, const std::string& from, const std::string& to) {
   if (auto node = gguf.values.extract(from)) gguf.values.emplace(to, std::move(node.mapped()));
 }
 
+void RenameTensors(Header& header, std::string_view ending, std::string_view replacement) {
+  for (StoredTensor& tensor : header.tensors) {
+    if (tensor.name.ends_with(ending))
+      tensor.name.replace(tensor.name.size() - ending.size(), ending.size(), replacement);
+  }
+}
+
 bool HasAnyKey(const Metadata& gguf, std::initializer_list<const char*> keys) {
   return std::ranges::any_of(keys, [&](const char* key) { return gguf.values.contains(key); });
 }
@@ -70,6 +77,37 @@ void TranslateMistral3(Metadata& gguf) {
   NameUnnamedPreTokenizer(gguf, "tekken");
 }
 
+// Its files count no KV heads in a recurrent layer.
+void TranslateHybridQwen(Metadata& gguf, const std::string& architecture) {
+  const std::string key = architecture + ".attention.head_count_kv";
+  const auto* counts = gguf.Find<std::vector<int64_t>>(key);
+  if (counts == nullptr || std::ranges::count(*counts, 0) == 0) return;
+  std::vector<int64_t> is_recurrent;
+  for (const int64_t count : *counts) is_recurrent.push_back(count == 0 ? 1 : 0);
+  gguf.values.emplace(architecture + ".attention.recurrent_layers", std::move(is_recurrent));
+  gguf.values[key] = std::ranges::max(*counts);
+}
+
+void TranslateGptOss(Header& header) {
+  Metadata& gguf = header.metadata;
+  constexpr std::string_view kPrefix = "gptoss.";
+  std::vector<std::string> keys;
+  for (const auto& [key, value] : gguf.values) {
+    if (key.starts_with(kPrefix)) keys.push_back(key);
+  }
+  for (const std::string& key : keys) RenameKey(gguf, key, "gpt-oss." + key.substr(kPrefix.size()));
+  gguf.values["general.architecture"] = std::string("gpt-oss");
+  gguf.values["tokenizer.ggml.pre"] = std::string("gpt-4o");
+  gguf.values.emplace("gpt-oss.rope.scaling.type", std::string("yarn"));
+  for (const StoredTensor& tensor : header.tensors) {
+    if (tensor.name == "blk.0.ffn_gate_exps.weight" && tensor.shape.size() == 3)
+      gguf.values.emplace("gpt-oss.expert_feed_forward_length", tensor.shape[1]);
+  }
+  RenameTensors(header, ".attn_out.weight", ".attn_output.weight");
+  RenameTensors(header, ".attn_out.bias", ".attn_output.bias");
+  RenameTensors(header, ".ffn_norm.weight", ".post_attention_norm.weight");
+}
+
 // The first files of Llama 3 are older than the key that names a pre-tokenizer.
 void TranslateLlama(Metadata& gguf) {
   constexpr size_t kEndOfTurn = 128'009;
@@ -81,11 +119,19 @@ void TranslateLlama(Metadata& gguf) {
 
 }  // namespace
 
-void TranslateOllamaKeys(Metadata& gguf) {
+void TranslateOllamaHeader(Header& header) {
+  Metadata& gguf = header.metadata;
+  if (ConfigReader(gguf).Text("general.architecture", "") == "gptoss") TranslateGptOss(header);
   const std::string architecture = ConfigReader(gguf).Text("general.architecture", "");
   if (architecture == "gemma3") TranslateGemma3(gguf);
   if (architecture == "mistral3") TranslateMistral3(gguf);
   if (architecture == "llama") TranslateLlama(gguf);
+  if (architecture == "gemma4")
+    RenameTensors(header, ".ffn_gate_inp.per_expert_scale", ".ffn_down_exps.scale");
+  if (architecture.starts_with("qwen35") || architecture == "qwen3next") {
+    TranslateHybridQwen(gguf, architecture);
+    RenameTensors(header, ".ssm_dt", ".ssm_dt.bias");
+  }
   const std::string scaling = architecture + ".rope.scaling.";
   for (const std::string name : {"beta_fast", "beta_slow"}) {
     RenameKey(gguf, scaling + name, (scaling + "yarn_").append(name));

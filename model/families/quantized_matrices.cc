@@ -297,13 +297,19 @@ absl::StatusOr<TensorType> QuantizedMatrices::TakeFp8(const std::string& codes_k
   ASSIGN_OR_RETURN(out.group_columns,
                    GroupSize(settings_.group_columns, shape.columns, grid.columns, codes_key));
   RETURN_IF_ERROR(TakePart(codes_key, {"F8_E4M3"}, shape).status());
-  RETURN_IF_ERROR(CheckColumns(codes_key, shape.columns, out.group_columns, TensorType::kFP8));
+  // Rows that are no whole FP8 blocks are rounded to Q8_0, which is as small and several times
+  // finer.
+  const int block = InfoOf(TensorType::kFP8).block_values;
+  const bool has_whole_blocks = shape.columns % block == 0 && out.group_columns % block == 0;
+  const TensorType type = has_whole_blocks ? TensorType::kFP8 : TensorType::kQ8_0;
+  out.is_e4m3 = true;
+  RETURN_IF_ERROR(CheckColumns(codes_key, shape.columns, out.group_columns, type));
   ASSIGN_OR_RETURN(const Part part, TakePart(scales, {"F32", "BF16", "F16", "F8_E8M0", "U8"},
                                              {shape.stack, CeilDiv(shape.rows, out.group_rows),
                                               CeilDiv(shape.columns, out.group_columns)}));
   out.scales = part.place;
   out.scale_type = FloatTypeNamed(part.type_name);
-  return TensorType::kFP8;
+  return type;
 }
 
 }  // namespace plimsoll

@@ -1,6 +1,7 @@
 // Qwen3.5 and its successors, and Qwen3-Next: most layers are gated delta nets, and the rest have
 // gated attention. Their mixtures have a shared expert.
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "base/status.h"
@@ -15,6 +16,9 @@ namespace plimsoll {
 namespace {
 
 constexpr int kDefaultAttentionInterval = 4;
+// What a GPU launches in a decode step: for a delta net or gated attention, for a feed-forward, and
+// for experts with the gate of the shared one.
+constexpr int kMixerKernels = 5, kFeedForwardKernels = 2, kMixtureKernels = 6;
 
 void CheckDeltaNet(ConfigReader& settings, const DeltaNetSpec& sizes) {
   if (sizes.value_heads % sizes.key_heads != 0) {
@@ -29,12 +33,17 @@ void CheckDeltaNet(ConfigReader& settings, const DeltaNetSpec& sizes) {
   }
 }
 
-void MarkRecurrentLayers(ConfigReader& settings, ModelConfig& model_config) {
+// What both formats have in common.
+void FinishQwen35(ConfigReader& settings, ModelConfig& model_config) {
   const int interval =
       settings.Count("full_attention_interval", kMaxLayers, kDefaultAttentionInterval);
   for (int i = 0; i < std::ssize(model_config.layers); ++i)
     model_config.layers[i].is_recurrent = (i + 1) % interval != 0;
-  model_config.spec.layer_kernels = model_config.experts > 0 ? 13 : 7;
+  model_config.spec.layer_kernels = kMixerKernels + kFeedForwardKernels;
+  if (model_config.experts > 0) model_config.spec.layer_kernels += kMixtureKernels;
+  // Ollama's files, and some folders that claim to be of text alone, have the vision tower too.
+  model_config.skipped_prefixes.insert(model_config.skipped_prefixes.end(),
+                                       {"mtp.", "v.", "mm.", "model.visual."});
 }
 
 void ReadQwen35Json(ConfigReader& settings, ModelConfig& model_config) {
@@ -53,8 +62,11 @@ void ReadQwen35Json(ConfigReader& settings, ModelConfig& model_config) {
     model_config.shared_expert_width =
         settings.Count("shared_expert_intermediate_size", kMaxWidth, 512);
   }
-  model_config.skipped_prefixes = {"mtp."};
-  MarkRecurrentLayers(settings, model_config);
+  if (const std::string gate = settings.Text("output_gate_type", "silu");
+      gate != "silu" && gate != "swish") {
+    settings.Fail(Unsupported("output_gate_type '{}' is not supported; silu is", Excerpt(gate)));
+  }
+  FinishQwen35(settings, model_config);
   const std::vector<std::string> types = settings.Texts("layer_types");
   if (!types.empty() && types.size() != model_config.layers.size()) {
     return settings.Fail(InvalidArgument("layer_types has {} values for {} layers", types.size(),
@@ -76,7 +88,8 @@ void ReadQwen35Gguf(ConfigReader& settings, ModelConfig& model_config) {
   sizes.key_dim = settings.Count("ssm.state_size", kMaxWidth);
   sizes.value_dim = settings.Count("ssm.inner_size", kMaxWidth) / sizes.value_heads;
   sizes.taps = settings.Count("ssm.conv_kernel", kMaxConvolutionTaps);
-  sizes.is_tiled = model_config.spec.family != "qwen3next";
+  sizes.is_tiled =
+      model_config.family->tiles_value_heads && settings.Flag("ssm.v_head_reordered", true);
   CheckDeltaNet(settings, sizes);
   if (model_config.experts > 0) {
     model_config.shared_expert_width =
@@ -95,7 +108,7 @@ void ReadQwen35Gguf(ConfigReader& settings, ModelConfig& model_config) {
     layers.pop_back();
     model_config.skipped_prefixes.push_back(fmt::format("blk.{}.", layers.size()));
   }
-  MarkRecurrentLayers(settings, model_config);
+  FinishQwen35(settings, model_config);
   const std::vector<double> flags = settings.Numbers("attention.recurrent_layers");
   if (!flags.empty() && flags.size() < layers.size()) {
     return settings.Fail(InvalidArgument("attention.recurrent_layers has {} values for {} layers",
@@ -105,9 +118,9 @@ void ReadQwen35Gguf(ConfigReader& settings, ModelConfig& model_config) {
     layers[i].is_recurrent = flags[i] != 0;
 }
 
-// The parts of a matrix whose rows are these many of each, `groups` times over.
-std::vector<Tensor> SplitRows(const Tensor& whole, std::initializer_list<int> sizes,
-                              int groups = 1) {
+// Cuts a matrix into parts with these numbers of rows. With several `groups`, the matrix holds the
+// first group's share of every part, then the second group's, and so on.
+std::vector<Tensor> SplitRows(const Tensor& whole, const std::vector<int>& sizes, int groups = 1) {
   std::vector<Tensor> parts;
   Range rows;
   for (const int size : sizes) {
@@ -118,55 +131,51 @@ std::vector<Tensor> SplitRows(const Tensor& whole, std::initializer_list<int> si
   return parts;
 }
 
-// Query, key, value and gate. Qwen3-Next interleaves them by key head, and so did its first GGUFs.
-std::vector<Tensor> BindDeltaInputs(Binder& binder, const DeltaNetSpec& op) {
-  const int hidden = binder.spec().hidden;
-  const int keys = op.key_heads * op.key_dim, values = op.value_heads * op.value_dim;
-  const std::string_view qkv_role = binder.Named("attn_qkv", "linear_attn.in_proj_qkv");
-  const std::string_view gate_role = binder.Named("attn_gate", "linear_attn.in_proj_z");
-  const std::pair<std::string_view, int> merged[] = {
-      {"attn_qkv_gate", 1}, {binder.Named("ssm_in", "linear_attn.in_proj_qkvz"), op.key_heads}};
-  for (const auto& [role, groups] : merged) {
-    if (!binder.Has(role)) continue;
-    std::vector<Tensor> parts = SplitRows(binder.Take(role, 2 * keys + 2 * values, hidden),
-                                          {keys, keys, values, values}, groups);
-    binder.Adapt(qkv_role, std::span(parts).first(3));
-    binder.Adapt(gate_role, std::span(parts).last(1));
-    return parts;
-  }
-  const Tensor qkv = binder.Take(qkv_role, 2 * keys + values, hidden);
-  std::vector<Tensor> parts = SplitRows(qkv, {keys, keys, values});
-  parts.push_back(binder.Take(gate_role, values, hidden));
-  return parts;
-}
+// Projections that files store apart, or merged in one of two ways.
+struct MergedRoles {
+  std::string_view first, last;  // If apart. `last` is the last part, and `first` all the others.
+  std::string_view stacked;      // One part after another.
+  std::string_view interleaved;  // By key head, as in Qwen3-Next.
+};
 
-// Strength (beta) and decay (alpha).
-std::vector<Tensor> BindDeltaScalars(Binder& binder, const DeltaNetSpec& op) {
-  const int hidden = binder.spec().hidden, heads = op.value_heads;
-  const std::string_view strength_role = binder.Named("ssm_beta", "linear_attn.in_proj_b");
-  const std::string_view decay_role = binder.Named("ssm_alpha", "linear_attn.in_proj_a");
+std::vector<Tensor> BindParts(Binder& binder, const MergedRoles& roles, std::vector<int> sizes) {
+  const int hidden = binder.spec().hidden;
+  const int rows = std::accumulate(sizes.begin(), sizes.end(), 0);
   const std::pair<std::string_view, int> merged[] = {
-      {"ssm_beta_alpha", 1}, {binder.Named("ssm_ba", "linear_attn.in_proj_ba"), op.key_heads}};
+      {roles.stacked, 1}, {roles.interleaved, binder.config().delta_net.key_heads}};
   for (const auto& [role, groups] : merged) {
     if (!binder.Has(role)) continue;
-    std::vector<Tensor> parts =
-        SplitRows(binder.Take(role, 2 * heads, hidden), {heads, heads}, groups);
-    binder.Adapt(strength_role, std::span(parts).first(1));
-    binder.Adapt(decay_role, std::span(parts).last(1));
+    std::vector<Tensor> parts = SplitRows(binder.Take(role, rows, hidden), sizes, groups);
+    binder.Adapt(roles.first, std::span(parts).first(parts.size() - 1));
+    binder.Adapt(roles.last, std::span(parts).last(1));
     return parts;
   }
-  return {binder.Take(strength_role, heads, hidden), binder.Take(decay_role, heads, hidden)};
+  const int last_rows = sizes.back();
+  sizes.pop_back();
+  std::vector<Tensor> parts = SplitRows(binder.Take(roles.first, rows - last_rows, hidden), sizes);
+  parts.push_back(binder.Take(roles.last, last_rows, hidden));
+  return parts;
 }
 
 DeltaNetSpec BindDeltaNet(Binder& binder) {
   DeltaNetSpec op = binder.config().delta_net;
   const int keys = op.key_heads * op.key_dim, values = op.value_heads * op.value_dim;
-  const std::vector<Tensor> inputs = BindDeltaInputs(binder, op);
+  const std::vector<Tensor> inputs =
+      BindParts(binder,
+                {binder.Named("attn_qkv", "linear_attn.in_proj_qkv"),
+                 binder.Named("attn_gate", "linear_attn.in_proj_z"), "attn_qkv_gate",
+                 binder.Named("ssm_in", "linear_attn.in_proj_qkvz")},
+                {keys, keys, values, values});
   op.query.weight = inputs[0];
   op.key.weight = inputs[1];
   op.value.weight = inputs[2];
   op.gate.weight = inputs[3];
-  const std::vector<Tensor> scalars = BindDeltaScalars(binder, op);
+  const std::vector<Tensor> scalars =
+      BindParts(binder,
+                {binder.Named("ssm_beta", "linear_attn.in_proj_b"),
+                 binder.Named("ssm_alpha", "linear_attn.in_proj_a"), "ssm_beta_alpha",
+                 binder.Named("ssm_ba", "linear_attn.in_proj_ba")},
+                {op.value_heads, op.value_heads});
   op.strength = scalars[0];
   op.decay = scalars[1];
   const std::vector<Tensor> filters =
@@ -180,7 +189,7 @@ DeltaNetSpec BindDeltaNet(Binder& binder) {
   if (!binder.config().is_gguf()) op.decay_rates = NegatedExp(op.decay_rates);
   op.decay_biases =
       binder.TakeFloats(binder.Named("ssm_dt.bias", "linear_attn.dt_bias"), 1, op.value_heads);
-  // The one gain that safetensors do not store less 1.
+  // Safetensors store this gain as it is, unlike the others, from which 1 has been subtracted.
   op.result_norm = binder.TakeFloats(binder.Named("ssm_norm", "linear_attn.norm"), 1, op.value_dim);
   op.output.weight =
       binder.Take(binder.Named("ssm_out", "linear_attn.out_proj"), binder.spec().hidden, values);

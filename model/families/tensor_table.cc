@@ -28,15 +28,18 @@ constexpr std::string_view kVisionPrefixes[] = {"vision_tower.",
                                                 "mm."};
 constexpr std::pair<std::string_view, std::string_view> kTextPrefixes[] = {
     {"language_model.", ""}, {"model.language_model.", "model."}};
+constexpr int kMostTextPrefixes = 8;
 
 bool IsVision(std::string_view name) {
   return std::ranges::any_of(kVisionPrefixes,
                              [&](std::string_view prefix) { return name.starts_with(prefix); });
 }
 
-std::string NameInTextModel(const std::string& name) {
+// Some versions of `transformers` add the prefix again each time that they save a model.
+std::string NameInTextModel(std::string name) {
   for (const auto& [prefix, replacement] : kTextPrefixes) {
-    if (name.starts_with(prefix)) return std::string(replacement) + name.substr(prefix.size());
+    for (int i = 0; i < kMostTextPrefixes && name.starts_with(prefix); ++i)
+      name.replace(0, prefix.size(), replacement);
   }
   return name;
 }
@@ -111,7 +114,7 @@ absl::Status TensorTable::Add(const Header& header, int file) {
     const std::string name = NameInTextModel(stored.name);
     const auto starts_name = [&](const std::string& prefix) { return name.starts_with(prefix); };
     if (std::ranges::any_of(skipped_, starts_name)) continue;
-    if (!is_multimodal_ || !IsVision(stored.name)) needed.push_back(&stored);
+    if (!is_multimodal_ || !IsVision(name)) needed.push_back(&stored);
   }
   RETURN_IF_ERROR(CheckTypes(needed, quantized_.has_value()));
   std::ranges::sort(needed, {}, &StoredTensor::offset);

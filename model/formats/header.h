@@ -16,7 +16,7 @@
 
 namespace plimsoll {
 
-inline constexpr int64_t kMaxTensors = 250'000;
+inline constexpr int64_t kMaxTensors = 500'000;
 inline constexpr int kMaxParts = 512;
 
 // A tensor as its file describes it. Nothing in it has been checked.

@@ -9,6 +9,7 @@
 #include "base/arithmetic.h"
 #include "base/half.h"
 #include "base/status.h"
+#include "kernels/minifloat_blocks.h"
 #include "model/weights/conversion.h"
 #include "model/weights/extent.h"
 
@@ -69,6 +70,7 @@ class ScaledPieceReader {
     }
     RETURN_IF_ERROR(CheckNumbers());
     const TensorTypeInfo& type = InfoOf(piece_.tensor->type);
+    if (matrix_.is_e4m3 && type.type != TensorType::kFP8) return Requantize(out);
     const uint8_t* codes = codes_.data();
     auto* block = reinterpret_cast<uint8_t*>(out.data());
     for (int row = rows_.begin; row < rows_.end; ++row) {
@@ -92,7 +94,7 @@ class ScaledPieceReader {
   // The kernels would take each of these for an ordinary number.
   absl::Status CheckNumbers() const {
     const TensorType type = piece_.tensor->type;
-    if (type == TensorType::kFP8) {
+    if (matrix_.is_e4m3) {
       for (const int code : {int{kE4m3Nan}, 0x80 | kE4m3Nan}) {
         if (std::memchr(codes_.data(), code, codes_.size()) == nullptr) continue;
         return InvalidArgument("it has a weight that is not a number; the checkpoint is damaged");
@@ -108,6 +110,25 @@ class ScaledPieceReader {
   // Into a table of the piece's groups that has a line for every `rows_each` rows.
   size_t IndexOf(int row, int rows_each, int group) const {
     return static_cast<size_t>(row / rows_each - rows_.begin / rows_each) * groups_.size() + group;
+  }
+
+  float Fp8Factor(size_t scale) const {
+    return matrix_.scale_type ? scales_[scale] : std::ldexp(1.0f, scale_bytes_[scale] - 127);
+  }
+
+  absl::Status Requantize(std::span<std::byte> out) const {
+    const TensorType type = piece_.tensor->type;
+    std::vector<float> values(piece_.columns.size());
+    const int64_t row_bytes = RowBytes(type, std::ssize(values));
+    const uint8_t* code = codes_.data();
+    for (int row = rows_.begin; row < rows_.end; ++row, out = out.subspan(row_bytes)) {
+      for (int i = 0; i < std::ssize(values); ++i) {
+        const int group = (piece_.columns.begin + i) / matrix_.group_columns - groups_.begin;
+        values[i] = E4m3ToFloat(*code++) * Fp8Factor(IndexOf(row, matrix_.group_rows, group));
+      }
+      RETURN_IF_ERROR(Narrow(type, values, out.first(row_bytes)));
+    }
+    return absl::OkStatus();
   }
 
   // kernels/blocks.h has the layouts.
@@ -136,8 +157,7 @@ class ScaledPieceReader {
         for (size_t i = 0; i < 32; i += 8) DealNibbles<16>(codes + i, block + 4 + i);
         return;
       default: {
-        const float factor =
-            matrix_.scale_type ? scales_[scale] : std::ldexp(1.0f, scale_bytes_[scale] - 127);
+        const float factor = Fp8Factor(scale);
         std::memcpy(block, &factor, sizeof(factor));
         std::memcpy(block + sizeof(factor), codes, InfoOf(TensorType::kFP8).block_values);
       }

@@ -64,7 +64,8 @@ struct GptqMatrix {
 struct ScaledMatrix {
   FilePlace codes;  // [rows, columns] of `bits` bits, the first lowest
   int bits = 4;
-  FilePlace scales;  // [rows / group_rows, columns / group_columns], rounded up
+  bool is_e4m3 = false;  // Then the codes are FP8 even if the tensor's type is Q8_0.
+  FilePlace scales;      // [rows / group_rows, columns / group_columns], rounded up
   // Absent for a byte each: E4M3 in NVFP4, and otherwise a power of two, 2^(byte - 127).
   std::optional<TensorType> scale_type;
   int group_rows = 1;

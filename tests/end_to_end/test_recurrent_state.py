@@ -36,9 +36,9 @@ def stream(server, prompt, **options):
 
 @pytest.mark.parametrize("stages", ["1", "2,1"])
 def test_each_turn_of_a_chat_computes_little_more_than_its_new_tokens(plimsoll, hybrid, stages):
-    def ask(server, messages):
+    def ask(server, messages, **extra):
         reply = openai_client(server).chat.completions.create(
-            model="m", messages=messages, max_tokens=24, temperature=0
+            model="m", messages=messages, max_tokens=24, temperature=0, extra_body=extra
         )
         return reply.choices[0].message.model_dump(), reply.usage
 
@@ -56,12 +56,9 @@ def test_each_turn_of_a_chat_computes_little_more_than_its_new_tokens(plimsoll, 
             turns.append((list(messages), message))
             messages.append({"role": "assistant", "content": f"answer {turn}"})
             earlier = usage.prompt_tokens
-    # The longest first, so that no snapshot lies within a later prompt.
-    with Server(plimsoll, hybrid, *split_flags(stages)) as server:
-        server.await_ready()
-        for messages, message in reversed(turns):
-            cold, usage = ask(server, messages)
-            assert cold == message
+        for turn, (messages, message) in enumerate(turns):
+            cold, usage = ask(server, messages, cache_salt=f"cold {turn}")
+            assert cold == message and usage.prompt_tokens_details.cached_tokens == 0
     assert len({str(message) for _, message in turns}) == len(turns)
 
 

@@ -17,6 +17,7 @@ endfunction()
 
 plimsoll_fuzzer(gguf LIBRARIES model text)
 plimsoll_fuzzer(safetensors LIBRARIES model)
+plimsoll_fuzzer(adapter LIBRARIES model)
 plimsoll_fuzzer(tokenizer LIBRARIES text)
 plimsoll_fuzzer(jinja LIBRARIES text)
 plimsoll_fuzzer(reply LIBRARIES text)

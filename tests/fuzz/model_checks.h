@@ -60,8 +60,8 @@ inline void ReadLastRow(const Model& model, const Tensor& tensor) {
 }
 
 // Opens the model, checks what the planner and the kernels rely on, and reads some of it.
-inline void ExerciseModel(const std::string& path) {
-  const absl::StatusOr<Model> model = OpenModel(path);
+inline void ExerciseModel(const std::string& path, const std::string& adapter = "") {
+  const absl::StatusOr<Model> model = OpenModel(path, adapter);
   if (!Accepted(model)) return;
   const ModelSpec& spec = model->spec;
   Require(!spec.layers.empty() && spec.trained_context > 0, "a model has layers and a context");

@@ -21,6 +21,7 @@ from fuzz import seeds  # noqa: E402
 FUZZERS = {
     "gguf": (seeds.gguf_files, ["model/**/*.cc", "model/**/*.h", "text/gguf_text.cc"]),
     "safetensors": (seeds.safetensors_folders, ["model/**/*.cc", "model/**/*.h"]),
+    "adapter": (seeds.adapters, ["model/families/*.cc"]),
     "tokenizer": (seeds.tokenizer_folders, ["text/folder_text.cc"]),
     "jinja": (seeds.templates, ["text/jinja/*.cc"]),
     "reply": (seeds.replies, ["text/reply/*.cc", "text/reply/*.h"]),

@@ -228,3 +228,25 @@ def safetensors_folders() -> Iterator[bytes]:
         for method in methods:
             stacked = "mxfp4" in methods and method != "NVFP4"
             yield safetensors_seed(quantised(folder, method, stacked=stacked)[0])
+
+
+def adapters() -> Iterator[bytes]:
+    from support import models, recent_shapes
+    from support.adapters import adapt
+    from support.converter import adapter_to_gguf
+
+    def shrunk_gguf(path: Path) -> bytes:
+        return shrunk(path.read_bytes(), gguf.GGUFReader(path).data_offset)
+
+    llama = models.Shape(layers=1, hidden=64, heads=2, kv_heads=1, ffn=64, vocab=262)
+    hybrid = recent_shapes.tiny(recent_shapes.RECENT["qwen3.5"])
+    for shape in (llama, replace(llama, family="phi3"), hybrid):
+        with tempfile.TemporaryDirectory() as folder:
+            base, adapter, _ = adapt(Path(folder), shape, alpha_pattern={"down_proj": 3})
+            model = shrunk_gguf(models.to_gguf(base, base / "model.gguf", "F16"))
+            weights = (adapter / "adapter_model.safetensors").read_bytes()
+            peft = shrunk(weights, 8 + int.from_bytes(weights[:8], "little"))
+            settings = json.loads((adapter / "adapter_config.json").read_text())
+            yield joined(settings, len(peft), "") + peft + model
+            converted = shrunk_gguf(adapter_to_gguf(base, adapter, adapter / "adapter.gguf"))
+            yield joined("", len(converted), "") + converted + model

@@ -64,6 +64,17 @@ def test_weights_equal_those_of_their_packer(tool, tmp_path, method, shape, stac
     assert types["0.up"] == types["0.down"] == TYPES.get(method, "FP8")
 
 
+def test_fp8_rows_that_are_no_whole_blocks_are_rounded_to_q8_0(tool, tmp_path):
+    folder = models.make_model(tmp_path / "hf", replace(DENSE, ffn=192))
+    packed, reference = quantised(folder, "FP8_DYNAMIC")
+    actual, expected = tool("dump", packed), values_of(tool("dump", reference)["0.down"])
+    assert (actual["0.up"]["type"], actual["0.down"]["type"]) == ("FP8", "Q8_0")
+    q8_0 = gguf.GGMLQuantizationType.Q8_0
+    rounded = gguf.dequantize(gguf.quantize(expected, q8_0), q8_0)
+    np.testing.assert_array_equal(values_of(actual["0.down"]), rounded)
+    assert tool("pieces", packed) > 0
+
+
 def test_a_stack_of_mxfp4_blocks_has_the_name_without_its_suffix(tool, tmp_path):
     packed, _ = quantised(models.make_model(tmp_path / "hf", MIXTURE), "mxfp4", stacked=True)
     model = tool("open", packed)

@@ -78,7 +78,7 @@ def to_gguf(
 
 
 def adapter_to_gguf(base: Path, adapter: Path, path: Path) -> Path:
-    """Converts PEFT's folder. What is done to a matrix's rows is done to B's, and columns to A's."""
+    """Converts PEFT's folder. B follows the order of a matrix's rows, and A of its columns."""
     config = transformers.AutoConfig.from_pretrained(base).get_text_config()
     settings = json.loads((adapter / "adapter_config.json").read_text())
     writer = gguf.GGUFWriter(path, architecture_of(config))

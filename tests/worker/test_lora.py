@@ -1,13 +1,10 @@
 """LoRA adapters, against PEFT and llama.cpp."""
 
 import json
-import shutil
 from dataclasses import replace
 
-import peft
 import pytest
-import torch
-import transformers
+from support.adapters import adapt
 from support.clients import openai_client
 from support.cluster import Process, Server, run, split_flags
 from support.converter import adapter_to_gguf
@@ -30,23 +27,6 @@ SHAPES = {
     "qwen3.5": RECENT["qwen3.5"],
     "gemma4-e": RECENT["gemma4-e"],
 }
-PROJECTIONS = r".*layers\.\d+\.(self_attn|linear_attn|mlp(\.shared_expert)?)\.\w*proj\w*"
-
-
-def adapt(folder, shape, seed=0, **options):
-    """The folders of a model, of an adapter for it, and of the two as PEFT merges them."""
-    base = make_model(folder / "base", shape)
-    model = transformers.AutoModelForCausalLM.from_pretrained(base)
-    options = {"r": 6, "lora_alpha": 9, "target_modules": PROJECTIONS} | options
-    torch.manual_seed(seed)
-    adapted = peft.get_peft_model(model, peft.LoraConfig(**options))
-    for name, values in adapted.named_parameters():
-        if "lora_B" in name:
-            values.data.normal_(0, 0.15)
-    adapted.save_pretrained(folder / "adapter")
-    merged = shutil.copytree(base, folder / "merged")
-    adapted.merge_and_unload().save_pretrained(merged)
-    return base, folder / "adapter", merged
 
 
 @pytest.mark.parametrize("name", SHAPES)

@@ -8,8 +8,10 @@ import gguf
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
+from support.checkpoints import quantised
 from support.cluster import run
 from support.models import Shape, make_model, to_gguf
+from support.ollama import rewrite_gguf
 from support.probing import (
     FLOAT_TOLERANCE,
     QUANTISED_TOLERANCE,
@@ -41,6 +43,24 @@ OTHER_SHAPES = {
     "gemma4-heads-of-512": replace(GEMMA, heads=4, head_dim=256),
     "gpt-oss-clamped": with_options(RECENT["gpt-oss"], swiglu_limit=0.7),
 }
+
+
+def write_like(reader, path, tensors, **counts):
+    """A GGUF with the reader's settings and these counts, but other tensors."""
+    architecture = reader.fields["general.architecture"].contents()
+    writer = gguf.GGUFWriter(path, architecture)
+    for key, field in reader.fields.items():
+        if key.startswith(f"{architecture}."):
+            writer.add_key_value(key, field.contents(), *field.types)
+    for key, count in counts.items():
+        writer.add_uint32(f"{architecture}.{key}", count)
+    for name, values in tensors.items():
+        writer.add_tensor(name, values)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
 
 
 @pytest.mark.parametrize("name", RECENT)
@@ -93,18 +113,86 @@ def test_merged_projections_and_prediction_layers_change_nothing(probe, tmp_path
     # A fifth block that the settings say is for prediction.
     longer = to_gguf(make_model(tmp_path / "longer", replace(QWEN, layers=5)), tmp_path / "5.gguf")
     reader = gguf.GGUFReader(longer)
-    writer = gguf.GGUFWriter(tmp_path / "mtp.gguf", "qwen35")
-    for key, field in reader.fields.items():
-        if key.startswith("qwen35."):
-            writer.add_key_value(key, field.contents(), *field.types)
-    writer.add_uint32("qwen35.nextn_predict_layers", 1)
-    for tensor in gguf.GGUFReader(merged).tensors:
-        writer.add_tensor(tensor.name, tensor.data)
-    writer.add_tensor("blk.4.nextn.enorm.weight", np.ones(QWEN.hidden, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
+    tensors = {tensor.name: tensor.data for tensor in gguf.GGUFReader(merged).tensors}
+    tensors["blk.4.nextn.enorm.weight"] = np.ones(QWEN.hidden, np.float32)
+    write_like(reader, tmp_path / "mtp.gguf", tensors, nextn_predict_layers=1)
     assert error(probe(tmp_path / "mtp.gguf", "1").logits, expected) < 5e-4
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "renames"),
+    [
+        (
+            "qwen3.5",
+            {
+                "qwen35.attention.head_count_kv": [0, 0, 0, QWEN.kv_heads],
+                "qwen35.ssm.v_head_reordered": True,
+            },
+            {"ssm_dt.bias": "ssm_dt"},
+        ),
+        (
+            "gpt-oss",
+            dict.fromkeys(
+                f"gpt-oss.{key}"
+                for key in (
+                    "rope.scaling.type",
+                    "expert_feed_forward_length",
+                    "feed_forward_length",
+                )
+            ),
+            {
+                "gpt-oss": "gptoss",
+                "attn_output": "attn_out",
+                "post_attention_norm": "ffn_norm",
+                "attn_sinks.weight": "attn_sinks",
+            },
+        ),
+        ("gemma4-moe", {}, {"ffn_down_exps.scale": "ffn_gate_inp.per_expert_scale"}),
+    ],
+)
+def test_ollamas_layout_changes_nothing(probe, tmp_path, name, keys, renames):
+    path = to_gguf(make_model(tmp_path / "hf", RECENT[name]), tmp_path / "model.gguf")
+    ollamas = rewrite_gguf(path, tmp_path / "blob.gguf", keys, name != "gpt-oss", renames)
+    assert np.array_equal(probe(ollamas, "1").logits, probe(path, "1").logits)
+
+
+@pytest.mark.parametrize("name", ["qwen3.5", "gemma4", "gpt-oss"])
+def test_fused_attention_projections_change_nothing(probe, tmp_path, name):
+    path = to_gguf(make_model(tmp_path / "hf", RECENT[name]), tmp_path / "model.gguf")
+    reader = gguf.GGUFReader(path)
+    tensors = {tensor.name: tensor.data for tensor in reader.tensors}
+    for value in [key for key in tensors if ".attn_v." in key]:
+        parts = [tensors.pop(value.replace("_v.", f"_{part}.")) for part in "qkv"]
+        tensors[value.replace("_v.", "_qkv.")] = np.concatenate(parts)
+    fused = write_like(reader, tmp_path / "fused.gguf", tensors)
+    assert np.array_equal(probe(fused, "2").logits, probe(path, "2").logits)
+
+
+def test_prefixes_that_transformers_repeated_change_nothing(probe, tmp_path):
+    folder = make_model(tmp_path / "hf", QWEN)
+    expected = probe(folder, "1").logits
+    nested = "model." + 3 * "language_model."
+    weights = load_file(folder / "model.safetensors")
+    weights = {name.replace("model.", nested, 1): values for name, values in weights.items()}
+    weights["model.language_model.visual.pos_embed.weight"] = np.ones((8, 8), np.float32)
+    save_file(weights, folder / "model.safetensors")
+    assert np.array_equal(probe(folder, "1").logits, expected)
+
+
+def test_gpt_oss_runs_from_its_mxfp4_folder(probe, tmp_path):
+    folder = make_model(tmp_path / "hf", replace(RECENT["gpt-oss"], experts=2))
+    weights = load_file(folder / "model.safetensors")
+    stacks = [name for name, values in weights.items() if values.ndim == 3]
+
+    def transpose_stacks(where):
+        stored = load_file(where / "model.safetensors")
+        stored |= {name: stored[name].transpose(0, 2, 1).copy() for name in stacks}
+        save_file(stored, where / "model.safetensors", metadata={"format": "pt"})
+
+    transpose_stacks(folder)  # Packed stacks are [expert, out, in], and others [expert, in, out].
+    packed, values = quantised(folder, "mxfp4")
+    transpose_stacks(values)
+    assert_matches(probe(packed, "2"), values, QUANTISED_TOLERANCE)
 
 
 def test_a_state_has_the_same_bits_however_a_prompt_was_cut(probe, tmp_path):
