@@ -82,7 +82,9 @@ std::vector<ScheduledRun> Scheduler::Schedule() {
   if (stages_ == 0 || Size(in_flight_) > stages_) return {};
   for (auto& [id, sequence] : running_) {
     const Allocation& allocation = sequence.allocation;
-    pools_.Commit(allocation.slot, allocation.scheduled - Size(allocation.unconfirmed));
+    // A run with drafts may be taken back whole, with the one known token that it starts with.
+    const int drafts = Size(allocation.unconfirmed);
+    pools_.Commit(allocation.slot, allocation.scheduled - (drafts > 0 ? drafts + 1 : 0));
   }
   StepBuilder step{.tokens_left = limits_.step_tokens, .samples_left = limits_.sampled_rows};
   ScheduleDecodes(step);

@@ -43,17 +43,15 @@ class PageOracle {
         Cell(run.slot, position++) = token == kLastSampled ? last_sampled_.at(run.slot) : token;
       }
     }
+    for (const ScheduledRun& run : runs) digests_[run.slot] = Digests(run);
     for (const ScheduledRun& run : runs) WriteWindow(run);
     AdvanceStates(runs);
     std::vector<int32_t> sampled;
     for (const ScheduledRun& run : runs) {
       CheckWindow(run);
       const int end = run.first_position + static_cast<int>(run.tokens.size());
-      uint64_t digest = 0;
-      for (int position = 0; position < end; ++position) {
-        digest = Mix(digest, Cell(run.slot, position));
-        const int sample = position - (end - run.samples);
-        if (sample < 0) continue;
+      for (int sample = 0; sample < run.samples; ++sample) {
+        const uint64_t digest = digests_[run.slot][end - run.samples + sample];
         sampled.push_back(sample < std::ssize(run.forced_tokens) ? run.forced_tokens[sample]
                                                                  : TokenOf(digest));
         last_sampled_[run.slot] = sampled.back();
@@ -73,15 +71,19 @@ class PageOracle {
     const size_t index =
         tables_[StateKind::kPaged].at(slot).at(position / kPageTokens) * kPageTokens +
         position % kPageTokens;
-    if (index >= cells_.size()) cells_.resize(index + 1);
+    if (index >= cells_.size()) cells_.resize(index + kPageTokens);
     return cells_[index];
   }
 
   // For each position up to the run's end.
   std::vector<uint64_t> Digests(const ScheduledRun& run) {
-    std::vector<uint64_t> digests;
-    for (int position = 0; position < run.first_position + std::ssize(run.tokens); ++position) {
-      digests.push_back(Mix(digests.empty() ? 0 : digests.back(), Cell(run.slot, position)));
+    const int end = run.first_position + static_cast<int>(run.tokens.size());
+    std::vector<uint64_t> digests(end);
+    uint64_t digest = 0, *out = digests.data();
+    const int32_t* page = nullptr;
+    for (int position = 0; position < end; ++position) {
+      if (position % kPageTokens == 0) page = &Cell(run.slot, position);
+      out[position] = digest = Mix(digest, page[position % kPageTokens]);
     }
     return digests;
   }
@@ -94,7 +96,7 @@ class PageOracle {
   void WriteWindow(const ScheduledRun& run) {
     if (window_ == 0) return;
 
-    const std::vector<uint64_t> digests = Digests(run);
+    const std::vector<uint64_t>& digests = digests_[run.slot];
     for (int position = run.first_position; position < std::ssize(digests); ++position) {
       WindowCell(run.slot, position) = digests[position];
     }
@@ -108,7 +110,7 @@ class PageOracle {
     for (const ScheduledRun& run : runs)
       saw_a_wrong_cell_ |= !writers.emplace(table.at(run.slot).at(1), run.slot).second;
     for (const ScheduledRun& run : runs) {
-      const std::vector<uint64_t> digests = Digests(run);
+      const std::vector<uint64_t>& digests = digests_[run.slot];
       if (const EntryId source = table.at(run.slot).at(0); run.first_position > 0) {
         saw_a_wrong_cell_ |= states_[source] != digests[run.first_position - 1] ||
                              (writers.contains(source) && writers[source] != run.slot);
@@ -119,7 +121,7 @@ class PageOracle {
 
   void CheckWindow(const ScheduledRun& run) {
     if (window_ == 0) return;
-    const std::vector<uint64_t> digests = Digests(run);
+    const std::vector<uint64_t>& digests = digests_[run.slot];
     const int first = std::max(0, run.first_position + 1 - window_);
     for (int position = first; position < std::ssize(digests); ++position) {
       saw_a_wrong_cell_ |= WindowCell(run.slot, position) != digests[position];
@@ -131,6 +133,7 @@ class PageOracle {
   PerState<std::map<int, std::vector<EntryId>>> tables_;  // By slot.
   std::map<EntryId, std::array<uint64_t, kPageTokens>> window_cells_;
 
+  std::map<int, std::vector<uint64_t>> digests_;  // By slot, of the step that is being run.
   std::map<EntryId, uint64_t> states_;
   std::map<int, int32_t> last_sampled_;
   std::vector<int32_t> cells_;

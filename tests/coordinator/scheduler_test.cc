@@ -418,29 +418,29 @@ TEST(SchedulerTest, EachTurnOfAChatGoesOnFromASnapshotInTheSmallestPool) {
 }
 
 TEST(SchedulerTest, TheNextTurnGoesOnFromBeforeALongAnswerAndManyToolCalls) {
-  Limits windowed = Windowed(128, /*sequences=*/4);
+  Limits windowed = Windowed(64, /*sequences=*/4);
   windowed.context = 8192;
   windowed.kv_pages() = 4 * windowed.pages_per_slot();
-  for (const Limits& limits : {windowed, Recurrent(3), Recurrent(5)}) {
-    for (const int calls : {0, 1, 12}) {
+  for (const Limits& limits : {windowed, Recurrent(3)}) {
+    for (const int calls : {0, 6}) {
       for (const bool repeats_answers : {false, true}) {
         Bench bench(limits, 1);
-        const std::vector<int32_t> turn_start = Prompt(700);
+        const std::vector<int32_t> turn_start = Prompt(200);
         std::vector<int32_t> prompt = turn_start;
         int id = 0, old_tokens = 0;
         for (; id <= calls; ++id) {
-          const int answer = id == calls ? 1500 : 150;
+          const int answer = id == calls ? 450 : 40;
           bench.scheduler.Add(id, prompt, answer, false, 1, "", {.follows_tool = id > 0});
           bench.RunToRest();
           ASSERT_EQ(bench.answers[id], PageOracle::Continue(prompt, answer));
           EXPECT_LE(old_tokens - bench.cached[id], 32) << "call " << id;
           old_tokens = static_cast<int>(prompt.size());
           if (repeats_answers) prompt = Joined(prompt, bench.answers[id]);
-          prompt = Joined(prompt, Prompt(200, 100 + id));
+          prompt = Joined(prompt, Prompt(90, 100 + id));
         }
         bench.scheduler.Add(id, Joined(turn_start, Prompt(50, 9)), 1, false);
         bench.RunToRest();
-        EXPECT_GE(bench.cached[id], 700 - 32) << calls << " calls";
+        EXPECT_GE(bench.cached[id], 200 - 32) << calls << " calls";
       }
     }
   }

@@ -108,7 +108,7 @@ Rows RunLayer(Rig& rig, TensorType type, TensorType kv_type, const std::vector<i
     backend.Attend({batch, queries, 8, 8, 0, 0.2f, window, cache.device, out, kHidden});
     backend.Project({out, batch.num_tokens, square, true, x});
     backend.Experts(
-        {x, batch.num_tokens, norm, router, kExperts, 2, true, experts, experts, experts, true});
+        {x, batch.num_tokens, norm, router, kExperts, 2, true, experts, experts, experts, true, x});
     backend.GateUp({x, batch.num_tokens, norm, square, square, Activation::kSilu, out});
     backend.Logits({out, rig.Put(rows), count, norm, head, values, kVocab});
     for (const reference::Vector& row : rig.GetRows(values, count, kVocab)) logits.push_back(row);
