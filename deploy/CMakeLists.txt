@@ -5,7 +5,7 @@ install(DIRECTORY config DESTINATION ${CMAKE_INSTALL_DATADIR}/plimsoll)
 install(DIRECTORY monitoring DESTINATION ${CMAKE_INSTALL_DATADIR}/plimsoll OPTIONAL)
 set(doc_dir ${CMAKE_INSTALL_DATADIR}/doc/plimsoll)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION ${doc_dir})
-install(FILES ../CONTRIBUTING.md ../LICENSE ../README.md DESTINATION ${doc_dir})
+install(FILES ../CHANGELOG.md ../CONTRIBUTING.md ../LICENSE ../README.md DESTINATION ${doc_dir})
 
 # Installs what `plimsoll reference FORMAT` prints.
 function(install_reference format destination name)

@@ -1,4 +1,4 @@
-// A layer is a list of blocks. docs/extending.md says how to add a kind of block.
+// A layer is a list of blocks. docs/internals/extending.md says how to add a kind of block.
 #ifndef PLIMSOLL_MODEL_BLOCKS_LAYER_H_
 #define PLIMSOLL_MODEL_BLOCKS_LAYER_H_
 

@@ -1,4 +1,4 @@
-"""Injects seeded faults into a real cluster under load. See docs/recovery.md.
+"""Injects seeded faults into a real cluster under load. See docs/internals/fault-testing.md.
 
     PYTHONPATH=tests python -m chaos.chaos --faults 200 --seed 1
 

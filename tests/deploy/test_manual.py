@@ -13,6 +13,7 @@ from support.cluster import Process, run
 from support.machines import Lan
 
 ROOT = Path(__file__).parents[2]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 @pytest.fixture(scope="module")
@@ -73,13 +74,47 @@ def test_bash_completes(plimsoll, flags, tmp_path):
 
 
 def test_guides_use_only_flags_that_exist(flags):
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in PAGES:
         for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.S):
             for command, rest in re.findall(
                 r"plimsoll (\w+)([^|#;\n]*)", block.replace("\\\n", "")
             ):
                 used = set(re.findall(r" (--[a-z-]+)", rest)) - {"--help"}
                 assert command not in flags or used <= flags[command], (page.name, command)
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in PAGES:
+        text = re.sub(r"`[^`\n]*`", "", prose(page))
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, path, anchor))
+    assert broken == []
+
+
+def test_pages_name_only_sources_that_exist():
+    """A page may leave out the start of a path, as a table of one folder's files does."""
+    folders = [path.parent for path in ROOT.glob("*/CMakeLists.txt")] + [ROOT / "docs"]
+    sources = [str(path) for folder in folders for path in folder.rglob("*")]
+    missing = [
+        (page.name, name)
+        for page in PAGES
+        for name in re.findall(r"`([\w/-]+\.(?:cc|h|cu|cuh|proto|md))`", prose(page))
+        if not any(source.endswith("/" + name) for source in sources) and not (ROOT / name).exists()
+    ]
+    assert missing == []
 
 
 def test_two_machines_at_home(plimsoll, smollm, tmp_path):

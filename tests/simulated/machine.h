@@ -43,7 +43,7 @@ const Machine& TheMachine();
 // Sixteen bytes.
 std::string UuidOf(int card);
 
-// Whether a test has injected the fault. docs/cuda.md lists them.
+// Whether a test has injected the fault. docs/internals/simulated-gpu.md lists them.
 bool HasFault(std::string_view name);
 // The same, for a fault that strikes once.
 bool TakeFault(std::string_view name);
