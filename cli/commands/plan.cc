@@ -127,6 +127,11 @@ absl::Status ShowPlan(const Flags& flags) {
     return InvalidArgument(
         "--html, --helm-values and --lora are for one file; leave out --all-quants");
   }
+  if (helm_values && flags.Has("lora")) {
+    return InvalidArgument(
+        "the chart cannot bring an adapter from this host; merge it into the model, or leave out "
+        "--lora and add it to coordinator.flags with a path on the model's volume");
+  }
   ASSIGN_OR_RETURN(PlanOptions options, ReadPlanOptions(flags));
   // With none of these, a --gpu would replace this host's devices instead of adding to them.
   options.accepts_gpu_flag =

@@ -9,6 +9,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "base/status.h"
 #include "model/files/damage.h"
 #include "model/formats/config_reader.h"
@@ -127,10 +129,13 @@ void Adapter::CheckSettings() {
   for (const char* key : {"alora_invocation_tokens", "adapter.alora.invocation_tokens"}) {
     if (settings.Has(key)) refuse(key);
   }
+  for (const char* key : {"arrow_config", "kasa_config"}) {
+    if (settings.HasSection(key)) refuse(key);
+  }
   // These start by changing the model's own weights.
   const auto* start =
       settings_.Find<std::string>(std::string(kAdapterSettings) + "init_lora_weights");
-  for (const char* method : {"pissa", "olora", "corda", "loftq", "lora_ga"}) {
+  for (const char* method : {"pissa", "olora", "corda", "loftq", "lora_ga", "astra"}) {
     if (start != nullptr && absl::StartsWithIgnoreCase(*start, method)) {
       refuse(fmt::format("init_lora_weights {}", method));
     }
@@ -148,8 +153,11 @@ float Adapter::ScaleOf(const std::string& module, int rank) {
   for (auto entry = settings_.values.lower_bound(section);
        entry != settings_.values.end() && entry->first.starts_with(section); ++entry) {
     const std::string key = entry->first.substr(section.size());
-    const bool matches = ("." + module).ends_with("." + key);
-    if (key.find_first_of("^$*+?|\\([{") != std::string::npos || (matches && is_matched)) {
+    // PEFT itself writes a name as a regular expression of this form.
+    const std::string name =
+        absl::StrReplaceAll(absl::StripPrefix(key, R"(.*\.)"), {{R"(\.)", "."}});
+    const bool matches = ("." + module).ends_with("." + name);
+    if (name.find_first_of("^$*+?|\\([{") != std::string::npos || (matches && is_matched)) {
       settings.Fail(Unsupported(
           "alpha_pattern may name each module once, and by no regular expression; it has '{}'",
           Excerpt(key)));

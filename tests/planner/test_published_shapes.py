@@ -57,6 +57,7 @@ def test_qwen_27b_splits_three_ways(plan, stages):
 
 
 def test_gpt_oss_20b_fits_a_card_of_16_gb(plan):
-    planned = plan("gpt-oss-20b", "--gpu", "4060ti:16G")
+    planned = plan("gpt-oss-20b", "--gpu", "4060ti")
+    assert int(planned["devices"][0]["free_bytes"]) < 16 << 30
     assert 11.9e9 < int(planned["model"]["weight_bytes"]) < 12.3e9
     assert planned["context"] >= 32768

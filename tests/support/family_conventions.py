@@ -96,7 +96,8 @@ def add_hybrid_settings(writer: Any, config: Any) -> None:
     writer.add_ssm_inner_size(config.linear_num_value_heads * config.linear_value_head_dim)
     writer.add_full_attention_interval(config.layer_types.index("full_attention") + 1)
     if config.model_type != "qwen3_next":
-        writer.add_rope_dimension_sections([config.head_dim // 8, 0, 0, 0])
+        pairs = config.head_dim // 8  # Dealt in turn to time, height and width.
+        writer.add_rope_dimension_sections([(pairs + 2) // 3, (pairs + 1) // 3, pairs // 3, 0])
     if config.model_type != "qwen3_5_text":
         writer.add_expert_shared_feed_forward_length(config.shared_expert_intermediate_size)
 

@@ -228,7 +228,9 @@ def _randomise(model: Any, shape: Shape, generator: torch.Generator) -> None:
     """Gives every tensor values that matter to the logits, as the default start values do not."""
     with torch.no_grad():
         for name, values in model.named_parameters():
-            if "norm" in name or name.endswith("scale"):
+            if name.endswith("router.scale"):  # Gemma 4 divides it by sqrt(hidden).
+                mean, deviation = shape.hidden**0.5, shape.hidden**0.5 / 4
+            elif "norm" in name or name.endswith("scale"):
                 mean, deviation = 1.0, 0.25
             elif name.endswith("A_log"):  # Some heads then remember hundreds of tokens.
                 mean, deviation = -3.0, 2.0

@@ -47,7 +47,8 @@ def test_either_format_of_adapter_suits_either_format_of_model(probe, device, tm
     [
         (LLAMA, {"target_modules": ["q_proj", "v_proj"], "use_rslora": True, "r": 16}),
         (LLAMA, {"rank_pattern": {"up_proj": 1}, "alpha_pattern": {"1.mlp.down_proj": 30}}),
-        (RECENT["qwen3-next"], {}),
+        (LLAMA, {"alpha_pattern": {r".*\.mlp\.up_proj": 30}}),
+        (RECENT["qwen3-next"], {"target_modules": ["q_proj", "in_proj_qkvz", "in_proj_ba"]}),
         (RECENT["gemma4"], {"target_modules": ["k_proj"]}),
         (RECENT["gemma4-e"], {"target_modules": ["per_layer_input_gate", "per_layer_projection"]}),
     ],
