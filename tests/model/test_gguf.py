@@ -259,7 +259,7 @@ def test_what_is_not_a_file(tool, tmp_path):
             "expert_shared_count",
         ),
         ({"llama.attention.temperature_scale": 0.1}, {}, "temperature_scale"),
-        ({"llama.final_logit_softcapping": 30.0}, {}, "final_logit_softcapping"),
+        ({"llama.attn_logit_softcapping": 30.0}, {}, "attn_logit_softcapping"),
         ({"llama.attention.causal": False}, {}, "embedding model"),
         ({"llama.rope.scaling.type": "dynamic"}, {}, "'dynamic' is not supported; the supported"),
         ({"llama.attention.key_length": 100}, {}, "head size 100"),

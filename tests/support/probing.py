@@ -88,7 +88,7 @@ def llama_cpp_error(
     """Of the logits after 100 tokens of the GGUF at `path`."""
     folder = path.parent
     prompt = "".join(np.random.default_rng(1).choice(list(string.ascii_uppercase), 100))
-    options: list[Any] = ["-m", path, "-p", prompt, "-c", 256, "-t", 1, "--no-warmup"]
+    options: list[Any] = ["-m", path, "-p", prompt, "-c", 256, "-t", 1, "-tb", 1, "--no-warmup"]
     options += ["--flash-attn", "off", "--save-logits", "--logits-output-dir", folder]
     ran = run(llama_cpp / "llama-debug", *options, *(["--lora", adapter] if adapter else []))
     assert ran.returncode == 0, ran.stderr

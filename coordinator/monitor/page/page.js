@@ -92,7 +92,7 @@ function drawSpeed(plan) {
 }
 
 function drawActivity({ activity, recoveries, epoch }) {
-  const pages = activity.kv_pages() + activity.window_pages;
+  const pages = activity.kv_pages + activity.window_pages;
   const used = activity.used_kv_pages + activity.used_window_pages;
   show("running", number(activity.running_sequences));
   show("waiting", `${number(activity.waiting_sequences)} waiting`);
