@@ -1,12 +1,12 @@
 """Where llama.cpp's converter does more than rename, for Qwen3.5, Gemma 4 and gpt-oss."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float32]
+Array: TypeAlias = NDArray[np.float32]
 Tensors = Iterator[tuple[str, Array]]
 
 HYBRIDS = ("qwen3_5_text", "qwen3_5_moe_text", "qwen3_next")

@@ -6,14 +6,14 @@ import string
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from support.cluster import run
 from support.models import reference_logits, routing_margins
 
-Floats = NDArray[np.float32]
+Floats: TypeAlias = NDArray[np.float32]
 
 # Errors are the root mean square over all logits, as a share of the logits' own deviation.
 # With float weights, the 16-bit KV cache is the only coarse rounding on a CPU; a GPU also

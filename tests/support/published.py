@@ -149,7 +149,7 @@ def _random_pattern(
     count, deviation = 10007, sizes[-1] ** -0.5
     if kind == Type.F32:
         mean = -1 if name.endswith("ssm_a") else int(bool(re.search("norm|scale|rope", name)))
-        return generator.normal(mean, min(deviation, 0.1), count).astype(np.float32).tobytes()
+        return bytes(generator.normal(mean, min(deviation, 0.1), count).astype(np.float32).data)
     values, size = gguf.GGML_QUANT_SIZES[kind]
     if values == 32:
         floats = generator.normal(0, deviation, (count, values)).astype(np.float32)
@@ -160,7 +160,7 @@ def _random_pattern(
     blocks[:, place] = np.array(factors, np.float16).view(np.uint8)
     scale = deviation / gguf.dequantize(blocks[:64], kind).std()
     blocks[:, place] = (np.array(factors) * scale).astype(np.float16).view(np.uint8)
-    return blocks.tobytes()
+    return bytes(blocks.data)
 
 
 def main() -> None:
