@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/bounds.h"
 #include "base/folded.h"
 #include "base/status.h"
 #include "shard/layout.h"
@@ -15,8 +16,8 @@ absl::Status CheckRange(std::string_view what, Range range, int64_t size) {
 }
 
 absl::Status CheckCount(std::string_view what, int count, int least, int most) {
-  if (count >= least && count <= most) return absl::OkStatus();
-  return InvalidArgument("{} is {}, but must be from {} to {}", what, count, least, most);
+  const std::optional<std::string> problem = OutOfBounds(count, least, most);
+  return problem ? InvalidArgument("{} {}", what, *problem) : absl::OkStatus();
 }
 
 absl::Status CheckLimits(const Limits& limits) {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "absl/strings/ascii.h"
+#include "base/byte_order_mark.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/strings.h"
 #include "text/utf8.h"
@@ -17,8 +18,7 @@ constexpr size_t kNowhere = std::string::npos;
 
 // Every kind of line end becomes \n, and the last one goes, as does an editor's byte-order mark.
 std::string Normalize(std::string_view source) {
-  constexpr std::string_view kByteOrderMark = "\uFEFF";
-  if (source.starts_with(kByteOrderMark)) source.remove_prefix(kByteOrderMark.size());
+  source = WithoutByteOrderMark(source);
   std::string result;
   for (size_t i = 0; i < source.size(); ++i) {
     if (!source.substr(i).starts_with("\r\n")) result += source[i] == '\r' ? '\n' : source[i];

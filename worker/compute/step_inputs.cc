@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/bounds.h"
 #include "base/status.h"
 #include "plimsoll/v1/worker.pb.h"
 #include "shard/pool_sizes.h"
@@ -13,8 +14,8 @@ namespace {
 constexpr float kForcingBias = 1e30f;
 
 absl::Status CheckRange(const char* what, int64_t value, int64_t lowest, int64_t highest) {
-  if (value >= lowest && value <= highest) return absl::OkStatus();
-  return Internal("a step's {} is {}, outside {} to {}", what, value, lowest, highest);
+  const std::optional<std::string> problem = OutOfBounds(value, lowest, highest);
+  return problem ? Internal("a step's {} {}", what, *problem) : absl::OkStatus();
 }
 
 absl::Status CheckEach(const char* what, const google::protobuf::RepeatedField<int32_t>& values,
