@@ -42,7 +42,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Model model, TextModel tex
 }
 
 Server::Server(Model model, TextModel text, ServerOptions options)
-    : model_(std::move(model)),
+    : shared_model_(std::make_shared<const Model>(std::move(model))),
       text_(std::move(text)),
       options_(std::move(options)),
       gate_{options_.join_token, options_.tls && !options_.tls->worker_ca.empty(),
@@ -51,7 +51,8 @@ Server::Server(Model model, TextModel text, ServerOptions options)
       health_(std::make_unique<HealthService>()),
       coordinator_(model_, options_.coordinator, MonotonicNow,
                    [this](PlanQuery query) { planner_.Ask(std::move(query)); }),
-      planner_([this](PlanAnswer answer) { coordinator_.OnPlanned(std::move(answer)); }),
+      planner_({shared_model_, &model_.spec},
+               [this](PlanAnswer answer) { coordinator_.OnPlanned(std::move(answer)); }),
       engine_(Observed(NewRouter(model_.spec, text_, coordinator_.replica(), door_.budget()),
                        metrics_)),
       // The links' speed chooses the split, unless that is forced.

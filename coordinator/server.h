@@ -60,7 +60,8 @@ class Server {
   absl::Status ListenForHttp();
   void KeepTime(const std::stop_token& stop);
 
-  const Model model_;
+  const std::shared_ptr<const Model> shared_model_;  // The planner may outlive the server.
+  const Model& model_ = *shared_model_;
   const TextModel text_;
   ServerOptions options_;
   std::promise<std::vector<Address>> bound_;  // For the gate.

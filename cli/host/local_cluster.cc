@@ -172,6 +172,7 @@ absl::Status LocalCluster::AwaitServing() {
 absl::Status LocalCluster::CheckAlive() const {
   const std::vector<absl::Status> failures = workers_->failures();
   const Coordinator& coordinator = server_->coordinator();
+  RETURN_IF_ERROR(coordinator.fatal());
   const bool is_hopeless = !failures.empty() && coordinator.has_given_up();
   return is_hopeless ? failures.front() : absl::OkStatus();
 }

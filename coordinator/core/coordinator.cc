@@ -44,7 +44,10 @@ class Coordinator::Handle final : public ReplicaHandle {
   void Cancel(const Mailbox& mailbox) override {
     Lock lock(coordinator_.mutex_);
     replica_.dispatcher().Cancel(mailbox);
-    coordinator_.DispatchAndNotify(std::move(lock));
+    // Scheduling looks at the whole queue, and thousands may leave at once. The end of a step in
+    // flight does it for all of them.
+    if (!replica_.dispatcher().has_steps_in_flight())
+      coordinator_.DispatchAndNotify(std::move(lock));
   }
 
   absl::Status Readiness() const override {

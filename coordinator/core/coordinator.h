@@ -53,7 +53,7 @@ class Coordinator {
   void ShutDown();
 
   absl::Status Readiness() const { return replica().Readiness(); }
-  // Why the first deployment can never succeed.
+  // Why it cannot go on: the first deployment can never succeed, or the planner hangs.
   absl::Status fatal() const;
   // The recovery timeout has passed with no plan serving.
   bool has_given_up() const;

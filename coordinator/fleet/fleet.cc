@@ -24,6 +24,11 @@ void SendHeartbeat(const Member& member) {
 }  // namespace
 
 absl::StatusOr<WorkerId> Fleet::Join(const v1::Hello& hello, WorkerConnection* link) {
+  // One that was only frozen or cut off has survived that epoch, whatever it dies of later.
+  std::erase_if(lost_processes_, [&](const LostProcess& process) {
+    return process.host == hello.host() && process.supervisor_pid == hello.supervisor_pid() &&
+           process.pid == hello.pid();
+  });
   if (hello.crashed_pid() != 0) NoteCrashBefore(hello);
   ASSIGN_OR_RETURN(const WorkerId id, roster_.Add(hello, link, now_));
   Member& member = roster_.at(id);
@@ -128,7 +133,8 @@ void Fleet::NoteCrashBefore(const v1::Hello& hello) {
     return is_predecessor(process.host, process.supervisor_pid, process.pid);
   });
   if (lost == lost_processes_.end()) return;
-  lost->lessee->OnCrash(lost->epoch);
+  backoff_.NoteCrash(DeviceKey(hello), now_);
+  lost->lessee->OnCrash(lost->epoch, DeviceKey(hello));
   lost_processes_.erase(lost);
 }
 

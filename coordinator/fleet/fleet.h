@@ -29,8 +29,9 @@ class Lessee {
   virtual void OnMessage(WorkerId id, const v1::WorkerMessage& message) = 0;
   // The worker is still in the roster, so that it can be blamed. The lessee must Dismiss it.
   virtual void OnLost(WorkerId id, std::string_view reason) = 0;
-  // A process that was lost while it served `epoch` turns out to have crashed.
-  virtual void OnCrash(int64_t epoch) = 0;
+  // A process that was lost while it served `epoch` turns out to have crashed. `device` is its
+  // DeviceKey.
+  virtual void OnCrash(int64_t epoch, const std::string& device) = 0;
 };
 
 class Fleet {

@@ -29,6 +29,11 @@ LiveDevice LiveDeviceOf(const std::string& host, const v1::DeviceReport& report)
           .host_free_bytes = report.compute_capability() > 0 ? 0 : report.free_bytes()};
 }
 
+std::string DeviceKey(const v1::Hello& hello) {
+  return fmt::format("{}\n{}\n{}\n{}", hello.host(), hello.address(), hello.supervisor_pid(),
+                     hello.device().id());
+}
+
 std::string Member::Place() const {
   return fmt::format("{} on {}", hello.device().id(), hello.host());
 }

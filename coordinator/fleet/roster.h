@@ -21,6 +21,8 @@ class Lessee;
 using WorkerId = int64_t;
 
 LiveDevice LiveDeviceOf(const std::string& host, const v1::DeviceReport& report);
+// The same for each process that one daemon starts on a device. A host's CPU devices share one.
+std::string DeviceKey(const v1::Hello& hello);
 
 // The coordinator's end of a worker's stream. Neither call blocks or calls back.
 class WorkerConnection {

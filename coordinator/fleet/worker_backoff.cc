@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "base/log.h"
 
@@ -31,6 +32,14 @@ void WorkerBackoff::SetAside(WorkerId id, std::string_view reason, absl::Time no
 void WorkerBackoff::NoteLoss(WorkerId id, absl::Time now) {
   Record& record = AddFailure(id, now);
   record.until = std::max(record.until, now + Pause(record.failures - kLossesWithoutPause));
+}
+
+// From the second crash on the others get their turn, which shows whether the device or a request
+// is at fault.
+void WorkerBackoff::NoteCrash(const std::string& device, absl::Time now) {
+  Forget(now);
+  Record& record = records_[device];
+  record.until = std::max(record.until, ++record.crashes > 1 ? now + kFirstPause : now);
 }
 
 void WorkerBackoff::Admit(WorkerId id, absl::Time now) {
@@ -70,7 +79,7 @@ std::optional<WorkerId> WorkerBackoff::BlameForLink(const std::vector<WorkerId>&
 }
 
 bool WorkerBackoff::Release(absl::Time now, bool is_short_of_workers) {
-  Forget(now);
+  if (now >= forgets_at_) Forget(now);
   bool has_released = false;
   for (const WorkerId id : roster_.All()) {
     Member& member = roster_.at(id);
@@ -85,8 +94,7 @@ bool WorkerBackoff::Release(absl::Time now, bool is_short_of_workers) {
 }
 
 WorkerBackoff::Key WorkerBackoff::KeyOf(WorkerId id) const {
-  const v1::Hello& hello = roster_.at(id).hello;
-  return {hello.host(), hello.address(), hello.supervisor_pid(), hello.device().id()};
+  return DeviceKey(roster_.at(id).hello);
 }
 
 WorkerBackoff::Record WorkerBackoff::RecordOf(WorkerId id) const {
@@ -95,6 +103,7 @@ WorkerBackoff::Record WorkerBackoff::RecordOf(WorkerId id) const {
 }
 
 void WorkerBackoff::Forget(absl::Time now) {
+  forgets_at_ = now + absl::Seconds(10);
   const auto is_old = [now](const Record& record) { return now - record.until > kForgottenAfter; };
   std::set<Key> present;
   for (const WorkerId id : roster_.All()) present.insert(KeyOf(id));
@@ -104,6 +113,7 @@ void WorkerBackoff::Forget(absl::Time now) {
   for (auto& [key, record] : records_) {
     if (!is_old(record)) continue;
     record.failures = 0;
+    record.crashes = 0;
     record.was_set_aside = false;
   }
 }

@@ -6,7 +6,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -25,7 +24,9 @@ class WorkerBackoff {
   void SetAside(WorkerId id, std::string_view reason, absl::Time now);
   // Records that a worker of the plan was lost. Call it before the worker leaves the roster.
   void NoteLoss(WorkerId id, absl::Time now);
-  // Sets a newcomer aside if it has been lost too often.
+  // Records that the last process on that device crashed in a step. Call it before Admit.
+  void NoteCrash(const std::string& device, absl::Time now);
+  // Sets a newcomer aside if it has crashed or been lost too often.
   void Admit(WorkerId id, absl::Time now);
 
   // Whether it has been set aside lately, so that a plan with it may well fail.
@@ -45,13 +46,14 @@ class WorkerBackoff {
  private:
   struct Record {
     int failures = 0;
+    int crashes = 0;
     int link_failures = 0;  // That it may have caused since it last served.
     int times_blamed = 0;
     bool has_served = false;
     bool was_set_aside = false;
     absl::Time until = absl::InfinitePast();
   };
-  using Key = std::tuple<std::string, std::string, int, std::string>;
+  using Key = std::string;  // A DeviceKey.
 
   Key KeyOf(WorkerId id) const;
   Record RecordOf(WorkerId id) const;
@@ -61,6 +63,7 @@ class WorkerBackoff {
 
   Roster& roster_;
   std::map<Key, Record> records_;
+  absl::Time forgets_at_ = absl::InfinitePast();  // Every tick would be needlessly often.
 };
 
 }  // namespace plimsoll

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/status.h"
-#include "planner/make_plan.h"
 #include "proto/liveness.h"
 #include "proto/shard_spec.h"
 
@@ -38,10 +38,8 @@ absl::Duration StepTimeout(const Plan& plan) {
 
 }  // namespace
 
-absl::StatusOr<Assignment> Assignment::Make(const ModelSpec& model, const WorkersSnapshot& workers,
-                                            const PlanOptions& options) {
-  Assignment assignment{.cluster = workers.cluster};
-  ASSIGN_OR_RETURN(assignment.plan, MakePlan(model, assignment.cluster, options));
+Assignment Assignment::Of(Plan plan, const WorkersSnapshot& workers) {
+  Assignment assignment{.cluster = workers.cluster, .plan = std::move(plan)};
   if (!assignment.plan.fits) return assignment;
   for (int stage = 0; stage < std::ssize(assignment.plan.stages); ++stage) {
     for (const Placement& placement : assignment.plan.stages[stage].ranks) {

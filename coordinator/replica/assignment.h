@@ -20,10 +20,8 @@ struct Assignment {
     bool operator==(const Seat&) const = default;
   };
 
-  static absl::StatusOr<Assignment> Make(const ModelSpec& model, const WorkersSnapshot& workers,
-                                         const PlanOptions& options);
+  static Assignment Of(Plan plan, const WorkersSnapshot& workers);
 
-  // In the order of the seats.
   std::vector<WorkerId> Workers() const;
   std::optional<Seat> SeatOf(WorkerId worker) const;
   const Placement& PlacementOf(const Seat& seat) const;

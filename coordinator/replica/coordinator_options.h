@@ -2,9 +2,12 @@
 #define PLIMSOLL_COORDINATOR_REPLICA_COORDINATOR_OPTIONS_H_
 
 #include "absl/time/time.h"
-#include "planner/core/options.h"
+#include "planner/make_plan.h"
 
 namespace plimsoll {
+
+// MakePlan, or a function that gives the same answers.
+using PlanSearch = decltype(&MakePlan);
 
 struct CoordinatorOptions {
   PlanOptions plan;
@@ -19,6 +22,7 @@ struct CoordinatorOptions {
   // For a request to start. Only time for which a plan is serving counts.
   absl::Duration queue_timeout = absl::Minutes(10);
   absl::Duration recovery_timeout = absl::Minutes(5);
+  PlanSearch search = MakePlan;
 };
 
 }  // namespace plimsoll

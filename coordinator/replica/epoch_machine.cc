@@ -10,6 +10,11 @@ namespace plimsoll {
 namespace {
 
 constexpr int kMaxFirstAttempts = 3;
+// In one recovery. A worker that is back at once saves the others a load, but one that keeps coming
+// and going would let no plan end. PlanReview takes in those that come later.
+constexpr int kMaxReplansForNewcomers = 2;
+// For the largest cluster, a query takes a few minutes at worst.
+constexpr absl::Duration kLongestPlanning = absl::Minutes(10);
 
 absl::Status FailureOf(const v1::Failed& failed) {
   const auto code = static_cast<absl::StatusCode>(failed.code());
@@ -30,14 +35,20 @@ EpochMachine::EpochMachine(Fleet& fleet, const Lessee& lessee, const Model& mode
       lessee_(lessee),
       model_(model),
       options_(options),
-      chooser_(model.spec, options.plan, fleet.incarnation()) {
+      chooser_(model.spec, options.plan, fleet.incarnation(), options.search) {
   Survey();
 }
 
 void EpochMachine::OnLeased(WorkerId id) {
-  setbacks_.lost_devices.erase(roster_.at(id).Place());
+  const Member& member = roster_.at(id);
+  setbacks_.lost_devices.erase(member.Place());
+  absences_.NoteArrival(DeviceKey(member.hello));
   review_.NoteJoin(id);
-  if (!has_plan()) Survey();
+  if (phase_ == Phase::kWaiting) return Survey();
+  if (has_plan() || member.is_set_aside()) return;
+  // Before the first plan nobody is waiting, and workers come in a crowd.
+  const bool costs_nothing = !has_served() && phase_ == Phase::kSurveying;
+  if (costs_nothing || ++setbacks_.replans_for_newcomers <= kMaxReplansForNewcomers) Survey();
 }
 
 const v1::StepDone* EpochMachine::OnMessage(WorkerId id, const v1::WorkerMessage& message) {
@@ -45,7 +56,7 @@ const v1::StepDone* EpochMachine::OnMessage(WorkerId id, const v1::WorkerMessage
   // Its peers' complaints may have ended that epoch already.
   if (message.has_failed() && message.epoch().number() == member.served_epoch &&
       IsOwnFault(FailureOf(message.failed()))) {
-    OnCrash(*member.served_epoch);
+    OnCrash(*member.served_epoch, DeviceKey(member.hello));
   }
   if (message.epoch().number() != epoch()) return nullptr;
   if (message.has_step_done()) {
@@ -76,6 +87,7 @@ void EpochMachine::OnLost(WorkerId id, std::string_view reason) {
   const std::string loss = fmt::format("lost {}: {}", member.Name(), reason);
   const bool is_silent = fleet_.now() - member.last_heard > kLongestWorkerSilence;
   const bool was_seated = SeatOf(id).has_value();
+  const bool needs_survey = DependsOn(id);
   // Until the next plan is made, the assignment is still that of the epoch which has ended.
   const bool was_in_last_plan = !has_plan() && assignment_ && assignment_->SeatOf(id);
   if (is_silent && was_in_last_plan) stalls_.NoteCauseFound();
@@ -93,21 +105,29 @@ void EpochMachine::OnLost(WorkerId id, std::string_view reason) {
     return Abandon(absl::AbortedError(fmt::format("while {}, {}", detail_, loss)));
   }
   fleet_.Note(LogLevel::kWarning, loss);
-  if (was_seated || phase_ < Phase::kLoading) Survey();
+  if (needs_survey) Survey();
+}
+
+void EpochMachine::OnCrash(int64_t epoch, const std::string& device) {
+  incidents_.push_back({epoch, Incident::kCrash, device, absences_.TakeContextWithout(device)});
 }
 
 void EpochMachine::OnPlanned(PlanAnswer answer, const Demand& demand) {
+  waited_for_planner_ = absl::ZeroDuration();
   if (answer.number != epoch_.awaited_plan) return;
+  epoch_.awaited_plan = 0;
   if (phase_ == Phase::kPlanning) return OnFirstPlan(std::move(answer.assignment));
   if (phase_ == Phase::kReplanning) return OnSecondPlan(std::move(answer.assignment));
   review_.OnPlanned(answer.assignment, {*assignment_, is_serving()}, epoch_.id);
   FollowReview(demand);
 }
 
-void EpochMachine::Tick(const Demand& demand) {
+void EpochMachine::Tick(absl::Duration elapsed, const Demand& demand) {
+  CheckPlanner(elapsed);
   if (phase_ == Phase::kSurveying) CheckSurvey();
   DismissLeavers();
   if (is_serving()) CheckSteps(demand);
+  NoteAbsences();
   // An attempt can outlast a pause, so two bad workers would otherwise spoil attempts in turn.
   const bool is_short = setbacks_.is_short_of_workers;
   const bool holds_pauses = setbacks_.last_ending == Ending::kCulprit && !is_short;
@@ -164,8 +184,8 @@ void EpochMachine::OnProgress(Member& member, const v1::Progress& progress) {
 
 void EpochMachine::OnFailed(WorkerId id, const v1::Failed& failed) {
   const absl::Status failure = FailureOf(failed);
-  const bool is_needed = SeatOf(id) || epoch_.awaited.contains(id) ||
-                         (!has_plan() && std::ranges::count(epoch_.surveyed, id) > 0);
+  const bool is_needed =
+      SeatOf(id) || epoch_.awaited.contains(id) || (!has_plan() && was_surveyed(id));
   if (IsOwnFault(failure) && !roster_.at(id).is_set_aside()) {
     SetAside(id, failed.message());
   } else if (is_needed) {
@@ -204,6 +224,40 @@ void EpochMachine::FailEpoch(const absl::Status& failure, bool is_fatal, absl::D
   setbacks_.last_ending = epoch_.if_it_fails;
   StartEpoch(Phase::kWaiting, Message(failure));
   epoch_.retry_at = fleet_.now() + pause;
+}
+
+// Whether the phase in hand must start again without that worker.
+bool EpochMachine::DependsOn(WorkerId id) const {
+  if (phase_ == Phase::kWaiting || SeatOf(id)) return true;
+  if (phase_ >= Phase::kLoading) return false;
+  // A plan leaves a leaver its part of a shared device.
+  return was_surveyed(id) || epoch_.awaited.contains(id) ||
+         (roster_.at(id).vitals.leaving() && roster_.SharesDevice(id));
+}
+
+// A search cannot be interrupted, and no later one starts before it ends. So no loss could ever be
+// recovered from, and only a restart helps.
+void EpochMachine::CheckPlanner(absl::Duration elapsed) {
+  if (epoch_.awaited_plan != 0) waited_for_planner_ += elapsed;
+  if (waited_for_planner_ <= kLongestPlanning) return;
+  fatal_.Update(DeadlineExceeded(
+      "the planner has not answered for {}; start the coordinator again, with --stages to spare it "
+      "the search, and please report this",
+      absl::FormatDuration(kLongestPlanning)));
+}
+
+void EpochMachine::NoteAbsences() {
+  const bool fits_nothing = phase_ == Phase::kWaiting && setbacks_.is_short_of_workers;
+  const int context = is_serving() ? assignment_->plan.limits.context : 0;
+  if (!(is_serving() || fits_nothing) || context == longest_context()) return;
+  std::set<std::string> left_out;
+  for (const WorkerId id : fleet_.LeasedTo(lessee_)) {
+    const Member& member = roster_.at(id);
+    if (is_serving() ? !was_surveyed(id) : member.is_set_aside()) {
+      left_out.insert(DeviceKey(member.hello));
+    }
+  }
+  absences_.NoteContext(left_out, context, fleet_.now());
 }
 
 // The loss starts another survey, in which the rest have their time afresh.
@@ -250,6 +304,7 @@ void EpochMachine::Dismiss(WorkerId id) {
   review_.Forget(id);
   std::erase(epoch_.surveyed, id);
   epoch_.awaited.erase(id);
+  absences_.NoteDeparture(DeviceKey(roster_.at(id).hello), fleet_.now());
   fleet_.Dismiss(id);
 }
 
@@ -258,7 +313,7 @@ void EpochMachine::DismissLeavers() {
   bool needs_survey = false;
   for (const WorkerId id : fleet_.LeasedTo(lessee_)) {
     if (!roster_.at(id).vitals.leaving() || (is_serving() && SeatOf(id))) continue;
-    needs_survey |= SeatOf(id) || phase_ < Phase::kLoading;
+    needs_survey |= DependsOn(id);
     fleet_.Note(LogLevel::kInfo, fmt::format("{} has left", roster_.at(id).Name()));
     Dismiss(id);
   }

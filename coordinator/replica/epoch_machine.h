@@ -7,6 +7,7 @@
 #ifndef PLIMSOLL_COORDINATOR_REPLICA_EPOCH_MACHINE_H_
 #define PLIMSOLL_COORDINATOR_REPLICA_EPOCH_MACHINE_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -19,6 +20,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "coordinator/fleet/fleet.h"
+#include "coordinator/replica/absences.h"
 #include "coordinator/replica/assignment.h"
 #include "coordinator/replica/coordinator_options.h"
 #include "coordinator/replica/plan_chooser.h"
@@ -56,11 +58,13 @@ class EpochMachine {
   // Returns the message's StepDone if the requests should see it.
   const v1::StepDone* OnMessage(WorkerId id, const v1::WorkerMessage& message);
   void OnLost(WorkerId id, std::string_view reason);
-  void OnCrash(int64_t epoch) { incidents_.push_back({epoch, Incident::kCrash}); }
+  void OnCrash(int64_t epoch, const std::string& device);
   // Drops any answer but the one that it is waiting for.
   void OnPlanned(PlanAnswer answer, const Demand& demand);
-  // Call after each of the fleet's ticks.
-  void Tick(const Demand& demand);
+  // Call after each of the fleet's ticks, with what that returned.
+  void Tick(absl::Duration elapsed, const Demand& demand);
+  // A request was refused that an earlier plan had room for.
+  void NoteRefusalForContext() { review_.NoteRefusalForContext(); }
 
   // Sends the message to every worker of the plan, stamped with the epoch.
   void Broadcast(v1::CoordinatorMessage message);
@@ -82,7 +86,7 @@ class EpochMachine {
   bool has_served() const { return longest_context() > 0; }
   int longest_context() const { return chooser_.longest_context(); }
   const std::string& detail() const { return detail_; }
-  // Why the first deployment can never succeed.
+  // Why it cannot go on: the first deployment can never succeed, or the planner hangs.
   const absl::Status& fatal() const { return fatal_; }
   // The latest plan with its workers. It may be one that does not fit.
   const std::optional<Assignment>& assignment() const { return assignment_; }
@@ -105,7 +109,7 @@ class EpochMachine {
     std::vector<WorkerId> surveyed;  // The workers that it may use.
     std::set<WorkerId> awaited;      // Those that have yet to finish this phase.
     std::optional<PlanQuery> query;  // Until it is taken.
-    int64_t awaited_plan = 0;        // That query's number.
+    int64_t awaited_plan = 0;        // That query's number, until it is answered.
     absl::Time retry_at = absl::InfiniteFuture();
     Ending if_it_fails = Ending::kBlameless;
     bool connects_over_rdma = false;  // Between hosts.
@@ -118,6 +122,7 @@ class EpochMachine {
     int failures = 0;
     int rdma_failures = 0;  // In a row.
     int replans_for_links = 0;
+    int replans_for_newcomers = 0;
     bool has_forgotten_links = false;
     bool is_short_of_workers = false;  // Too few were ready, or nothing fitted, when last tried.
     std::set<std::string> lost_devices;
@@ -127,12 +132,16 @@ class EpochMachine {
   bool has_plan() const { return phase_ >= Phase::kConnecting; }
   // Nobody else will come, and nothing has served, so a failure can be the end.
   bool is_last_resort() const { return !has_served() && options_.roster_is_complete; }
+  bool was_surveyed(WorkerId id) const { return std::ranges::count(epoch_.surveyed, id) > 0; }
   void OnProgress(Member& member, const v1::Progress& progress);
   void OnFailed(WorkerId id, const v1::Failed& failed);
   void SetAside(WorkerId id, std::string_view reason);
   void BlameForLink(WorkerId reporter, std::string_view reason);
   void FailEpoch(const absl::Status& failure, bool is_fatal, absl::Duration pause);
+  bool DependsOn(WorkerId id) const;
   void CheckSurvey();
+  void CheckPlanner(absl::Duration elapsed);
+  void NoteAbsences();
   void CheckSteps(const Demand& demand);
   void FollowReview(const Demand& demand);
   void Dismiss(WorkerId id);
@@ -163,6 +172,7 @@ class EpochMachine {
   PlanChooser chooser_;
   PlanReview review_{fleet_, lessee_, model_, chooser_};
   StallDetector stalls_;
+  Absences absences_;
 
   Phase phase_ = Phase::kWaiting;
   Epoch epoch_;
@@ -173,6 +183,7 @@ class EpochMachine {
   std::vector<Incident> incidents_;
   absl::Time last_load_progress_ = absl::InfinitePast();
   int64_t plans_asked_ = 0;
+  absl::Duration waited_for_planner_;  // Since it last answered any query.
   int64_t recoveries_ = 0;
 };
 

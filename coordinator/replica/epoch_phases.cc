@@ -117,6 +117,9 @@ void EpochMachine::OnFirstPlan(absl::StatusOr<Assignment> planned) {
   const absl::Status adopted = Adopt(std::move(planned));
   setbacks_.is_short_of_workers = !adopted.ok();
   if (adopted.ok()) return Connect();
+  // Any that were left out, or have joined since, may make the difference.
+  const auto has_had_its_chance = [this](WorkerId id) { return was_surveyed(id); };
+  if (!std::ranges::all_of(fleet_.UsableBy(lessee_), has_had_its_chance)) return Survey();
   const bool awaits_spill = options_.spill_may_follow && absl::IsResourceExhausted(adopted);
   FailEpoch(adopted, is_last_resort() && !awaits_spill, kResurveyPeriod);
 }

@@ -40,8 +40,9 @@ int FindStandIn(const Assignment& base, const Assignment::Seat& seat,
 
 }  // namespace
 
-PlanChooser::PlanChooser(const ModelSpec& model, PlanOptions options, uint64_t incarnation)
-    : model_(&model), options_(std::move(options)), incarnation_(incarnation) {}
+PlanChooser::PlanChooser(const ModelSpec& model, PlanOptions options, uint64_t incarnation,
+                         PlanSearch search)
+    : model_(&model), options_(std::move(options)), incarnation_(incarnation), search_(search) {}
 
 // The planner keeps as much of the earlier context as fits at the concurrency that was asked for.
 // Only if that is not all of it is there anything to trade.
@@ -61,13 +62,15 @@ absl::StatusOr<Assignment> PlanChooser::Best(const WorkersSnapshot& workers) con
 // Once a plan has served, forced stages that do not fit give way.
 absl::StatusOr<Assignment> PlanChooser::Make(const WorkersSnapshot& workers,
                                              PlanOptions options) const {
+  if (stop_.stop_requested()) return absl::CancelledError("the plan is no longer wanted");
   options.promised_context = longest_context_;
-  absl::StatusOr<Assignment> made = Assignment::Make(*model_, workers, options);
-  if (longest_context_ == 0 || options.stage_widths.empty() || (made.ok() && made->plan.fits)) {
-    return made;
+  absl::StatusOr<Plan> plan = search_(*model_, workers.cluster, options);
+  if (longest_context_ == 0 || options.stage_widths.empty() || (plan.ok() && plan->fits)) {
+    if (!plan.ok()) return plan.status();
+    return Assignment::Of(*std::move(plan), workers);
   }
   options.stage_widths.clear();
-  return Assignment::Make(*model_, workers, options);
+  return Make(workers, options);
 }
 
 // Requests were accepted for the longest context so far. With less concurrency they only take

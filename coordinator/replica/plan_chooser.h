@@ -5,12 +5,15 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "coordinator/fleet/roster.h"
 #include "coordinator/replica/assignment.h"
+#include "coordinator/replica/coordinator_options.h"
 
 namespace plimsoll {
 
@@ -18,7 +21,8 @@ namespace plimsoll {
 class PlanChooser {
  public:
   // The model must outlive it.
-  PlanChooser(const ModelSpec& model, PlanOptions options, uint64_t incarnation);
+  PlanChooser(const ModelSpec& model, PlanOptions options, uint64_t incarnation,
+              PlanSearch search = MakePlan);
 
   // The planner's own choice, which need not fit. Once a plan has served, forced stages and then
   // the concurrency give way, to keep its context.
@@ -33,6 +37,9 @@ class PlanChooser {
   // Equal only for shards that are the same in every byte. Two copies of a model may differ in
   // their weights alone, so no key outlasts the coordinator that opened one.
   std::string ShardKey(const Assignment& assignment, const Assignment::Seat& seat) const;
+
+  // Once a stop is requested, this copy starts no further search, and its answers are worthless.
+  void StopWith(std::stop_token stop) { stop_ = std::move(stop); }
 
   void NoteLoading(const Assignment& assignment);
   void NoteServing(const Assignment& assignment);
@@ -52,8 +59,10 @@ class PlanChooser {
   const ModelSpec* model_;
   PlanOptions options_;
   uint64_t incarnation_;
+  PlanSearch search_;
   std::shared_ptr<const Assignment> last_loaded_;
   int longest_context_ = 0;
+  std::stop_token stop_;
 };
 
 struct PlanAnswer {

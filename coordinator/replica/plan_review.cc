@@ -24,10 +24,14 @@ void PlanReview::StartEpoch(const std::vector<WorkerId>& surveyed) {
   considered_ = {surveyed.begin(), surveyed.end()};
   known_leavers_.clear();
   prefetches_.clear();
+  has_refused_for_context_ = false;
 }
 
 void PlanReview::NoteServing(const Assignment& assignment) {
-  if (assignment.plan.limits.context == chooser_.longest_context()) measurements_ = 0;
+  if (assignment.plan.limits.context == chooser_.longest_context()) {
+    measurements_ = 0;
+    has_refused_for_context_ = false;
+  }
   may_measure_at_ = fleet_.now() + kFirstPauseBeforeMeasuring *
                                        (1 << std::min(measurements_, kMostMeasuringDoublings));
 }
@@ -56,13 +60,7 @@ std::optional<std::vector<WorkerId>> PlanReview::Tick(Current current, const Dem
   const Roster& roster = fleet_.roster();
   const std::vector<WorkerId> usable = fleet_.UsableBy(lessee_);
   std::vector<WorkerId> welcome = usable;
-  // One that may fail again must not interrupt a load, or requests that do not need it.
-  if (!current.is_serving || (demand.context > 0 && !demand.has_outgrown)) {
-    std::erase_if(welcome, [&](WorkerId id) {
-      return !considered_.contains(id) && !current.assignment.SeatOf(id) &&
-             fleet_.backoff().IsDoubtful(id);
-    });
-  }
+  std::erase_if(welcome, [&](WorkerId id) { return !IsWelcome(id, current, demand); });
   std::vector<WorkerId> leavers = current.assignment.Workers();
   std::erase_if(leavers, [&](WorkerId id) { return !roster.at(id).vitals.leaving(); });
   const bool has_newcomers = AddAll(welcome, considered_);
@@ -70,14 +68,31 @@ std::optional<std::vector<WorkerId>> PlanReview::Tick(Current current, const Dem
     state_ = Planning{.is_for_leavers = !leavers.empty()};
     return leavers.empty() ? welcome : usable;
   }
-  // The survey may have seen a shard that a neighbour has dropped since, or another program's use.
-  if (Is<Stands>() && current.is_serving && demand.has_outgrown &&
-      fleet_.now() >= may_measure_at_ &&
-      std::ranges::any_of(usable, [&](WorkerId id) { return roster.HasLostMemory(id); })) {
-    state_ = MeasureAgain{};
-    ++measurements_;
-  }
+  if (current.is_serving) ConsiderMeasuring(usable, demand);
   return std::nullopt;
+}
+
+bool PlanReview::IsWelcome(WorkerId id, Current current, const Demand& demand) const {
+  if (considered_.contains(id) || current.assignment.SeatOf(id)) return true;
+  const bool is_doubtful = fleet_.backoff().IsDoubtful(id);
+  // One that may fail again must not interrupt a load. One that could not fetch a shard would even
+  // be left out of the survey that it caused, and so cause the next.
+  if (!current.is_serving) return !is_doubtful && !fleet_.roster().at(id).cannot_fetch;
+  // Nor may it interrupt requests that do not need it.
+  return !is_doubtful || demand.context == 0 || demand.has_outgrown || has_refused_for_context_;
+}
+
+// The survey may have seen a shard that a neighbour has dropped since, or another program's use. A
+// plan that is only faster is no reason to wait: it starts when no request is left, which is too
+// late for the one that needs the memory.
+void PlanReview::ConsiderMeasuring(const std::vector<WorkerId>& usable, const Demand& demand) {
+  const bool is_settled = Is<Stands>() || (Is<Better>() && !awaits_shards());
+  if (!is_settled || fleet_.now() < may_measure_at_) return;
+  const bool needs_context = std::exchange(has_refused_for_context_, false) || demand.has_outgrown;
+  const auto has_lost_memory = [this](WorkerId id) { return fleet_.roster().HasLostMemory(id); };
+  if (!needs_context || std::ranges::none_of(usable, has_lost_memory)) return;
+  state_ = MeasureAgain{};
+  ++measurements_;
 }
 
 void PlanReview::OnPlanned(const absl::StatusOr<Assignment>& best, Current current,

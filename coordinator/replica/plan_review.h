@@ -33,6 +33,7 @@ class PlanReview {
   void StartEpoch(const std::vector<WorkerId>& surveyed);
   void NoteServing(const Assignment& assignment);
   void NoteJoin(WorkerId id);
+  void NoteRefusalForContext() { has_refused_for_context_ = true; }
   // The worker is about to be dismissed, or has been set aside.
   void Forget(WorkerId id);
   // Has the planner asked again, with the spare workers that there are then.
@@ -75,6 +76,8 @@ class PlanReview {
   bool Is() const {
     return std::holds_alternative<State>(state_);
   }
+  bool IsWelcome(WorkerId id, Current current, const Demand& demand) const;
+  void ConsiderMeasuring(const std::vector<WorkerId>& usable, const Demand& demand);
   void StartPrefetch(const Assignment& better, const Assignment::Seat& seat,
                      const v1::Epoch& epoch);
 
@@ -89,6 +92,7 @@ class PlanReview {
   std::map<WorkerId, Prefetch> prefetches_;  // The last that each was sent in this epoch.
   int measurements_ = 0;                     // Since a plan last had the whole context.
   absl::Time may_measure_at_ = absl::InfiniteFuture();
+  bool has_refused_for_context_ = false;  // Kept until all that could help has been tried.
 };
 
 }  // namespace plimsoll

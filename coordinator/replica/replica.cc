@@ -34,8 +34,7 @@ void Replica::OnPlanned(PlanAnswer answer) { epochs_.OnPlanned(std::move(answer)
 
 void Replica::Tick(absl::Duration elapsed) {
   PassTime(elapsed);
-  epochs_.Tick(demand());
-  has_refused_for_context_ = false;
+  epochs_.Tick(elapsed, demand());
   if (is_draining_) return;
   if (const absl::Status taken = TakesRequests(); !taken.ok()) dispatcher_.FailAll(taken);
 }
@@ -47,7 +46,7 @@ absl::StatusOr<std::shared_ptr<Mailbox>> Replica::Submit(Job job) {
     if (length > epochs_.longest_context()) {
       return ContextOverflow(job.prompt_field, std::ssize(job.prompt), context_);
     }
-    has_refused_for_context_ = true;
+    epochs_.NoteRefusalForContext();
     return ContextHasShrunk(context_);
   }
   // The last quarter of the queue is kept for requests of one sequence.
@@ -103,20 +102,19 @@ absl::Status Replica::TakesRequests() const {
 Demand Replica::demand() const {
   Demand demand = dispatcher_.demand();
   demand.is_draining = is_draining_;
-  demand.has_outgrown |= has_refused_for_context_;
   return demand;
 }
 
 void Replica::PassTime(absl::Duration elapsed) {
   const absl::Duration in_vain = epochs_.IsLoadAdvancing() ? absl::ZeroDuration() : elapsed;
-  if (epochs_.is_serving()) {
-    dispatcher_.PassTime(elapsed, options_.queue_timeout);
-  } else {
+  dispatcher_.PassRecoveryTime(in_vain);
+  if (!epochs_.is_serving()) {
     outage_ += in_vain;
+    return;
   }
-  context_outage_ = dispatcher_.has_outgrown() ? context_outage_ + in_vain : outage_;
-  if (context_outage_ > options_.recovery_timeout && epochs_.is_serving()) {
-    dispatcher_.FailOutgrown(ContextHasShrunk(context_));
+  dispatcher_.PassTime(elapsed, options_.queue_timeout);
+  if (dispatcher_.has_outgrown()) {
+    dispatcher_.FailOutgrown(options_.recovery_timeout, ContextHasShrunk(context_));
   }
 }
 

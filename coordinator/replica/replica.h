@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -25,7 +26,9 @@ class Replica final : public Lessee {
   void OnLeased(WorkerId id) override { epochs_.OnLeased(id); }
   void OnMessage(WorkerId id, const v1::WorkerMessage& message) override;
   void OnLost(WorkerId id, std::string_view reason) override { epochs_.OnLost(id, reason); }
-  void OnCrash(int64_t epoch) override { epochs_.OnCrash(epoch); }
+  void OnCrash(int64_t epoch, const std::string& device) override {
+    epochs_.OnCrash(epoch, device);
+  }
   void OnPlanned(PlanAnswer answer);
   // `elapsed` is what the fleet's tick returned.
   void Tick(absl::Duration elapsed);
@@ -62,8 +65,6 @@ class Replica final : public Lessee {
   int context_ = 0;
   // What counts against the recovery timeout, since a plan last served.
   absl::Duration outage_;
-  absl::Duration context_outage_;         // The same, since one served with room for every request.
-  bool has_refused_for_context_ = false;  // Since the last tick, for want of a lost worker.
   bool is_draining_ = false;
 };
 

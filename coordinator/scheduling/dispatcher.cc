@@ -53,8 +53,10 @@ void Dispatcher::Restart(const Limits& limits, int stages) {
 
 // In a pipeline, any of the steps in flight may be the one that a worker died of.
 void Dispatcher::Interrupt(int64_t epoch) {
+  const std::set<SequenceId> outgrown(outgrown_.begin(), outgrown_.end());
   std::set<Mailbox*> interrupted;
   for (const auto& [id, mailbox] : mailboxes_) {
+    if (!outgrown.contains(id)) mailbox->waits_since = recovery_clock_;
     if (mailbox->last_step > steps_done_) interrupted.insert(mailbox.get());
   }
   for (Mailbox* mailbox : interrupted) {
@@ -68,7 +70,8 @@ void Dispatcher::Interrupt(int64_t epoch) {
 void Dispatcher::Weigh(const Incident& incident) {
   std::vector<std::shared_ptr<Mailbox>> poison;
   for (const auto& [id, mailbox] : mailboxes_) {
-    mailbox->suspicion.NoteIncident(incident);
+    const Job& job = mailbox->job;
+    mailbox->suspicion.NoteIncident(incident, std::ssize(job.prompt) + job.max_tokens);
     if (!mailbox->suspicion.Verdict().ok()) poison.push_back(mailbox);
   }
   for (const auto& mailbox : poison) Fail(mailbox, mailbox->suspicion.Verdict());
@@ -96,6 +99,7 @@ std::shared_ptr<Mailbox> Dispatcher::Submit(Job job) {
   auto mailbox = std::make_shared<Mailbox>();
   mailbox->first_sequence = next_sequence_;
   mailbox->queued_at = queue_clock_;
+  mailbox->waits_since = recovery_clock_;
   scheduler_.Add(next_sequence_, job.prompt, job.max_tokens, job.score_prompt, job.choices,
                  job.request_id, job.caching);
   for (int choice = 0; choice < job.choices; ++choice) mailboxes_[next_sequence_++] = mailbox;
@@ -117,6 +121,7 @@ void Dispatcher::Cancel(const Mailbox& mailbox) {
 
 std::vector<SampledToken> Dispatcher::Collect(Mailbox& mailbox) {
   SetPaused(mailbox, false);
+  mailbox.unread = 0;
   return std::exchange(mailbox.sampled, {});
 }
 
@@ -124,9 +129,12 @@ void Dispatcher::FailAll(const absl::Status& error) {
   while (!mailboxes_.empty()) Fail(mailboxes_.begin()->second, error);
 }
 
-void Dispatcher::FailOutgrown(const absl::Status& error) {
-  for (const SequenceId id : std::exchange(outgrown_, {})) {
-    if (mailboxes_.contains(id)) Fail(mailboxes_.at(id), error);
+void Dispatcher::FailOutgrown(absl::Duration timeout, const absl::Status& error) {
+  for (const SequenceId id : std::vector(outgrown_)) {  // Failing one removes it, and its siblings.
+    const auto found = mailboxes_.find(id);
+    if (found != mailboxes_.end() && recovery_clock_ - found->second->waits_since > timeout) {
+      Fail(found->second, error);
+    }
   }
 }
 
@@ -187,6 +195,8 @@ absl::Status Dispatcher::FinishStep(const v1::StepDone& done) {
     Mailbox& mailbox = *changed_.emplace_back(found->second);
     const SampledToken& sampled =
         mailbox.sampled.emplace_back(ToSampledToken(done.samples(outcome.row), outcome, mailbox));
+    ++mailbox.unread;
+    mailbox.waits_since = recovery_clock_;
     mailbox.suspicion.NoteToken();
     if (!sampled.in_prompt) ++generated_tokens_;
     if (outcome.outgrown) outgrown_.push_back(outcome.id);
@@ -202,7 +212,7 @@ Demand Dispatcher::demand() const {
     context = std::max(context, std::ssize(mailbox->job.prompt) + mailbox->job.max_tokens);
   }
   return {.context = static_cast<int>(std::min<int64_t>(context, std::numeric_limits<int>::max())),
-          .has_steps_in_flight = steps_done_ < steps_sent_,
+          .has_steps_in_flight = has_steps_in_flight(),
           .has_outgrown = has_outgrown()};
 }
 

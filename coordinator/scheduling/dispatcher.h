@@ -3,6 +3,7 @@
 #ifndef PLIMSOLL_COORDINATOR_SCHEDULING_DISPATCHER_H_
 #define PLIMSOLL_COORDINATOR_SCHEDULING_DISPATCHER_H_
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -61,11 +62,14 @@ struct Mailbox {
   Job job;
   SequenceId first_sequence = 0;  // Choice i is this + i.
   std::vector<SampledToken> sampled;
+  std::atomic<int> unread = 0;  // The size of `sampled`, for reading without the lock.
   absl::Status error;
   bool paused = false;  // Its reader is behind.
   // The number of the latest step that it took part in.
   int64_t last_step = 0;
   absl::Duration queued_at;  // On the dispatcher's queue clock.
+  // On its recovery clock: when the request came, last gained a token, or lost a plan that held it.
+  absl::Duration waits_since;
   Suspicion suspicion;
   std::condition_variable changed;
 };
@@ -85,6 +89,8 @@ class Dispatcher {
   void Weigh(const Incident& incident);
   // Call while serving. Fails the requests that have waited for `queue_timeout` without starting.
   void PassTime(absl::Duration elapsed, absl::Duration queue_timeout);
+  // Call whether serving or not, with the time that counts against the recovery timeout.
+  void PassRecoveryTime(absl::Duration elapsed) { recovery_clock_ += elapsed; }
 
   std::shared_ptr<Mailbox> Submit(Job job);
   void Stop(const Mailbox& mailbox, int choice);
@@ -92,8 +98,9 @@ class Dispatcher {
   // Empties the mailbox, and resumes its request.
   std::vector<SampledToken> Collect(Mailbox& mailbox);
   void FailAll(const absl::Status& error);
-  // The requests that are longer than the context of the last Restart.
-  void FailOutgrown(const absl::Status& error);
+  // The requests that are longer than the context of the last Restart, and have each waited for
+  // `timeout` of that time.
+  void FailOutgrown(absl::Duration timeout, const absl::Status& error);
 
   // False if there is nothing to send now.
   bool NextStep(v1::Step& step);
@@ -104,6 +111,7 @@ class Dispatcher {
 
   bool idle() const { return mailboxes_.empty(); }
   Demand demand() const;
+  bool has_steps_in_flight() const { return steps_done_ < steps_sent_; }
   bool has_outgrown() const { return !outgrown_.empty(); }
   int queued() const { return scheduler_.waiting(); }
   void Describe(v1::Activity& activity) const;
@@ -133,6 +141,7 @@ class Dispatcher {
   std::deque<PromptChunk> chunks_in_flight_;
   absl::Duration time_served_;
   absl::Duration queue_clock_;  // The same, less the time for which a suspect held the queue up.
+  absl::Duration recovery_clock_;
   SequenceId next_sequence_ = 0;
   int64_t steps_sent_ = 0;
   int64_t steps_done_ = 0;

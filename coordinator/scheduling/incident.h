@@ -2,6 +2,8 @@
 #define PLIMSOLL_COORDINATOR_SCHEDULING_INCIDENT_H_
 
 #include <cstdint>
+#include <optional>
+#include <string>
 
 namespace plimsoll {
 
@@ -15,6 +17,10 @@ struct Incident {
 
   int64_t epoch = 0;
   Kind kind = kCrash;
+  std::string device;  // Of a crash: the DeviceKey.
+  // Set if the other devices were tried without that one, and held only this context: 0 if no plan
+  // fitted. A longer request has nowhere else to run.
+  std::optional<int> context_without;
 };
 
 }  // namespace plimsoll

@@ -80,16 +80,92 @@ TEST(PlanningTest, WorkerThatKeepsComingAndGoingDoesNotKeepANewcomerOut) {
   EXPECT_EQ(newcomer.prefetches, 1);
 }
 
-TEST(PlannerThreadTest, AnswersOnlyTheLatestOfTheQueriesThatWaited) {
+TEST(PlanningTest, WorkerThatKeepsComingAndGoingDoesNotKeepARecoveryFromItsPlan) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  cluster.holds_queries = true;
+  cluster.workers[1].Kill();
+  const auto come_and_go = [&] {
+    FakeWorker& flaky = cluster.Join();
+    cluster.Work();
+    flaky.Kill();
+    cluster.Work();
+  };
+  for (int i = 0; i < 2; ++i) come_and_go();
+  const size_t asked = cluster.queries.size();
+  for (int i = 0; i < 5; ++i) come_and_go();
+  EXPECT_EQ(cluster.queries.size(), asked);
+  while (!cluster.queries.empty()) cluster.AnswerOldestQuery();
+  cluster.Work();
+  EXPECT_OK(cluster.coordinator.Readiness());
+}
+
+TEST(PlanningTest, PlanThatDoesNotFitIsMadeAgainForThoseThatJoinedMeanwhile) {
+  FakeCluster cluster({.roster_is_complete = false});
+  cluster.holds_queries = true;
+  for (int i = 0; i < 4; ++i) {
+    cluster.Join(i < 3 ? kMiB : kGiB);
+    cluster.Work();
+  }
+  cluster.holds_queries = false;
+  while (!cluster.queries.empty()) cluster.AnswerOldestQuery();
+  cluster.Work();
+  EXPECT_OK(cluster.coordinator.Readiness());
+}
+
+TEST(PlanningTest, PlannerThatNeverAnswersEndsTheCoordinatorUnlessThatWasStoppedItself) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  cluster.holds_queries = true;
+  cluster.workers[1].Kill();
+  cluster.Work();
+  cluster.Sleep(absl::Hours(1));
+  cluster.Pass(absl::Minutes(9));
+  EXPECT_OK(cluster.coordinator.fatal());
+  cluster.Join();  // Another query does not start the clock again.
+  cluster.Pass(absl::Minutes(2));
+  EXPECT_THAT(cluster.coordinator.fatal(), FailsWith(absl::StatusCode::kDeadlineExceeded, "10m"));
+}
+
+TEST(PlanningTest, RequestThatWasRefusedWhileThePlannerWasBusyIsNotForgotten) {
+  FakeCluster cluster({.wait_for = 2});
+  Start(cluster, 2, 9 * kMiB);
+  const int context = cluster.coordinator.replica().context();
+  cluster.workers[1].hello.mutable_device()->set_free_bytes(2 * kMiB);
+  cluster.workers[0].Kill();
+  cluster.Join(9 * kMiB);
+  cluster.Work();
+  cluster.workers[1].hello.mutable_device()->set_free_bytes(9 * kMiB);
+  cluster.holds_queries = true;
+  cluster.Join(64 * kKiB);
+  cluster.Pass(absl::Seconds(5));
+  ASSERT_FALSE(cluster.coordinator.replica().Submit({std::vector<int32_t>(context - 1)}).ok());
+  cluster.Pass(absl::Seconds(1));
+  cluster.holds_queries = false;
+  cluster.AnswerOldestQuery();
+  cluster.Pass(absl::Seconds(1));
+  EXPECT_GE(cluster.coordinator.replica().context(), context);
+}
+
+TEST(PlanQueryTest, StartsNoSearchOnceItIsStopped) {
   const Model model = FakeModel();
+  PlanQuery query{1, PlanQuery::Goal::kKeepShards, PlanChooser(model.spec, {}, 0), {}};
+  std::stop_source stop;
+  query.chooser.StopWith(stop.get_token());
+  stop.request_stop();
+  EXPECT_TRUE(absl::IsCancelled(query.Answer().assignment.status()));
+}
+
+TEST(PlannerThreadTest, AnswersOnlyTheLatestOfTheQueriesThatWaited) {
+  const auto model = std::make_shared<const ModelSpec>(FakeModel().spec);
   const auto query = [&](int64_t number) {
-    return PlanQuery{number, PlanQuery::Goal::kBest, PlanChooser(model.spec, {}, 0), {}};
+    return PlanQuery{number, PlanQuery::Goal::kBest, PlanChooser(*model, {}, 0), {}};
   };
   std::promise<void> is_busy;
   std::promise<void> may_go_on;
   const std::future<void> go_on = may_go_on.get_future();
   std::promise<int64_t> second;
-  PlannerThread planner([&](const PlanAnswer& answer) {
+  PlannerThread planner(model, [&](const PlanAnswer& answer) {
     if (answer.number > 1) return second.set_value(answer.number);
     is_busy.set_value();
     go_on.wait();

@@ -46,6 +46,21 @@ TEST(RecoveryTest, RequestThatOutgrowsTheSurvivorWaitsForTheLostWorker) {
   EXPECT_THAT(too_late.Read(), FailsWith(StatusCode::kUnavailable, "lost worker"));
 }
 
+TEST(RecoveryTest, EachRequestThatOutgrowsTheContextHasATimeoutOfItsOwn) {
+  FakeCluster cluster({.wait_for = 2, .recovery_timeout = absl::Seconds(60)});
+  Start(cluster, 2, 9 * kMiB);
+  Reader first(cluster, 10, std::vector<int32_t>(cluster.coordinator.replica().context() - 10, 7));
+  cluster.workers[0].Kill();
+  cluster.Pass(absl::Seconds(50));
+  Reader second(cluster, 20, std::vector<int32_t>(cluster.coordinator.replica().context() - 10, 7));
+  cluster.Pass(absl::Seconds(50));
+  EXPECT_THAT(first.Read(), FailsWith(StatusCode::kUnavailable, "lost worker"));
+  cluster.Join(9 * kMiB);
+  cluster.Pass(absl::Seconds(1));
+  ASSERT_OK(second.Read());
+  EXPECT_EQ(second.tokens.size(), 20);
+}
+
 TEST(RecoveryTest, NewcomerThatCannotBeReachedDoesNotEndTheService) {
   FakeCluster cluster(Pipeline());
   Start(cluster, 2);
@@ -119,7 +134,10 @@ FakeWorker& JoinUntilAStep(FakeCluster& cluster, v1::Hello hello) {
   worker.hello = std::move(hello);
   EXPECT_OK(worker.Join());
   while (!cluster.coordinator.Readiness().ok()) {
-    if (!worker.Work()) cluster.Pass(absl::Milliseconds(250));
+    if (worker.Work()) continue;
+    cluster.Sleep(absl::Milliseconds(250));  // It is set aside.
+    worker.Beat();
+    cluster.coordinator.Tick();
   }
   return worker;
 }
@@ -242,6 +260,24 @@ TEST(RecoveryTest, NewcomerFetchesItsShardWhileTheOthersServe) {
   EXPECT_EQ(cluster.coordinator.Describe().plan().stages_size(), 2);
 }
 
+TEST(RecoveryTest, SpareThatCouldNotFetchLongAgoDoesNotKeepInterruptingALoad) {
+  FakeCluster cluster(Pipeline());
+  Start(cluster, 2);
+  cluster.workers[1].Kill();
+  cluster.Work();
+  cluster.Join().prefetch_error = "the disk is full";
+  cluster.Pass(absl::Seconds(1));
+  cluster.Join();  // It takes the seat, so the other stands by and is not asked to fetch again.
+  cluster.Pass(absl::Minutes(11));
+  cluster.workers[0].is_slow = true;
+  cluster.workers[3].Kill();
+  cluster.Pass(absl::Seconds(1));
+  const v1::GetStatusResponse status = cluster.coordinator.Describe();
+  ASSERT_EQ(status.state(), v1::STATE_LOADING);
+  cluster.Pass(absl::Seconds(5));
+  EXPECT_EQ(cluster.coordinator.Describe().epoch(), status.epoch());
+}
+
 TEST(RecoveryTest, SpareTakesTheLostShardAndTheRestAreKept) {
   for (const int lost : {0, 1}) {
     // The memory sets the context, so a fresh plan with the spare's would have other limits.
@@ -312,6 +348,28 @@ TEST(RecoveryTest, MemoryThatWasTakenIsMeasuredAgainForARequestThatNeedsIt) {
     ASSERT_OK(reader.Read());
     EXPECT_EQ(reader.tokens.size(), was_taken ? 10 : 0);
   }
+}
+
+TEST(RecoveryTest, MemoryIsMeasuredAgainThoughAFasterPlanIsWaiting) {
+  FakeCluster cluster({.plan = {.stage_widths = {1}}});
+  Start(cluster, 1, 12 * kMiB);
+  const std::vector<int32_t> prompt(cluster.coordinator.replica().context() - 10, 7);
+  Reader reader(cluster, 10, prompt);
+  v1::DeviceReport& device = *cluster.Join(12 * kMiB).hello.mutable_device();
+  device.set_free_bytes(9 * kMiB);
+  cluster.workers[0].Kill();
+  cluster.Work();
+  ASSERT_LT(cluster.coordinator.replica().context(), prompt.size());
+  FakeWorker& faster = cluster.NewWorker(9 * kMiB);
+  faster.hello.mutable_device()->set_threads(16);
+  ASSERT_OK(faster.Join());
+  cluster.Pass(absl::Seconds(1));
+  ASSERT_EQ(faster.prefetches, 1);
+  ASSERT_FALSE(faster.load);
+  device.set_free_bytes(12 * kMiB);
+  cluster.Pass(absl::Seconds(5));
+  ASSERT_OK(reader.Read());
+  EXPECT_EQ(reader.tokens, PageOracle::Continue(prompt, 10));
 }
 
 TEST(RecoveryTest, LossAfterAPauseOfTheCoordinatorIsNoStall) {

@@ -12,6 +12,7 @@
 #include "base/status.h"
 #include "planner/make_plan.h"
 #include "tests/coordinator/fake_workers.h"
+#include "tests/coordinator/simulation/slow_planner.h"
 #include "tests/coordinator/simulation/worker.h"
 
 namespace plimsoll::simulation {
@@ -23,7 +24,6 @@ constexpr Ms kMustSettleMs = 280'000;      // Within the default --recovery-time
 constexpr int64_t kRoomyBytes = 8 * kMiB;  // Holds the model alone.
 constexpr int64_t kTightBytes = 3 * kMiB;  // Any two hold it.
 constexpr int kContext = 128;              // Unless it is automatic.
-constexpr Ms kLongestPlanMs[] = {0, 300, 3500};
 constexpr int kSeedsReplayed = 20;
 
 // The first three may cost nothing but their own time.
@@ -39,11 +39,20 @@ enum Fault {
   kBadLoad,
   kDrain,
   kCoordinatorRestart,
-  kFaultKinds
+  kBadDevice,  // Not drawn like the rest: see NextFault.
 };
-constexpr const char* kFaultNames[] = {"slow task", "hiccup",    "coordinator pause",  "kill",
-                                       "freeze",    "partition", "cut link",           "hang",
-                                       "bad load",  "drain",     "coordinator restart"};
+constexpr const char* kFaultNames[] = {"slow task",
+                                       "hiccup",
+                                       "coordinator pause",
+                                       "kill",
+                                       "freeze",
+                                       "partition",
+                                       "cut link",
+                                       "hang",
+                                       "bad load",
+                                       "drain",
+                                       "coordinator restart",
+                                       "bad device"};
 
 struct Client {
   Ms submits_at = 0;
@@ -62,6 +71,7 @@ struct Tally {
   int64_t recoveries = 0;
   int64_t answers = 0;
   int64_t poison_requests = 0;
+  int64_t bad_devices = 0;
   int64_t automatic_contexts = 0;
   int64_t lowered_concurrencies = 0;  // Schedules in which one was traded for context.
   int64_t loads = 0;
@@ -79,35 +89,6 @@ int ContextHeldBy(const Model& model, int workers, int64_t bytes) {
   }
   return MakePlan(model.spec, roster.ClusterOf(roster.All()), {})->max_context;
 }
-
-// Answers queries in turn, each some time after it was asked. Stale ones are answered too.
-class SlowPlanner {
- public:
-  // In a third of the schedules it takes no time.
-  explicit SlowPlanner(uint64_t seed) : random_(~seed), longest_ms_(kLongestPlanMs[seed % 3]) {}
-
-  void Ask(PlanQuery query, World& world) {
-    const auto delay = static_cast<Ms>(random_() % (longest_ms_ + 1));
-    queries_.emplace_back(world.now + delay, std::move(query));
-    Act(world);
-  }
-
-  void Act(World& world) {
-    while (!queries_.empty() && queries_.front().first <= world.now) {
-      PlanAnswer answer = queries_.front().second.Answer();
-      queries_.pop_front();
-      world.coordinator->OnPlanned(std::move(answer));
-    }
-  }
-
-  void Clear() { queries_.clear(); }
-  bool is_busy() const { return !queries_.empty(); }
-
- private:
-  std::mt19937_64 random_;
-  const Ms longest_ms_;
-  std::deque<std::pair<Ms, PlanQuery>> queries_;  // With when each is due.
-};
 
 class Schedule {
  public:
@@ -134,6 +115,7 @@ class Schedule {
     StartCoordinator(splits[world_.Between(0, count > 2 ? 4 : 2)], count);
     is_harmless_ = world_.OneIn(6);
     has_poison_request_ = world_.OneIn(6);
+    has_bad_device_ = seed % 4 == 0 && !is_harmless_ && spare_workers_ > 0;
   }
 
   absl::Status Run() {
@@ -154,6 +136,7 @@ class Schedule {
     const v1::GetStatusResponse status = world_.coordinator->Describe();
     tally_.recoveries += status.recoveries();
     tally_.lowered_concurrencies += has_lowered_concurrency_;
+    tally_.bad_devices += has_bad_device_;
     tally_.loads += world_.loads;
     tally_.kept_shards += world_.kept_shards;
     tally_.simulated_ms += world_.now;
@@ -175,7 +158,7 @@ class Schedule {
   void StartCoordinator(std::vector<int> stage_widths, int wait_for) {
     plan_.stage_widths = std::move(stage_widths);
     const CoordinatorOptions options{
-        .plan = plan_, .wait_for = wait_for, .roster_is_complete = false};
+        .plan = plan_, .wait_for = wait_for, .roster_is_complete = false, .search = RememberedPlan};
     planner_.Clear();
     world_.coordinator = std::make_unique<Coordinator>(
         model_, options, [this] { return absl::FromUnixMillis(world_.now); },
@@ -217,17 +200,25 @@ class Schedule {
     return world_.verdict;
   }
 
+  // A device that crashes in every step can be told from a poison request only if another can take
+  // its place. So there is one at most, it has a spare, and no restart makes the coordinator forget
+  // that spare while it is away.
+  Fault NextFault() {
+    if (has_bad_device_ && !std::exchange(has_had_fault_, true)) return kBadDevice;
+    const Fault end = is_harmless_ ? kKill : has_bad_device_ ? kCoordinatorRestart : kBadDevice;
+    return static_cast<Fault>(world_.Between(0, end - 1));
+  }
+
   void Inject() {
-    const auto fault =
-        static_cast<Fault>(world_.Between(0, (is_harmless_ ? kKill : kFaultKinds) - 1));
+    const Fault fault = NextFault();
     const int index = static_cast<int>(world_.Between(0, std::ssize(workers_) - 1));
     Worker& worker = workers_[index];
     const Ms now = world_.now;
     // A fault may last for ever while the rest hold the model.
     const bool pins_shared_memory =
         shares_device_ && index < 2 && (fault == kFreeze || fault == kPartition);
-    const bool lasts =
-        fault >= kKill && !pins_shared_memory && spare_workers_ > 0 && world_.OneIn(3);
+    const bool lasts = fault == kBadDevice || (fault >= kKill && !pins_shared_memory &&
+                                               spare_workers_ > 0 && world_.OneIn(3));
     spare_workers_ -= lasts;
     const Ms until = lasts ? kForever : now + world_.Between(100, 15'000);
     LogInfo("{} ms: {} of worker {} until {}", now, kFaultNames[fault], index, until);
@@ -270,8 +261,10 @@ class Schedule {
       case kDrain:
         worker.AskToLeave(until);
         break;
+      case kBadDevice:
+        worker.crashes_until = until;
+        break;
       case kCoordinatorRestart:
-      case kFaultKinds:
         for (Worker& any : workers_) any.LoseCoordinator();
         StartCoordinator({}, 1);
         for (Client& client : clients_) client.mailbox.reset();
@@ -371,6 +364,8 @@ class Schedule {
   bool shares_device_ = false;  // The first two workers do.
   bool is_harmless_ = false;
   bool has_poison_request_ = false;
+  bool has_bad_device_ = false;
+  bool has_had_fault_ = false;
   PlanOptions plan_{.context = kContext};
   int sure_context_ = kContext;
   bool has_lowered_concurrency_ = false;
@@ -398,10 +393,10 @@ int Simulate(uint64_t first_seed, uint64_t count) {
   fmt::print(
       "{} of {} schedules failed. {} faults, {} recoveries and {} answers in {} simulated hours; "
       "{} shards loaded and {} kept; {} automatic contexts, and {} schedules with a lowered "
-      "concurrency; {} poison requests failed\n",
+      "concurrency; {} bad devices; {} poison requests failed\n",
       failures, count, tally.faults, tally.recoveries, tally.answers,
       tally.simulated_ms / 3'600'000, tally.loads, tally.kept_shards, tally.automatic_contexts,
-      tally.lowered_concurrencies, tally.poison_requests);
+      tally.lowered_concurrencies, tally.bad_devices, tally.poison_requests);
   return failures > 0;
 }
 

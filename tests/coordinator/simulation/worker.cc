@@ -299,7 +299,7 @@ bool Worker::Step(const v1::Step& step, v1::WorkerMessage& reply) {
   if (epoch.steps_started < step.number()) {
     process_.hangs = std::exchange(hangs_in_next_step, false);
     if (process_.hangs) return false;
-    if (DiesOf(step)) {
+    if (world_.now < crashes_until || DiesOf(step)) {
       const int pid = process_.pid;
       Kill(world_.now + kRedialMs);
       process_.crashed_pid = pid;

@@ -36,7 +36,8 @@ class Worker {
   Ms frozen_until = 0;
   Ms partitioned_until = 0;  // From everyone. Messages wait, as TCP makes them.
   Ms fails_loads_until = 0;
-  Ms next_task_ms = 0;  // Makes its next load or step slow.
+  Ms crashes_until = 0;  // It loads well, and dies in every step.
+  Ms next_task_ms = 0;   // Makes its next load or step slow.
   bool hangs_in_next_step = false;
 
  private:
