@@ -137,9 +137,8 @@ class WholeChoice {
 
 class WholeCompletion final : public Reply {
  public:
-  // The claim is for `least_bytes` already.
-  WholeCompletion(Completion completion, int choices, int64_t least_bytes)
-      : completion_(std::move(completion)), choices_(choices), least_bytes_(least_bytes) {}
+  WholeCompletion(Completion completion, int choices)
+      : completion_(std::move(completion)), choices_(choices) {}
 
   absl::StatusOr<std::optional<ReplyPart>> Next() override {
     size_t turn_bytes = 0;
@@ -150,7 +149,6 @@ class WholeCompletion final : public Reply {
       const size_t bytes = choices_[event->choice].Add(*event, *completion_.writer);
       turn_bytes += bytes + kLeastBytesForAnEvent;
       gained_bytes_ += static_cast<int64_t>(bytes);
-      RETURN_IF_ERROR(completion_.claim.Resize(least_bytes_ + gained_bytes_ / kStep * kStep));
     }
     while (written_ < choices_.size() && turn_bytes < kTurnBytes) {
       const size_t size_before = body_.size();
@@ -169,15 +167,15 @@ class WholeCompletion final : public Reply {
   }
 
   bool is_stream() const override { return false; }
+  int64_t backlog_bytes() const override {
+    return gained_bytes_ + (completion_.generation ? completion_.generation->backlog_bytes() : 0);
+  }
 
  private:
   static constexpr size_t kLeastBytesForAnEvent = 64;
-  // The claim grows by so much at a time, so a short answer is never refused once it has begun.
-  static constexpr int64_t kStep = 16 * kKiB;
 
   Completion completion_;
   std::vector<WholeChoice> choices_;
-  const int64_t least_bytes_;
   int64_t gained_bytes_ = 0;
   size_t written_ = 0;  // Choices that are in `body_`.
   absl::Cord body_;
@@ -201,7 +199,7 @@ ReplyOr NewCompletionReply(const CompletionRequest& request, const std::string& 
   if (request.stream) {
     return std::make_unique<StreamedCompletion>(std::move(completion), request.include_usage);
   }
-  return std::make_unique<WholeCompletion>(std::move(completion), request.num_choices(), bytes);
+  return std::make_unique<WholeCompletion>(std::move(completion), request.num_choices());
 }
 
 }  // namespace plimsoll

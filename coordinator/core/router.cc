@@ -43,11 +43,12 @@ class ReplicaGeneration : public Generation {
   bool done() const override { return unfinished_ == 0; }
   Usage usage() const override { return usage_; }
 
-  // A full mailbox, what was last taken from it, and the scheduler's copy of the output.
+  // The mailbox, what was last taken from it, and the scheduler's copy of the output. Each is a
+  // vector, which may have room for as much again.
   int64_t backlog_bytes() const override {
-    const Job& job = mailbox_->job;
-    const int64_t token_bytes = sizeof(SampledToken) + 16 * std::max(job.settings.top_logprobs, 0);
-    return 2 * token_bytes * (Dispatcher::kMailboxTokens + job.choices) +
+    const int alternatives = std::max(mailbox_->job.settings.top_logprobs, 0);
+    const int64_t token_bytes = 2 * (sizeof(SampledToken) + 8 * alternatives);
+    return token_bytes * (mailbox_->unread + std::ssize(collected_)) +
            int64_t{8} * usage_.completion_tokens;
   }
 

@@ -2,6 +2,7 @@ find_package(Boost 1.74 REQUIRED)  # Asio and Beast, which are all headers.
 
 plimsoll_library(front_door
   SOURCES connection_table.cc endpoint.cc event_loop.cc front_door.cc listener.cc relay.cc
+          upload_deadline.cc
   PUBLIC absl::cord coordinator_request
   PRIVATE Boost::headers Threads::Threads)
 

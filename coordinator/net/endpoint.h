@@ -30,9 +30,10 @@ class Reply {
   // Called once the part before has been sent. After it returns nothing, it is not called again
   // until CallInput::wake is. An error ends the reply.
   virtual absl::StatusOr<std::optional<ReplyPart>> Next() = 0;
-  // If not, its first part is its last, and the reply has a claim on the memory for it.
+  // If not, its first part is its last.
   virtual bool is_stream() const = 0;
-  // The memory that piles up behind a stream whose client stops reading.
+  // The memory that it has come to hold beyond its own claims: what has been generated and not yet
+  // sent. The relay claims that, and does not call Next while there is no room.
   virtual int64_t backlog_bytes() const { return 0; }
 };
 

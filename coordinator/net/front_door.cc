@@ -7,8 +7,9 @@
 
 namespace plimsoll {
 
-FrontDoor::FrontDoor(int64_t request_memory)
-    : budget_(request_memory),
+FrontDoor::FrontDoor(int64_t request_memory, DoorTimeouts timeouts)
+    : timeouts_(timeouts),
+      budget_(request_memory),
       connections_(ReserveConnections(), budget_.idle_connection_bytes()) {}
 
 Lane FrontDoor::LaneFor(int64_t body_bytes) const {

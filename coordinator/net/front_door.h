@@ -20,6 +20,16 @@ inline constexpr absl::Duration kReadTimeout = absl::Seconds(120);
 // How long a client may go without reading any of its answer.
 inline constexpr absl::Duration kWriteTimeout = absl::Minutes(5);
 
+// The deadlines that tests shorten.
+struct DoorTimeouts {
+  // For each further KiB of a body or message.
+  absl::Duration upload_progress = absl::Seconds(20);
+  // For a request's turn on its lane.
+  absl::Duration lane = absl::Seconds(120);
+  // For room in the budget, when a reply that is under way needs more.
+  absl::Duration memory = absl::Seconds(60);
+};
+
 // Where a request is parsed, rendered and tokenised. Each lane is a thread that takes one request
 // at a time, so the memory for that work is bounded, and a request waits only for others of its
 // size.
@@ -27,21 +37,23 @@ enum class Lane {
   kSmall,
   kMedium,
   kLarge,
-  kCluster,  // For calls that plan, or that wait for the workers.
-  kLoop,     // No thread but the event loop's, for what takes no time and must not wait.
+  kPlanning,
+  kExamination,  // It waits for the hosts, for minutes at worst.
+  kLoop,         // No thread but the event loop's, for what takes no time and must not wait.
 };
 
 // Every connection and call lives on the thread of loop(), and so needs no lock.
 class FrontDoor {
  public:
-  explicit FrontDoor(int64_t request_memory = kDefaultRequestMemory);
+  explicit FrontDoor(int64_t request_memory = kDefaultRequestMemory, DoorTimeouts timeouts = {});
 
   EventLoop& loop() { return loop_; }
   MemoryBudget& budget() { return budget_; }
+  const DoorTimeouts& timeouts() const { return timeouts_; }
+  Lane LaneFor(int64_t body_bytes) const;
 
   // These are for the loop's thread.
   ConnectionTable& connections() { return connections_; }
-  Lane LaneFor(int64_t body_bytes) const;
   void Post(Lane lane, std::function<void()> work);
   // After large buffers were freed. The allocator would keep them for the thread that had them, and
   // then the threads' peaks would add up.
@@ -51,6 +63,7 @@ class FrontDoor {
   void Flush();
 
  private:
+  const DoorTimeouts timeouts_;
   MemoryBudget budget_;
   ConnectionTable connections_;
   std::atomic<bool> is_returning_memory_ = false;

@@ -26,7 +26,7 @@ class Generation {
   // Whether Next has given every choice's finish.
   virtual bool done() const = 0;
   virtual Usage usage() const = 0;
-  // The memory that it will come to hold, beyond its claim, if nobody reads.
+  // The memory that it holds now beyond its first claim: its output, and tokens not yet read.
   virtual int64_t backlog_bytes() const = 0;
 };
 

@@ -26,11 +26,18 @@ absl::Status MemoryBudget::CheckWork(int64_t bytes) const {
 Claim::Claim(Claim&& other) noexcept
     : budget_(other.budget_), bytes_(std::exchange(other.bytes_, 0)) {}
 
-absl::Status Claim::Resize(int64_t bytes) {
+absl::Status Claim::Resize(int64_t bytes) { return Resize(bytes, budget_.pool_bytes() / 4); }
+
+absl::Status Claim::ResizeRunning(int64_t bytes) {
+  return Resize(bytes, budget_.pool_bytes() / 16);
+}
+
+absl::Status Claim::Resize(int64_t bytes, int64_t most_left_free) {
   const int64_t growth = bytes - bytes_;
+  if (growth == 0) return absl::OkStatus();
   const int64_t pool = budget_.pool_bytes();
-  const int64_t ceiling = pool - std::min(16 * bytes, pool / 4);
-  if (growth > 0 && bytes > ceiling) return NeedsTooMuch(bytes, ceiling);
+  if (bytes > pool / 4 * 3) return NeedsTooMuch(bytes, pool / 4 * 3);
+  const int64_t ceiling = pool - std::min(16 * bytes, most_left_free);
   int64_t claimed = budget_.claimed_bytes_;
   do {
     if (growth > 0 && claimed + growth > ceiling) {

@@ -50,9 +50,14 @@ class Claim {
   // requests never crowd out small ones. Otherwise nothing changes, and the error is
   // ResourceExhausted if a later try may succeed and OutOfRange if none can.
   absl::Status Resize(int64_t bytes);
+  // The same for a request that is under way, and has work to lose. It leaves at most a sixteenth
+  // of the pool free, so large requests that come later cannot take all of its room to grow.
+  absl::Status ResizeRunning(int64_t bytes);
   void Release() { Resize(0).IgnoreError(); }
 
  private:
+  absl::Status Resize(int64_t bytes, int64_t most_left_free);
+
   MemoryBudget& budget_;
   int64_t bytes_ = 0;
 };

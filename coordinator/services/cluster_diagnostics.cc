@@ -180,7 +180,8 @@ void ClusterDiagnostics::TestEveryLink(const Hosts& hosts, ClusterFacts& cluster
 
 absl::StatusOr<v1::Diagnosis> ClusterDiagnostics::Examine() {
   const std::unique_lock turn(turn_, absl::ToChronoSeconds(kTimeForLinks));
-  if (!turn) return Unavailable("another examination is still running; try again in a minute");
+  if (!turn)
+    return Unavailable("the links of a new host are still being timed; try again in a minute");
   ClusterFacts cluster;
   Lock lock(mutex_);
   Hosts hosts = hosts_;

@@ -49,7 +49,7 @@ class ClusterDiagnostics {
   // `who` names a device or, for one without credentials, an address.
   void NoteAdmission(const std::string& who, const absl::Status& status);
 
-  // Unavailable while another examination has the hosts' attention for long.
+  // Unavailable if the timing of a newcomer's links keeps the hosts busy for long.
   absl::StatusOr<v1::Diagnosis> Examine();
   std::vector<v1::LinkTest> links() const;
 

@@ -56,7 +56,7 @@ RpcService ClusterService(Coordinator& coordinator, int64_t coordinator_bytes) {
   };
   return {{
       UnaryMethod<v1::GetStatusRequest>("/plimsoll.v1.Cluster/GetStatus", std::nullopt, describe),
-      UnaryMethod<v1::PlanRequest>("/plimsoll.v1.Cluster/Plan", Lane::kCluster, plan),
+      UnaryMethod<v1::PlanRequest>("/plimsoll.v1.Cluster/Plan", Lane::kPlanning, plan),
   }};
 }
 

@@ -52,7 +52,9 @@ RpcService DoctorService(ClusterDiagnostics& diagnostics, const WorkerGate& gate
         &diagnostics);
   };
   return {
-      {UnaryMethod<v1::ExamineRequest>("/plimsoll.v1.Doctor/Examine", Lane::kCluster, examine),
+      {OneAtATime(UnaryMethod<v1::ExamineRequest>("/plimsoll.v1.Doctor/Examine", Lane::kExamination,
+                                                  examine),
+                  Unavailable("another examination is still running; try again in a minute")),
        UnaryMethod<v1::GetLinksRequest>("/plimsoll.v1.Doctor/GetLinks", std::nullopt, get_links)},
       RpcService::WorkersMethod{"/plimsoll.v1.Doctor/Attend", new_attend_handler}};
 }

@@ -330,6 +330,17 @@ TEST_F(EngineTest, EachChoicesCopyOfThePromptIsClaimedUntilTheRequestEnds) {
   EXPECT_EQ(budget_.claimed_bytes(), 0);
 }
 
+TEST_F(EngineTest, BacklogCountsTheUnreadTokensAndThenTheOutput) {
+  ASSERT_OK_AND_ASSIGN(const auto generation,
+                       engine_->Generate({.prompt = kPrompt, .max_tokens = 200}));
+  while (!cluster_.coordinator.idle()) std::this_thread::yield();
+  const int64_t unread_bytes = generation->backlog_bytes();
+  EXPECT_GE(unread_bytes, 200 * sizeof(SampledToken));
+  // The sequence has left the queue, and a slow client has taken one token.
+  ASSERT_OK(generation->Next(absl::ZeroDuration()));
+  EXPECT_GT(generation->backlog_bytes(), unread_bytes);
+}
+
 TEST(QueueTest, WideRequestsLeaveRoomForSingleOnes) {
   FakeCluster cluster({.plan = {.context = 256}, .max_queue = 1024});
   Start(cluster, 1);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "coordinator/net/upload_deadline.h"
 #include "coordinator/request/request.h"
 
 namespace plimsoll {
@@ -15,8 +16,17 @@ constexpr absl::Duration kLinger = absl::Seconds(10);
 // Proxies and clients give up on a stream that is silent for long, as in a queue or a recovery.
 constexpr absl::Duration kLongestSilence = absl::Seconds(15);
 
-size_t BodyReadBytes(const HttpHead& head) {
-  return std::clamp<size_t>(head.content_length.value_or(kBulkBytes), kHeadReadBytes, kBulkBytes);
+size_t BodyReadBytes(size_t body_room) { return std::clamp(body_room, kHeadReadBytes, kBulkBytes); }
+
+// With the buffers that it passes through.
+int64_t BytesToReceive(size_t body_room) {
+  return static_cast<int64_t>(body_room + 2 * BodyReadBytes(body_room));
+}
+
+// The stated length, or the least quarter, sixteenth and so on of it that holds `needed`.
+size_t RoomForStatedBody(size_t stated, size_t needed) {
+  while (stated / 4 >= std::max(needed, kHeadReadBytes)) stated /= 4;
+  return stated;
 }
 
 }  // namespace
@@ -56,13 +66,17 @@ void HttpConnection::Read() {
   if (endpoint_ == nullptr) seat_.SetIdle(HeldBytes());
   if (state_ == State::kClosed || is_reading_) return;
   if (has_input_ended_) {
-    if (state_ != State::kEnding) Close();
+    if (state_ == State::kEnding) return;
+    // As a task, so that a health check is not behind the closing of thousands that left at once.
+    door_.loop().Post([self = shared_from_this()] {
+      if (self->state_ != State::kEnding) self->Close();
+    });
     return;
   }
   // What a client sends ahead of its turn is left in the socket.
   if (is_answering() && input_.size() >= kHeadReadBytes) return;
   size_t bytes = std::max(kHeadReadBytes, input_.size());
-  if (state_ == State::kBody) bytes = BodyReadBytes(parser_->head());
+  if (state_ == State::kBody) bytes = BodyReadBytes(parser_->body().capacity());
   if (state_ == State::kLingering && !parser_) bytes = kBulkBytes;
   if (reading_.size() != bytes) reading_ = std::vector<char>(bytes);
   is_reading_ = true;
@@ -96,29 +110,34 @@ void HttpConnection::OnHead() {
   endpoint_ = std::get<const Endpoint*>(routed);
   if (!endpoint_->id_prefix.empty()) request_id_ = NewRequestId(endpoint_->id_prefix);
   absl::Status admitted = claim_.Resize(HeldBytes());
-  if (admitted.ok()) admitted = ClaimBody();
+  if (const std::optional<int64_t> stated = parser_->head().content_length;
+      stated && admitted.ok()) {
+    // A body that has no room now is refused before it has been sent.
+    admitted = Claim(door_.budget()).Resize(BytesToReceive(*stated));
+  }
   if (admitted.ok()) admitted = seat_.SetBusy();
   if (!admitted.ok()) return Refuse(admitted);
   state_ = State::kBody;
-  timer_.Set(kReadTimeout, [this] {
-    Refuse(DeadlineExceeded("the request's body did not arrive within {}",
-                            absl::FormatDuration(kReadTimeout)));
-  });
+  SetUploadDeadline(timer_, door_.timeouts(),
+                    {.received_bytes = [this] { return std::ssize(parser_->body()); },
+                     .refuse = [this](const absl::Status& why) { Refuse(why); }});
   if (parser_->head().expects_continue) {
     output_.Append(FormatHead(100, {}));
     Write();
   }
 }
 
-// A body of a stated length is claimed whole, so that it is refused before it has been sent.
+// The claim grows with what has arrived, so that a length which is only stated holds nothing.
 absl::Status HttpConnection::ClaimBody() {
   std::string& body = parser_->body();
-  const std::optional<int64_t> stated = parser_->head().content_length;
-  size_t room = stated ? *stated : body.size() + input_.size();
-  if (!stated && room > body.capacity()) room = std::max(room, 2 * body.capacity());
+  size_t room = body.size() + input_.size();
+  if (const std::optional<int64_t> stated = parser_->head().content_length) {
+    room = RoomForStatedBody(*stated, room);
+  } else if (room > body.capacity()) {
+    room = std::max(room, 2 * body.capacity());
+  }
   room = std::max(room, body.capacity());
-  const size_t buffers = 2 * BodyReadBytes(parser_->head());
-  RETURN_IF_ERROR(body_claim_.Resize(static_cast<int64_t>(room + buffers)));
+  RETURN_IF_ERROR(body_claim_.Resize(BytesToReceive(room)));
   body.reserve(room);
   return absl::OkStatus();
 }

@@ -6,6 +6,7 @@
 
 #include "coordinator/net/grpc_support.h"
 #include "coordinator/net/relay.h"
+#include "coordinator/net/upload_deadline.h"
 #include "coordinator/request/request.h"
 #include "grpcpp/server_context.h"
 
@@ -14,10 +15,24 @@ namespace {
 
 constexpr int64_t kCallBytes = 12 * kKiB;  // What gRPC holds for one.
 constexpr int64_t kMaxKeylessMessageBytes = 4 * kKiB;
-constexpr int64_t kBestDeflateRatio = 1032;
 
 std::string_view TextOf(const grpc::Slice& slice) {
   return {reinterpret_cast<const char*>(slice.begin()), slice.size()};
+}
+
+std::string Joined(const std::vector<grpc::Slice>& slices, int64_t bytes) {
+  std::string message;
+  message.reserve(bytes);
+  for (const grpc::Slice& slice : slices) message += TextOf(slice);
+  return message;
+}
+
+// Only inflating a message shows its size. What that yields is not kept while the call waits.
+Lane LaneOfCompressed(std::string_view message, FrontDoor& door) {
+  const absl::StatusOr<std::string> inflated =
+      Inflate(message, door.budget().largest_medium_body_bytes());
+  if (absl::IsOutOfRange(inflated.status())) return Lane::kLarge;
+  return door.LaneFor(std::max(std::ssize(message), inflated.ok() ? std::ssize(*inflated) : 0));
 }
 
 grpc::ByteBuffer BufferOf(const absl::Cord& data) {
@@ -48,11 +63,11 @@ class RpcCall final : public RawReactor, Relay::Client {
       if (admitted.ok()) admitted = ticket_->AdmitClient();
       if (!admitted.ok()) return Refuse(admitted);
     }
-    ticket_->BeginUpload(limit_bytes(), [this](const absl::Status& why) { Refuse(why); });
-    timer_->Set(kReadTimeout, [this] {
-      Refuse(DeadlineExceeded("the request's message did not arrive within {}",
-                              absl::FormatDuration(kReadTimeout)));
-    });
+    const auto refuse = [this](const absl::Status& why) { Refuse(why); };
+    ticket_->BeginUpload(limit_bytes(), refuse);
+    SetUploadDeadline(
+        *timer_, door_.timeouts(),
+        {.received_bytes = [this] { return ticket_->received_bytes(); }, .refuse = refuse});
     StartRead(&request_);
   }
 
@@ -89,24 +104,34 @@ class RpcCall final : public RawReactor, Relay::Client {
     if (const absl::Status claimed = body.Resize(method_->needs_key ? bytes : 0); !claimed.ok()) {
       return Refuse(claimed);
     }
+    absl::StatusOr<std::shared_ptr<void>> turn = std::shared_ptr<void>();
+    if (method_->take_turn) turn = method_->take_turn();
+    if (!turn.ok()) return Refuse(turn.status());
+    Answer(std::move(slices), bytes, std::move(body), *std::move(turn));
+  }
+
+  void Answer(std::vector<grpc::Slice> slices, int64_t bytes, Claim body,
+              std::shared_ptr<void> turn) {
     const bool is_compressed = bytes > 0 && IsCompressed(TextOf(slices.front()));
-    const Lane lane = door_.LaneFor(is_compressed ? bytes * kBestDeflateRatio : bytes);
+    const Lane lane = method_->endpoint.lane.value_or(door_.LaneFor(bytes));
+    Relay::ChooseLane choose_lane;
+    if (is_compressed && !method_->endpoint.lane && lane != Lane::kLarge) {
+      // Slices are counted references, so this copies no text.
+      choose_lane = [slices, bytes, &door = door_] {
+        return LaneOfCompressed(Joined(slices, bytes), door);
+      };
+    }
+    auto make = [method = method_, slices = std::move(slices), bytes, is_compressed, id = id_,
+                 limit = limit_bytes(), turn = std::move(turn),
+                 &budget = door_.budget()](std::function<void()> wake) mutable -> ReplyOr {
+      std::string message = Joined(std::exchange(slices, {}), bytes);
+      if (is_compressed) {
+        ASSIGN_OR_RETURN(message, Inflate(message, limit));
+      }
+      return method->endpoint.respond({id, std::move(message), std::move(wake), budget});
+    };
     relay_ = std::make_shared<Relay>(door_, static_cast<Relay::Client&>(*this));
-    relay_->Start(
-        method_->endpoint.lane.value_or(lane), std::move(body),
-        [method = method_, slices = std::move(slices), bytes, is_compressed, id = id_,
-         limit = limit_bytes(),
-         &budget = door_.budget()](std::function<void()> wake) mutable -> ReplyOr {
-          std::string message;
-          message.reserve(bytes);
-          for (const grpc::Slice& slice : std::exchange(slices, {})) {
-            message += TextOf(slice);
-          }
-          if (is_compressed) {
-            ASSIGN_OR_RETURN(message, Inflate(message, limit));
-          }
-          return method->endpoint.respond({id, std::move(message), std::move(wake), budget});
-        });
+    relay_->Start(lane, std::move(body), std::move(make), std::move(choose_lane));
   }
 
   void Refuse(const absl::Status& why) {

@@ -247,6 +247,10 @@ void RpcConnections::Ticket::EndUpload(int64_t message_bytes) {
   connection.Update().IgnoreError();
 }
 
+int64_t RpcConnections::Ticket::received_bytes() const {
+  return BytesReceived(connection_->socket);
+}
+
 bool RpcConnections::Ticket::is_connection_idle() const {
   return connection_->calls[kClient] + connection_->calls[kWorker] == 0;
 }

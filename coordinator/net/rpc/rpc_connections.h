@@ -43,6 +43,8 @@ class RpcConnections {
     void BeginUpload(int64_t limit_bytes, std::function<void(const absl::Status&)> refuse);
     void EndUpload(int64_t message_bytes);
 
+    // Of the whole connection, since its calls cannot be measured apart.
+    int64_t received_bytes() const;
     bool is_connection_idle() const;
     void Disconnect();
 

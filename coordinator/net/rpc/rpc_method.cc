@@ -50,6 +50,17 @@ bool AddBytesToParse(const protobuf::Descriptor& type, std::string_view wire, in
 
 }  // namespace
 
+RpcMethod OneAtATime(RpcMethod method, const absl::Status& refusal) {
+  method.take_turn = [refusal, latest = std::make_shared<std::weak_ptr<void>>()]()
+      -> absl::StatusOr<std::shared_ptr<void>> {
+    if (!latest->expired()) return refusal;
+    std::shared_ptr<void> turn = std::make_shared<bool>();
+    *latest = turn;
+    return turn;
+  };
+  return method;
+}
+
 absl::Status ParseMessage(CallInput& input, protobuf::Message& message) {
   const std::string wire = std::move(input.body);
   int64_t bytes = 0;

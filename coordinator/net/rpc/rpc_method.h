@@ -3,6 +3,8 @@
 #define PLIMSOLL_COORDINATOR_NET_RPC_RPC_METHOD_H_
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,7 +23,13 @@ struct RpcMethod {
   const char* path;   // "/plimsoll.v1.Inference/Chat"
   Endpoint endpoint;  // Its body is the message, inflated and not yet parsed.
   bool needs_key = true;
+  // If set, it is called on the event loop before a call waits for its lane, and may refuse it.
+  // What it returns is held until `respond` has run.
+  std::function<absl::StatusOr<std::shared_ptr<void>>()> take_turn;
 };
+
+// For a method that takes long: a call gets `refusal` at once while another is being answered.
+RpcMethod OneAtATime(RpcMethod method, const absl::Status& refusal);
 
 // Takes the body out of `input`. A message is measured before it is built, because two bytes of it
 // can become hundreds: if it and a copy would not fit the budget, the error is OutOfRange.

@@ -4,9 +4,12 @@
 
 #include <atomic>
 #include <functional>
+#include <future>
+#include <list>
 #include <mutex>
 
 #include "absl/time/clock.h"
+#include "coordinator/net/front_door.h"
 #include "coordinator/request/engine.h"
 #include "text/tokenizer/vocabulary.h"
 
@@ -21,8 +24,9 @@ class FakeEngine : public Engine {
   std::vector<Event> events = {{.text = "Hi", .finish = FinishReason::kEndToken}};
   Then then = Then::kStall;
   absl::Status refusal;
-  int64_t backlog_bytes = 0;
 
+  // Of each generation, once it has given an event.
+  std::atomic<int64_t> backlog_bytes = 0;
   std::atomic<int> open_generations = 0;
   std::atomic<int64_t> reads = 0;
   std::atomic<int64_t> events_taken = 0;
@@ -62,7 +66,7 @@ class FakeEngine : public Engine {
       return given_ > 0 && given_ == engine_.events.size() && engine_.events.back().finish;
     }
     Usage usage() const override { return {7, 4, static_cast<int>(given_)}; }
-    int64_t backlog_bytes() const override { return engine_.backlog_bytes; }
+    int64_t backlog_bytes() const override { return given_ > 0 ? engine_.backlog_bytes.load() : 0; }
 
    private:
     FakeEngine& engine_;
@@ -77,6 +81,25 @@ class FakeEngine : public Engine {
   mutable std::mutex mutex_;
   Request last_request_;
 };
+
+// Keeps a lane busy for as long as it lives.
+class BusyLane {
+ public:
+  BusyLane(FrontDoor& door, Lane lane) {
+    door.loop().Run([&] { door.Post(lane, [end = end_.get_future().share()] { end.wait(); }); });
+  }
+
+ private:
+  std::promise<void> end_;
+};
+
+// As requests under way would hold it. `free_bytes` is at least a sixteenth of the pool.
+inline std::list<Claim> AllOfThePoolBut(int64_t free_bytes, FrontDoor& door) {
+  std::list<Claim> claims;
+  const int64_t half = (door.budget().pool_bytes() - free_bytes) / 2;
+  for (int i = 0; i < 2; ++i) claims.emplace_back(door.budget()).ResizeRunning(half).IgnoreError();
+  return claims;
+}
 
 // Whether `condition` comes to hold. The deadline is only there to end a test that has failed.
 inline bool Eventually(const std::function<bool()>& condition) {

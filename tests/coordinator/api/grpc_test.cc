@@ -3,6 +3,8 @@
 
 #include "client/client.h"
 #include "coordinator/api/inference_service.h"
+#include "grpcpp/create_channel.h"
+#include "grpcpp/generic/generic_stub.h"
 #include "tests/coordinator/api/fake_engine.h"
 #include "tests/support/status_matchers.h"
 
@@ -127,7 +129,7 @@ TEST_F(GrpcTest, AWaitingCallIsReadOnlyWhenItIsWoken) {
 TEST_F(GrpcTest, AClientThatDoesNotReadIsDroppedWhenItsBacklogHasNoRoom) {
   engine_.events = {{.text = std::string(kMiB, 'x')}};
   engine_.then = FakeEngine::Then::kRepeat;
-  engine_.backlog_bytes = kGiB;
+  const auto others = AllOfThePoolBut(12 * kMiB + kMiB / 2, door_);
   const absl::Status status = NewClient().Generate(request_, [&](const v1::GenerateResponse&) {
     EXPECT_TRUE(Eventually([&] { return engine_.open_generations == 0; }));
   });
@@ -146,6 +148,83 @@ TEST_F(GrpcTest, TheClientSaysWhatIsWrongWithAKeyOrAnAddress) {
   server_.reset();
   EXPECT_THAT(NewClient().GetModel(),
               FailsWith(StatusCode::kUnavailable, fmt::format("answers at 127.0.0.1:{}", port_)));
+}
+
+// Calls that the C++ client cannot make, to a method that ignores its message.
+class RawRpcTest : public testing::Test {
+ protected:
+  static constexpr char kPath[] = "/test.Raw/Call";
+
+  static RpcMethod Method(std::optional<Lane> lane = std::nullopt) {
+    const auto respond = [](const CallInput& input) { return WholeReply({}, input.budget); };
+    return {kPath, {.respond = respond, .lane = lane}};
+  }
+
+  void Serve(const RpcMethod& method, const DoorTimeouts& timeouts = {}) {
+    door_.emplace(kDefaultRequestMemory, timeouts);
+    server_ = *RpcServer::Start(*door_, {.listen = {"127.0.0.1", 0}, .services = {{{method}}}});
+    grpc::ChannelArguments arguments;
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    stub_.emplace(grpc::CreateCustomChannel(server_->address().ToString(),
+                                            grpc::InsecureChannelCredentials(), arguments));
+  }
+
+  grpc::StatusCode CallWithGzip(const std::string& message) {
+    grpc::ClientContext context;
+    context.set_compression_algorithm(GRPC_COMPRESS_GZIP);
+    const grpc::Slice slice(message);
+    const grpc::ByteBuffer request(&slice, 1);
+    grpc::ByteBuffer response;
+    std::promise<grpc::StatusCode> code;
+    stub_->UnaryCall(&context, kPath, {}, &request, &response,
+                     [&](const grpc::Status& status) { code.set_value(status.error_code()); });
+    return code.get_future().get();
+  }
+
+  std::optional<FrontDoor> door_;
+  std::unique_ptr<RpcServer> server_;
+  std::optional<grpc::GenericStub> stub_;
+};
+
+TEST_F(RawRpcTest, ACompressedMessageWaitsOnlyBehindThoseOfItsRealSize) {
+  Serve(Method(), {.lane = absl::Seconds(30)});
+  std::string ordinary;
+  for (int i = 0; i < 2000; ++i) ordinary += fmt::format("word {} ", i * i);
+  std::future<grpc::StatusCode> huge;
+  {
+    const BusyLane busy(*door_, Lane::kLarge);
+    huge = std::async(std::launch::async, [&] { return CallWithGzip(std::string(kMiB, 'a')); });
+    EXPECT_EQ(CallWithGzip(ordinary), grpc::OK);
+    EXPECT_EQ(huge.wait_for(std::chrono::milliseconds(100)), std::future_status::timeout);
+  }
+  EXPECT_EQ(huge.get(), grpc::OK);
+}
+
+TEST_F(RawRpcTest, ASecondCallOfAMethodThatTakesLongIsRefusedAtOnce) {
+  Serve(OneAtATime(Method(Lane::kExamination), absl::UnavailableError("busy")));
+  std::optional<BusyLane> busy(std::in_place, *door_, Lane::kExamination);
+  const auto call = [&] {
+    const grpc::StatusCode code = CallWithGzip("a");
+    if (code == grpc::UNAVAILABLE) busy.reset();
+    return code;
+  };
+  std::future<grpc::StatusCode> other = std::async(std::launch::async, call);
+  const grpc::StatusCode own = call();
+  EXPECT_THAT((std::vector{own, other.get()}),
+              testing::UnorderedElementsAre(grpc::OK, grpc::UNAVAILABLE));
+  EXPECT_EQ(call(), grpc::OK);
+}
+
+TEST_F(RawRpcTest, ACallThatSendsNoMessageIsRefused) {
+  Serve(Method(), {.upload_progress = absl::Milliseconds(20)});
+  struct Silent : grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
+    void OnDone(const grpc::Status& status) override { code.set_value(status.error_code()); }
+    std::promise<grpc::StatusCode> code;
+  } call;
+  grpc::ClientContext context;
+  stub_->PrepareBidiStreamingCall(&context, kPath, {}, &call);
+  call.StartCall();
+  EXPECT_EQ(call.code.get_future().get(), grpc::DEADLINE_EXCEEDED);
 }
 
 }  // namespace

@@ -67,9 +67,17 @@ class HttpTest : public testing::Test {
  protected:
   void SetUp() override { Restart(Secret(), {}); }
 
-  void Restart(const Secret& key, const WebGuard& guard) {
+  void Restart(const Secret& key, const WebGuard& guard) { Restart(key, guard, door_); }
+
+  // With timeouts of its own.
+  FrontDoor& Restart(const DoorTimeouts& timeouts) {
+    Restart(Secret(), {}, other_door_.emplace(kDefaultRequestMemory, timeouts));
+    return *other_door_;
+  }
+
+  void Restart(const Secret& key, const WebGuard& guard, FrontDoor& door) {
     const HttpSite site{EngineRoutes(engine_), ErrorResponse, key, guard};
-    ASSERT_OK_AND_ASSIGN(server_, HttpServer::Start(door_, {"127.0.0.1", 0}, site));
+    ASSERT_OK_AND_ASSIGN(server_, HttpServer::Start(door, {"127.0.0.1", 0}, site));
     port_ = server_->address().port;
   }
 
@@ -87,6 +95,7 @@ class HttpTest : public testing::Test {
 
   FakeEngine engine_;
   FrontDoor door_;
+  std::optional<FrontDoor> other_door_;
   std::unique_ptr<HttpServer> server_;
   int port_ = 0;
 };
@@ -116,13 +125,68 @@ std::string LargestUpload() {
 
 TEST_F(HttpTest, UploadsPastTheBudgetAreRefusedUnsentWhileSmallRequestsPass) {
   std::list<Peer> uploads;
-  for (int i = 0; i < 8; ++i) uploads.emplace_back(port_, LargestUpload());
+  const std::string begun = LargestUpload() + std::string(kMaxRequestBytes / 4 + 1, ' ');
+  for (int i = 0; i < 8; ++i) uploads.emplace_back(port_, begun);
   ASSERT_TRUE(Eventually([&] { return door_.budget().claimed_bytes() > 8 * kMaxRequestBytes; }));
   EXPECT_THAT(Ask(LargestUpload()), AllOf(StartsWith("HTTP/1.1 429"), HasSubstr("Retry-After"),
                                           HasSubstr("--request-memory")));
   EXPECT_THAT(Ask(Post(kWhole)), StartsWith("HTTP/1.1 200"));
   uploads.clear();
   EXPECT_TRUE(Eventually([&] { return door_.budget().claimed_bytes() == 0; }));
+}
+
+TEST_F(HttpTest, ALengthThatIsOnlyStatedHoldsNoMemory) {
+  std::list<Peer> uploads;
+  for (int i = 0; i < 20; ++i) uploads.emplace_back(port_, LargestUpload() + "{");
+  EXPECT_THAT(Ask(Post(kWhole + std::string(kMaxRequestBytes / 2, ' '))),
+              StartsWith("HTTP/1.1 200"));
+  EXPECT_LT(door_.budget().claimed_bytes(), 21 * 8 * kKiB);
+}
+
+TEST_F(HttpTest, AnUploadThatStallsIsRefused) {
+  Restart({.upload_progress = absl::Milliseconds(20)});
+  EXPECT_THAT(Ask(LargestUpload() + std::string(8 * kKiB, ' ')),
+              AllOf(StartsWith("HTTP/1.1 408"), HasSubstr("less than 1 KiB")));
+}
+
+TEST_F(HttpTest, AWaitForALaneEndsAndFreesTheBody) {
+  FrontDoor& door = Restart({.lane = absl::Milliseconds(20)});
+  const BusyLane busy(door, Lane::kSmall);
+  EXPECT_THAT(Ask(Post(kWhole)), AllOf(StartsWith("HTTP/1.1 429"), HasSubstr("behind others")));
+  EXPECT_TRUE(Eventually([&] { return door.budget().claimed_bytes() == 0; }));
+}
+
+// Leaves 15 MiB of the pool free, of which a running reply may take 3 MiB.
+std::list<Claim> MostOfThePool(FrontDoor& door) { return AllOfThePoolBut(15 * kMiB, door); }
+
+TEST_F(HttpTest, AReplyUnderWayWaitsForOthersToFreeMemory) {
+  engine_.events.insert(engine_.events.begin(), 4, {.text = std::string(kMiB, 'x')});
+  auto others = MostOfThePool(door_);
+  Peer peer(port_, Post(kWhole));
+  ASSERT_TRUE(Eventually([&] { return engine_.events_taken == 2; }));
+  absl::SleepFor(absl::Milliseconds(50));
+  EXPECT_EQ(engine_.events_taken, 2);
+  others.clear();
+  EXPECT_THAT(peer.Receive(), AllOf(StartsWith("HTTP/1.1 200"), HasSubstr("xHi")));
+}
+
+TEST_F(HttpTest, AReplyThatFindsNoMemoryInTimeEnds) {
+  engine_.events = {{.text = "a"}};
+  engine_.then = FakeEngine::Then::kRepeat;
+  engine_.backlog_bytes = 4 * kMiB;
+  const auto others = MostOfThePool(Restart({.memory = absl::Milliseconds(1)}));
+  EXPECT_THAT(Ask(Post(kWhole)), AllOf(StartsWith("HTTP/1.1 429"), HasSubstr("--request-memory")));
+}
+
+TEST_F(HttpTest, AStreamThatKeepsUpIsChargedForItsOutputToo) {
+  engine_.events = {{.text = "a"}};
+  Peer peer(port_, Post(kStream));
+  ASSERT_TRUE(Eventually([&] { return engine_.reads >= 2; }));
+  for (const int64_t bytes : {8 * kMiB, kMiB}) {
+    engine_.backlog_bytes = bytes;
+    engine_.last_request().on_progress();
+    EXPECT_TRUE(Eventually([&] { return door_.budget().claimed_bytes() / kMiB == bytes / kMiB; }));
+  }
 }
 
 TEST_F(HttpTest, TheKeyIsCheckedBeforeTheBodyIsAwaited) {
@@ -135,19 +199,15 @@ TEST_F(HttpTest, TheKeyIsCheckedBeforeTheBodyIsAwaited) {
 TEST_F(HttpTest, AWholeReplyCannotOutgrowTheBudget) {
   engine_.events = {{.text = std::string(kMiB, 'x')}};
   engine_.then = FakeEngine::Then::kRepeat;
-  EXPECT_THAT(Ask(Post(kWhole)), AllOf(StartsWith("HTTP/1.1 4"), HasSubstr("--request-memory")));
+  EXPECT_THAT(Ask(Post(kWhole)), AllOf(StartsWith("HTTP/1.1 413"), HasSubstr("--request-memory")));
 }
 
 TEST_F(HttpTest, AClientThatDoesNotReadIsDroppedWhenItsBacklogHasNoRoom) {
-  engine_.events = {{.text = std::string(kKiB, 'x')}};
-  engine_.then = FakeEngine::Then::kRepeat;
-  engine_.backlog_bytes = 100 * kMiB;
-  const Peer first(port_, Post(kStream));
-  ASSERT_TRUE(Eventually([&] { return door_.budget().claimed_bytes() > 100 * kMiB; }));
-  const int64_t taken = engine_.events_taken;
-  const Peer second(port_, Post(kStream));
-  ASSERT_TRUE(Eventually([&] { return engine_.events_taken > taken; }));
-  EXPECT_TRUE(OpenGenerationsReach(1));
+  engine_.events = {{.text = std::string(8 * kMiB, 'x')}};  // More than the sockets hold.
+  const auto others = MostOfThePool(door_);
+  const Peer peer(port_, Post(kStream));
+  ASSERT_TRUE(Eventually([&] { return engine_.events_taken > 0; }));
+  EXPECT_TRUE(OpenGenerationsReach(0));
 }
 
 TEST_F(HttpTest, ForeignPagesAndNamesAreRefused) {

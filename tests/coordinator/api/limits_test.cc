@@ -27,6 +27,18 @@ TEST(MemoryBudgetTest, EachSizeOfClaimLeavesRoomForSmallerOnes) {
   EXPECT_EQ(budget.claimed_bytes(), 0);
 }
 
+TEST(MemoryBudgetTest, ARunningRequestGrowsWhereANewOneIsRefusedAndLeavesRoomForSmallOnes) {
+  MemoryBudget budget;
+  std::list<Claim> uploads;
+  while (uploads.emplace_back(budget).Resize(16 * kMiB).ok()) continue;
+  Claim running(budget);
+  EXPECT_FALSE(running.Resize(4 * kMiB).ok());
+  int64_t bytes = 0;
+  while (running.ResizeRunning(bytes + kMiB).ok()) bytes += kMiB;
+  EXPECT_EQ(bytes, 36 * kMiB);
+  EXPECT_OK(Claim(budget).Resize(256 * kKiB));
+}
+
 TEST(MemoryBudgetTest, WhatCanNeverFitIsNotWorthARetry) {
   MemoryBudget budget(64 * kMiB);
   EXPECT_THAT(Claim(budget).Resize(20 * kMiB), FailsWith(absl::StatusCode::kOutOfRange, "18"));
