@@ -21,8 +21,10 @@ target_link_libraries(plimsoll PRIVATE
   PkgConfig::SYSTEMD worker yaml-cpp
   doctor internal_services)
 set_target_properties(plimsoll PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-# Commands run once and do no arithmetic, so they are not worth the time that optimising takes.
-target_compile_options(plimsoll PRIVATE -O0)
+# Commands run once and do no arithmetic, so they are not worth the time that -O2 takes. Nothing in
+# the program may have -O0: the linker keeps the first copy of each template, such as std::string's
+# members, and the libraries would then call the slow one.
+target_compile_options(plimsoll PRIVATE $<$<CONFIG:Release>:-O1>)
 # A wheel's CUDA modules are each built in a tree of their own, and are listed here.
 set(gpu_support ${PLIMSOLL_GPU_SUPPORT})
 if(PLIMSOLL_WHEEL_MODULES)

@@ -144,11 +144,12 @@ def main() -> None:
         cap = ["prlimit", f"--data={1024 * MIB}"]
         with Server(arguments.plimsoll, model, *flags, prefix=cap) as server:
             small = clients.inference.GenerateRequest(text="a", options={"max_tokens": 1})
-            calls: list[tuple[str, str, bytes | None]] = [
-                (server.await_ready().http, TEXT, b'{"prompt": "a", "max_tokens": 1}'),
-                (server.grpc, RPC + "Generate", small.SerializeToString()),
-            ]
-            with Probe(calls, API_KEY, period_s=0.25) as probe:
+            calls: dict[str, tuple[str, str, bytes | None]] = {
+                "HTTP": (server.await_ready().http, TEXT, b'{"prompt": "a", "max_tokens": 1}'),
+                "gRPC": (server.grpc, RPC + "Generate", small.SerializeToString()),
+            }
+            probes = {api: Probe([call], API_KEY, period_s=0.25) for api, call in calls.items()}
+            with probes["HTTP"], probes["gRPC"]:
                 outcomes = flood(server, arguments)
             if server.popen.poll() is not None:
                 raise SystemExit(f"The coordinator died, with status {server.popen.returncode}")
@@ -156,9 +157,11 @@ def main() -> None:
     for name in sorted({name for name, _ in outcomes}):
         print(f"{name:20}", {end: n for (kind, end), n in sorted(outcomes.items()) if kind == name})
     print(f"The coordinator's peak: {mib:.0f} MiB; load average {os.getloadavg()[0]:.1f}")
-    print(f"Small requests: {probe}")
+    for api, probe in probes.items():
+        print(f"Small requests over {api}: {probe}")
     ran_out = any(end in ["500", "INTERNAL"] for _, end in outcomes)
-    raise SystemExit(ran_out or probe.failures > 0 or probe.seconds[-1] > SLOWEST_SMALL_S)
+    held_up = any(p.failures > 0 or p.seconds[-1] > SLOWEST_SMALL_S for p in probes.values())
+    raise SystemExit(ran_out or held_up)
 
 
 if __name__ == "__main__":
