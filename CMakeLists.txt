@@ -22,6 +22,7 @@ find_package(PkgConfig REQUIRED)
 find_package(absl REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+include(cmake/Xgrammar.cmake)
 
 foreach(folder base model text kernels shard planner proto doctor worker coordinator client cli
                deploy examples)

@@ -104,6 +104,14 @@ absl::Status Client::Chat(const v1::ChatRequest& request,
   return connection_->Stream(&v1::Inference::Stub::Chat, request, on_response, options);
 }
 
+absl::StatusOr<v1::EmbedResponse> Client::Embed(const v1::EmbedRequest& request) const {
+  return connection_->Call(&v1::Inference::Stub::Embed, request);
+}
+
+absl::StatusOr<v1::RerankResponse> Client::Rerank(const v1::RerankRequest& request) const {
+  return connection_->Call(&v1::Inference::Stub::Rerank, request);
+}
+
 absl::StatusOr<v1::TokenizeResponse> Client::Tokenize(const v1::TokenizeRequest& request) const {
   return connection_->Call(&v1::Inference::Stub::Tokenize, request);
 }

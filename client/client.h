@@ -38,6 +38,8 @@ class Client {
                     const std::function<void(const v1::ChatResponse&)>& on_response,
                     const StreamOptions& options = {}) const;
 
+  absl::StatusOr<v1::EmbedResponse> Embed(const v1::EmbedRequest& request) const;
+  absl::StatusOr<v1::RerankResponse> Rerank(const v1::RerankRequest& request) const;
   absl::StatusOr<v1::TokenizeResponse> Tokenize(const v1::TokenizeRequest& request) const;
   absl::StatusOr<v1::GetModelResponse> GetModel() const;
   absl::StatusOr<v1::GetStatusResponse> GetStatus() const;

@@ -22,14 +22,17 @@ plimsoll_library(scheduler
 # Everything between a request and the workers' streams. No gRPC, so tests drive it directly.
 plimsoll_library(coordinator_core
   SOURCES
-    core/coordinator.cc core/planner_thread.cc core/router.cc
+    core/coordinator.cc core/embedding_run.cc core/mask_threads.cc core/planner_thread.cc
+    core/router.cc
     fleet/fleet.cc fleet/roster.cc fleet/worker_backoff.cc
+    generation/embedding_jobs.cc generation/grammar_cache.cc generation/guide_builder.cc
     generation/job_builder.cc generation/reply_writer.cc
     replica/assignment.cc replica/epoch_machine.cc replica/epoch_phases.cc replica/plan_chooser.cc
     replica/plan_proto.cc replica/plan_review.cc replica/replica.cc replica/status_report.cc
-    scheduling/dispatcher.cc scheduling/suspicion.cc
+    scheduling/dispatcher.cc scheduling/mask_queue.cc scheduling/readout_queue.cc
+    scheduling/suspicion.cc
   PUBLIC coordinator_request model planner scheduler text worker_messages
-  PRIVATE absl::random_random shard_spec version)
+  PRIVATE absl::random_random constraint shard_spec version)
 plimsoll_unity_build(coordinator_core WHOLE)
 
 plimsoll_library(coordinator

@@ -49,10 +49,13 @@ Server::Server(Model model, TextModel text, ServerOptions options)
             options_.local_token, options_.admits_strangers, bound_.get_future().share()},
       door_(options_.request_memory),
       health_(std::make_unique<HealthService>()),
-      coordinator_(model_, options_.coordinator, MonotonicNow,
-                   [this](PlanQuery query) { planner_.Ask(std::move(query)); }),
+      coordinator_(
+          model_, options_.coordinator, MonotonicNow,
+          [this](PlanQuery query) { planner_.Ask(std::move(query)); },
+          [this](MaskOrder order) { masks_.Order(std::move(order)); }),
       planner_({shared_model_, &model_.spec},
                [this](PlanAnswer answer) { coordinator_.OnPlanned(std::move(answer)); }),
+      masks_([this](MadeMask made) { coordinator_.OnMaskMade(std::move(made)); }),
       engine_(Observed(NewRouter(model_.spec, text_, coordinator_.replica(), door_.budget()),
                        metrics_)),
       // The links' speed chooses the split, unless that is forced.

@@ -1,4 +1,5 @@
-// A running coordinator: its clock, its planner's thread, and its gRPC and HTTP listeners.
+// A running coordinator: its clock, its threads for plans and masks, and its gRPC and HTTP
+// listeners.
 #ifndef PLIMSOLL_COORDINATOR_SERVER_H_
 #define PLIMSOLL_COORDINATOR_SERVER_H_
 
@@ -10,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "base/address.h"
 #include "coordinator/core/coordinator.h"
+#include "coordinator/core/mask_threads.h"
 #include "coordinator/core/planner_thread.h"
 #include "coordinator/monitor/metrics.h"
 #include "coordinator/net/front_door.h"
@@ -70,7 +72,9 @@ class Server {
   FrontDoor door_;  // Before the coordinator, which wakes requests through it.
   const std::unique_ptr<HealthService> health_;
   Coordinator coordinator_;
-  PlannerThread planner_;  // After the coordinator, to which it delivers.
+  // After the coordinator, to which they deliver.
+  PlannerThread planner_;
+  MaskThreads masks_;
   Metrics metrics_;
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<ClusterDiagnostics> diagnostics_;

@@ -6,6 +6,7 @@ install(DIRECTORY monitoring DESTINATION ${CMAKE_INSTALL_DATADIR}/plimsoll OPTIO
 set(doc_dir ${CMAKE_INSTALL_DATADIR}/doc/plimsoll)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION ${doc_dir})
 install(FILES ../CHANGELOG.md ../CONTRIBUTING.md ../LICENSE ../README.md DESTINATION ${doc_dir})
+install(FILES ${XGRAMMAR_NOTICE} DESTINATION ${doc_dir}/licenses)
 
 # Installs what `plimsoll reference FORMAT` prints.
 function(install_reference format destination name)

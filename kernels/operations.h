@@ -290,7 +290,8 @@ struct LogitsArgs {
 //  1. Log-probabilities, if asked for, are those of the logits as given.
 //  2. A token in the history (prompt or output) has its logit divided by repetition_penalty if
 //     positive and multiplied if not. One that was produced n > 0 times loses
-//     presence_penalty + n * frequency_penalty. Then biases are added.
+//     presence_penalty + n * frequency_penalty. Then biases are added, and the tokens that the
+//     row's mask does not allow are left out. A mask allows at least one.
 //  3. Logits are divided by the temperature. top_k, then top_p over what is left, then min_p each
 //     set a lowest logit; tokens that tie with it stay.
 //  4. The token with the largest logit + Gumbel noise wins. The noise is a function of (seed,
@@ -299,13 +300,14 @@ struct LogitsArgs {
 struct SampleArgs {
   static constexpr char kName[] = "sample";
 
-  float* logits = nullptr;  // [num_rows, vocab]; overwritten
+  const float* logits = nullptr;  // [num_rows, vocab]
   int num_rows = 0;
   int vocab = 0;
   const SampleSettings* settings = nullptr;  // [num_rows]
   const LogitBias* biases = nullptr;
   uint16_t* history = nullptr;      // [slots, vocab]; no two rows of a call share one
   SampleResult* results = nullptr;  // [num_rows]
+  const uint32_t* masks = nullptr;  // [any, MaskWords(vocab)]
 };
 
 using Operation =

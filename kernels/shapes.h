@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "base/arithmetic.h"
+
 namespace plimsoll {
 
 enum class DeviceKind { kCpu, kCuda };
@@ -46,6 +48,13 @@ struct LogitBias {
 inline constexpr uint16_t kInPrompt = 0x8000;
 inline constexpr uint16_t kCountMask = 0x7fff;
 
+// A mask has a bit for each token, which is set if the token may be sampled. Token t has bit t % 32
+// of word t / 32.
+PLIMSOLL_HOST_DEVICE constexpr int MaskWords(int vocab) { return CeilDiv(vocab, 32); }
+PLIMSOLL_HOST_DEVICE constexpr bool MaskAllows(const uint32_t* mask, int token) {
+  return (mask[token / 32] >> (token % 32) & 1) != 0;
+}
+
 // How to sample one token. kernels/operations.h gives the order in which the fields apply.
 struct SampleSettings {
   uint64_t seed = 0;
@@ -61,6 +70,7 @@ struct SampleSettings {
   int32_t first_bias = 0;  // Index into the step's biases. A row names a token at most once.
   int32_t num_biases = 0;
   int32_t top_logprobs = -1;  // -1: none; 0: the sampled token's only; else that many more.
+  int32_t mask_row = -1;      // Among the step's masks. -1 allows every token.
 };
 
 struct SampleResult {

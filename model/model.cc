@@ -30,7 +30,9 @@ constexpr const char* kTextFiles[] = {"config.json",
                                       "special_tokens_map.json",
                                       "chat_template.jinja",
                                       "chat_template.json",
-                                      "additional_chat_templates/tool_use.jinja"};
+                                      "additional_chat_templates/tool_use.jinja",
+                                      "modules.json",
+                                      "1_Pooling/config.json"};
 
 // A model's headers, and the files that a copy of it consists of.
 struct Contents {

@@ -57,8 +57,9 @@ struct TextAssets {
   std::string origin;            // The file or folder, for messages.
   std::optional<Metadata> gguf;  // Set for a GGUF.
   // The contents of those that exist among config.json, generation_config.json, tokenizer.json,
-  // tokenizer_config.json, special_tokens_map.json, chat_template.jinja, chat_template.json and
-  // additional_chat_templates/tool_use.jinja. Beside a GGUF, those of Source::text_paths.
+  // tokenizer_config.json, special_tokens_map.json, chat_template.jinja, chat_template.json,
+  // additional_chat_templates/tool_use.jinja, modules.json and 1_Pooling/config.json. Beside a
+  // GGUF, those of Source::text_paths.
   std::map<std::string, std::string, std::less<>> files;
 };
 

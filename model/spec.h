@@ -65,6 +65,11 @@ struct ModelSpec {
   std::vector<LayerSpec> layers;
   Tensor final_norm;           // [hidden]
   std::optional<Tensor> head;  // [vocab, hidden]; absent when tied to `embedding`.
+  // [2, hidden]. A reranker's GGUF keeps only the head's rows for "yes" and "no".
+  std::optional<Tensor> classifier;
+  // False if it was saved without its head. `embedding` then stands in, and its samples mean
+  // nothing.
+  bool generates = true;
 
   int adapter_rank = 0;      // The highest in its LoRA adapter; 0 if it has none.
   int64_t weight_bytes = 0;  // Of all tensors in the files.

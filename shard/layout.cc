@@ -80,6 +80,9 @@ void CarveOuterWeights(const ModelSpec& model, const Role& role, Range vocab, Ca
     carver.Weight({&model.final_norm, WeightForm::kFloats, {{0, 1}}, hidden});
     carver.Weight({&model.head_or_embedding(), WeightForm::kMatrix, {vocab}, hidden});
   }
+  if (role.last_stage && role.leads && model.classifier) {
+    carver.Weight({&*model.classifier, WeightForm::kMatrix, {{0, model.classifier->rows}}, hidden});
+  }
   for (const RopeSpec& rope : model.ropes) {
     const Region region = carver.Array<float>(rope.dims() / 2);
     if (ropes != nullptr) ropes->push_back(region);
@@ -100,6 +103,7 @@ void CarveScratch(const ModelSpec& model, const Role& role, const ScratchNeed& n
   out.sample_settings = carver.Array<SampleSettings>(sampler_rows);
 
   out.logit_biases = carver.Array<LogitBias>(sampler_rows, kMaxLogitBiases);
+  out.token_masks = carver.Array<uint32_t>(sampler_rows, MaskWords(model.vocab));
   out.sample_results = carver.Array<SampleResult>(last_rows);
   out.history = carver.Array<uint16_t>(samples ? limits.slots : 0, model.vocab);
   out.logits = carver.Array<float>(last_rows, samples ? model.vocab : vocab_rows);

@@ -55,6 +55,7 @@ struct ShardLayout {
   Region sample_settings;           // SampleSettings [R]; sampling rank
 
   Region logit_biases;    // LogitBias [R, kMaxLogitBiases]; sampling rank
+  Region token_masks;     // uint32 [R, MaskWords(vocab)]; sampling rank
   Region sample_results;  // SampleResult [R]; every rank of the last stage
   Region history;         // uint16 [slots, vocab]; sampling rank
   Region logits;    // float [R, vocab] on the sampling rank, [R, its rows] on the stage's rest

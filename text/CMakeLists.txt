@@ -3,8 +3,8 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 plimsoll_library(text
   SOURCES
-    end_tokens.cc folder_text.cc gguf_text.cc marked_text.cc ollama_text.cc request_defaults.cc
-    text_model.cc utf8.cc
+    end_tokens.cc folder_text.cc gguf_text.cc marked_text.cc ollama_text.cc pooling.cc
+    request_defaults.cc text_model.cc utf8.cc
     tokenizer/bpe.cc tokenizer/named_pre_tokenizers.cc tokenizer/pre_tokenizer.cc
     tokenizer/tokenizer.cc
     chat/chat.cc chat/chat_template.cc chat/repairs.cc
@@ -18,3 +18,15 @@ plimsoll_library(text
     jinja/strings.cc jinja/template.cc jinja/value.cc
   PUBLIC base model
   PRIVATE absl::flat_hash_map nlohmann_json::nlohmann_json PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+
+plimsoll_library(constraint
+  SOURCES
+    constraint/call_grammar.cc constraint/ebnf.cc constraint/grammar.cc constraint/number_range.cc
+    constraint/pattern.cc constraint/pattern_grammar.cc constraint/pattern_length.cc
+    constraint/reasoning_tracker.cc constraint/reply_grammar.cc constraint/reply_guide.cc
+    constraint/schema.cc constraint/schema_analysis.cc constraint/schema_parts.cc
+    constraint/string_formats.cc constraint/trial.cc constraint/value_grammar.cc
+  PUBLIC text
+  PRIVATE nlohmann_json::nlohmann_json xgrammar::xgrammar)
+# Its time goes on xgrammar, and this halves its build.
+target_compile_options(constraint PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -73,7 +73,8 @@ absl::StatusOr<TextModel> LoadTextModel(const TextAssets& assets,
                      .chat_bos = assets.gguf ? tokenizer.bos() : std::nullopt,
                      .end_tokens = FindEndTokens(*settings, tokenizer),
                      .suppressed_tokens = KnownTokens(settings->suppressed_tokens, tokenizer),
-                     .defaults = modelfile->Or({.sampling = settings->sampling})};
+                     .defaults = modelfile->Or({.sampling = settings->sampling}),
+                     .pooling = ReadPooling(assets)};
   ChatTemplate::Source& chat = settings->chat;
   if (template_override) {
     if (template_override->empty()) return InvalidArgument("the chat template is empty");

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "model/model.h"
 #include "text/chat/chat_template.h"
+#include "text/pooling.h"
 #include "text/reply/reply_format.h"
 #include "text/request_defaults.h"
 #include "text/tokenizer/tokenizer.h"
@@ -27,6 +28,7 @@ struct TextModel {
   ReplyFormat reply_format;                // Of its chats, before FormatAfter fits it to one.
   bool template_reasons = false;           // The template mentions a delimiter of reasoning.
   RequestDefaults defaults;                // The publisher's, which a server may lay its own over.
+  absl::StatusOr<Pooling> pooling = Pooling::kUnstated;
 };
 
 // Refuses an unknown kind of tokenizer or pre-tokenizer by name.

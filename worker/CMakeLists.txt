@@ -13,8 +13,8 @@ plimsoll_library(peer_sockets
 # Everything between a coordinator's stream and a device. No gRPC, so tests drive it directly.
 plimsoll_library(worker_core
   SOURCES
-    compute/first_run_check.cc compute/forward_pass.cc compute/operators.cc
-    compute/shard_loader.cc compute/shard_runner.cc compute/step_inputs.cc
+    compute/first_run_check.cc compute/forward_pass.cc compute/mask_inbox.cc compute/operators.cc
+    compute/readouts.cc compute/shard_loader.cc compute/shard_runner.cc compute/step_inputs.cc
     links/gloo_communicator.cc links/link_speed.cc links/links.cc links/nccl_environment.cc
     links/peer_to_peer.cc links/shared_memory_group.cc
     delivery/model_supply.cc

@@ -1,7 +1,7 @@
 plimsoll_library(openai_api
-  SOURCES field_checks.cc json_input.cc merged_generation.cc openai_completion.cc
-          openai_conversation.cc openai_error.cc openai_refusals.cc openai_reply.cc
-          openai_request.cc openai_routes.cc
+  SOURCES embedding_routes.cc field_checks.cc json_input.cc merged_generation.cc
+          openai_completion.cc openai_constraints.cc openai_conversation.cc openai_error.cc
+          openai_refusals.cc openai_reply.cc openai_request.cc openai_routes.cc vectors_reply.cc
   PUBLIC http_server
   PRIVATE absl::flat_hash_map nlohmann_json::nlohmann_json text)
 

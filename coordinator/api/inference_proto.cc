@@ -10,6 +10,15 @@ namespace {
 
 using google::protobuf::RepeatedPtrField;
 
+Constraint ConstraintOf(const v1::GenerationOptions& options) {
+  if (options.has_json_schema()) return {Constraint::kJsonSchema, options.json_schema()};
+  if (options.has_regex()) return {Constraint::kRegex, options.regex()};
+  if (options.has_grammar()) return {Constraint::kGrammar, options.grammar()};
+  if (!options.has_choices()) return {};
+  const auto& texts = options.choices().texts();
+  return {.kind = Constraint::kChoices, .choices = {texts.begin(), texts.end()}};
+}
+
 Request RequestWith(const v1::GenerationOptions& options) {
   Request request;
   SamplingChoices& sampling = request.sampling;
@@ -29,6 +38,10 @@ Request RequestWith(const v1::GenerationOptions& options) {
   request.stop.assign(options.stop().begin(), options.stop().end());
   request.ignore_eos = options.ignore_eos();
   request.cache_salt = options.cache_salt();
+  request.constraint = ConstraintOf(options);
+  request.min_tokens = options.min_tokens();
+  request.stop_token_ids.assign(options.stop_token_ids().begin(), options.stop_token_ids().end());
+  if (options.has_reasoning_budget()) request.reasoning_budget = options.reasoning_budget();
   return request;
 }
 
@@ -61,13 +74,22 @@ absl::StatusOr<std::string> ToolJson(const v1::Tool& tool, int index) {
     ASSIGN_OR_RETURN(parameters, ParseJsonObject(tool.parameters_json(),
                                                  fmt::format("tools[{}].parameters_json", index)));
   }
-  const Json function = {
+  Json function = {
       {"name", tool.name()}, {"description", tool.description()}, {"parameters", parameters}};
+  if (tool.strict()) function["strict"] = true;
   return WriteJson({{"type", "function"}, {"function", function}});
 }
 
-absl::Status NameOptionField(const absl::Status& status) {
-  const std::string field = FieldOf(status);
+absl::Status NameOptionField(const v1::GenerationOptions& options, const absl::Status& status) {
+  std::string field = FieldOf(status);
+  if (const size_t inner = field.find("].function"); inner != std::string::npos) {
+    field.erase(inner + 1, std::string_view(".function").size());
+    return RenameField(status, field.ends_with(".parameters") ? field + "_json" : field);
+  }
+  if (field == "constraint") {
+    field =
+        v1::GenerationOptions::descriptor()->FindFieldByNumber(options.constraint_case())->name();
+  }
   if (field == "template_arguments") return RenameField(status, field + "_json");
   if (v1::GenerationOptions::descriptor()->FindFieldByName(field) == nullptr) return status;
   return RenameField(status, "options." + field);
@@ -141,16 +163,41 @@ absl::StatusOr<Request> FromProto(const v1::ChatRequest& proto) {
   Request request = RequestWith(proto.options());
   request.prompt = std::move(conversation);
   request.parse_reply = true;
+  const v1::ToolChoice& choice = proto.tool_choice();
+  request.tool_choice = {.is_required = choice.required(),
+                         .names = {choice.names().begin(), choice.names().end()},
+                         .allows_several = !choice.single_call()};
   return request;
 }
 
+absl::StatusOr<EmbedRequest> FromProto(const v1::EmbedRequest& proto) {
+  EmbedRequest request{.cache_salt = proto.cache_salt()};
+  if (proto.has_dimensions()) request.dimensions = proto.dimensions();
+  for (const v1::EmbedInput& input : proto.inputs()) {
+    const auto& ids = input.token_ids().ids();
+    if (input.has_text()) {
+      request.inputs.emplace_back(input.text());
+    } else {
+      request.inputs.emplace_back(std::vector<int32_t>(ids.begin(), ids.end()));
+    }
+  }
+  return request;
+}
+
+absl::StatusOr<EmbedRequest> FromProto(const v1::RerankRequest& proto) {
+  return EmbedRequest{.inputs = {proto.documents().begin(), proto.documents().end()},
+                      .query = proto.query(),
+                      .instruction = proto.instruction(),
+                      .cache_salt = proto.cache_salt()};
+}
+
 absl::Status NameFieldAsIn(const v1::GenerateRequest& proto, const absl::Status& status) {
-  if (FieldOf(status) != "prompt") return NameOptionField(status);
+  if (FieldOf(status) != "prompt") return NameOptionField(proto.options(), status);
   return RenameField(status, proto.GetDescriptor()->FindFieldByNumber(proto.prompt_case())->name());
 }
 
-absl::Status NameFieldAsIn(const v1::ChatRequest&, const absl::Status& status) {
-  return NameOptionField(status);
+absl::Status NameFieldAsIn(const v1::ChatRequest& proto, const absl::Status& status) {
+  return NameOptionField(proto.options(), status);
 }
 
 void ToProto(const Event& event, v1::GenerateResponse& proto) {

@@ -10,6 +10,8 @@ namespace plimsoll {
 
 absl::StatusOr<Request> FromProto(const v1::GenerateRequest& proto);
 absl::StatusOr<Request> FromProto(const v1::ChatRequest& proto);
+absl::StatusOr<EmbedRequest> FromProto(const v1::EmbedRequest& proto);
+absl::StatusOr<EmbedRequest> FromProto(const v1::RerankRequest& proto);
 
 // An error of the engine's, with its field named as in `proto`.
 absl::Status NameFieldAsIn(const v1::GenerateRequest& proto, const absl::Status& status);

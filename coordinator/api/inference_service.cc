@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "coordinator/api/inference_proto.h"
+#include "coordinator/api/vectors_reply.h"
 
 namespace plimsoll {
 namespace {
@@ -45,6 +46,53 @@ RpcMethod GeneratingMethod(const char* path, Engine& engine) {
     auto generation = engine.Generate(*request);
     if (!generation.ok()) return NameFieldAsIn(proto, generation.status());
     return std::make_unique<MessageStream<Response>>(*std::move(generation));
+  };
+  return {path,
+          {.respond = respond,
+           .id_prefix = "grpc",
+           .note_unread = std::bind_front(&Engine::NoteUnreadable, &engine)}};
+}
+
+void AddValues(const std::vector<float>& values, v1::EmbedResponse& response) {
+  response.add_embeddings()->mutable_values()->Add(values.begin(), values.end());
+}
+
+void AddValues(const std::vector<float>& values, v1::RerankResponse& response) {
+  response.add_scores(values.front());
+}
+
+// Each input's values are a message of their own. Messages that are joined read as one.
+template <typename Response>
+VectorsFormat JoinedResponses() {
+  const auto item = [](int /*index*/, const std::vector<float>& values) {
+    Response part;
+    AddValues(values, part);
+    return part.SerializeAsString();
+  };
+  const auto whole = [](std::vector<std::string> items, const Usage& usage) {
+    Response last;
+    ToProto(usage, *last.mutable_usage());
+    absl::Cord reply;
+    for (std::string& part : items) reply.Append(std::move(part));
+    reply.Append(last.SerializeAsString());
+    return reply;
+  };
+  return {.bytes_per_value = sizeof(float), .item = item, .whole = whole};
+}
+
+template <typename Proto, typename Response>
+RpcMethod VectorsMethod(const char* path, std::string_view inputs_name, Engine& engine) {
+  const auto respond = [&engine, inputs_name](CallInput input) -> ReplyOr {
+    Proto proto;
+    const absl::Status parsed = ParseMessage(input, proto);
+    absl::StatusOr<EmbedRequest> request = parsed.ok() ? FromProto(proto) : parsed;
+    if (!request.ok()) {
+      engine.NoteUnreadable(input.id, request.status());
+      return request.status();
+    }
+    ReplyOr reply =
+        NewVectorsReply(engine, *std::move(request), JoinedResponses<Response>(), input);
+    return reply.ok() ? std::move(reply) : NameInputs(reply.status(), inputs_name);
   };
   return {path,
           {.respond = respond,
@@ -99,6 +147,10 @@ RpcService InferenceService(Engine& engine) {
       GeneratingMethod<v1::GenerateRequest, v1::GenerateResponse>("/plimsoll.v1.Inference/Generate",
                                                                   engine),
       GeneratingMethod<v1::ChatRequest, v1::ChatResponse>("/plimsoll.v1.Inference/Chat", engine),
+      VectorsMethod<v1::EmbedRequest, v1::EmbedResponse>("/plimsoll.v1.Inference/Embed", "inputs",
+                                                         engine),
+      VectorsMethod<v1::RerankRequest, v1::RerankResponse>("/plimsoll.v1.Inference/Rerank",
+                                                           "documents", engine),
       {"/plimsoll.v1.Inference/Tokenize", {.respond = tokenize}},
       UnaryMethod<v1::GetModelRequest>("/plimsoll.v1.Inference/GetModel", std::nullopt,
                                        [&engine](const auto&) { return DescribeModel(engine); }),

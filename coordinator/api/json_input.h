@@ -37,6 +37,7 @@ class JsonField {
 
   bool present() const;
   const Json& json() const { return *value_; }
+  const std::string& path() const { return path_; }
   absl::Status Error(std::string_view problem) const;
 
   // Absent if this is not an object.

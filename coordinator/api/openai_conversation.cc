@@ -83,12 +83,7 @@ absl::StatusOr<ChatMessage> ReadMessage(const JsonField& field) {
 }
 
 absl::Status ReadTools(const JsonField& body, std::vector<std::string>& tools_json) {
-  const JsonField choice = body["tool_choice"];
-  if (choice.json() == "none") return absl::OkStatus();
-  if (choice.present() && choice.json() != "auto") {
-    return choice.Error(
-        R"(is not supported other than as "auto" or "none"; a call cannot be forced)");
-  }
+  if (body["tool_choice"].json() == "none") return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::vector<JsonField> tools, ObjectsIn(body["tools"], kMaxTools));
   for (const JsonField& tool : tools) {
     RETURN_IF_ERROR(CheckIsFunction(tool));
@@ -96,10 +91,8 @@ absl::Status ReadTools(const JsonField& body, std::vector<std::string>& tools_js
     std::string name;
     RETURN_IF_ERROR(function["name"].Require(name));
     RETURN_IF_ERROR(function["parameters"].CheckObject());
-    if (function["strict"].json() == true) {
-      return function["strict"].Error(
-          "is not supported other than as false; arguments cannot be held to the schema");
-    }
+    bool is_strict = false;  // The engine reads it from the tool's JSON.
+    RETURN_IF_ERROR(function["strict"].Read(is_strict));
     tools_json.push_back(WriteJson(tool.json()));
   }
   return absl::OkStatus();

@@ -8,11 +8,9 @@
 namespace plimsoll {
 namespace {
 
-constexpr std::string_view kNoConstraints = "output cannot be constrained";
 constexpr std::string_view kNoAdapters = "start the server with --lora";
 
 constexpr Refusal kRefusals[] = {
-    {"response_format", R"({"type":"text"})", kNoConstraints},
     {"functions", "[]", "use tools"},
     {"function_call", R"("none")", "use tools"},
     {"modalities", R"(["text"])"},
@@ -30,31 +28,21 @@ constexpr Refusal kRefusals[] = {
     {"chat_template", "", "serve with --chat-template"},
     {"continue_final_message", "false"},
     {"documents", "[]"},
-    {"guided_choice", "", kNoConstraints},
-    {"guided_grammar", "", kNoConstraints},
-    {"guided_json", "", kNoConstraints},
-    {"guided_regex", "", kNoConstraints},
     {"include_reasoning", "true"},
     {"include_stop_str_in_output", "false"},
     {"length_penalty", "1"},
     {"logits_processors", "[]"},
     {"lora_request", "", kNoAdapters},
-    {"min_tokens", "0", "use ignore_eos"},
     {"prompt_embeds"},
     {"prompt_logprobs", "", "use echo and logprobs on /v1/completions"},
     {"repetition_detection"},
     {"skip_special_tokens", "true"},
-    {"stop_token_ids", "[]", "use stop"},
-    {"structured_outputs", "", kNoConstraints},
-    {"thinking_token_budget", "-1", R"(try "think": false)"},
     {"truncate_prompt_tokens"},
     {"use_beam_search", "false"},
     // llama.cpp's.
     {"adaptive_target", "-1"},
     {"dry_multiplier", "0"},
     {"dynatemp_range", "0"},
-    {"grammar", R"("")", kNoConstraints},
-    {"json_schema", "", kNoConstraints},
     {"lora", "[]", kNoAdapters},
     {"mirostat", "0"},
     {"n_indent", "0"},
@@ -66,14 +54,11 @@ constexpr Refusal kRefusals[] = {
     {"tfs_z", "1"},
     {"xtc_probability", "0"},
     // Those of SGLang, Ollama, OpenRouter and `transformers`.
-    {"ebnf", R"("")", kNoConstraints},
     {"enable_thinking", "", R"(use "think", or put it in "chat_template_kwargs")"},
-    {"format", R"("")", kNoConstraints},
     {"max_new_tokens", "", "use max_tokens"},
     {"no_repeat_ngram_size", "0"},
     {"num_predict", "-1", "use max_tokens"},
     {"reasoning", "{}", R"(try "think": false)"},
-    {"regex", R"("")", kNoConstraints},
     {"top_a", "0"},
     {"custom_logit_processor"},
     {"do_sample", "true", "use a temperature of 0"},
@@ -81,7 +66,6 @@ constexpr Refusal kRefusals[] = {
     {"eta_cutoff", "0"},
     {"images", "[]", "the model reads only text"},
     {"lora_path", "", kNoAdapters},
-    {"min_new_tokens", "0", "use ignore_eos"},
     {"no_stop_trim", "false"},
     {"num_beams", "1"},
     {"options", "{}", "put its fields beside \"messages\""},

@@ -3,6 +3,7 @@
 #include "absl/strings/numbers.h"
 #include "base/status.h"
 #include "coordinator/api/json_input.h"
+#include "coordinator/api/openai_constraints.h"
 #include "coordinator/api/openai_conversation.h"
 #include "coordinator/api/openai_refusals.h"
 #include "nlohmann/json.hpp"
@@ -47,28 +48,25 @@ absl::Status ReadMaxTokens(const JsonField& body, CompletionRequest& request) {
   return absl::OkStatus();
 }
 
-// The ways in which clients turn reasoning on or off. No way of limiting it is supported.
+// The ways in which clients turn reasoning on or off.
 absl::StatusOr<std::optional<bool>> ReadThink(const JsonField& body, CompletionRequest& request) {
   struct Switch {
     const char* name;
-    Json off, on, either;
+    Json off, on;
   };
   const Switch switches[] = {
       {"think", false, true},
       {"thinking", {{"type", "disabled"}}, {{"type", "enabled"}}},
       {"reasoning_effort", "none"},
-      {"reasoning_budget", 0, nullptr, -1},
-      {"thinking_budget", 0, nullptr, -1},
-      {"thinking_budget_tokens", 0, nullptr, -1},
   };
   std::optional<bool> think;
-  for (const auto& [name, off, on, either] : switches) {
+  for (const auto& [name, off, on] : switches) {
     const JsonField field = body[name];
-    if (!field.present() || field.json() == either) continue;
+    if (!field.present()) continue;
     if (field.json() != off && field.json() != on) {
-      return field.Error(fmt::format(
-          "is not supported other than as {}{}; reasoning can be turned off, but not limited",
-          WriteJson(off), on.is_null() ? "" : " or " + WriteJson(on)));
+      return field.Error(
+          fmt::format("is not supported other than as {}{}; reasoning_budget limits the reasoning",
+                      WriteJson(off), on.is_null() ? "" : " or " + WriteJson(on)));
     }
     if (think == (field.json() == off)) {
       return field.Error(fmt::format("contradicts {}", request.field_names["think"]));
@@ -97,6 +95,7 @@ absl::StatusOr<CompletionRequest> ReadCommonFields(const JsonField& body) {
   RETURN_IF_ERROR(body["n"].Read(options.n));
   RETURN_IF_ERROR(Refuse(body, {"best_of", std::to_string(options.n)}));
   RETURN_IF_ERROR(ReadMaxTokens(body, request));
+  RETURN_IF_ERROR(ReadConstraints(body, request));
   RETURN_IF_ERROR(body["stream"].Read(request.stream));
   RETURN_IF_ERROR(body["stream_options"].CheckObject());
   RETURN_IF_ERROR(body["stream_options"]["include_usage"].Read(request.include_usage));
@@ -141,6 +140,7 @@ absl::StatusOr<CompletionRequest> ParseChatRequest(std::string_view body_text) {
   request.options.parse_reply = true;
   request.field_names["template_arguments"] = "chat_template_kwargs";
   RETURN_IF_ERROR(body["parallel_tool_calls"].Read(request.parallel_tool_calls));
+  RETURN_IF_ERROR(ReadChatConstraints(body, request));
 
   int top_logprobs = 0;
   RETURN_IF_ERROR(body["logprobs"].Read(request.logprobs));
@@ -159,6 +159,7 @@ absl::StatusOr<CompletionRequest> ParseTextRequest(std::string_view body_text) {
   ASSIGN_OR_RETURN(CompletionRequest request, ReadCommonFields(body));
   RETURN_IF_ERROR(ReadPrompts(body["prompt"], request));
   RETURN_IF_ERROR(Refuse(body, {"tools", "[]", "use /v1/chat/completions"}));
+  RETURN_IF_ERROR(ReadChatConstraints(body, request));
   ASSIGN_OR_RETURN(const std::optional<bool> think, ReadThink(body, request));
   if (think) {
     return body[request.field_names["think"]].Error("needs a template; use /v1/chat/completions");

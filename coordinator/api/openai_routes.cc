@@ -6,6 +6,7 @@
 
 #include "absl/time/clock.h"
 #include "base/status.h"
+#include "coordinator/api/embedding_routes.h"
 #include "coordinator/api/field_checks.h"
 #include "coordinator/api/json_input.h"
 #include "coordinator/api/merged_generation.h"
@@ -150,7 +151,7 @@ std::vector<HttpRoute> EngineRoutes(Engine& engine) {
   const auto page = [&engine](auto serve) -> HttpRoute::Page {
     return [&engine, serve](const HttpHead& head) { return serve(head, engine); };
   };
-  return {
+  std::vector<HttpRoute> routes = {
       {"POST", "/v1/chat/completions", CompletionEndpoint(engine, /*is_chat=*/true)},
       {"POST", "/v1/completions", CompletionEndpoint(engine, /*is_chat=*/false)},
       {"GET", "/v1/models", page(ServeModelList)},
@@ -158,6 +159,8 @@ std::vector<HttpRoute> EngineRoutes(Engine& engine) {
       {"GET", "/healthz", page(ServeHealth), /*needs_key=*/false},
       {"GET", "/readyz", page(ServeReadiness), /*needs_key=*/false},
   };
+  std::ranges::move(EmbeddingRoutes(engine), std::back_inserter(routes));
+  return routes;
 }
 
 }  // namespace plimsoll

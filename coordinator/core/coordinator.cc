@@ -66,11 +66,14 @@ class Coordinator::Handle final : public ReplicaHandle {
 };
 
 Coordinator::Coordinator(const Model& model, const CoordinatorOptions& options, Clock clock,
-                         Planner planner)
+                         Planner planner, MaskMaker mask_maker)
     : model_(model),
       clock_(std::move(clock)),
       planner_(planner ? std::move(planner)
                        : Planner([this](const PlanQuery& query) { OnPlanned(query.Answer()); })),
+      mask_maker_(mask_maker ? std::move(mask_maker) : MaskMaker([this](const MaskOrder& order) {
+        OnMaskMade(order.Make());
+      })),
       fleet_(absl::Uniform<uint64_t>(absl::BitGen())),
       replica_(fleet_, model, options),
       handle_(std::make_unique<Handle>(*this, replica_)) {
@@ -102,6 +105,10 @@ void Coordinator::Leave(WorkerId id) {
 
 void Coordinator::OnPlanned(PlanAnswer answer) {
   TakeEvent([&] { replica_.OnPlanned(std::move(answer)); });
+}
+
+void Coordinator::OnMaskMade(MadeMask made) {
+  TakeEvent([&] { replica_.dispatcher().DeliverMask(std::move(made)); });
 }
 
 void Coordinator::Tick() {
@@ -190,8 +197,8 @@ void Coordinator::AwaitChange(absl::Duration wait) const {
   phase_changed_.wait_for(lock, absl::ToChronoNanoseconds(wait));
 }
 
-// Sends the steps that have become possible. Readers are woken and the planner is asked last, and
-// outside the lock, so that the workers wait for neither.
+// Sends the steps that have become possible. Masks are ordered, readers woken and the planner asked
+// afterwards, and outside the lock, so that the workers wait for none of them.
 void Coordinator::DispatchAndNotify(Lock lock) {
   EpochMachine& epochs = replica_.epochs();
   if (std::exchange(notified_phase_, epochs.phase()) != epochs.phase() || !epochs.fatal().ok()) {
@@ -200,7 +207,9 @@ void Coordinator::DispatchAndNotify(Lock lock) {
   replica_.Dispatch();
   const std::vector<std::shared_ptr<Mailbox>> changed = replica_.dispatcher().TakeChanged();
   std::optional<PlanQuery> query = epochs.TakePlanQuery();
+  std::vector<MaskOrder> orders = replica_.dispatcher().TakeMaskOrders();
   lock.unlock();
+  for (MaskOrder& order : orders) mask_maker_(std::move(order));
   for (const std::shared_ptr<Mailbox>& mailbox : changed) {
     mailbox->changed.notify_one();
     if (mailbox->job.on_progress) mailbox->job.on_progress();

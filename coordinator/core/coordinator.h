@@ -1,5 +1,5 @@
 // The fleet and its replica, behind one lock and on one clock. Every call may come from any thread.
-// Nothing slow happens under the lock: text is the router's, and plans are made on copies.
+// Nothing slow happens under the lock: text is the router's, and masks and plans are made outside.
 #ifndef PLIMSOLL_COORDINATOR_CORE_COORDINATOR_H_
 #define PLIMSOLL_COORDINATOR_CORE_COORDINATOR_H_
 
@@ -24,16 +24,20 @@ class Coordinator {
   // Is called outside the lock. It passes the query's Answer() to OnPlanned, then or later, but may
   // drop a query once it has one with a higher number.
   using Planner = std::function<void(PlanQuery)>;
+  // Is called outside the lock. It passes the order's Make() to OnMaskMade, then or later.
+  using MaskMaker = std::function<void(MaskOrder)>;
 
-  // `model` must outlive it. With no `planner`, the thread that causes a plan also makes it.
+  // `model` must outlive it. With no `planner`, the thread that causes a plan also makes it, and
+  // likewise for masks.
   Coordinator(const Model& model, const CoordinatorOptions& options, Clock clock,
-              Planner planner = nullptr);
+              Planner planner = nullptr, MaskMaker mask_maker = nullptr);
 
   // From workers' streams. `link` must stay valid until Leave.
   absl::StatusOr<WorkerId> Join(const v1::Hello& hello, WorkerConnection* link);
   void Receive(WorkerId id, const v1::WorkerMessage& message);
   void Leave(WorkerId id);
   void OnPlanned(PlanAnswer answer);
+  void OnMaskMade(MadeMask made);
   // Call several times a second.
   void Tick();
   // Counts those calls, for a watchdog.
@@ -78,6 +82,7 @@ class Coordinator {
   const Model& model_;
   const Clock clock_;
   const Planner planner_;
+  const MaskMaker mask_maker_;
 
   mutable std::mutex mutex_;
   mutable std::condition_variable phase_changed_;

@@ -1,11 +1,15 @@
 #include "coordinator/core/router.h"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "base/log.h"
 #include "base/status.h"
+#include "coordinator/core/embedding_run.h"
 #include "coordinator/core/replica_handle.h"
+#include "coordinator/generation/guide_builder.h"
 #include "coordinator/generation/job_builder.h"
 #include "coordinator/generation/reply_writer.h"
 
@@ -147,13 +151,19 @@ class Router final : public Engine {
         text_(text),
         replica_(replica),
         budget_(budget),
-        longest_piece_bytes_(LongestPieceBytes(text.tokenizer)) {}
+        longest_piece_bytes_(LongestPieceBytes(text.tokenizer)),
+        grammars_(text, model.vocab, budget) {}
 
   absl::StatusOr<std::unique_ptr<Generation>> Generate(const Request& request) override {
+    if (!model_.generates) {
+      return Unsupported("this model has no output head, and so writes no text; use {}",
+                         model_.classifier ? "/v1/rerank" : "/v1/embeddings");
+    }
     RETURN_IF_ERROR(CheckMayFit(request));
     ASSIGN_OR_RETURN(PreparedJob prepared, BuildJob(request, text_, model_.vocab));
     Claim claim(budget_);
     RETURN_IF_ERROR(claim.Resize(HeldBytes(request, prepared.job, replica_.context())));
+    RETURN_IF_ERROR(AddGuides(request, text_, model_.vocab, grammars_, budget_, prepared));
     std::vector<ReplyWriter> writers;
     writers.reserve(request.n);
     for (int i = 0; i < request.n; ++i) {
@@ -166,6 +176,21 @@ class Router final : public Engine {
                                                std::move(claim));
   }
 
+  absl::StatusOr<std::unique_ptr<Generation>> Embed(const EmbedRequest& request) override {
+    const int context = replica_.context();
+    if (context == 0) return Unavailable("not serving yet: {}", Message(replica_.Readiness()));
+    ASSIGN_OR_RETURN(EmbeddingJobs jobs,
+                     BuildEmbeddingJobs(request, model_, text_, context, budget_));
+    if (!jobs.is_score && *text_.pooling == Pooling::kUnstated) {
+      std::call_once(warned_of_pooling_, [] {
+        LogWarning(
+            "this model names no pooling, so its last token is taken; unless it was trained "
+            "to embed, such as Qwen3-Embedding, its vectors will be poor");
+      });
+    }
+    return StartEmbedding(std::move(jobs), replica_, request.on_progress);
+  }
+
   absl::Status Readiness() const override { return replica_.Readiness(); }
 
   ModelInfo model_info() const override {
@@ -175,7 +200,8 @@ class Router final : public Engine {
             .parameters = model_.parameters,
             .vocab = model_.vocab,
             .trained_context = model_.trained_context,
-            .context = replica_.context()};
+            .context = replica_.context(),
+            .embedding_size = model_.hidden};
   }
 
   const TextModel& text() const override { return text_; }
@@ -211,6 +237,8 @@ class Router final : public Engine {
   ReplicaHandle& replica_;
   MemoryBudget& budget_;
   const size_t longest_piece_bytes_;
+  GrammarCache grammars_;
+  std::once_flag warned_of_pooling_;
 };
 
 }  // namespace

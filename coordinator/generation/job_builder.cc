@@ -121,11 +121,18 @@ absl::Status CheckToolsAreShown(const ChatTemplate& chat_template, Conversation 
                     "--chat-template that does, or leave them out, as tool_choice: \"none\" does");
 }
 
-absl::StatusOr<ChatPrompt> EncodeConversation(const Conversation& given, const TextModel& text) {
+absl::StatusOr<ChatPrompt> EncodeConversation(const Conversation& given, const TextModel& text,
+                                              bool has_no_budget) {
   if (given.messages.empty()) return FieldError("messages", "is empty");
   RETURN_IF_ERROR(CheckCount("messages", given.messages.size(), kMaxMessages, "items"));
   RETURN_IF_ERROR(CheckCount("tools", given.tools_json.size(), kMaxTools, "items"));
-  absl::StatusOr<Conversation> conversation = ApplyDefaults(given, text);
+  Conversation asked = given;
+  // The template's own way not to reason is better than reasoning that is closed at once.
+  if (has_no_budget && !asked.think && text.chat_template &&
+      !text.chat_template->thinking_switch().empty()) {
+    asked.think = false;
+  }
+  absl::StatusOr<Conversation> conversation = ApplyDefaults(std::move(asked), text);
   if (!conversation.ok()) return BlameField(conversation.status(), text, given);
   absl::StatusOr<ChatPrompt> chat = EncodeChat(text, *conversation, absl::Now());
   if (!chat.ok()) return BlameField(chat.status(), text, *std::move(conversation));
@@ -135,12 +142,24 @@ absl::StatusOr<ChatPrompt> EncodeConversation(const Conversation& given, const T
   return chat;
 }
 
+absl::StatusOr<std::vector<int32_t>> EndTokensOf(const Request& request, const TextModel& text,
+                                                 int vocab) {
+  std::vector<int32_t> tokens = request.stop_token_ids;
+  RETURN_IF_ERROR(CheckCount("stop_token_ids", tokens.size(), kMaxStopTokens, "items"));
+  for (const int32_t token : tokens) RETURN_IF_ERROR(CheckToken("stop_token_ids", token, vocab));
+  if (!request.ignore_eos)
+    tokens.insert(tokens.end(), text.end_tokens.begin(), text.end_tokens.end());
+  std::ranges::sort(tokens);
+  return tokens;
+}
+
 absl::Status EncodePrompt(const Request& request, const TextModel& text, int vocab,
                           PreparedJob& prepared) {
   Job& job = prepared.job;
   if (const auto* conversation = std::get_if<Conversation>(&request.prompt)) {
     job.prompt_field = "messages";
-    ASSIGN_OR_RETURN(ChatPrompt chat, EncodeConversation(*conversation, text));
+    ASSIGN_OR_RETURN(ChatPrompt chat,
+                     EncodeConversation(*conversation, text, request.reasoning_budget == 0));
     job.prompt = std::move(chat.tokens);
     job.caching.follows_tool = conversation->messages.back().role == "tool";
     prepared.reply_format = std::move(chat.reply_format);
@@ -167,9 +186,12 @@ absl::StatusOr<PreparedJob> BuildJob(const Request& request, const TextModel& te
   job.max_tokens = MaxTokensOf(request, text.defaults).value_or(kUnbounded);
   job.caching.root = RootPrefix(request.cache_salt);
   job.score_prompt = request.prompt_logprobs;
-  if (!request.ignore_eos) job.end_tokens = text.end_tokens;
+  ASSIGN_OR_RETURN(job.end_tokens, EndTokensOf(request, text, vocab));
   RETURN_IF_ERROR(CheckRange("n", job.choices, 1, kMaxChoices));
   RETURN_IF_ERROR(CheckRange("max_tokens", job.max_tokens, job.score_prompt ? 0 : 1, kUnbounded));
+  RETURN_IF_ERROR(CheckRange("min_tokens", request.min_tokens, 0, job.max_tokens));
+  RETURN_IF_ERROR(
+      CheckRange("reasoning_budget", request.reasoning_budget.value_or(0), 0, kUnbounded));
   RETURN_IF_ERROR(CheckCount("stop", request.stop.size(), kMaxStopStrings, "strings"));
   for (const std::string& stop : request.stop) {
     RETURN_IF_ERROR(CheckCount("stop", stop.size(), kMaxStopStringBytes, "bytes in one string"));
@@ -179,6 +201,9 @@ absl::StatusOr<PreparedJob> BuildJob(const Request& request, const TextModel& te
   job.penalty_window = std::max(sampling.penalty_window.value_or(0), 0);
   ASSIGN_OR_RETURN(job.biases, BiasesOf(request, text, vocab));
 
+  if (request.reasoning_budget && !std::holds_alternative<Conversation>(request.prompt)) {
+    return FieldError("reasoning_budget", "needs messages, since a raw prompt has no reasoning");
+  }
   RETURN_IF_ERROR(EncodePrompt(request, text, vocab, prepared));
   if (job.max_tokens == 0 && job.prompt.size() == 1) {
     return FieldError("max_tokens", "is 0, and a prompt of one token has nothing to score");

@@ -18,13 +18,12 @@ std::string NewToolCallId() {
   return id;
 }
 
-// As SentencePiece does. Such a model starts its replies with that space too.
+}  // namespace
+
 bool AddsLeadingSpace(const Tokenizer& tokenizer) {
   const auto ids = tokenizer.Encode("a", {.add_special = false});
   return ids.ok() && !ids->empty() && tokenizer.Piece(ids->front()).starts_with(' ');
 }
-
-}  // namespace
 
 ReplyWriter::ReplyWriter(const TextModel& text, const Request& request, const ReplyFormat& format,
                          int32_t first_token)

@@ -13,6 +13,9 @@
 
 namespace plimsoll {
 
+// As SentencePiece does. Such a model starts its replies with that space too, and it is dropped.
+bool AddsLeadingSpace(const Tokenizer& tokenizer);
+
 // Turns one choice's tokens into events: text, reasoning, tool calls and log-probabilities.
 class ReplyWriter {
  public:

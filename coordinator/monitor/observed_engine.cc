@@ -120,14 +120,11 @@ class ObservedEngine final : public Engine {
       : engine_(std::move(engine)), metrics_(metrics) {}
 
   absl::StatusOr<std::unique_ptr<Generation>> Generate(const Request& request) override {
-    RequestRecord record = {.id = request.id.empty() ? NewRequestId("local") : request.id};
-    absl::StatusOr<std::unique_ptr<Generation>> generation = engine_->Generate(request);
-    if (!generation.ok()) {
-      ReportEnd(record, generation.status(), metrics_);
-      return generation;
-    }
-    return std::make_unique<ObservedGeneration>(*std::move(generation), std::move(record),
-                                                request.n, metrics_);
+    return Observe(request.id, request.n, [&] { return engine_->Generate(request); });
+  }
+
+  absl::StatusOr<std::unique_ptr<Generation>> Embed(const EmbedRequest& request) override {
+    return Observe(request.id, std::ssize(request.inputs), [&] { return engine_->Embed(request); });
   }
 
   void NoteUnreadable(const std::string& id, const absl::Status& why) override {
@@ -139,6 +136,19 @@ class ObservedEngine final : public Engine {
   const TextModel& text() const override { return engine_->text(); }
 
  private:
+  template <typename Begin>
+  absl::StatusOr<std::unique_ptr<Generation>> Observe(const std::string& id, int choices,
+                                                      const Begin& begin) {
+    RequestRecord record = {.id = id.empty() ? NewRequestId("local") : id};
+    absl::StatusOr<std::unique_ptr<Generation>> generation = begin();
+    if (!generation.ok()) {
+      ReportEnd(record, generation.status(), metrics_);
+      return generation;
+    }
+    return std::make_unique<ObservedGeneration>(*std::move(generation), std::move(record), choices,
+                                                metrics_);
+  }
+
   const std::unique_ptr<Engine> engine_;
   Metrics& metrics_;
 };

@@ -150,6 +150,12 @@ void EpochMachine::Broadcast(v1::CoordinatorMessage message) {
   }
 }
 
+void EpochMachine::SendToSampler(v1::CoordinatorMessage message) {
+  *message.mutable_epoch() = epoch_.id;
+  roster_.at(assignment_->sampler())
+      .link->Send(std::make_shared<const v1::CoordinatorMessage>(std::move(message)));
+}
+
 void EpochMachine::StartProbe(const v1::Probe& probe) {
   epoch_.probed.clear();
   v1::CoordinatorMessage message;

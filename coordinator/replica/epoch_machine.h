@@ -68,6 +68,8 @@ class EpochMachine {
 
   // Sends the message to every worker of the plan, stamped with the epoch.
   void Broadcast(v1::CoordinatorMessage message);
+  // The same, to the one that samples.
+  void SendToSampler(v1::CoordinatorMessage message);
   // Call only while serving. The answers appear in probed().
   void StartProbe(const v1::Probe& probe);
   // Gives up the epoch, and tries again after a pause that grows while failures repeat.

@@ -82,6 +82,12 @@ void Replica::Dispatch() {
     if (!dispatcher_.NextStep(*message.mutable_step())) break;
     epochs_.Broadcast(std::move(message));
   }
+  // A plan that is winding down needs them too, to finish its steps.
+  while (epochs_.is_serving()) {
+    v1::CoordinatorMessage message;
+    if (!dispatcher_.NextMasks(*message.mutable_masks())) break;
+    epochs_.SendToSampler(std::move(message));
+  }
 }
 
 absl::Status Replica::Readiness() const {

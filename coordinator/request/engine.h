@@ -38,6 +38,7 @@ struct ModelInfo {
   int vocab = 0;
   int trained_context = 0;
   int context = 0;  // As served; 0 before the first plan.
+  int embedding_size = 0;
 };
 
 // Safe to use from any thread.
@@ -49,6 +50,8 @@ class Engine {
   // the queue or the memory budget is full, OutOfRange if the budget can never hold it, or
   // Unavailable before the model has loaded and while shutting down.
   virtual absl::StatusOr<std::unique_ptr<Generation>> Generate(const Request& request) = 0;
+  // The same for embeddings and scores. Each input gets one event, and they come in any order.
+  virtual absl::StatusOr<std::unique_ptr<Generation>> Embed(const EmbedRequest& request) = 0;
   // Counts and logs a request that a front end could not parse, and that so never reached Generate.
   virtual void NoteUnreadable(const std::string& /*id*/, const absl::Status& /*why*/) {}
   // OK only while a model is being served; otherwise Unavailable, saying why.

@@ -13,6 +13,7 @@
 
 #include "absl/status/status.h"
 #include "text/chat/chat.h"
+#include "text/constraint/constraint.h"
 #include "text/request_defaults.h"
 
 namespace plimsoll {
@@ -22,6 +23,8 @@ inline constexpr int kMaxMessages = 8192;
 inline constexpr int kMaxTools = 512;
 inline constexpr int kMaxStopStrings = 64;
 inline constexpr int kMaxStopStringBytes = 1024;
+inline constexpr int kMaxStopTokens = 300;
+inline constexpr int kMaxEmbedInputs = 2048;
 inline constexpr int kMaxJsonValues = 2'000'000;
 inline constexpr int kMaxRequestBytes = 16 << 20;  // Enforced by the front ends.
 
@@ -44,6 +47,26 @@ struct Request {
   // Called from any thread when Generation::Next may have more, even after that has been destroyed.
   std::function<void()> on_progress;
   std::string cache_salt;  // Only requests with the same one share cached prefixes.
+  Constraint constraint;
+  ToolChoice tool_choice;
+  int min_tokens = 0;                   // Before which no token ends a choice.
+  std::vector<int32_t> stop_token_ids;  // Each counts as an end token, even with ignore_eos.
+  std::optional<int> reasoning_budget;  // In tokens, after which the reasoning is closed.
+};
+
+// Asks for a vector for each input, or with a query for a score.
+struct EmbedRequest {
+  using Input = std::variant<std::string, std::vector<int32_t>>;
+
+  std::string id;
+  // Text gets the start and end tokens that the model's tokenizer adds. Errors call them "input".
+  std::vector<Input> inputs;
+  std::optional<int> dimensions;
+  // With this the inputs are documents, as text, and each is scored as an answer to it.
+  std::optional<std::string> query;
+  std::string instruction;  // For that score. If empty, the reranker's usual one.
+  std::function<void()> on_progress;
+  std::string cache_salt;
 };
 
 // The most tokens that each choice may get. Absent, or more than the context has left, means until
@@ -74,6 +97,8 @@ struct Event {
   std::string reasoning;
   std::vector<ToolCall> tool_calls;  // Whole, with ids.
   std::optional<FinishReason> finish;
+  // Only for an EmbedRequest, whose inputs are the choices: a vector of length 1, or one score.
+  std::vector<float> values;
 };
 
 struct Usage {

@@ -64,6 +64,8 @@ void Dispatcher::Interrupt(int64_t epoch) {
     may_have_suspects_ = true;
   }
   chunks_in_flight_.clear();
+  masks_.Interrupt();
+  readouts_.Interrupt();
   steps_done_ = steps_sent_;
 }
 
@@ -80,6 +82,7 @@ void Dispatcher::Weigh(const Incident& incident) {
 void Dispatcher::PassTime(absl::Duration elapsed, absl::Duration queue_timeout) {
   time_served_ += elapsed;
   if (!isolated_) queue_clock_ += elapsed;
+  HurryMasks(elapsed);
   std::vector<std::shared_ptr<Mailbox>> expired;
   for (const auto& [id, mailbox] : mailboxes_) {  // In order of arrival.
     if (queue_clock_ - mailbox->queued_at <= queue_timeout) break;
@@ -102,6 +105,10 @@ std::shared_ptr<Mailbox> Dispatcher::Submit(Job job) {
   mailbox->waits_since = recovery_clock_;
   scheduler_.Add(next_sequence_, job.prompt, job.max_tokens, job.score_prompt, job.choices,
                  job.request_id, job.caching);
+  for (int choice = 0; choice < std::ssize(job.guides); ++choice) {
+    masks_.Add(next_sequence_ + choice, std::move(job.guides[choice]), std::ssize(job.prompt));
+  }
+  if (job.readout) readouts_.Add(next_sequence_, *job.readout);
   for (int choice = 0; choice < job.choices; ++choice) mailboxes_[next_sequence_++] = mailbox;
   mailbox->job = std::move(job);
   if (isolated_) UpdatePause(*mailbox);
@@ -111,6 +118,8 @@ std::shared_ptr<Mailbox> Dispatcher::Submit(Job job) {
 void Dispatcher::Stop(const Mailbox& mailbox, int choice) {
   const SequenceId id = mailbox.first_sequence + choice;
   scheduler_.Remove(id);
+  masks_.Remove(id);
+  readouts_.Remove(id);
   std::erase(outgrown_, id);
   mailboxes_.erase(id);
 }
@@ -146,8 +155,8 @@ bool Dispatcher::NextStep(v1::Step& step) {
   for (const ScheduledRun& run : runs) {
     Mailbox& mailbox = *mailboxes_.at(run.id);
     mailbox.last_step = steps_sent_;
+    const int end = run.first_position + static_cast<int>(run.tokens.size());
     if (const int prompt = std::ssize(mailbox.job.prompt); run.first_position < prompt) {
-      const int end = run.first_position + static_cast<int>(run.tokens.size());
       chunks_in_flight_.push_back({steps_sent_, run.id, std::min(end, prompt)});
     }
     v1::Step::Run& out = *step.add_runs();
@@ -163,8 +172,37 @@ bool Dispatcher::NextStep(v1::Step& step) {
     out.set_samples(run.samples);
     out.mutable_forced_tokens()->Add(run.forced_tokens.begin(), run.forced_tokens.end());
     if (run.first_sample_in_slot) FillSamplingParams(run.id, *out.mutable_sampling());
+    out.set_is_masked(run.samples > std::ssize(run.forced_tokens) &&
+                      masks_.Expect(steps_sent_, run.id, end));
+    readouts_.Ask(steps_sent_, run.id, out);
   }
   return true;
+}
+
+void Dispatcher::DeliverMask(MadeMask made) {
+  const auto found = mailboxes_.find(made.id);
+  if (found == mailboxes_.end()) return;
+  if (!made.mask.ok()) return Fail(found->second, made.mask.status());
+  const bool was_late = masks_.IsLate(made.id);
+  masks_.Deliver(made.id, *std::move(made.mask));
+  if (was_late) UpdatePause(*found->second);
+}
+
+// A sequence whose mask is late leaves the batch until it has come.
+void Dispatcher::HurryMasks(absl::Duration elapsed) {
+  for (const auto& [id, delay] : masks_.PassTime(elapsed)) {
+    if (delay < kMaskPatience || !mailboxes_.contains(id)) continue;
+    if (delay >= kLongestMask) {
+      Fail(mailboxes_.at(id),
+           ResourceExhausted("the tokens that the constraint allows were not found within {}; try "
+                             "again, or simplify it",
+                             absl::FormatDuration(kLongestMask)));
+    } else if (!masks_.IsLate(id)) {
+      masks_.Withdraw(id);
+      scheduler_.DiscardSamples(id);
+      scheduler_.SetPaused(id, true);
+    }
+  }
 }
 
 absl::Status Dispatcher::FinishStep(const v1::StepDone& done) {
@@ -178,6 +216,7 @@ absl::Status Dispatcher::FinishStep(const v1::StepDone& done) {
     if (sample.token() >= vocab_) return Internal("got token {} of {}", sample.token(), vocab_);
     tokens.push_back(sample.token());
   }
+  RETURN_IF_ERROR(readouts_.Finish(done));
   ++steps_done_;
   while (!chunks_in_flight_.empty() && chunks_in_flight_.front().step == steps_done_) {
     const PromptChunk& chunk = chunks_in_flight_.front();
@@ -193,12 +232,17 @@ absl::Status Dispatcher::FinishStep(const v1::StepDone& done) {
       continue;
     }
     Mailbox& mailbox = *changed_.emplace_back(found->second);
-    const SampledToken& sampled =
+    SampledToken& sampled =
         mailbox.sampled.emplace_back(ToSampledToken(done.samples(outcome.row), outcome, mailbox));
     ++mailbox.unread;
     mailbox.waits_since = recovery_clock_;
     mailbox.suspicion.NoteToken();
-    if (!sampled.in_prompt) ++generated_tokens_;
+    if (mailbox.job.readout) {
+      sampled.readout = readouts_.Take(outcome.id);
+    } else if (!sampled.in_prompt) {
+      ++generated_tokens_;
+      masks_.NoteToken(outcome.id, sampled.token);
+    }
     if (outcome.outgrown) outgrown_.push_back(outcome.id);
     if (sampled.end != SampledToken::kNone) Stop(mailbox, sampled.choice);
     if (mailbox.sampled.size() >= kMailboxTokens) SetPaused(mailbox, true);
@@ -237,14 +281,15 @@ void Dispatcher::SetPaused(Mailbox& mailbox, bool paused) {
   if (std::exchange(mailbox.paused, paused) != paused) UpdatePause(mailbox);
 }
 
-bool Dispatcher::IsHeldBack(const Mailbox& mailbox) const {
-  return mailbox.paused ||
+bool Dispatcher::IsHeldBack(const Mailbox& mailbox, SequenceId id) const {
+  return mailbox.paused || masks_.IsLate(id) ||
          (isolated_ ? isolated_.get() != &mailbox : mailbox.suspicion.is_suspect());
 }
 
 void Dispatcher::UpdatePause(const Mailbox& mailbox) {
   for (int choice = 0; choice < mailbox.job.choices; ++choice) {
-    scheduler_.SetPaused(mailbox.first_sequence + choice, IsHeldBack(mailbox));
+    const SequenceId id = mailbox.first_sequence + choice;
+    scheduler_.SetPaused(id, IsHeldBack(mailbox, id));
   }
 }
 
@@ -266,7 +311,7 @@ void Dispatcher::ChooseIsolated() {
     }
   }
   if (!isolated_ && !others_can_run) isolated_ = resting;
-  for (const auto& [id, mailbox] : mailboxes_) scheduler_.SetPaused(id, IsHeldBack(*mailbox));
+  for (const auto& [id, mailbox] : mailboxes_) scheduler_.SetPaused(id, IsHeldBack(*mailbox, id));
 }
 
 void Dispatcher::FillSamplingParams(SequenceId id, v1::SamplingParams& spec) const {

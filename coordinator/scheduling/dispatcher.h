@@ -10,12 +10,15 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "coordinator/scheduling/demand.h"
+#include "coordinator/scheduling/mask_queue.h"
+#include "coordinator/scheduling/readout_queue.h"
 #include "coordinator/scheduling/scheduler.h"
 #include "coordinator/scheduling/suspicion.h"
 #include "kernels/shapes.h"
@@ -43,6 +46,8 @@ struct Job {
   std::vector<int32_t> end_tokens;    // Sorted.
   bool is_wide = false;               // Its client asked for several sequences at once.
   std::function<void()> on_progress;  // If set, is called whenever its reader is woken.
+  std::vector<std::shared_ptr<TokenGuide>> guides;  // One for each choice, or none.
+  std::optional<ReadoutSpec> readout;               // Only with one choice of one token.
 };
 
 struct SampledToken {
@@ -55,6 +60,7 @@ struct SampledToken {
   bool in_prompt = false;
   End end = kNone;
   int cached_tokens = 0;
+  std::vector<float> readout;  // See Job.
 };
 
 // Shared between the dispatcher and a request's reader, under the coordinator's lock.
@@ -78,6 +84,10 @@ class Dispatcher {
  public:
   // A request is paused when this many of its tokens are unread.
   static constexpr int kMailboxTokens = 256;
+
+  // The other sequences of a step wait so long for one's mask, and then go on without it.
+  static constexpr absl::Duration kMaskPatience = absl::Seconds(1);
+  static constexpr absl::Duration kLongestMask = absl::Seconds(60);
 
   explicit Dispatcher(int vocab) : vocab_(vocab) {}
 
@@ -104,6 +114,11 @@ class Dispatcher {
 
   // False if there is nothing to send now.
   bool NextStep(v1::Step& step);
+  // The caller has each made outside the lock, and passes the result to DeliverMask.
+  std::vector<MaskOrder> TakeMaskOrders() { return masks_.TakeOrders(); }
+  void DeliverMask(MadeMask made);
+  // For the rank that samples. False if there is nothing to send now.
+  bool NextMasks(v1::Masks& masks) { return masks_.NextMasks(masks); }
   // An error means that the worker's reply makes no sense.
   absl::Status FinishStep(const v1::StepDone& done);
   // The mailboxes that changed since the last call, whose readers the caller wakes.
@@ -125,13 +140,16 @@ class Dispatcher {
 
   void Fail(std::shared_ptr<Mailbox> mailbox, const absl::Status& error);
   void SetPaused(Mailbox& mailbox, bool paused);
-  bool IsHeldBack(const Mailbox& mailbox) const;
+  bool IsHeldBack(const Mailbox& mailbox, SequenceId id) const;
+  void HurryMasks(absl::Duration elapsed);
   void UpdatePause(const Mailbox& mailbox);
   void ChooseIsolated();
   void FillSamplingParams(SequenceId id, v1::SamplingParams& spec) const;
 
   const int vocab_;
   Scheduler scheduler_;
+  MaskQueue masks_;
+  ReadoutQueue readouts_;
   std::map<SequenceId, std::shared_ptr<Mailbox>> mailboxes_;  // Of unfinished sequences.
   std::vector<std::shared_ptr<Mailbox>> changed_;
   std::vector<SequenceId> outgrown_;

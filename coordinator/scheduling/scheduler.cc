@@ -77,6 +77,14 @@ void Scheduler::Propose(SequenceId id, std::vector<int32_t> draft) {
   if (entry != running_.end()) entry->second.allocation.draft = std::move(draft);
 }
 
+void Scheduler::DiscardSamples(SequenceId id) {
+  const auto entry = running_.find(id);
+  if (entry == running_.end() || entry->second.allocation.steps_in_flight == 0) return;
+  Sequence& sequence = entry->second;
+  sequence.allocation.discards_samples = sequence.allocation.yields = true;
+  sequence.next_sample = sequence.next_outcome;
+}
+
 std::vector<ScheduledRun> Scheduler::Schedule() {
   // One step for each stage, and one more so that none waits for the coordinator.
   if (stages_ == 0 || Size(in_flight_) > stages_) return {};
@@ -113,7 +121,7 @@ std::vector<Outcome> Scheduler::Complete(std::span<const int32_t> sampled) {
     --sequence.allocation.steps_in_flight;
     const int kept = KeepConfirmed(sequence, sampled.subspan(first_row, run.samples));
     for (int row = first_row; row < first_row + kept; ++row) {
-      if (sequence.removed) continue;
+      if (sequence.removed || sequence.allocation.discards_samples) continue;
       const bool in_prompt = sequence.next_outcome < Size(sequence.tokens);
       if (!in_prompt) sequence.tokens.push_back(sampled[row]);
       const bool is_at_end = ++sequence.next_outcome == sequence.end;

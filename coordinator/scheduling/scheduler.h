@@ -79,6 +79,8 @@ class Scheduler {
   // computes as many of them as it has room for, and samples after each. Those that the samples
   // confirm are kept, and the rest are taken back. Otherwise they are dropped.
   void Propose(SequenceId id, std::vector<int32_t> draft);
+  // Forgets the samples that the sequence has in flight. It is preempted, and samples them again.
+  void DiscardSamples(SequenceId id);
 
   // The next step, or nothing until something changes. Workers run steps in this order.
   std::vector<ScheduledRun> Schedule();
@@ -121,6 +123,7 @@ class Scheduler {
     int64_t last_step = 0;
     bool has_sampled = false;
     bool yields = false;  // It is preempted as soon as its steps in flight have finished.
+    bool discards_samples = false;
   };
   // Of a sequence that gave way to a small one. It cannot be made to again until this is repaid.
   struct Debt {

@@ -34,7 +34,6 @@ add_module() {
 # The notices of the system's libraries that auditwheel will copy into the wheel.
 add_licences() {
   local package files=$build/files
-  mkdir "$files/plimsoll/licenses"
   ldd "$files/plimsoll/bin/plimsoll" | sed -n 's/.* => \(.*\) (0x.*/\1/p' | xargs realpath |
     sed -E 's|^(/usr)?/|*/|' | xargs dpkg-query --search | grep -v '^diversion' | cut -d: -f1 |
     sort -u | while read -r package; do
@@ -46,6 +45,7 @@ add_licences() {
 wheel_files() {
   local files=$build/files modules=
   install_packages "${build_packages[@]}"
+  install_xgrammar
   set -- -DPLIMSOLL_TESTS=OFF "$@"
   rm -rf "$files"
   "$root/deploy/wheel/write_client" "$files"
@@ -54,6 +54,7 @@ wheel_files() {
   configure --no-warn-unused-cli "$@" -DPLIMSOLL_CUDA=OFF -DPLIMSOLL_WHEEL_MODULES="$modules"
   ninja -C "$build" -j "$(nproc)" plimsoll
   strip -o "$files/plimsoll/bin/plimsoll" "$build/plimsoll"
+  cp -r "$(setting xgrammar_DIR)/../../../share/licenses" "$files/plimsoll/"
 }
 
 # A wheel for any host.

@@ -304,7 +304,13 @@ Trial SampleTrial(Fixture& fixture) {
       {},
       {.seed = 1, .temperature = 1},
       {.seed = 2, .temperature = 0.8f, .top_k = 40, .top_p = 0.95f, .min_p = 0.05f},
-      {.seed = 3, .temperature = 1, .history_row = 0, .repetition_penalty = 2, .num_biases = 1}};
+      {.seed = 3, .temperature = 1, .history_row = 0, .repetition_penalty = 2, .num_biases = 1},
+      {.mask_row = 1},
+      {.seed = 4, .temperature = 1, .top_k = 40, .top_p = 0.9f, .mask_row = 0}};
+  // The first allows three tokens, and the second one in sixteen.
+  std::vector<uint32_t> masks(2 * size_t{MaskWords(kVocab)});
+  for (const int token : {7, 1300, kVocab - 1}) masks[token / 32] |= 1u << (token % 32);
+  std::fill(masks.begin() + MaskWords(kVocab), masks.end(), 0x00200004u);
   for (SampleSettings& row : settings) row.top_logprobs = 2;
   const int rows = static_cast<int>(settings.size());
   std::vector<uint16_t> history(kVocab);
@@ -315,7 +321,8 @@ Trial SampleTrial(Fixture& fixture) {
                         .settings = fixture.Put(settings),
                         .biases = fixture.Put<LogitBias>({{1234, 4}}),
                         .history = fixture.Put(history),
-                        .results = fixture.Put(std::vector<SampleResult>(rows))};
+                        .results = fixture.Put(std::vector<SampleResult>(rows)),
+                        .masks = fixture.Put(masks)};
   Backend* backend = &fixture.backend();
   const auto read = [=]() -> absl::StatusOr<std::vector<float>> {
     ASSIGN_OR_RETURN(const auto results, CopyOut(*backend, args.results, rows));

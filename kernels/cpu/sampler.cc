@@ -3,6 +3,7 @@
 #include "kernels/cpu/sampler.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <functional>
 #include <limits>
@@ -51,8 +52,10 @@ class Distribution {
     float floor = -kInfinity;
     std::span<float> kept;
     if (has_top_k) {
-      kept = Collect(logits_, TopKBound(settings.top_k), scratch);
-      const auto last = kept.begin() + settings.top_k - 1;
+      // A mask may leave fewer than k.
+      const float bound = std::max(TopKBound(settings.top_k), std::numeric_limits<float>::lowest());
+      kept = Collect(logits_, bound, scratch);
+      const auto last = kept.begin() + std::min<int64_t>(settings.top_k, std::ssize(kept)) - 1;
       std::nth_element(kept.begin(), last, kept.end(), std::greater());
       floor = *last;
       kept = Collect(kept, floor, scratch);
@@ -160,6 +163,22 @@ void ApplyPenalties(std::span<float> logits, const uint16_t* history,
   }
 }
 
+void ApplyMask(std::span<float> logits, const uint32_t* mask) {
+  for (size_t first = 0; first < logits.size(); first += 32) {
+    const std::span<float> part =
+        logits.subspan(first, std::min<size_t>(32, logits.size() - first));
+    const uint32_t word = mask[first / 32];
+    if (word == 0) {
+      std::ranges::fill(part, -kInfinity);
+      continue;
+    }
+    for (uint32_t barred = ~word; barred != 0; barred &= barred - 1) {
+      const size_t bit = std::countr_zero(barred);
+      if (bit < part.size()) part[bit] = -kInfinity;
+    }
+  }
+}
+
 }  // namespace
 
 void SampleRow(const KernelTable& kernels, const SampleArgs& args, int row, float* scratch) {
@@ -175,7 +194,7 @@ void SampleRow(const KernelTable& kernels, const SampleArgs& args, int row, floa
                           : args.history + int64_t{settings.history_row} * args.vocab;
   std::span<const float> logits = given;
   float largest = peak.largest;
-  if (history != nullptr || settings.num_biases > 0) {
+  if (history != nullptr || settings.num_biases > 0 || settings.mask_row >= 0) {
     const std::span<float> adjusted(scratch + args.vocab, args.vocab);
     std::ranges::copy(given, adjusted.begin());
     if (history != nullptr) ApplyPenalties(adjusted, history, settings);
@@ -192,6 +211,11 @@ void SampleRow(const KernelTable& kernels, const SampleArgs& args, int row, floa
     }
     logits = adjusted;
     largest = adjusted_peak.largest;
+    if (settings.mask_row >= 0) {
+      ApplyMask(adjusted, args.masks + int64_t{settings.mask_row} * MaskWords(args.vocab));
+      largest = kernels.find_peak(adjusted.data(), args.vocab).largest;
+      if (!std::isfinite(largest)) return;
+    }
   }
 
   int token = args.vocab;

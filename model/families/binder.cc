@@ -113,9 +113,13 @@ void Binder::BindEnds() {
     spec_.embedding_scale = std::sqrt(static_cast<float>(spec_.hidden));
   }
   spec_.final_norm = Norm(names_.final_norm, spec_.hidden);
-  if (!config_.may_tie_head || table_.Has(head)) {
+  if (table_.Has(head) || !(config_.may_tie_head || table_.is_decoder_alone())) {
     spec_.head = table_.Matrix(head, spec_.vocab, spec_.hidden);
   }
+  if (!names_.classifier.empty() && table_.Has(Stem(names_.classifier))) {
+    spec_.classifier = table_.Matrix(Stem(names_.classifier), 2, spec_.hidden);
+  }
+  spec_.generates = (spec_.head || config_.may_tie_head) && !spec_.classifier;
   if (spec_.embedding.reordered || spec_.head_or_embedding().reordered) {
     table_.Fail(
         Unsupported("an output head in GPTQ's act-order is not supported; {}", kWithoutActOrder));

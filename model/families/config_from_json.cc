@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "base/status.h"
 #include "model/families/config_rules.h"
 #include "model/families/model_config.h"
@@ -49,8 +50,11 @@ absl::StatusOr<Metadata> TextConfig(const Metadata& config, const ModelConfig& m
 }
 
 void RefuseOtherTasks(ConfigReader& settings, bool is_multimodal) {
+  // Such as Qwen3Model: a decoder without its head, which gives embeddings.
+  std::string decoder = settings.Text("model_type", "") + "model";
+  std::erase(decoder, '_');
   for (const std::string& name : settings.Texts("architectures")) {
-    if (name.ends_with("ForCausalLM")) continue;
+    if (name.ends_with("ForCausalLM") || absl::EqualsIgnoreCase(name, decoder)) continue;
     if (is_multimodal && name.ends_with("ForConditionalGeneration")) continue;
     settings.Fail(Unsupported(
         "{} is not supported; only models that generate text (...ForCausalLM) are", Excerpt(name)));

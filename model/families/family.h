@@ -233,7 +233,7 @@ struct ExpertNames {
 
 // Names without their ".weight" or ".bias". A layer's follow `layer_prefix`, its number and a dot.
 struct TensorNames {
-  std::string_view embedding, final_norm, head;
+  std::string_view embedding, final_norm, head, classifier;
   std::string_view rope_divisors, long_rope_divisors, short_rope_divisors;
   std::string_view layer_prefix;
   std::string_view attention_norm, query, key, value, qkv, query_norm, key_norm, output;
@@ -247,6 +247,7 @@ inline constexpr TensorNames kGgufNames = {
     .embedding = "token_embd",
     .final_norm = "output_norm",
     .head = "output",
+    .classifier = "cls.output",
     .rope_divisors = "rope_freqs",
     .long_rope_divisors = "rope_factors_long",
     .short_rope_divisors = "rope_factors_short",

@@ -26,8 +26,13 @@ constexpr std::string_view kVisionPrefixes[] = {"vision_tower.",
                                                 "a.",
                                                 "v.",
                                                 "mm."};
+// The last three are of a decoder that was saved by itself, as embedding models are.
 constexpr std::pair<std::string_view, std::string_view> kTextPrefixes[] = {
-    {"language_model.", ""}, {"model.language_model.", "model."}};
+    {"language_model.", ""},
+    {"model.language_model.", "model."},
+    {"embed_tokens.", "model.embed_tokens."},
+    {"layers.", "model.layers."},
+    {"norm.", "model.norm."}};
 constexpr int kMostTextPrefixes = 8;
 
 bool IsVision(std::string_view name) {
@@ -111,6 +116,7 @@ absl::Status TensorTable::Add(const Header& header, int file) {
     // Older checkpoints store RoPE's frequencies, which follow from the configuration.
     if (stored.name.ends_with("rotary_emb.inv_freq")) continue;
     if (quantized_ && QuantizedMatrices::IsUnneeded(stored)) continue;
+    is_decoder_alone_ |= stored.name.starts_with("embed_tokens.");
     const std::string name = NameInTextModel(stored.name);
     const auto starts_name = [&](const std::string& prefix) { return name.starts_with(prefix); };
     if (std::ranges::any_of(skipped_, starts_name)) continue;

@@ -31,6 +31,8 @@ class TensorTable {
   // Each tensor must have a supported type, and lie inside the file apart from the others.
   absl::Status Add(const Header& header, int file);
   bool empty() const { return tensors_.empty(); }
+  // Whether the files hold only the decoder, without the model around it that has the output head.
+  bool is_decoder_alone() const { return is_decoder_alone_; }
 
   bool Has(const std::string& stem) const { return RowCount(stem) > 0; }
   bool HasBias(const std::string& stem) const { return tensors_.contains(stem + ".bias"); }
@@ -57,6 +59,7 @@ class TensorTable {
 
   std::optional<QuantizedMatrices> quantized_;
   const bool is_multimodal_;
+  bool is_decoder_alone_ = false;
   std::vector<std::string> skipped_;
   std::map<std::string, Tensor, std::less<>> tensors_;
   std::map<TensorType, int64_t> values_taken_;

@@ -49,6 +49,13 @@ class GenerationOptions(TypedDict, total=False):
     ignore_eos: bool
     n: int
     top_logprobs: int
+    json_schema: str | Mapping[str, Any]
+    regex: str
+    choices: Sequence[str]
+    grammar: str
+    min_tokens: int
+    stop_token_ids: Sequence[int]
+    reasoning_budget: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,6 +120,7 @@ class Client:
         messages: str | Iterable[inference_pb2.Message | Mapping[str, Any]],
         *,
         tools: Iterable[inference_pb2.Tool | Mapping[str, Any]] = (),
+        tool_choice: inference_pb2.ToolChoice | Mapping[str, Any] | None = None,
         template_arguments: Mapping[str, Any] | None = None,
         timeout: float | None = None,
         **options: Unpack[GenerationOptions],
@@ -126,6 +134,7 @@ class Client:
         request = inference_pb2.ChatRequest(
             messages=list(messages),
             tools=list(tools),
+            tool_choice=tool_choice,
             template_arguments_json=json.dumps(dict(template_arguments or {})),
             options=_to_message(options),
         )
@@ -148,6 +157,34 @@ class Client:
         else:
             request.token_ids.CopyFrom(inference_pb2.TokenIds(ids=prompt))
         return self._stream(self._inference.Generate, request, timeout)
+
+    def embed(
+        self,
+        inputs: str | Iterable[str | Iterable[int]],
+        *,
+        dimensions: int | None = None,
+        cache_salt: str = "",
+    ) -> inference_pb2.EmbedResponse:
+        """A vector of length 1 for each text or list of token ids. A string is one input."""
+        request = inference_pb2.EmbedRequest(dimensions=dimensions, cache_salt=cache_salt)
+        for one in [inputs] if isinstance(inputs, str) else inputs:
+            if isinstance(one, str):
+                request.inputs.add(text=one)
+            else:
+                request.inputs.add(token_ids=inference_pb2.TokenIds(ids=one))
+        return self._call(self._inference.Embed, request)
+
+    def rerank(
+        self, query: str, documents: Iterable[str], *, instruction: str = "", cache_salt: str = ""
+    ) -> inference_pb2.RerankResponse:
+        """A score from 0 to 1 for each document, in their order."""
+        request = inference_pb2.RerankRequest(
+            query=query,
+            documents=[documents] if isinstance(documents, str) else documents,
+            instruction=instruction,
+            cache_salt=cache_salt,
+        )
+        return self._call(self._inference.Rerank, request)
 
     def tokenize(self, text: str, *, no_special: bool = False) -> inference_pb2.TokenizeResponse:
         """The ids that `generate` would make of a text, and their bytes."""
@@ -210,4 +247,12 @@ def _to_message(options: GenerationOptions) -> inference_pb2.GenerationOptions:
     # Protobuf would take a lone string for a list of its characters.
     if isinstance(fields.get("stop"), str):
         fields["stop"] = [fields["stop"]]
+    # Protobuf would keep the last of them, and drop the rest without a word.
+    if len(fields.keys() & {"json_schema", "regex", "choices", "grammar"}) > 1:
+        raise ValueError("give only one of json_schema, regex, choices and grammar")
+    if isinstance(fields.get("json_schema"), Mapping):
+        fields["json_schema"] = json.dumps(dict(fields["json_schema"]))
+    if "choices" in fields:
+        texts = fields["choices"]
+        fields["choices"] = {"texts": [texts] if isinstance(texts, str) else texts}
     return inference_pb2.GenerationOptions(**fields)

@@ -103,6 +103,7 @@ bool FakeWorker::Work() {
     if (std::ranges::none_of(inbox_, [](const auto& later) { return later->has_survey(); }))
       return false;
   }
+  if (message->has_step() && !TakeMasksOf(message->step())) return false;
   inbox_.pop_front();
   lock.unlock();
 
@@ -132,8 +133,22 @@ bool FakeWorker::Work() {
     reply.mutable_prefetched()->set_error(prefetch_error);
   } else if (message->has_step() && oracle_ && !hangs) {
     Step(message->step(), reply);
+  } else if (message->has_masks()) {
+    masks.emplace_back();  // No step asked for them, which a test will notice.
   }
   if (reply.body_case() != v1::WorkerMessage::BODY_NOT_SET) coordinator_.Receive(id, reply);
+  return true;
+}
+
+// False while the step must wait for them.
+bool FakeWorker::TakeMasksOf(const v1::Step& step) {
+  if (!Samples(*load) || std::ranges::none_of(step.runs(), &v1::Step::Run::is_masked)) return true;
+  const auto found = std::ranges::find_if(
+      inbox_, [](const auto& later) { return later->has_masks() || later->has_survey(); });
+  if (found == inbox_.end()) return false;
+  if ((*found)->has_survey()) return true;
+  masks.push_back((*found)->masks());
+  inbox_.erase(found);
   return true;
 }
 
@@ -193,6 +208,11 @@ void FakeCluster::Work(int rounds) {
 void FakeCluster::Plan(PlanQuery query) {
   if (holds_queries) return queries.push_back(std::move(query));
   coordinator.OnPlanned(query.Answer());
+}
+
+void FakeCluster::MakeMask(MaskOrder order) {
+  if (holds_masks) return mask_orders.push_back(std::move(order));
+  coordinator.OnMaskMade(order.Make());
 }
 
 void FakeCluster::AnswerOldestQuery() {

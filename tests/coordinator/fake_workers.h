@@ -51,6 +51,7 @@ class FakeWorker : public WorkerConnection {
   bool samples_nan = false;
   std::optional<v1::Connect> connect;  // The last that it was sent, as is the next.
   std::optional<v1::Load> load;
+  std::vector<v1::Masks> masks;  // Those that its steps have used. Its samples ignore them.
   int shards_read = 0;
   bool leaving = false;
   bool hangs_in_connect = false;
@@ -58,6 +59,7 @@ class FakeWorker : public WorkerConnection {
   bool hangs = false;    // It does neither.
 
  private:
+  bool TakeMasksOf(const v1::Step& step);
   void Step(const v1::Step& step, v1::WorkerMessage& reply);
 
   Coordinator& coordinator_;
@@ -74,7 +76,8 @@ class FakeCluster {
       : coordinator(
             model, options,
             [this] { return absl::UnixEpoch() + absl::Milliseconds(now_ms_.load()); },
-            [this](PlanQuery query) { Plan(std::move(query)); }) {}
+            [this](PlanQuery query) { Plan(std::move(query)); },
+            [this](MaskOrder order) { MakeMask(std::move(order)); }) {}
 
   // Not yet joined.
   FakeWorker& NewWorker(int64_t free_bytes = kGiB);
@@ -92,9 +95,12 @@ class FakeCluster {
   Coordinator coordinator;
   bool holds_queries = false;  // Otherwise the planner answers at once.
   std::deque<PlanQuery> queries;
+  bool holds_masks = false;  // Otherwise they are made at once.
+  std::vector<MaskOrder> mask_orders;
 
  private:
   void Plan(PlanQuery query);
+  void MakeMask(MaskOrder order);
 
   std::atomic<int64_t> now_ms_ = 0;
 };

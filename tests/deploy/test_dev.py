@@ -1,5 +1,6 @@
 """What ./dev decides on hosts of several kinds, with stand-ins for the programs that it runs."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -39,6 +40,12 @@ class Host:
         for name in ["dev", "pyproject.toml", "cmake/choose_cuda.sh", "deploy/wheel/build.sh"]:
             (self.checkout / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, self.checkout / name)
+        recipe = shutil.copytree(ROOT / "cmake/xgrammar", self.checkout / "cmake/xgrammar")
+        pin = re.search(r"xgrammar==(\S+)", (recipe / "requirements.txt").read_text())
+        self.xgrammar = self.write(
+            f".cache/plimsoll/xgrammar-{pin[1]}/recipe",
+            "".join(path.read_text() for path in sorted(recipe.iterdir())),
+        )
         self.write("etc/os-release", "VERSION_CODENAME=bookworm\n")
         self.program("wheel-nvcc", NVCC.format(version="13.0", codes="75 86 120"))
         self.program("usr/bin/python3", PYTHON)
@@ -105,6 +112,15 @@ def test_without_a_card_nothing_is_fetched_and_a_later_toolkit_is_noticed(host):
     assert "cmake toolkit" not in host.builds("run")
     toolkit = host.add_toolkit("12.9", "61 86")
     assert f"toolkit={toolkit} " in host.builds("run")
+
+
+def test_xgrammar_is_fetched_by_its_hash_and_built_once(host):
+    host.xgrammar.write_text("an older recipe")
+    host.program("bin/tar", "true")
+    log = host.builds("run")
+    assert "pip download" in log and "--require-hashes" in log
+    assert log.index("-DXGRAMMAR_SOURCE=") < log.index("-DPLIMSOLL_TESTS=")
+    assert "xgrammar" not in host.builds("build-tests")
 
 
 def test_a_new_driver_alone_gets_everything_from_wheels_once(host):

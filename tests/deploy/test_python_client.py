@@ -80,6 +80,21 @@ def test_text_and_its_ids_continue_alike(python, server):
     assert from_text == from_ids != ""
 
 
+def test_constraints_embeddings_and_scores(python, server):
+    script = """
+        client = Client(address)
+        result = [
+            "".join(reply.text for reply in client.generate("Once", **constraint))
+            for constraint in ({"choices": ["up"]}, {"json_schema": {"const": 7}})
+        ]
+        vectors = client.embed(["Once", client.tokenize("Once").ids], dimensions=8).embeddings
+        result += [list(vector.values) for vector in vectors]
+        result.append(list(client.rerank("Where?", ["Here."]).scores))"""
+    choice, number, from_text, from_ids, (score,) = python(server.grpc, script)
+    assert (choice, number) == ("up", "7") and 0 < score < 1
+    assert from_text == from_ids and len(from_text) == 8
+
+
 def test_leaving_a_stream_stops_the_work(python, server):
     script = """
         client = Client(address)

@@ -274,10 +274,10 @@ def test_a_malformed_past_call_does_not_fail_the_turn(reciter_server, arguments)
     assert reply.choices[0].message.content == "It is sunny ☀"
 
 
-FOREIGN = {"regex": "a", "ebnf": "a", "format": "json", "top_a": 0.5, "tfs_z": 0.5}
+FOREIGN = {"top_a": 0.5, "tfs_z": 0.5}
 FOREIGN |= {"no_repeat_ngram_size": 2, "enable_thinking": False, "reasoning": {"effort": "low"}}
 FOREIGN |= {"max_new_tokens": 5, "num_predict": 5, "lora": [{"id": 0}], "options": {"seed": 1}}
-FOREIGN |= {"moderation": {"policy": "block"}, "reasoning_budget": 100, "reasoning_effort": "low"}
+FOREIGN |= {"moderation": {"policy": "block"}, "reasoning_effort": "low"}
 FOREIGN |= {"think": True}  # This template has no switch, and does not reason.
 IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
 
@@ -294,10 +294,9 @@ IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url":
         ({"logit_bias": {"a": 1}}, "logit_bias"),
         ({"logit_bias": {"99999": 1}}, "logit_bias"),
         ({"top_logprobs": 2}, "top_logprobs"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
-        ({"tools": [WEATHER], "tool_choice": "required"}, "tool_choice"),
+        ({"tools": [WEATHER], "tool_choice": "always"}, "tool_choice"),
         ({"tools": [{"function": {}}]}, "tools[0].function.name"),
-        ({"tools": [{"function": {"name": "f", "strict": True}}]}, "tools[0].function.strict"),
+        ({"tools": [{"function": {"name": "f", "strict": 1}}]}, "tools[0].function.strict"),
         ({"tools": [WEATHER]}, "tools"),  # This template does not show them.
         ({"think": False, "thinking": {"type": "enabled"}}, "thinking"),
         ({"prompt": "a", "think": False}, "think"),

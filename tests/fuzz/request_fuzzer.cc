@@ -30,6 +30,24 @@ class FuzzedEngine final : public FakeEngine {
     if (request.n < 1 || request.n > kMaxChoices) return FieldError("n", "is out of range");
     return FakeEngine::Generate(request);
   }
+
+  absl::StatusOr<std::unique_ptr<Generation>> Embed(const EmbedRequest& request) override {
+    if (request.inputs.empty()) return FieldError("input", "is empty");
+    return std::make_unique<Vectors>(static_cast<int>(request.inputs.size()));
+  }
+
+ private:
+  struct Vectors final : Generation {
+    explicit Vectors(int inputs) : left(inputs) {}
+    absl::StatusOr<std::optional<Event>> Next(absl::Duration) override {
+      return Event{.choice = --left, .values = {0.5f}};
+    }
+    bool done() const override { return left == 0; }
+    Usage usage() const override { return {}; }
+    int64_t backlog_bytes() const override { return 0; }
+
+    int left;
+  };
 };
 
 struct Fixture {
@@ -84,12 +102,15 @@ void Fuzz(std::string_view input) {
     if (!Accepted(message)) return;
     ReadMessage<v1::GenerateRequest>(*message, fixture.door.budget());
     ReadMessage<v1::ChatRequest>(*message, fixture.door.budget());
+    ReadMessage<v1::EmbedRequest>(*message, fixture.door.budget());
+    ReadMessage<v1::RerankRequest>(*message, fixture.door.budget());
   } else if (input.starts_with('{')) {
     const auto post = [input](std::string_view path) {
       return fmt::format("POST {} HTTP/1.1\r\nContent-Length: {}\r\n\r\n{}", path, input.size(),
                          input);
     };
     Converse(fixture, post("/v1/completions") + post("/v1/chat/completions"));
+    Converse(fixture, post("/v1/embeddings") + post("/v1/rerank"));
   } else {
     Converse(fixture, input);
   }

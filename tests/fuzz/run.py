@@ -25,8 +25,9 @@ FUZZERS = {
     "tokenizer": (seeds.tokenizer_folders, ["text/folder_text.cc"]),
     "jinja": (seeds.templates, ["text/jinja/*.cc"]),
     "reply": (seeds.replies, ["text/reply/*.cc", "text/reply/*.h"]),
+    "constraint": (seeds.constraints, ["text/constraint/schema*.cc", "text/constraint/str*.cc"]),
     "cluster_file": (seeds.cluster_files, ["planner/hardware/c*.cc"]),
-    "request": (seeds.requests, ["coordinator/api/openai_*.cc", "coordinator/net/http/*.cc"]),
+    "request": (seeds.requests, ["coordinator/api/*.cc", "coordinator/net/http/*.cc"]),
 }
 CMAKE_OPTIONS = [
     "-DCMAKE_C_COMPILER=clang",

@@ -95,6 +95,15 @@ def requests() -> Iterator[bytes]:
     call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": '{"x": 1}'}}
     bodies: list[dict[str, Any]] = [
         {"prompt": "Hi", "max_tokens": 5, "echo": True, "logprobs": 2, "stop": ["a"], "seed": -1},
+        {"input": ["a", [1]], "dimensions": 1, "encoding_format": "base64"},
+        {"query": "a", "documents": ["b", {"text": "c"}], "top_n": 1, "return_documents": True},
+        {"prompt": "a", "structured_outputs": {"choice": ["a"]}, "stop_token_ids": [1]},
+        {
+            "messages": [{"role": "user", "content": "a"}],
+            "response_format": {"type": "json_schema", "json_schema": {"schema": {}}},
+            "tool_choice": {"type": "function", "function": {"name": "f"}},
+            "reasoning_budget": 5,
+        },
         {"prompt": [[1, 2], [3]], "n": 2, "logit_bias": {"7": -1.5}, "top_p": 0.5, "top_k": 4},
         {
             "messages": [{"role": "user", "content": [{"type": "text", "text": TEXT}]}],
@@ -126,6 +135,17 @@ def requests() -> Iterator[bytes]:
     chat = b'\n\n\n\x04user\x12\x02Hi\x1a\x0c\n\x01f\x1a\x07{"a":1}\x12\x03Z\x01a'
     for message in [chat, zlib.compress(chat), b"\x12\x04\n\x02\x01\x02"]:
         yield b"\0" + message
+
+
+def constraints() -> Iterator[bytes]:
+    from support.random_schemas import PATTERNS, random_schema
+
+    for seed, kind in zip(range(40), itertools.cycle([0, 0, 0, 0, 3, 4, 5, 6, 7, 8])):
+        yield bytes([kind]) + joined(random_schema(seed))
+    for regex in [*PATTERNS, r"(?<n>\x41|\u{1F600}.*?){2,}[^\W\d]+"]:
+        yield b"\1" + regex.encode()
+    yield b'\2root ::= item ("," item){0,4}\nitem ::= [a-c]+ | "(" root ")"'
+    yield b'\2start: "n=" INT*\nINT: /[0-9]/'
 
 
 def model_folders() -> Iterator[Path]:

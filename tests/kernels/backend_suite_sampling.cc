@@ -1,5 +1,6 @@
 // Each rule of SampleArgs.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <set>
@@ -16,7 +17,8 @@ using reference::Vector;
 std::vector<SampleResult> Sample(Rig& rig, const Rows& logits,
                                  const std::vector<SampleSettings>& settings,
                                  const std::vector<LogitBias>& biases = {},
-                                 std::vector<uint16_t>* history = nullptr) {
+                                 std::vector<uint16_t>* history = nullptr,
+                                 const std::vector<uint32_t>& masks = {}) {
   const int rows = static_cast<int>(logits.size());
   const int vocab = static_cast<int>(logits[0].size());
   rig.SetWorkspace({.step_tokens = rows, .sampled_rows = rows, .vocab = vocab});
@@ -26,7 +28,8 @@ std::vector<SampleResult> Sample(Rig& rig, const Rows& logits,
                            .settings = rig.Put(settings),
                            .biases = rig.Put(biases),
                            .history = history != nullptr ? rig.Put(*history) : nullptr,
-                           .results = rig.Put(std::vector<SampleResult>(rows))};
+                           .results = rig.Put(std::vector<SampleResult>(rows)),
+                           .masks = rig.Put(masks)};
   rig.backend().Sample(args);
   if (history != nullptr) *history = rig.Get(args.history, history->size());
   return rig.Get(args.results, rows);
@@ -116,6 +119,39 @@ TEST_P(BackendSuite, FiltersKeepTiesAndApplyInOrder) {
   for (const auto& test : cases) {
     const std::vector<int> tokens = SampleMany(rig(), logits, test.first, 64);
     EXPECT_TRUE(std::set(tokens.begin(), tokens.end()) == test.second) << "case " << &test - cases;
+  }
+}
+
+TEST_P(BackendSuite, AMaskActsBeforeTheFiltersAndLeavesLogprobsAlone) {
+  constexpr int kRows = 24, kVocab = 1003;
+  const Rows logits = rig().RandomRows(kRows, kVocab, 3);
+  Rows lowered = logits;
+  std::vector<uint32_t> masks(size_t{kRows} * MaskWords(kVocab));
+  std::vector<SampleSettings> settings;
+  for (int row = 0; row < kRows; ++row) {
+    // From one token, which is fewer than top_k, to half of them.
+    const int spacing = std::array{kVocab, 300, 33, 2}[row % 4];
+    const int mask_row = kRows - 1 - row;
+    for (int token = 0; token < kVocab; ++token) {
+      const bool is_allowed = (kVocab - 1 - token) % spacing == 0;
+      masks[mask_row * MaskWords(kVocab) + token / 32] |= uint32_t{is_allowed} << (token % 32);
+      if (!is_allowed) lowered[row][token] = -1e4f;
+    }
+    settings.push_back({.seed = 5,
+                        .position = row,
+                        .temperature = row < 4 ? 0.f : 2.f,
+                        .top_k = row % 3 == 0 ? 10 : 0,
+                        .top_p = row % 5 < 2 ? 0.9f : 1.f,
+                        .top_logprobs = 1,
+                        .mask_row = mask_row});
+  }
+  const std::vector<SampleResult> masked = Sample(rig(), logits, settings, {}, nullptr, masks);
+  for (SampleSettings& row : settings) row.mask_row = -1;
+  const std::vector<SampleResult> expected = Sample(rig(), lowered, settings);
+  for (int row = 0; row < kRows; ++row) {
+    EXPECT_EQ(masked[row].token, expected[row].token) << "row " << row;
+    EXPECT_EQ(masked[row].top_tokens[0],
+              std::ranges::max_element(logits[row]) - logits[row].begin());
   }
 }
 

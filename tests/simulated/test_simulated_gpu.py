@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import transformers
 from support.clients import METADATA, inference, inference_stub, status_of
 from support.cluster import API_KEY, Process, Server, run, wait_for
 from support.models import Shape, make_model, reference_logits, to_gguf
@@ -61,6 +62,18 @@ def assert_like_transformers(folder, tokens):
         np.testing.assert_allclose([t.logprob for t in top], row[[t.id for t in top]], atol=0.3)
 
 
+def assert_masks_and_readouts(server, folder):
+    stub = inference_stub(server)
+    options = {"regex": r"\d[A-F]\d", "temperature": 1, "top_k": 40}
+    request = inference.GenerateRequest(token_ids={"ids": PROMPT}, options=options)
+    text = "".join(response.text for response in stub.Generate(request, metadata=METADATA))
+    assert re.fullmatch(options["regex"], text)
+    request = inference.EmbedRequest(inputs=[{"token_ids": {"ids": PROMPT}}])
+    vector = torch.tensor(stub.Embed(request, metadata=METADATA).embeddings[0].values)
+    states = transformers.AutoModel.from_pretrained(folder)(torch.tensor([PROMPT]))[0]
+    assert torch.cosine_similarity(vector, states[0, -1], dim=0) > 0.999
+
+
 def answer(host, model, *flags):
     return run(host.plimsoll, "run", model, *ONCE, *flags, env=host.env)
 
@@ -91,6 +104,7 @@ def test_every_split_agrees_with_transformers(
     flags = ["--devices", devices, "--stages", stages, *BRIEF]
     with Server(host.plimsoll, quantised, *flags, env=host.env) as server:
         assert_like_transformers(folder, list(generate(server.await_ready())))
+        assert_masks_and_readouts(server, folder)
         assert "checked its kernels" in server.log
         assert re.search(r"warm-up and [1-8] graphs", server.log)
         assert " warning " not in server.log

@@ -48,7 +48,8 @@ Match StartsWrappedBody(std::string_view solid, std::string_view wrapper,
 CallParser::CallParser(const TaggedFormat& format)
     : syntax_(FindCallSyntax(format.tool_style)),
       tools_(format.tools),
-      markers_are_tokens_(format.call_markers_are_tokens) {}
+      markers_are_tokens_(format.call_markers_are_tokens),
+      calls_are_constrained_(format.calls_are_constrained) {}
 
 void CallParser::Push(const ReplyText& text, ReplyDelta& delta) {
   if (syntax_ == nullptr) {
@@ -138,6 +139,9 @@ Match CallParser::StartsCall(size_t offset) const {
 
 // A call without a real opener: the whole answer, or one that follows prose and is not quoted.
 Match CallParser::StartsBareCall(std::string_view text) const {
+  if (calls_are_constrained_ && !(syntax_->may_start_bare && at_start_ && text.starts_with('{'))) {
+    return Match::kNo;
+  }
   if (at_start_) {
     const std::string solid = SolidStart(text);
     Match match =

@@ -44,6 +44,7 @@ class CallParser {
   const CallSyntax* syntax_;  // Null if no calls are expected.
   std::shared_ptr<const ToolSchemas> tools_;
   bool markers_are_tokens_;
+  bool calls_are_constrained_;
 
   ReplyText pending_;
   std::string blanks_;  // What came before `pending_`: dropped if a call follows.

@@ -51,6 +51,8 @@ struct TaggedFormat {
   std::shared_ptr<const ToolSchemas> tools;         // Set unless the style is kNone.
   std::vector<ReasoningMarkers> reasoning;          // The pairs that the model may use.
   std::optional<ReasoningMarkers> open_reasoning;   // The pair that the prompt ends inside.
+  // A grammar holds the calls, so what lacks their opener was not checked, and is text.
+  bool calls_are_constrained = false;
 };
 
 // gpt-oss's Harmony: a run of messages, each with a header that names its channel and recipient.

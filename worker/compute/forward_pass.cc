@@ -43,7 +43,8 @@ absl::Status ForwardPass::Sample(const StepShape& shape) const {
                      .settings = arena_.At<SampleSettings>(layout_.sample_settings),
                      .biases = arena_.At<LogitBias>(layout_.logit_biases),
                      .history = arena_.At<uint16_t>(layout_.history),
-                     .results = results});
+                     .results = results,
+                     .masks = arena_.At<uint32_t>(layout_.token_masks)});
   }
   if (!context_.is_first_stage()) return absl::OkStatus();
   return Broadcast(results, shape.samples * sizeof(SampleResult));

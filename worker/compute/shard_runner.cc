@@ -9,6 +9,7 @@
 #include "kernels/cuda/graph_footprint.h"
 #include "planner/cost/runtime_bytes.h"
 #include "plimsoll/v1/worker.pb.h"
+#include "worker/compute/readouts.h"
 
 namespace plimsoll {
 namespace {
@@ -89,12 +90,19 @@ void ShardRunner::LendWorkspace() {
 // This also frees the graphs. They captured this epoch's links, whose teardown waits for them.
 ShardRunner::~ShardRunner() { context_.backend.SetWorkspace(nullptr, {}); }
 
-absl::Status ShardRunner::RunStep(const v1::Step& step, v1::StepDone& done) {
+absl::Status ShardRunner::RunStep(const v1::Step& step, MaskInbox& masks, v1::StepDone& done) {
   ASSIGN_OR_RETURN(const StepShape shape, inputs_.Upload(step));
   RETURN_IF_ERROR(PassResidual(links_.previous.get(), Transfer::kReceive, shape.tokens));
-  RETURN_IF_ERROR(ComputeAndSample(shape));
+  RETURN_IF_ERROR(Compute(shape));
+  // The coordinator has made them meanwhile. A GPU is still computing, and so waits for nothing.
+  if (inputs_.awaits_masks()) {
+    ASSIGN_OR_RETURN(const MaskInbox::StepMasks delivered, masks.Await(step.number()));
+    RETURN_IF_ERROR(inputs_.UploadMasks(delivered));
+  }
+  RETURN_IF_ERROR(forward_.Sample(shape));
   RETURN_IF_ERROR(PassResidual(links_.next.get(), Transfer::kSend, shape.tokens));
   done.set_number(step.number());
+  if (context_.samples()) RETURN_IF_ERROR(TakeReadouts(context_, step, done));
   if (!context_.sees_samples() || shape.samples == 0) return context_.backend.Synchronize();
 
   const std::span<SampleResult> results = std::span(results_).first(shape.samples);
@@ -120,7 +128,8 @@ absl::Status ShardRunner::WarmUp() {
   Backend& backend = context_.backend;
   const auto run = [&](const v1::Step& step) {
     ASSIGN_OR_RETURN(const StepShape shape, inputs_.Upload(step));
-    RETURN_IF_ERROR(ComputeAndSample(shape));
+    RETURN_IF_ERROR(Compute(shape));
+    RETURN_IF_ERROR(forward_.Sample(shape));
     return backend.Synchronize();
   };
   ASSIGN_OR_RETURN(const MemoryInfo before, backend.Memory());
@@ -154,7 +163,7 @@ absl::StatusOr<int> ShardRunner::RecordGraphs(int wanted) {
   if (!backend.paths()->IsOn(KernelPath::kGraphs)) return 0;
   for (int runs = 1; runs <= wanted; ++runs) {
     ASSIGN_OR_RETURN(const StepShape shape, inputs_.Upload(DummyStep(runs, 1)));
-    const absl::Status recorded = backend.Record(runs, [&] { return Queue(shape); });
+    const absl::Status recorded = backend.Record(runs, [&] { return forward_.Compute(shape); });
     if (recorded.ok()) continue;
     // A communicator is of no use after an error. The next epoch has new ones, and no graphs.
     const absl::Status health = backend.Synchronize();
@@ -187,17 +196,13 @@ absl::StatusOr<int> ShardRunner::LeastInStage(int graphs) {
   return static_cast<int>(std::ranges::count(counts, static_cast<float>(context_.shard.width)));
 }
 
-absl::Status ShardRunner::Queue(const StepShape& shape) {
-  RETURN_IF_ERROR(forward_.Compute(shape));
-  return forward_.Sample(shape);
-}
-
-// Every rank of a stage sees the same shape, so all replay or none does.
-absl::Status ShardRunner::ComputeAndSample(const StepShape& shape) {
+// Every rank of a stage sees the same shape, so all replay or none does. A graph ends with the
+// logits, because masks must be able to arrive between those and the sampler.
+absl::Status ShardRunner::Compute(const StepShape& shape) {
+  const auto queue = [&] { return forward_.Compute(shape); };
   const bool is_replayed =
       shape.tokens <= replayed_tokens_ && shape.runs == shape.tokens && shape.samples == shape.runs;
-  return is_replayed ? context_.backend.Replay(shape.tokens, [&] { return Queue(shape); })
-                     : Queue(shape);
+  return is_replayed ? context_.backend.Replay(shape.tokens, queue) : queue();
 }
 
 absl::Status ShardRunner::PassResidual(Communicator* edge, Transfer::Direction direction,

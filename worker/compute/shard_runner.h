@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "worker/compute/forward_pass.h"
+#include "worker/compute/mask_inbox.h"
 #include "worker/compute/shard_context.h"
 #include "worker/compute/step_inputs.h"
 #include "worker/links/links.h"
@@ -32,7 +33,7 @@ class ShardRunner {
   ~ShardRunner();
 
   // Fills `done` on the rank that samples.
-  absl::Status RunStep(const v1::Step& step, v1::StepDone& done);
+  absl::Status RunStep(const v1::Step& step, MaskInbox& masks, v1::StepDone& done);
 
   const ShardContext& context() const { return context_; }
 
@@ -45,8 +46,7 @@ class ShardRunner {
   // For decode steps of 1 to `wanted` sequences. Returns for how many it succeeded.
   absl::StatusOr<int> RecordGraphs(int wanted);
   absl::StatusOr<int> LeastInStage(int graphs);
-  absl::Status Queue(const StepShape& shape);
-  absl::Status ComputeAndSample(const StepShape& shape);
+  absl::Status Compute(const StepShape& shape);
   absl::Status PassResidual(Communicator* edge, Transfer::Direction direction, int tokens) const;
 
   const ShardContext& context_;

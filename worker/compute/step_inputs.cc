@@ -47,6 +47,7 @@ absl::StatusOr<StepShape> StepInputs::Upload(const v1::Step& step) {
   RETURN_IF_ERROR(CheckRange("number of runs", step.runs_size(), 1, context_.limits.slots));
   biases_.clear();
   sampling_slots_.clear();
+  masked_rows_ = 0;
   StepShape shape;
   for (const v1::Step::Run& run : step.runs()) {
     RETURN_IF_ERROR(Check(run, shape));
@@ -67,6 +68,22 @@ absl::StatusOr<StepShape> StepInputs::Upload(const v1::Step& step) {
                    std::span(biases_).size_bytes());
   }
   return shape;
+}
+
+absl::Status StepInputs::UploadMasks(std::span<const std::string> masks) {
+  RETURN_IF_ERROR(CheckRange("number of masks", std::ssize(masks), masked_rows_, masked_rows_));
+  const int64_t bytes = int64_t{sizeof(uint32_t)} * MaskWords(context_.model.vocab);
+  std::byte* row = context_.arena.At<std::byte>(context_.layout.token_masks);
+  for (const std::string& mask : masks) {
+    if (mask.empty()) {
+      context_.backend.CopyIn(row, std::string(bytes, '\xFF').data(), bytes);
+    } else {
+      RETURN_IF_ERROR(CheckRange("size of a mask", std::ssize(mask), bytes, bytes));
+      context_.backend.CopyIn(row, mask.data(), bytes);
+    }
+    row += bytes;
+  }
+  return absl::OkStatus();
 }
 
 void StepInputs::RememberSamples(std::span<const SampleResult> results) {
@@ -96,8 +113,9 @@ absl::Status StepInputs::Check(const v1::Step::Run& run, const StepShape& before
   RETURN_IF_ERROR(CheckRange("sample count", run.samples(), 0,
                              std::min(count, limits.sampled_rows - before.samples)));
   // Rows are sampled in parallel, and two of one sequence would race on its history.
-  RETURN_IF_ERROR(
-      CheckRange("count of free samples", run.samples() - run.forced_tokens_size(), 0, 1));
+  RETURN_IF_ERROR(CheckRange("count of free samples", run.samples() - run.forced_tokens_size(),
+                             run.is_masked() || !run.read_logits().empty() ? 1 : 0, 1));
+  RETURN_IF_ERROR(CheckRange("count of pooled tokens", run.pooled_tokens(), 0, count));
   return CheckEach("forced token", run.forced_tokens(), 0, last_token);
 }
 
@@ -201,6 +219,7 @@ void StepInputs::StageSamples(const v1::Step::Run& run, const StepShape& before)
       settings = {.top_logprobs = settings.top_logprobs};
       biases_.push_back({run.forced_tokens(sample), kForcingBias});
     } else {
+      if (run.is_masked()) settings.mask_row = masked_rows_++;
       biases_.insert(biases_.end(), slot.biases.begin(), slot.biases.end());
       SlidePenaltyWindow(run.slot(), Staged<int32_t>(layout.tokens)[before.tokens + token_in_run],
                          run.first_position() + token_in_run + 1);

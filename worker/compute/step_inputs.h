@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -25,6 +26,9 @@ class StepInputs {
   explicit StepInputs(const ShardContext& context);
 
   absl::StatusOr<StepShape> Upload(const v1::Step& step);
+  // Whether this rank needs masks to sample the step that was uploaded last.
+  bool awaits_masks() const { return masked_rows_ > 0; }
+  absl::Status UploadMasks(std::span<const std::string> masks);
   // The results of the step that was uploaded last.
   void RememberSamples(std::span<const SampleResult> results);
   // How many alternatives that step's row asked for.
@@ -55,6 +59,7 @@ class StepInputs {
   std::vector<std::byte> staging_;   // The arena from `tokens` to the end of `sample_settings`.
   std::vector<LogitBias> biases_;    // Of the step.
   std::vector<int> sampling_slots_;  // [samples]
+  int masked_rows_ = 0;
 };
 
 }  // namespace plimsoll

@@ -38,11 +38,13 @@ absl::StatusOr<double> MeasureBandwidth(const ShardContext& context) {
 }  // namespace
 
 EpochWorker::EpochWorker(DeviceState& device, const ModelSupply& supply,
-                         std::shared_ptr<Rendezvous> rendezvous, Reply reply)
+                         std::shared_ptr<Rendezvous> rendezvous, std::shared_ptr<MaskInbox> masks,
+                         Reply reply)
     : device_(device),
       backend_(device.backend),
       supply_(supply),
       rendezvous_(std::move(rendezvous)),
+      masks_(std::move(masks)),
       reply_(std::move(reply)) {
   backend_.Switch(/*on=*/false);
   device_.meter.SkipWorkAfter(rendezvous_->ended());
@@ -228,8 +230,8 @@ absl::Status EpochWorker::Step(const v1::Step& step) {
   device_.meter.SetAttendedPositions(attended_positions);
   const absl::Time start = MonotonicNow();
   v1::WorkerMessage message;
-  RETURN_IF_ERROR(
-      backend_.TimeStep([&] { return runner_->RunStep(step, *message.mutable_step_done()); }));
+  RETURN_IF_ERROR(backend_.TimeStep(
+      [&] { return runner_->RunStep(step, *masks_, *message.mutable_step_done()); }));
   if (rendezvous_->ended().stop_requested()) return Cancelled("the step was cut short");
   ++device_.steps;
   device_.step_seconds += absl::ToDoubleSeconds(MonotonicNow() - start);

@@ -31,7 +31,8 @@ class EpochWorker {
   using Reply = std::function<void(v1::WorkerMessage&)>;
 
   EpochWorker(DeviceState& device, const ModelSupply& supply,
-              std::shared_ptr<Rendezvous> rendezvous, Reply reply);
+              std::shared_ptr<Rendezvous> rendezvous, std::shared_ptr<MaskInbox> masks,
+              Reply reply);
   ~EpochWorker();
 
   // Carries out a message of its epoch and replies. After a failure, which it reports, it
@@ -57,6 +58,7 @@ class EpochWorker {
   Profiler& backend_;
   const ModelSupply& supply_;
   const std::shared_ptr<Rendezvous> rendezvous_;
+  const std::shared_ptr<MaskInbox> masks_;
   const Reply reply_;
   MessageChecker checker_;
   bool failed_ = false;

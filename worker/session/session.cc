@@ -59,7 +59,10 @@ class Session {
         device_.watchdog.Rest();
       }
       if (!task.rendezvous) break;
-      if (!worker) worker.emplace(device_, supply_, task.rendezvous, ReplyIn(task.message.epoch()));
+      if (!worker) {
+        worker.emplace(device_, supply_, task.rendezvous, task.masks,
+                       ReplyIn(task.message.epoch()));
+      }
       worker->Handle(task.message);
     }
     reader.join();
@@ -69,6 +72,7 @@ class Session {
  private:
   struct Task {
     std::shared_ptr<Rendezvous> rendezvous;  // Of its epoch. Null when the stream has ended.
+    std::shared_ptr<MaskInbox> masks;
     v1::CoordinatorMessage message;
   };
 
@@ -103,8 +107,11 @@ class Session {
       return;
     if (message.has_rendezvous()) {
       rendezvous_->Deliver(message.rendezvous().key(), message.rendezvous().value());
+    } else if (message.has_masks()) {
+      const v1::Masks& sent = message.masks();
+      masks_->Deliver(sent.step(), {sent.masks().begin(), sent.masks().end()});
     } else {
-      Queue({rendezvous_, std::move(message)});
+      Queue({rendezvous_, masks_, std::move(message)});
     }
   }
 
@@ -119,6 +126,7 @@ class Session {
           message.mutable_rendezvous()->set_value(value);
           reply(message);
         });
+    masks_ = std::make_shared<MaskInbox>(rendezvous_->ended());
   }
 
   void EndEpoch() {
@@ -152,6 +160,7 @@ class Session {
   // The reader's own. One stream has one incarnation, so the number identifies the epoch.
   int64_t epoch_number_ = 0;
   std::shared_ptr<Rendezvous> rendezvous_;
+  std::shared_ptr<MaskInbox> masks_;
 
   std::mutex mutex_;
   std::condition_variable queued_;

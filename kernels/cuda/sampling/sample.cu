@@ -190,6 +190,14 @@ PLIMSOLL_DEVICE void Adjust(const Scores& scores, const SampleSettings& settings
   __syncthreads();
 }
 
+PLIMSOLL_DEVICE void ApplyMask(const Scores& scores, const uint32_t* mask) {
+#pragma unroll 8
+  for (int token = Thread(); token < scores.vocab; token += kThreads) {
+    if (!MaskAllows(mask, token)) scores.values[token] = -INFINITY;
+  }
+  __syncthreads();
+}
+
 PLIMSOLL_DEVICE int SampleToken(const Scores& scores, const SampleSettings& settings) {
   const uint64_t best = scores.Best([](float score, int token) { return Candidate(score, token); });
   const float largest = ScoreOf(best);
@@ -242,6 +250,9 @@ void SampleKernel(const SampleParameters p) {
                           ? nullptr
                           : args.history + int64_t{settings.history_row} * args.vocab;
   Adjust(scores, settings, history, args.biases);
+  if (settings.mask_row >= 0) {
+    ApplyMask(scores, args.masks + int64_t{settings.mask_row} * MaskWords(args.vocab));
+  }
   const int token = SampleToken(scores, settings);
   if (Thread() != 0) return;
   result.token = token;

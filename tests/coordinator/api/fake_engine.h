@@ -42,6 +42,9 @@ class FakeEngine : public Engine {
     last_request_ = request;
     return std::make_unique<Scripted>(*this);
   }
+  absl::StatusOr<std::unique_ptr<Generation>> Embed(const EmbedRequest&) override {
+    return absl::UnimplementedError("this engine does not embed");
+  }
   absl::Status Readiness() const override { return refusal; }
   ModelInfo model_info() const override { return {.name = "org/fake 1B", .context = 64}; }
   const TextModel& text() const override { return text_; }

@@ -1,0 +1,16 @@
+#ifndef PLIMSOLL_COORDINATOR_API_EMBEDDING_ROUTES_H_
+#define PLIMSOLL_COORDINATOR_API_EMBEDDING_ROUTES_H_
+
+#include <vector>
+
+#include "coordinator/net/http/http_site.h"
+#include "coordinator/request/engine.h"
+
+namespace plimsoll {
+
+// OpenAI's /v1/embeddings, and /v1/rerank as Cohere and Jina have it. `engine` must outlive them.
+std::vector<HttpRoute> EmbeddingRoutes(Engine& engine);
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_COORDINATOR_API_EMBEDDING_ROUTES_H_
