@@ -39,8 +39,8 @@ SOMEONE = {
     "born": "1815-12-10",
     "role": "author",
     "motto": "The engine weaves algebraic patterns",
-    "biography": 'She translated a paper on the "Analytical Engine", and added notes that were three '
-    "times as long. One of them is often called the first program.",
+    "biography": 'She translated a paper on the "Analytical Engine", and added notes that were '
+    "three times as long. One of them is often called the first program.",
     "scores": [9.5, 8.25],
 }
 
@@ -102,10 +102,12 @@ def main() -> None:
                     )
                     for seed in range(1 + arguments.rounds)
                 ]
-            held, free = (statistics.median(speeds) for speeds in zip(*pairs[1:], strict=True))
+            # Each is compared with its neighbour, because a machine's speed drifts.
+            first, *shares = (held / free for held, free in pairs)
             print(
-                f"--stages {stages}: {held:.0f} tokens/s constrained and {free:.0f} free, "
-                f"{held / free:.0%}; on first use {pairs[0][0] / free:.0%}"
+                f"--stages {stages}: {statistics.median(free for _, free in pairs):.0f} tokens/s "
+                f"free; constrained, {statistics.median(shares):.0%} of that "
+                f"({min(shares):.0%} to {max(shares):.0%}), and {first:.0%} on first use"
             )
 
 

@@ -1,6 +1,6 @@
 """Constrained output, judged by `jsonschema` and `re`.
 
-The models are random, so they take any path that a grammar allows, where a real one takes the usual.
+The models are random, so they take any path that a grammar allows, not only the usual one.
 """
 
 import contextlib

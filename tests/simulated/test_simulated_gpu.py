@@ -104,10 +104,10 @@ def test_every_split_agrees_with_transformers(
     flags = ["--devices", devices, "--stages", stages, *BRIEF]
     with Server(host.plimsoll, quantised, *flags, env=host.env) as server:
         assert_like_transformers(folder, list(generate(server.await_ready())))
-        assert_masks_and_readouts(server, folder)
         assert "checked its kernels" in server.log
         assert re.search(r"warm-up and [1-8] graphs", server.log)
         assert " warning " not in server.log
+        assert_masks_and_readouts(server, folder)
 
 
 @pytest.mark.parametrize(
