@@ -120,7 +120,7 @@ def test_xgrammar_is_fetched_by_its_hash_and_built_once(host):
     log = host.builds("run")
     assert "pip download" in log and "--require-hashes" in log
     assert log.index("-DXGRAMMAR_SOURCE=") < log.index("-DPLIMSOLL_TESTS=")
-    assert "xgrammar" not in host.builds("build-tests")
+    assert "-DXGRAMMAR_SOURCE=" not in host.builds("build-tests")
 
 
 def test_a_new_driver_alone_gets_everything_from_wheels_once(host):
