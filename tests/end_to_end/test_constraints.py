@@ -228,8 +228,8 @@ TEXTS = [
 
 @pytest.mark.parametrize(("fields", "expected"), TEXTS)
 def test_each_kind_of_constraint_holds_on_both_routes(hermes, fields, expected):
-    chat = hermes.chat(3, NO_REASONING | {"}": 9}, n=3, **fields)
-    body = {"max_tokens": 700, "logit_bias": hermes.biases({"}": 12, '"': 6})} | fields
+    chat = hermes.chat(3, NO_REASONING | {"}": 9, '"': 8}, n=3, **fields)
+    body = {"max_tokens": 700, "logit_bias": hermes.biases({"}": 9, '"': 8})} | fields
     raw = hermes.client.completions.create(model="", prompt="a", seed=1, extra_body=body)
     for text in [raw.choices[0].text, *(choice.message.content for choice in chat.choices)]:
         assert re.fullmatch(expected, text)
