@@ -3,15 +3,16 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 plimsoll_library(text
   SOURCES
-    end_tokens.cc folder_text.cc gguf_text.cc marked_text.cc ollama_text.cc pooling.cc
+    end_tokens.cc fill_in.cc folder_text.cc gguf_text.cc marked_text.cc ollama_text.cc pooling.cc
     request_defaults.cc text_model.cc utf8.cc
     tokenizer/bpe.cc tokenizer/named_pre_tokenizers.cc tokenizer/pre_tokenizer.cc
     tokenizer/tokenizer.cc
-    chat/chat.cc chat/chat_template.cc chat/repairs.cc
+    chat/chat.cc chat/chat_template.cc chat/reasoning_effort.cc chat/repairs.cc
     reply/call_parser.cc reply/gemma_call.cc reply/harmony_format.cc reply/harmony_header.cc
     reply/loose_json.cc reply/reasoning_markers.cc reply/reasoning_parser.cc reply/reply_format.cc
     reply/reply_parser.cc reply/tagged_format.cc reply/text_stream.cc reply/tool_calls.cc
     reply/tool_schemas.cc reply/xml_call.cc
+    reply/call_stream.cc reply/json_draft.cc reply/xml_draft.cc
     jinja/budget.cc jinja/evaluate.cc jinja/execute.cc jinja/expression_parser.cc jinja/filters.cc
     jinja/globals.cc jinja/json.cc jinja/lexer.cc jinja/methods.cc jinja/operators.cc
     jinja/predicates.cc jinja/print.cc jinja/sequence_filters.cc jinja/statement_parser.cc

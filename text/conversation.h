@@ -16,6 +16,14 @@ struct ToolCall {
   bool operator==(const ToolCall&) const = default;
 };
 
+// A part of a call that is being written. A call that is cut off or broken gets no last piece.
+struct CallPiece {
+  std::string id;         // Only in a call's first piece,
+  std::string name;       // as is this.
+  std::string arguments;  // The pieces add up to ToolCall::arguments_json.
+  bool is_last = false;
+};
+
 // Apart from `role` and `content`, an empty field is absent to the template.
 struct ChatMessage {
   std::string role;
@@ -35,6 +43,11 @@ struct Conversation {
   std::string template_arguments_json;
   bool add_generation_prompt = true;
   std::optional<bool> think;  // Whether to reason first, by whatever switch the template has.
+  // One of kReasoningEfforts, or empty. Unlike `think` it is a wish: a template gets the nearest
+  // that it has, and is not refused for having none.
+  std::string reasoning_effort;
+  // The reply goes on from the content of the last message, which is an assistant's.
+  bool continue_final_message = false;
 };
 
 }  // namespace plimsoll

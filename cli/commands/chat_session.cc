@@ -1,77 +1,18 @@
 #include "cli/commands/chat_session.h"
 
-#include <unistd.h>
-
-#include <algorithm>
-#include <cstdio>
-#include <cstdlib>
 #include <thread>
 
-#include "absl/strings/ascii.h"
 #include "base/clock.h"
-#include "base/folded.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "cli/commands/chat_commands.h"
+#include "cli/terminal/chat_screen.h"
 #include "cli/terminal/line_reader.h"
 #include "client/client.h"
 #include "text/utf8.h"
 
 namespace plimsoll {
 namespace {
-
-constexpr std::string_view kHelp =
-    "  /clear    forget the conversation\n"
-    "  /help     show this\n"
-    "  /exit     leave; so does Ctrl-D, or Ctrl-C at an empty prompt\n"
-    "  Ctrl-C    stop the answer\n"
-    "  Up, Down  recall what you typed; Ctrl-R searches it\n"
-    "  \\         at the end of a line, carry on to the next";
-
-// Whole UTF-8 without what could drive a terminal. C0 and C1 controls are dropped, except tabs and
-// newlines, and those that reorder text are spelled out.
-std::string WithoutControls(std::string_view text) {
-  std::string safe;
-  for (const char byte : text) {
-    if (safe.ends_with('\xC2') && static_cast<uint8_t>(byte) < 0xA0) {
-      safe.pop_back();
-    } else if (!absl::ascii_iscntrl(byte) || byte == '\n' || byte == '\t') {
-      safe += byte;
-    }
-  }
-  return Printable(safe, "\n\t");
-}
-
-// Keeps answers on stdout, and everything else on stderr and on lines of its own.
-class Screen {
- public:
-  void Answer(std::string_view text) { Print(stdout, text); }
-  void Aside(std::string_view text) { Print(stderr, text); }
-
-  void Note(std::string_view text) {
-    EndLine();
-    Print(stderr, text);
-    EndLine();
-  }
-
-  void EndLine() {
-    if (open_line_ == nullptr) return;
-    std::fputc('\n', open_line_);
-    std::fflush(std::exchange(open_line_, nullptr));
-  }
-
- private:
-  void Print(std::FILE* stream, std::string_view text) {
-    const std::string safe = WithoutControls(text);
-    if (safe.empty()) return;
-    if (open_line_ != stream) EndLine();
-    std::fputs((stream == stderr && dim_ ? "\033[2m" + safe + "\033[0m" : safe).c_str(), stream);
-    std::fflush(stream);
-    open_line_ = safe.ends_with('\n') ? nullptr : stream;
-  }
-
-  const bool dim_ = isatty(STDERR_FILENO) && std::getenv("NO_COLOR") == nullptr;
-  std::FILE* open_line_ = nullptr;
-};
 
 class SpeedMeter {
  public:
@@ -113,13 +54,20 @@ v1::GenerationOptions OptionsOf(const RequestDefaults& answer) {
   return options;
 }
 
+// Only a slash before what would be a command is an escape, so a // comment stays as it is.
+std::string Unescaped(const std::string& line) {
+  const bool is_escaped =
+      line.starts_with("//") &&
+      ParseChatInstruction(line.substr(1)).value_or(ChatInstruction()).name.size() > 1;
+  return line.substr(is_escaped ? 1 : 0);
+}
+
 class ChatSession {
  public:
-  explicit ChatSession(const ChatOptions& options)
-      : options_(options), client_(options.coordinator) {
+  explicit ChatSession(const ChatOptions& options) : client_(options.coordinator) {
     *request_.mutable_options() = OptionsOf(options.answer);
     request_.set_template_arguments_json(options.answer.template_arguments_json);
-    Clear();
+    if (options.answer.system) Say("system", *options.answer.system);
   }
 
   absl::Status Run() {
@@ -135,10 +83,12 @@ class ChatSession {
                                Printable(model.name())));
     }
     while (const std::optional<std::string> line = reader.Read()) {
-      const std::string word = Folded(*line);
-      if (word == "/exit" || word == "/quit" || word == "/bye") break;
-      if (word.empty() || ObeyCommand(word)) continue;
-      const absl::Status answered = Ask(*line, interrupts);
+      if (TrimBlanksLeft(*line).empty()) continue;
+      const std::optional<ChatInstruction> instruction = ParseChatInstruction(*line);
+      const std::string name = instruction ? instruction->name : "";
+      if (name == "/exit" || name == "/quit" || name == "/bye") break;
+      const absl::Status answered =
+          instruction ? Obey(*instruction) : Ask(Unescaped(*line), interrupts);
       if (!reader.interactive()) RETURN_IF_ERROR(answered);
       if (!answered.ok()) Apologise(answered);
     }
@@ -152,25 +102,12 @@ class ChatSession {
     message.set_content(content);
   }
 
-  void Clear() {
-    request_.clear_messages();
-    if (options_.answer.system) Say("system", *options_.answer.system);
-  }
-
-  // False if `word` is no command, as a line that starts with a path is not.
-  bool ObeyCommand(std::string_view word) {
-    if (!word.starts_with('/') || !std::ranges::all_of(word.substr(1), absl::ascii_isalpha)) {
-      return false;
-    }
-    if (word == "/clear") {
-      Clear();
-      screen_.Note("The conversation is forgotten.");
-    } else if (word == "/help") {
-      screen_.Note(kHelp);
-    } else {
-      screen_.Note(fmt::format("There is no command {}; /help lists them.", word));
-    }
-    return true;
+  // An unknown command is only pointed out, even in piped input, since nothing was meant to change.
+  absl::Status Obey(const ChatInstruction& instruction) {
+    const absl::StatusOr<std::string> note = ObeyChatInstruction(instruction, request_);
+    if (!note.ok() && !absl::IsNotFound(note.status())) return note.status();
+    screen_.Note(note.value_or(Message(note.status())));
+    return absl::OkStatus();
   }
 
   // Whatever was answered stays in the conversation, even if it was stopped or failed.
@@ -215,12 +152,12 @@ class ChatSession {
   void Apologise(const absl::Status& status) {
     screen_.Note("error: " + Message(status));
     if (Message(status).starts_with("messages: ")) screen_.Note("/clear starts afresh.");
+    if (Message(status).starts_with("think: ")) screen_.Note("/think default undoes that.");
   }
 
-  const ChatOptions& options_;
   const Client client_;
   v1::ChatRequest request_;  // Holds the conversation so far.
-  Screen screen_;
+  ChatScreen screen_;
 };
 
 }  // namespace

@@ -76,7 +76,7 @@ absl::Status Serve(const Flags& flags) {
 Command ServeCommand() {
   return Command{
       .name = "serve",
-      .summary = "Coordinate workers, and serve the model over gRPC and the OpenAI API",
+      .summary = "Coordinate workers, and serve the model over gRPC and HTTP",
       .flags = {ModelArgument(),
                 {"wait-for", "N",
                  "Make the first plan when N devices, this host's included, have joined"},

@@ -188,7 +188,8 @@ absl::StatusOr<int64_t> ReadRequestMemory(const Flags& flags, int64_t ram_bytes)
 
 std::vector<FlagSpec> ListenFlags() {
   return {{"listen", "ADDR", "For gRPC clients and workers (127.0.0.1:7470)"},
-          {"http", "ADDR|none", "For the OpenAI API and health checks (127.0.0.1:7480)"},
+          {"http", "ADDR|none",
+           "For OpenAI's and Anthropic's APIs, and health checks (127.0.0.1:7480)"},
           {"allow-origin", "ORIGIN", "Let web pages of this origin, or of * for any, call the API",
            FlagSpec::kRepeated},
           {"allow-host", "NAME", "Answer HTTP under this name too, as behind a proxy; * for any",

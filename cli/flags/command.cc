@@ -12,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "cli/flags/config_file.h"
+#include "cli/flags/foreign_flags.h"
 #include "cli/terminal/build_info.h"
 
 namespace plimsoll {
@@ -89,6 +90,11 @@ absl::StatusOr<Invocation> ParseCommandLine(std::span<const Command> commands, i
     if (command.summary.empty()) subcommand.group("");
     for (const FlagSpec& flag : command.flags)
       options[command.name][flag.name] = Declare(subcommand, flag);
+  }
+  // Before parsing, which would take llama.cpp's -hf for -h.
+  for (const Command& command : commands) {
+    if (argc > 1 && command.name == argv[1])
+      RETURN_IF_ERROR(RefuseForeignFlags(command, {argv + 2, argv + argc}));
   }
   try {
     app.parse(argc, argv);

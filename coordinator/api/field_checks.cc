@@ -29,4 +29,18 @@ absl::Status RenameField(const absl::Status& status, std::string_view name) {
   return renamed;
 }
 
+std::string Renamed(std::string_view path, const FieldNames& names) {
+  for (size_t size = path.size(); size > 0 && size != path.npos;
+       size = path.find_last_of(".[", size - 1)) {
+    const auto found = names.find(path.substr(0, size));
+    if (found != names.end()) return found->second + std::string(path.substr(size));
+  }
+  return std::string(path);
+}
+
+absl::Status RenameFields(const absl::Status& status, const FieldNames& names) {
+  const std::string field = FieldOf(status);
+  return field.empty() ? status : RenameField(status, Renamed(field, names));
+}
+
 }  // namespace plimsoll

@@ -155,6 +155,9 @@ absl::StatusOr<Request> FromProto(const v1::ChatRequest& proto) {
   for (int i = 0; i < proto.tools_size(); ++i) {
     ASSIGN_OR_RETURN(conversation.tools_json.emplace_back(), ToolJson(proto.tools(i), i));
   }
+  if (proto.has_think()) conversation.think = proto.think();
+  conversation.reasoning_effort = proto.reasoning_effort();
+  conversation.continue_final_message = proto.continue_final_message();
   if (!proto.template_arguments_json().empty()) {
     ASSIGN_OR_RETURN(const Json arguments,
                      ParseJsonObject(proto.template_arguments_json(), "template_arguments_json"));

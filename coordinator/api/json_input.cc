@@ -138,6 +138,14 @@ absl::StatusOr<std::vector<JsonField>> JsonField::Elements() const {
   return elements;
 }
 
+absl::StatusOr<std::vector<JsonField>> JsonField::Objects(size_t limit) const {
+  ASSIGN_OR_RETURN(const size_t count, CountElements());
+  if (count > limit) return Error(fmt::format("has {} entries; the limit is {}", count, limit));
+  ASSIGN_OR_RETURN(std::vector<JsonField> elements, Elements());
+  for (const JsonField& element : elements) RETURN_IF_ERROR(element.CheckObject());
+  return elements;
+}
+
 absl::Status JsonField::Read(bool& out) const {
   if (!present()) return absl::OkStatus();
   if (!value_->is_boolean()) return WrongType("true or false");

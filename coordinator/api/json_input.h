@@ -46,6 +46,8 @@ class JsonField {
   // From here on, an absent field is no error and changes nothing.
   absl::Status CheckObject() const;
   absl::StatusOr<std::vector<JsonField>> Elements() const;
+  // The same for a list of at most `limit` objects.
+  absl::StatusOr<std::vector<JsonField>> Objects(size_t limit) const;
   absl::Status Read(bool& out) const;
   absl::Status Read(int& out) const;
   absl::Status Read(uint64_t& out) const;  // A negative number wraps around.

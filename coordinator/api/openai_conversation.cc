@@ -8,15 +8,6 @@
 namespace plimsoll {
 namespace {
 
-absl::StatusOr<std::vector<JsonField>> ObjectsIn(const JsonField& list, size_t limit) {
-  if (list.json().is_array() && list.json().size() > limit) {
-    return list.Error(fmt::format("has {} entries; the limit is {}", list.json().size(), limit));
-  }
-  ASSIGN_OR_RETURN(std::vector<JsonField> elements, list.Elements());
-  for (const JsonField& element : elements) RETURN_IF_ERROR(element.CheckObject());
-  return elements;
-}
-
 absl::Status CheckIsFunction(const JsonField& tool) {
   if (tool["type"].present() && tool["type"].json() != "function") {
     return tool["type"].Error(R"(is not supported other than as "function")");
@@ -26,7 +17,7 @@ absl::Status CheckIsFunction(const JsonField& tool) {
 
 absl::Status ReadContent(const JsonField& field, std::string& content) {
   if (!field.json().is_array()) return field.Read(content);
-  ASSIGN_OR_RETURN(const std::vector<JsonField> parts, ObjectsIn(field, kMaxMessages));
+  ASSIGN_OR_RETURN(const std::vector<JsonField> parts, field.Objects(kMaxMessages));
   for (const JsonField& part : parts) {
     std::string type, text;
     RETURN_IF_ERROR(part["type"].Require(type));
@@ -70,11 +61,11 @@ absl::StatusOr<ChatMessage> ReadMessage(const JsonField& field) {
   }
   RETURN_IF_ERROR(field["name"].Read(message.name));
   RETURN_IF_ERROR(field["tool_call_id"].Read(message.tool_call_id));
-  for (const std::string_view name : {"audio", "function_call", "images", "prefix", "partial"}) {
+  for (const std::string_view name : {"audio", "function_call", "images"}) {
     const Json& value = field[name].json();
     if (!value.empty() && value != false) return field[name].Error("is not supported");
   }
-  ASSIGN_OR_RETURN(const std::vector<JsonField> calls, ObjectsIn(field["tool_calls"], kMaxTools));
+  ASSIGN_OR_RETURN(const std::vector<JsonField> calls, field["tool_calls"].Objects(kMaxTools));
   for (const JsonField& call : calls) {
     ASSIGN_OR_RETURN(message.tool_calls.emplace_back(), ReadToolCall(call));
   }
@@ -84,7 +75,7 @@ absl::StatusOr<ChatMessage> ReadMessage(const JsonField& field) {
 
 absl::Status ReadTools(const JsonField& body, std::vector<std::string>& tools_json) {
   if (body["tool_choice"].json() == "none") return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::vector<JsonField> tools, ObjectsIn(body["tools"], kMaxTools));
+  ASSIGN_OR_RETURN(const std::vector<JsonField> tools, body["tools"].Objects(kMaxTools));
   for (const JsonField& tool : tools) {
     RETURN_IF_ERROR(CheckIsFunction(tool));
     const JsonField function = tool["function"];
@@ -98,19 +89,44 @@ absl::Status ReadTools(const JsonField& body, std::vector<std::string>& tools_js
   return absl::OkStatus();
 }
 
+// vLLM's field, and DeepSeek's and Kimi's marks on the message itself.
+absl::Status ReadContinuation(const JsonField& body, Conversation& conversation) {
+  bool& continues = conversation.continue_final_message;
+  RETURN_IF_ERROR(body["continue_final_message"].Read(continues));
+  const Json& messages = body["messages"].json();
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const JsonField message(messages[i], fmt::format("messages[{}]", i));
+    for (const std::string_view name : {"prefix", "partial"}) {
+      if (message[name].json() != true) continue;
+      if (i + 1 < messages.size())
+        return message[name].Error("may be true only in the last message");
+      continues = true;
+    }
+  }
+  const JsonField opens = body["add_generation_prompt"];
+  if (continues && opens.json() == true)
+    return opens.Error("cannot go with a message that is continued");
+  return opens.Read(conversation.add_generation_prompt);
+}
+
 }  // namespace
 
-absl::StatusOr<Conversation> ReadConversation(const JsonField& body) {
-  Conversation conversation;
-  const JsonField list = body["messages"];
-  ASSIGN_OR_RETURN(const std::vector<JsonField> messages, ObjectsIn(list, kMaxMessages));
-  if (messages.empty()) return list.Error("must be a list of at least one message");
-  for (const JsonField& message : messages) {
-    ASSIGN_OR_RETURN(conversation.messages.emplace_back(), ReadMessage(message));
+absl::StatusOr<std::vector<ChatMessage>> ReadMessages(const JsonField& list) {
+  ASSIGN_OR_RETURN(const std::vector<JsonField> fields, list.Objects(kMaxMessages));
+  if (fields.empty()) return list.Error("must be a list of at least one message");
+  std::vector<ChatMessage> messages;
+  for (const JsonField& field : fields) {
+    ASSIGN_OR_RETURN(messages.emplace_back(), ReadMessage(field));
   }
+  return messages;
+}
+
+absl::StatusOr<Conversation> ReadConversation(const JsonField& body,
+                                              std::vector<ChatMessage> messages) {
+  Conversation conversation{.messages = std::move(messages)};
   RETURN_IF_ERROR(CheckRoles(conversation));
   RETURN_IF_ERROR(ReadTools(body, conversation.tools_json));
-  RETURN_IF_ERROR(body["add_generation_prompt"].Read(conversation.add_generation_prompt));
+  RETURN_IF_ERROR(ReadContinuation(body, conversation));
   const JsonField arguments = body["chat_template_kwargs"];
   RETURN_IF_ERROR(arguments.CheckObject());
   if (arguments.present()) conversation.template_arguments_json = WriteJson(arguments.json());

@@ -41,7 +41,7 @@ HttpAnswer ErrorResponse(const absl::Status& status) {
       {"message", Message(status)},
       {"type", form.type},
       {"param", StringOrNull(FieldOf(status))},
-      {"code", StringOrNull(IsContextOverflow(status) ? "context_length_exceeded" : form.code)}};
+      {"code", StringOrNull(OverflowOf(status) ? "context_length_exceeded" : form.code)}};
   HttpAnswer response{.status = form.status, .body = WriteJson({{"error", error}})};
   if (form.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
   if (form.status == 429 || form.status == 503) response.headers.emplace_back("Retry-After", "2");

@@ -20,13 +20,10 @@ constexpr Refusal kRefusals[] = {
     {"previous_response_id", "", "send the whole conversation"},
     {"verbosity", R"("medium")"},
     {"web_search_options"},
-    {"suffix", R"("")"},
     // vLLM's.
-    {"add_special_tokens"},
     {"allowed_token_ids"},
     {"bad_words", "[]", "use logit_bias"},
     {"chat_template", "", "serve with --chat-template"},
-    {"continue_final_message", "false"},
     {"documents", "[]"},
     {"include_reasoning", "true"},
     {"include_stop_str_in_output", "false"},
@@ -46,22 +43,15 @@ constexpr Refusal kRefusals[] = {
     {"lora", "[]", kNoAdapters},
     {"mirostat", "0"},
     {"n_indent", "0"},
-    {"n_predict", "-1", "use max_tokens"},
-    {"repeat_penalty", "1", "use repetition_penalty"},
     {"t_max_predict_ms", "-1"},
     {"top_n_sigma", "-1"},
     {"typical_p", "1"},
     {"tfs_z", "1"},
     {"xtc_probability", "0"},
     // Those of SGLang, Ollama, OpenRouter and `transformers`.
-    {"enable_thinking", "", R"(use "think", or put it in "chat_template_kwargs")"},
-    {"max_new_tokens", "", "use max_tokens"},
     {"no_repeat_ngram_size", "0"},
-    {"num_predict", "-1", "use max_tokens"},
-    {"reasoning", "{}", R"(try "think": false)"},
     {"top_a", "0"},
     {"custom_logit_processor"},
-    {"do_sample", "true", "use a temperature of 0"},
     {"epsilon_cutoff", "0"},
     {"eta_cutoff", "0"},
     {"images", "[]", "the model reads only text"},
@@ -74,10 +64,8 @@ constexpr Refusal kRefusals[] = {
     {"stop_regex", "", "use stop"},
     {"system", R"("")", "use a system message"},
     {"template", R"("")", "serve with --chat-template"},
-    // Those of Anthropic and Mistral.
-    {"random_seed", "", "use seed"},
+    // Mistral's.
     {"safe_prompt", "false"},
-    {"stop_sequences", "[]", "use stop"},
 };
 
 }  // namespace

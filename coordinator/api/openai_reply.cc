@@ -44,7 +44,7 @@ class ChatWriter final : public ChoiceWriter {
   explicit ChatWriter(const CompletionRequest& request)
       : logprobs_(request.logprobs),
         parallel_tool_calls_(request.parallel_tool_calls),
-        calls_written_(request.num_choices()) {}
+        streamed_calls_(request.num_choices()) {}
 
   std::string_view object(bool stream) const override {
     return stream ? "chat.completion.chunk" : "chat.completion";
@@ -66,7 +66,12 @@ class ChatWriter final : public ChoiceWriter {
     Json message = {{"role", "assistant"},
                     {"content", event.tool_calls.empty() ? Json("") : Json()},
                     {"refusal", nullptr}};
-    message.update(Gains(event, /*index_calls=*/false));
+    message.update(TextGains(event));
+    for (const ToolCall& call : event.tool_calls) {
+      const std::string arguments = call.arguments_json.empty() ? "{}" : call.arguments_json;
+      message["tool_calls"].push_back(CallJson(call.id, call.name, arguments));
+      if (!parallel_tool_calls_) break;
+    }
     return Choice(event.choice, "message", message, Logprobs(event), FinishJson(event));
   }
 
@@ -74,11 +79,11 @@ class ChatWriter final : public ChoiceWriter {
     std::vector<Json> chunks;
     // The official client's stream helper needs to meet the choices in order.
     if (!std::exchange(opened_, true)) {
-      for (int choice = 0; choice < std::ssize(calls_written_); ++choice) {
+      for (int choice = 0; choice < std::ssize(streamed_calls_); ++choice) {
         chunks.push_back(Choice(choice, "delta", {{"role", "assistant"}, {"content", ""}}));
       }
     }
-    const Json delta = Gains(event, /*index_calls=*/true);
+    const Json delta = Delta(event);
     if (!delta.empty() || (logprobs_ && !ScoredTokens(event).empty())) {
       chunks.push_back(Choice(event.choice, "delta", delta, Logprobs(event)));
     }
@@ -100,27 +105,42 @@ class ChatWriter final : public ChoiceWriter {
             {"bytes", std::vector<uint8_t>(piece.begin(), piece.end())}};
   }
 
-  Json Gains(const Event& event, bool index_calls) {
+  static Json TextGains(const Event& event) {
     Json gains = Json::object();
     if (!event.text.empty()) gains["content"] = event.text;
     if (!event.reasoning.empty()) gains["reasoning_content"] = event.reasoning;
-    int& written = calls_written_[event.choice];
-    for (const ToolCall& call : event.tool_calls) {
-      if (written > 0 && !parallel_tool_calls_) break;
-      const std::string arguments = call.arguments_json.empty() ? "{}" : call.arguments_json;
-      Json json = {{"id", call.id},
-                   {"type", "function"},
-                   {"function", {{"name", call.name}, {"arguments", arguments}}}};
-      if (index_calls) json["index"] = written;
-      gains["tool_calls"].push_back(std::move(json));
-      ++written;
-    }
     return gains;
   }
 
+  static Json CallJson(const std::string& id, const std::string& name,
+                       const std::string& arguments) {
+    return {
+        {"id", id}, {"type", "function"}, {"function", {{"name", name}, {"arguments", arguments}}}};
+  }
+
+  Json Delta(const Event& event) {
+    Json delta = TextGains(event);
+    StreamedCalls& calls = streamed_calls_[event.choice];
+    for (const CallPiece& piece : event.call_pieces) {
+      if (calls.has_whole && !parallel_tool_calls_) break;
+      const bool starts = !piece.name.empty();
+      calls.started += starts ? 1 : 0;
+      calls.has_whole |= piece.is_last;
+      Json json = {{"index", calls.started - 1}, {"function", {{"arguments", piece.arguments}}}};
+      if (starts) json.update(CallJson(piece.id, piece.name, piece.arguments));
+      delta["tool_calls"].push_back(std::move(json));
+    }
+    return delta;
+  }
+
+  struct StreamedCalls {
+    int started = 0;
+    bool has_whole = false;
+  };
+
   const bool logprobs_;
   const bool parallel_tool_calls_;
-  std::vector<int> calls_written_;  // By choice.
+  std::vector<StreamedCalls> streamed_calls_;  // By choice.
   bool opened_ = false;
 };
 

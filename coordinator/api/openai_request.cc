@@ -5,11 +5,20 @@
 #include "coordinator/api/json_input.h"
 #include "coordinator/api/openai_constraints.h"
 #include "coordinator/api/openai_conversation.h"
+#include "coordinator/api/openai_reasoning.h"
 #include "coordinator/api/openai_refusals.h"
 #include "nlohmann/json.hpp"
 
 namespace plimsoll {
 namespace {
+
+// A field under our name, or else under the one that another server gives it.
+JsonField EitherName(const JsonField& body, const char* ours, const char* theirs,
+                     CompletionRequest& request) {
+  if (body[ours].present() || !body[theirs].present()) return body[ours];
+  request.field_names[ours] = theirs;
+  return body[theirs];
+}
 
 absl::Status ReadLogitBias(const JsonField& field, std::map<int32_t, float>& biases) {
   RETURN_IF_ERROR(field.CheckObject());
@@ -22,59 +31,37 @@ absl::Status ReadLogitBias(const JsonField& field, std::map<int32_t, float>& bia
   return absl::OkStatus();
 }
 
-absl::Status ReadSampling(const JsonField& body, SamplingChoices& sampling) {
+absl::Status ReadSampling(const JsonField& body, CompletionRequest& request) {
+  SamplingChoices& sampling = request.options.sampling;
   RETURN_IF_ERROR(body["temperature"].Read(sampling.temperature));
   RETURN_IF_ERROR(body["top_p"].Read(sampling.top_p));
   RETURN_IF_ERROR(body["top_k"].Read(sampling.top_k));
   RETURN_IF_ERROR(body["min_p"].Read(sampling.min_p));
-  RETURN_IF_ERROR(body["repetition_penalty"].Read(sampling.repetition_penalty));
+  RETURN_IF_ERROR(EitherName(body, "repetition_penalty", "repeat_penalty", request)
+                      .Read(sampling.repetition_penalty));
   RETURN_IF_ERROR(body["presence_penalty"].Read(sampling.presence_penalty));
   RETURN_IF_ERROR(body["frequency_penalty"].Read(sampling.frequency_penalty));
   RETURN_IF_ERROR(body["repeat_last_n"].Read(sampling.penalty_window));
-  const JsonField seed = body["seed"];
+  bool samples = true;  // As `transformers` has it.
+  RETURN_IF_ERROR(body["do_sample"].Read(samples));
+  if (!samples) sampling.temperature = 0;
+  const JsonField seed = EitherName(body, "seed", "random_seed", request);
   RETURN_IF_ERROR(seed.Read(sampling.seed));
   // How llama.cpp's clients ask for a random one.
   if (seed.present() && seed.json().get<double>() == -1) sampling.seed.reset();
   return absl::OkStatus();
 }
 
-// Of its names, the newest that is given counts. llama.cpp's clients send -1 for no limit.
+// Of its names, the last here that is given counts. llama.cpp's clients send -1 for no limit, and
+// Ollama's -2 too.
 absl::Status ReadMaxTokens(const JsonField& body, CompletionRequest& request) {
-  for (const char* name : {"max_tokens", "max_completion_tokens", "max_output_tokens"}) {
-    if (!body[name].present() || body[name].json() == -1) continue;
+  for (const char* name : {"n_predict", "num_predict", "max_new_tokens", "max_tokens",
+                           "max_completion_tokens", "max_output_tokens"}) {
+    if (!body[name].present() || body[name].json() == -1 || body[name].json() == -2) continue;
     RETURN_IF_ERROR(body[name].Read(request.options.max_tokens));
     request.field_names["max_tokens"] = name;
   }
   return absl::OkStatus();
-}
-
-// The ways in which clients turn reasoning on or off.
-absl::StatusOr<std::optional<bool>> ReadThink(const JsonField& body, CompletionRequest& request) {
-  struct Switch {
-    const char* name;
-    Json off, on;
-  };
-  const Switch switches[] = {
-      {"think", false, true},
-      {"thinking", {{"type", "disabled"}}, {{"type", "enabled"}}},
-      {"reasoning_effort", "none"},
-  };
-  std::optional<bool> think;
-  for (const auto& [name, off, on] : switches) {
-    const JsonField field = body[name];
-    if (!field.present()) continue;
-    if (field.json() != off && field.json() != on) {
-      return field.Error(
-          fmt::format("is not supported other than as {}{}; reasoning_budget limits the reasoning",
-                      WriteJson(off), on.is_null() ? "" : " or " + WriteJson(on)));
-    }
-    if (think == (field.json() == off)) {
-      return field.Error(fmt::format("contradicts {}", request.field_names["think"]));
-    }
-    think = field.json() == on;
-    request.field_names["think"] = name;
-  }
-  return think;
 }
 
 absl::Status ReadStop(const JsonField& field, std::vector<std::string>& stop) {
@@ -87,11 +74,12 @@ absl::StatusOr<CompletionRequest> ReadCommonFields(const JsonField& body) {
   RETURN_IF_ERROR(RefuseUnsupported(body));
   CompletionRequest request;
   Request& options = request.options;
-  RETURN_IF_ERROR(ReadSampling(body, options.sampling));
+  RETURN_IF_ERROR(ReadSampling(body, request));
   RETURN_IF_ERROR(ReadLogitBias(body["logit_bias"], options.logit_bias));
   RETURN_IF_ERROR(body["cache_salt"].Read(options.cache_salt));
-  RETURN_IF_ERROR(ReadStop(body["stop"], options.stop));
+  RETURN_IF_ERROR(ReadStop(EitherName(body, "stop", "stop_sequences", request), options.stop));
   RETURN_IF_ERROR(body["ignore_eos"].Read(options.ignore_eos));
+  RETURN_IF_ERROR(body["add_special_tokens"].Read(options.add_special_tokens));
   RETURN_IF_ERROR(body["n"].Read(options.n));
   RETURN_IF_ERROR(Refuse(body, {"best_of", std::to_string(options.n)}));
   RETURN_IF_ERROR(ReadMaxTokens(body, request));
@@ -129,13 +117,18 @@ absl::Status ReadPrompts(const JsonField& field, CompletionRequest& request) {
 
 }  // namespace
 
-absl::StatusOr<CompletionRequest> ParseChatRequest(std::string_view body_text) {
-  ASSIGN_OR_RETURN(const Json json, ParseJsonObject(body_text, /*field=*/""));
-  const JsonField body(json);
+absl::StatusOr<CompletionRequest> ReadChatRequest(const JsonField& body) {
+  ASSIGN_OR_RETURN(std::vector<ChatMessage> messages, ReadMessages(body["messages"]));
+  return ReadChatFields(body, std::move(messages));
+}
+
+absl::StatusOr<CompletionRequest> ReadChatFields(const JsonField& body,
+                                                 std::vector<ChatMessage> messages) {
   ASSIGN_OR_RETURN(CompletionRequest request, ReadCommonFields(body));
   RETURN_IF_ERROR(Refuse(body, {"echo", "false"}));
-  ASSIGN_OR_RETURN(Conversation conversation, ReadConversation(body));
-  ASSIGN_OR_RETURN(conversation.think, ReadThink(body, request));
+  RETURN_IF_ERROR(Refuse(body, {"suffix", R"("")", "use /v1/completions"}));
+  ASSIGN_OR_RETURN(Conversation conversation, ReadConversation(body, std::move(messages)));
+  RETURN_IF_ERROR(ReadReasoning(body, conversation, request));
   request.prompts.emplace_back(std::move(conversation));
   request.options.parse_reply = true;
   request.field_names["template_arguments"] = "chat_template_kwargs";
@@ -153,20 +146,21 @@ absl::StatusOr<CompletionRequest> ParseChatRequest(std::string_view body_text) {
   return request;
 }
 
-absl::StatusOr<CompletionRequest> ParseTextRequest(std::string_view body_text) {
-  ASSIGN_OR_RETURN(const Json json, ParseJsonObject(body_text, /*field=*/""));
-  const JsonField body(json);
+absl::StatusOr<CompletionRequest> ReadTextRequest(const JsonField& body) {
   ASSIGN_OR_RETURN(CompletionRequest request, ReadCommonFields(body));
   RETURN_IF_ERROR(ReadPrompts(body["prompt"], request));
   RETURN_IF_ERROR(Refuse(body, {"tools", "[]", "use /v1/chat/completions"}));
   RETURN_IF_ERROR(ReadChatConstraints(body, request));
-  ASSIGN_OR_RETURN(const std::optional<bool> think, ReadThink(body, request));
-  if (think) {
-    return body[request.field_names["think"]].Error("needs a template; use /v1/chat/completions");
+  RETURN_IF_ERROR(Refuse(body, {"continue_final_message", "false", "use /v1/chat/completions"}));
+  Conversation unused;
+  RETURN_IF_ERROR(ReadReasoning(body, unused, request));
+  if (unused.think || !unused.reasoning_effort.empty()) {
+    return FieldError(request.field_names[unused.think ? "think" : "reasoning_effort"],
+                      "needs a template; use /v1/chat/completions");
   }
   Request& options = request.options;
   constexpr int kOpenAiDefaultMaxTokens = 16;
-  if (!json.contains("max_tokens")) options.fallback_max_tokens = kOpenAiDefaultMaxTokens;
+  if (!body.json().contains("max_tokens")) options.fallback_max_tokens = kOpenAiDefaultMaxTokens;
 
   // Clients that share code with the chat route send false here.
   if (body["logprobs"].json() != false)
@@ -175,6 +169,19 @@ absl::StatusOr<CompletionRequest> ParseTextRequest(std::string_view body_text) {
   request.field_names["top_logprobs"] = "logprobs";
   RETURN_IF_ERROR(body["echo"].Read(request.echo));
   options.prompt_logprobs = request.echo && (request.logprobs || options.max_tokens == 0);
+  if (body["suffix"].json() != "") RETURN_IF_ERROR(body["suffix"].Read(options.suffix));
+  if (options.suffix && request.echo) return body["echo"].Error("cannot go with a suffix");
+  // It is tokenised once for each prompt, which would multiply a request's size.
+  if (options.suffix && request.prompts.size() > 1)
+    return body["suffix"].Error("needs a single prompt");
+  return request;
+}
+
+absl::StatusOr<CompletionRequest> ReadFillInRequest(const JsonField& body) {
+  RETURN_IF_ERROR(Refuse(body, {"echo", "false"}));
+  ASSIGN_OR_RETURN(CompletionRequest request, ReadTextRequest(body));
+  if (!request.options.suffix) request.options.suffix = "";
+  request.options.fallback_max_tokens.reset();
   return request;
 }
 

@@ -2,12 +2,11 @@
 #ifndef PLIMSOLL_COORDINATOR_API_OPENAI_REQUEST_H_
 #define PLIMSOLL_COORDINATOR_API_OPENAI_REQUEST_H_
 
-#include <map>
-#include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "coordinator/api/field_checks.h"
+#include "coordinator/api/json_input.h"
 #include "coordinator/request/request.h"
 
 namespace plimsoll {
@@ -22,15 +21,19 @@ struct CompletionRequest {
   bool parallel_tool_calls = true;
   bool stream = false;
   bool include_usage = false;
-  // From the engine's name for a field to the one that this client used.
-  std::map<std::string, std::string> field_names;
+  FieldNames field_names;
 
   int num_choices() const { return static_cast<int>(prompts.size()) * options.n; }
 };
 
 // These check types and refuse what is not supported. Ranges and lengths are the engine's to check.
-absl::StatusOr<CompletionRequest> ParseChatRequest(std::string_view body);
-absl::StatusOr<CompletionRequest> ParseTextRequest(std::string_view body);
+absl::StatusOr<CompletionRequest> ReadChatRequest(const JsonField& body);
+absl::StatusOr<CompletionRequest> ReadTextRequest(const JsonField& body);
+// As for text, but an absent or empty suffix stands for the end of the file.
+absl::StatusOr<CompletionRequest> ReadFillInRequest(const JsonField& body);
+// For a chat whose messages have been read from another API's form.
+absl::StatusOr<CompletionRequest> ReadChatFields(const JsonField& body,
+                                                 std::vector<ChatMessage> messages);
 
 }  // namespace plimsoll
 

@@ -8,7 +8,7 @@
 
 namespace plimsoll {
 
-// OpenAI's API, and the health checks. `engine` must outlive the server that has them.
+// Every HTTP API, and the health checks. `engine` must outlive the server that has them.
 std::vector<HttpRoute> EngineRoutes(Engine& engine);
 
 }  // namespace plimsoll

@@ -191,6 +191,13 @@ class Router final : public Engine {
     return StartEmbedding(std::move(jobs), replica_, request.on_progress);
   }
 
+  absl::StatusOr<std::vector<int32_t>> Tokenize(const Request& request) const override {
+    ASSIGN_OR_RETURN(const size_t bytes, PromptBytes(request));
+    RETURN_IF_ERROR(budget_.CheckWork(BytesToTokenize(bytes)));
+    ASSIGN_OR_RETURN(PreparedJob prepared, BuildJob(request, text_, model_.vocab));
+    return std::move(prepared.job.prompt);
+  }
+
   absl::Status Readiness() const override { return replica_.Readiness(); }
 
   ModelInfo model_info() const override {
@@ -207,28 +214,34 @@ class Router final : public Engine {
   const TextModel& text() const override { return text_; }
 
  private:
+  static constexpr size_t kQuickToCountBytes = size_t{64} << 10;
+
+  // The size of the text that is to be tokenised. A short conversation's is only estimated.
+  absl::StatusOr<size_t> PromptBytes(const Request& request) const {
+    if (const auto* raw = std::get_if<std::string>(&request.prompt)) {
+      return raw->size() + (request.suffix ? request.suffix->size() : 0);
+    }
+    const auto* conversation = std::get_if<Conversation>(&request.prompt);
+    if (conversation == nullptr || !text_.chat_template) return size_t{0};
+    const ConversationSize size = SizeOf(*conversation);
+    RETURN_IF_ERROR(budget_.CheckWork(size.bytes_to_render));
+    if (size.text_bytes <= kQuickToCountBytes) return size.text_bytes;
+    const auto rendered = text_.chat_template->Render(*conversation, absl::Now());
+    // BuildJob reports a failure, unless its repairs mend that.
+    return rendered.ok() ? rendered->size() : size.text_bytes;
+  }
+
   // Refuses by its size a text that is far too long for the context or for the memory budget, since
   // tokenising megabytes takes seconds, and many times their size.
   absl::Status CheckMayFit(const Request& request) const {
-    constexpr size_t kQuickToCountBytes = size_t{64} << 10;
-    const auto* raw = std::get_if<std::string>(&request.prompt);
-    const auto* conversation = std::get_if<Conversation>(&request.prompt);
-    size_t bytes = raw != nullptr ? raw->size() : 0;
-    if (conversation != nullptr && text_.chat_template) {
-      const ConversationSize size = SizeOf(*conversation);
-      RETURN_IF_ERROR(budget_.CheckWork(size.bytes_to_render));
-      bytes = size.text_bytes;
-    }
+    ASSIGN_OR_RETURN(const size_t bytes, PromptBytes(request));
     if (bytes <= kQuickToCountBytes) return absl::OkStatus();
     const int context = replica_.context();
     if (context == 0) return replica_.Readiness();
-    if (conversation != nullptr) {
-      const auto rendered = text_.chat_template->Render(*conversation, absl::Now());
-      bytes = rendered.ok() ? rendered->size() : 0;  // BuildJob reports a failure.
-    }
     const auto fewest_tokens = static_cast<int64_t>(bytes / longest_piece_bytes_);
     if (fewest_tokens <= context) return budget_.CheckWork(BytesToTokenize(bytes));
-    return ContextOverflow(raw != nullptr ? "prompt" : "messages", fewest_tokens, context,
+    const bool is_chat = std::holds_alternative<Conversation>(request.prompt);
+    return ContextOverflow(is_chat ? "messages" : "prompt", fewest_tokens, context,
                            /*is_lower_bound=*/true);
   }
 

@@ -99,6 +99,16 @@ void FitFormatToGrammar(const ReasoningRules& reasoning, ReplyFormat& format) {
   if (!reasoning.open) tagged->reasoning = reasoning.pairs;
 }
 
+// An effort of none is for the template to grant. If it has no way to, the reasoning is closed.
+std::optional<int> ReasoningBudgetOf(const Request& request, const TextModel& text) {
+  const auto* conversation = std::get_if<Conversation>(&request.prompt);
+  const bool must_close = conversation != nullptr && conversation->reasoning_effort == "none" &&
+                          !conversation->think && text.template_reasons &&
+                          text.chat_template->thinking_switch().empty() &&
+                          text.chat_template->reasoning_efforts().empty();
+  return must_close ? 0 : request.reasoning_budget;
+}
+
 }  // namespace
 
 absl::Status AddGuides(const Request& request, const TextModel& text, int vocab,
@@ -112,7 +122,7 @@ absl::Status AddGuides(const Request& request, const TextModel& text, int vocab,
                    .reasoning = ReasoningRules::For(prepared.reply_format, text, job.prompt),
                    .end_tokens = job.end_tokens,
                    .min_tokens = request.min_tokens,
-                   .reasoning_budget = request.reasoning_budget,
+                   .reasoning_budget = ReasoningBudgetOf(request, text),
                    .has_tools = !tools.empty()};
   ReplyRequirements requirements{
       request.constraint, request.tool_choice, tools, prepared.reply_format,
@@ -121,7 +131,7 @@ absl::Status AddGuides(const Request& request, const TextModel& text, int vocab,
   if (requirements.needs_grammar()) {
     if (request.ignore_eos)
       return FieldError("ignore_eos", "cannot go with a constraint, which ends the reply");
-    requirements.drops_first_space = request.parse_reply && AddsLeadingSpace(text.tokenizer);
+    requirements.drops_first_space = DropsFirstSpace(request, text.tokenizer);
     ASSIGN_OR_RETURN(grammar, GrammarFor(request, requirements, grammars));
     rules.grammar = grammar->grammar();
     FitFormatToGrammar(rules.reasoning, prepared.reply_format);

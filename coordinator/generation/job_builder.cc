@@ -7,6 +7,7 @@
 #include "absl/time/clock.h"
 #include "base/bounds.h"
 #include "base/status.h"
+#include "text/fill_in.h"
 
 namespace plimsoll {
 namespace {
@@ -96,7 +97,8 @@ absl::Status BlameField(const absl::Status& status, const TextModel& text,
                         Conversation conversation) {
   const std::string message(Message(status));
   const size_t colon = message.find(": ");
-  for (const std::string_view part : {"messages[", "tools[", "template_arguments", "think"}) {
+  for (const std::string_view part : {"messages[", "tools[", "template_arguments", "think",
+                                      "reasoning_effort", "continue_final_message"}) {
     if (message.starts_with(part) && colon != std::string::npos) {
       return FieldError(message.substr(0, colon), message.substr(colon + 2));
     }
@@ -121,6 +123,17 @@ absl::Status CheckToolsAreShown(const ChatTemplate& chat_template, Conversation 
                     "--chat-template that does, or leave them out, as tool_choice: \"none\" does");
 }
 
+// Such a call would reach the client as content, and its agent would take that for the answer.
+absl::Status CheckCallsAreRead(const ChatTemplate& chat_template) {
+  if (chat_template.is_harmony() || chat_template.tool_style() != ToolCallStyle::kNone)
+    return absl::OkStatus();
+  return FieldError(
+      "tools",
+      "the chat template asks for calls in a style that cannot be read; serve with a "
+      "--chat-template in the style of Hermes, Qwen, Llama 3, Mistral, Gemma 4 or gpt-oss, "
+      "or leave the tools out, as tool_choice: \"none\" does");
+}
+
 absl::StatusOr<ChatPrompt> EncodeConversation(const Conversation& given, const TextModel& text,
                                               bool has_no_budget) {
   if (given.messages.empty()) return FieldError("messages", "is empty");
@@ -138,6 +151,7 @@ absl::StatusOr<ChatPrompt> EncodeConversation(const Conversation& given, const T
   if (!chat.ok()) return BlameField(chat.status(), text, *std::move(conversation));
   if (!given.tools_json.empty()) {
     RETURN_IF_ERROR(CheckToolsAreShown(*text.chat_template, *std::move(conversation)));
+    RETURN_IF_ERROR(CheckCallsAreRead(*text.chat_template));
   }
   return chat;
 }
@@ -153,6 +167,24 @@ absl::StatusOr<std::vector<int32_t>> EndTokensOf(const Request& request, const T
   return tokens;
 }
 
+void StartWithBos(const Tokenizer& tokenizer, std::vector<int32_t>& tokens) {
+  const std::optional<int32_t> bos = tokenizer.bos();
+  if (bos && (tokens.empty() || tokens.front() != *bos)) tokens.insert(tokens.begin(), *bos);
+}
+
+absl::StatusOr<std::vector<int32_t>> EncodeRawPrompt(const std::string& raw, const Request& request,
+                                                     const Tokenizer& tokenizer) {
+  const bool add_special = request.add_special_tokens.value_or(true);
+  absl::StatusOr<std::vector<int32_t>> tokens =
+      request.suffix ? EncodeFillIn(tokenizer, raw, *request.suffix)
+                     : tokenizer.Encode(raw, {.add_special = add_special});
+  if (!tokens.ok())
+    return FieldError(absl::IsUnimplemented(tokens.status()) ? "suffix" : "prompt",
+                      Message(tokens.status()));
+  if (request.suffix && add_special) StartWithBos(tokenizer, *tokens);
+  return tokens;
+}
+
 absl::Status EncodePrompt(const Request& request, const TextModel& text, int vocab,
                           PreparedJob& prepared) {
   Job& job = prepared.job;
@@ -161,12 +193,13 @@ absl::Status EncodePrompt(const Request& request, const TextModel& text, int voc
     ASSIGN_OR_RETURN(ChatPrompt chat,
                      EncodeConversation(*conversation, text, request.reasoning_budget == 0));
     job.prompt = std::move(chat.tokens);
+    if (request.add_special_tokens.value_or(false)) StartWithBos(text.tokenizer, job.prompt);
     job.caching.follows_tool = conversation->messages.back().role == "tool";
     prepared.reply_format = std::move(chat.reply_format);
   } else if (const auto* raw = std::get_if<std::string>(&request.prompt)) {
-    absl::StatusOr<std::vector<int32_t>> tokens = text.tokenizer.Encode(*raw, {});
-    if (!tokens.ok()) return FieldError("prompt", Message(tokens.status()));
-    job.prompt = *std::move(tokens);
+    ASSIGN_OR_RETURN(job.prompt, EncodeRawPrompt(*raw, request, text.tokenizer));
+  } else if (request.suffix) {
+    return FieldError("suffix", "needs a prompt of text, not of token ids");
   } else {
     job.prompt = std::get<std::vector<int32_t>>(request.prompt);
   }

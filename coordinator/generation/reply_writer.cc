@@ -20,7 +20,10 @@ std::string NewToolCallId() {
 
 }  // namespace
 
-bool AddsLeadingSpace(const Tokenizer& tokenizer) {
+bool DropsFirstSpace(const Request& request, const Tokenizer& tokenizer) {
+  const auto* conversation = std::get_if<Conversation>(&request.prompt);
+  if (!request.parse_reply || (conversation != nullptr && conversation->continue_final_message))
+    return false;
   const auto ids = tokenizer.Encode("a", {.add_special = false});
   return ids.ok() && !ids->empty() && tokenizer.Piece(ids->front()).starts_with(' ');
 }
@@ -31,7 +34,7 @@ ReplyWriter::ReplyWriter(const TextModel& text, const Request& request, const Re
       with_logprobs_(request.top_logprobs || request.prompt_logprobs),
       shown_markers_(request.parse_reply ? std::vector<std::string>()
                                          : ReasoningDelimitersOf(format)),
-      drops_first_space_(request.parse_reply && AddsLeadingSpace(text.tokenizer)),
+      drops_first_space_(DropsFirstSpace(request, text.tokenizer)),
       parser_(request.parse_reply ? format : ReplyFormat{},
               request.stop.empty() && !request.ignore_eos ? text.defaults.stop : request.stop) {
   if (request.prompt_logprobs) unreported_first_token_ = first_token;
@@ -54,6 +57,7 @@ void ReplyWriter::Write(const SampledToken& sampled, Event& event) {
     event.finish = FinishReason::kToolCalls;
   } else {
     event.finish = parser_.stopped() ? FinishReason::kStopString : FinishReason::kEndToken;
+    event.stop_string = parser_.stop_string();
   }
 }
 
@@ -83,10 +87,15 @@ ReplyDelta ReplyWriter::Parse(int32_t token) {
 void ReplyWriter::Append(ReplyDelta delta, Event& event) {
   event.reasoning += delta.reasoning_content;
   event.text += delta.content;
-  for (ToolCall& call : delta.tool_calls) {
-    call.id = NewToolCallId();
-    event.tool_calls.push_back(std::move(call));
-    has_called_ = true;
+  auto whole = delta.tool_calls.begin();  // Each has one last piece.
+  for (CallPiece& piece : delta.call_pieces) {
+    if (!piece.name.empty()) piece.id = call_id_ = NewToolCallId();
+    if (piece.is_last) {
+      whole->id = call_id_;
+      event.tool_calls.push_back(std::move(*whole++));
+      has_called_ = true;
+    }
+    event.call_pieces.push_back(std::move(piece));
   }
 }
 

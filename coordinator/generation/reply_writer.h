@@ -13,8 +13,9 @@
 
 namespace plimsoll {
 
-// As SentencePiece does. Such a model starts its replies with that space too, and it is dropped.
-bool AddsLeadingSpace(const Tokenizer& tokenizer);
+// A model whose tokenizer puts a space before every text, as SentencePiece does, starts its replies
+// with one too. That is dropped, unless the reply goes on from a message that was begun.
+bool DropsFirstSpace(const Request& request, const Tokenizer& tokenizer);
 
 // Turns one choice's tokens into events: text, reasoning, tool calls and log-probabilities.
 class ReplyWriter {
@@ -39,6 +40,7 @@ class ReplyWriter {
   bool drops_first_space_;
   ReplyParser parser_;
   std::optional<int32_t> unreported_first_token_;
+  std::string call_id_;  // Of the call whose pieces are coming.
   bool has_called_ = false;
   bool finished_ = false;
 };

@@ -131,6 +131,9 @@ class ObservedEngine final : public Engine {
     ReportEnd({.id = id}, why, metrics_);
   }
 
+  absl::StatusOr<std::vector<int32_t>> Tokenize(const Request& request) const override {
+    return engine_->Tokenize(request);
+  }
   absl::Status Readiness() const override { return engine_->Readiness(); }
   ModelInfo model_info() const override { return engine_->model_info(); }
   const TextModel& text() const override { return engine_->text(); }

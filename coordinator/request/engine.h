@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -52,6 +53,8 @@ class Engine {
   virtual absl::StatusOr<std::unique_ptr<Generation>> Generate(const Request& request) = 0;
   // The same for embeddings and scores. Each input gets one event, and they come in any order.
   virtual absl::StatusOr<std::unique_ptr<Generation>> Embed(const EmbedRequest& request) = 0;
+  // The prompt that Generate would give the model. It may be longer than the context.
+  virtual absl::StatusOr<std::vector<int32_t>> Tokenize(const Request& request) const = 0;
   // Counts and logs a request that a front end could not parse, and that so never reached Generate.
   virtual void NoteUnreadable(const std::string& /*id*/, const absl::Status& /*why*/) {}
   // OK only while a model is being served; otherwise Unavailable, saying why.

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "absl/strings/cord.h"
+#include "absl/strings/numbers.h"
 #include "base/status.h"
 
 namespace plimsoll {
@@ -10,6 +11,7 @@ namespace {
 
 constexpr char kFieldPayload[] = "plimsoll/field";
 constexpr char kOverflowPayload[] = "plimsoll/context_overflow";
+constexpr char kContextPayload[] = "plimsoll/context";
 
 }  // namespace
 
@@ -40,12 +42,20 @@ absl::Status ContextOverflow(std::string_view field, int64_t prompt_tokens, int 
       fmt::format("the prompt has {}{} tokens, and the context of {} tokens must hold it and "
                   "the answer; shorten it, or serve with a larger --context",
                   is_lower_bound ? "at least " : "", prompt_tokens, context));
-  status.SetPayload(kOverflowPayload, absl::Cord());
+  status.SetPayload(kOverflowPayload, absl::Cord(std::to_string(prompt_tokens)));
+  status.SetPayload(kContextPayload, absl::Cord(std::to_string(context)));
   return status;
 }
 
-bool IsContextOverflow(const absl::Status& status) {
-  return status.GetPayload(kOverflowPayload).has_value();
+std::optional<Overflow> OverflowOf(const absl::Status& status) {
+  const auto read = [&status](const char* payload, auto& number) {
+    return absl::SimpleAtoi(std::string(status.GetPayload(payload).value_or(absl::Cord())),
+                            &number);
+  };
+  Overflow overflow{};
+  if (!read(kOverflowPayload, overflow.prompt_tokens) || !read(kContextPayload, overflow.context))
+    return std::nullopt;
+  return overflow;
 }
 
 }  // namespace plimsoll

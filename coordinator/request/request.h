@@ -52,6 +52,11 @@ struct Request {
   int min_tokens = 0;                   // Before which no token ends a choice.
   std::vector<int32_t> stop_token_ids;  // Each counts as an end token, even with ignore_eos.
   std::optional<int> reasoning_budget;  // In tokens, after which the reasoning is closed.
+  // What comes after a prompt of text. The model writes the middle; see EncodeFillIn.
+  std::optional<std::string> suffix;
+  // Absent: text gets the model's BOS, and a conversation what EncodeChat gives it. If true, a
+  // conversation is sure to start with the BOS; if false, text gets nothing added.
+  std::optional<bool> add_special_tokens;
 };
 
 // Asks for a vector for each input, or with a query for a score.
@@ -95,8 +100,10 @@ struct Event {
   std::vector<Token> tokens;         // An end token is among them, and adds no text.
   std::string text;
   std::string reasoning;
-  std::vector<ToolCall> tool_calls;  // Whole, with ids.
+  std::vector<ToolCall> tool_calls;    // Whole, with ids.
+  std::vector<CallPiece> call_pieces;  // The same calls, as they are written. Use one or the other.
   std::optional<FinishReason> finish;
+  std::string stop_string;  // With kStopString.
   // Only for an EmbedRequest, whose inputs are the choices: a vector of length 1, or one score.
   std::vector<float> values;
 };
@@ -117,7 +124,12 @@ std::string FieldOf(const absl::Status& status);
 // The FieldError for a prompt that leaves no room for an answer.
 absl::Status ContextOverflow(std::string_view field, int64_t prompt_tokens, int context,
                              bool is_lower_bound = false);
-bool IsContextOverflow(const absl::Status& status);
+struct Overflow {
+  int64_t prompt_tokens;
+  int context;
+};
+// The numbers of such an error.
+std::optional<Overflow> OverflowOf(const absl::Status& status);
 
 }  // namespace plimsoll
 

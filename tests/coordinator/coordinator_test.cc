@@ -318,7 +318,7 @@ TEST_F(EngineTest, ErrorsNameTheField) {
   for (const auto& [request, field] : cases) EXPECT_EQ(FieldOf(Answer(request).status()), field);
 
   const absl::Status too_long = Answer({.prompt = std::vector<int32_t>(300)}).status();
-  EXPECT_TRUE(IsContextOverflow(too_long));
+  EXPECT_TRUE(OverflowOf(too_long).has_value());
   EXPECT_THAT(Message(too_long), testing::AllOf(HasSubstr("300"), HasSubstr("256")));
 }
 

@@ -8,6 +8,7 @@ import select
 import shlex
 import subprocess
 import termios
+import textwrap
 
 import pytest
 from support.clients import await_idle
@@ -30,9 +31,9 @@ def chat(plimsoll):
 class Terminal:
     """A program on a pseudo-terminal that it controls, so that Ctrl-C is a signal."""
 
-    def __init__(self, command):
+    def __init__(self, command, columns=200):
         self.fd, theirs = pty.openpty()
-        termios.tcsetwinsize(theirs, (24, 200))
+        termios.tcsetwinsize(theirs, (24, columns))
         self.process = subprocess.Popen(
             command,
             stdin=theirs,
@@ -104,6 +105,49 @@ def test_reasoning_is_set_aside_and_an_answer_cannot_drive_the_terminal(chat, re
     done = piped(chat(reciter_server), b"Hello\n")
     assert done.stdout == b"Plain]0;title2J text\n"
     assert done.stderr.startswith(b"Hmm.\n[")
+
+
+def test_commands_change_the_settings_of_later_turns(chat, api_server, api_reference):
+    lines = "/temperature 0\n/system Be brief\n/clear\n/set x 1\n//set x\n/system\n/temperature hot"
+    done = piped(chat(api_server, "--max-tokens", "8", "--system", "Old"), lines.encode())
+    messages = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "/set x"}]
+    expected = api_reference.greedy_text(api_reference.chat_ids(messages), 8)
+    assert (done.returncode, done.stdout.decode()) == (2, printable(expected) + "\n")
+    for note in [b"no command /set;", b"is: Be brief", b"a number from 0 to 100"]:
+        assert note in done.stderr
+
+
+def test_think_wins_over_the_flag_and_reaches_the_template(
+    chat, api_server, api_reference, plimsoll, tmp_path
+):
+    template = tmp_path / "t.jinja"
+    template.write_text("{{ 'yes' if enable_thinking else 'no' }}")
+    command = [
+        plimsoll,
+        "run",
+        api_reference.folder,
+        *split_flags("1"),
+        "--chat-template",
+        template,
+    ]
+    command += ["--chat-template-kwargs", '{"enable_thinking": true}', "--temperature", "0"]
+    done = piped([*command, "--max-tokens", "8"], b"a\n/think off\na\n/think high\na\n")
+    answers = [
+        api_reference.greedy_text(api_reference.tokenizer.encode(p), 8)
+        for p in ["yes", "no", "yes"]
+    ]
+    assert done.stdout.decode() == "".join(printable(answer) + "\n" for answer in answers)
+    assert b"no switch" in piped(chat(api_server), b"/think on\nHello\n").stderr
+
+
+def test_a_terminal_gets_lines_that_break_between_words(chat, reciter_server):
+    command = chat(reciter_server, "--system", "Go", "--max-tokens", "12")
+    with Terminal(command, columns=22) as terminal:
+        terminal.prompt()
+        terminal.type("Hello\r")
+        shown = terminal.expect(r"\[12 tokens")
+    lines = textwrap.wrap(" and on" * 12, 22)
+    assert "\n".join(lines) + "\n" in shown and len(lines) > 2
 
 
 @pytest.mark.parametrize(

@@ -275,9 +275,10 @@ def test_a_malformed_past_call_does_not_fail_the_turn(reciter_server, arguments)
 
 
 FOREIGN = {"top_a": 0.5, "tfs_z": 0.5}
-FOREIGN |= {"no_repeat_ngram_size": 2, "enable_thinking": False, "reasoning": {"effort": "low"}}
-FOREIGN |= {"max_new_tokens": 5, "num_predict": 5, "lora": [{"id": 0}], "options": {"seed": 1}}
-FOREIGN |= {"moderation": {"policy": "block"}, "reasoning_effort": "low"}
+FOREIGN |= {"no_repeat_ngram_size": 2, "enable_thinking": True, "reasoning": "low"}
+FOREIGN |= {"max_new_tokens": 0, "repeat_penalty": 0, "lora": [{"id": 0}], "options": {"seed": 1}}
+FOREIGN |= {"moderation": {"policy": "block"}, "reasoning_effort": "some"}
+FOREIGN |= {"continue_final_message": True}  # The last message is the user's.
 FOREIGN |= {"think": True}  # This template has no switch, and does not reason.
 IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
 

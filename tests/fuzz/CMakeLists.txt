@@ -23,5 +23,5 @@ plimsoll_fuzzer(jinja LIBRARIES text)
 plimsoll_fuzzer(reply LIBRARIES text)
 plimsoll_fuzzer(constraint LIBRARIES constraint nlohmann_json::nlohmann_json)
 plimsoll_fuzzer(cluster_file LIBRARIES planner)
-plimsoll_fuzzer(request LIBRARIES openai_api plimsoll_messages text
+plimsoll_fuzzer(request LIBRARIES nlohmann_json::nlohmann_json openai_api plimsoll_messages text
   USES coordinator/api/inference_proto.cc coordinator/net/rpc/rpc_method.cc)

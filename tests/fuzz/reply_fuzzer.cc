@@ -2,6 +2,7 @@
 // from 0x0E to 0x1F stands for one of kTokens.
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tests/fuzz/fuzzer.h"
@@ -43,6 +44,20 @@ ReplyFormat FormatOf(int options) {
   return format;
 }
 
+// The calls that a client of the stream would have, of those that were finished.
+std::vector<ToolCall> FinishedCalls(const std::vector<CallPiece>& pieces) {
+  std::vector<ToolCall> calls;
+  ToolCall open;
+  for (const CallPiece& piece : pieces) {
+    if (!piece.name.empty()) open = {.name = piece.name};
+    Require(!open.name.empty() && CheckUtf8(piece.arguments).ok(), "a piece is UTF-8, of a call");
+    open.arguments_json += piece.arguments;
+    if (piece.is_last) calls.push_back(std::exchange(open, {}));
+    Require(!jinja::ParseJson(open.arguments_json).ok(), "unfinished arguments are not JSON");
+  }
+  return calls;
+}
+
 ReplyDelta Parse(int options, std::string_view stop, std::string_view reply, size_t piece_size) {
   ReplyParser parser(FormatOf(options), {std::string(stop)});
   ReplyDelta sum;
@@ -52,6 +67,8 @@ ReplyDelta Parse(int options, std::string_view stop, std::string_view reply, siz
     sum.content += delta.content;
     sum.reasoning_content += delta.reasoning_content;
     sum.tool_calls.insert(sum.tool_calls.end(), delta.tool_calls.begin(), delta.tool_calls.end());
+    sum.call_pieces.insert(sum.call_pieces.end(), delta.call_pieces.begin(),
+                           delta.call_pieces.end());
   };
   while (!reply.empty()) {
     size_t size = 1;
@@ -65,6 +82,7 @@ ReplyDelta Parse(int options, std::string_view stop, std::string_view reply, siz
     reply.remove_prefix(size);
   }
   add(parser.Finish((options & kIsCutOff) != 0 ? ReplyEnd::kCutOff : ReplyEnd::kEndToken));
+  Require(FinishedCalls(sum.call_pieces) == sum.tool_calls, "the pieces add up to the calls");
   return sum;
 }
 

@@ -1,15 +1,17 @@
 // Input: what a client sends on one connection to the HTTP server. If it starts with a brace, only
-// a body; if with a zero byte, a gRPC message follows.
+// a body, which goes to every route; if with a zero byte, a gRPC message follows.
 #include <sys/socket.h>
 
 #include <string>
 
 #include "base/descriptor.h"
 #include "coordinator/api/inference_proto.h"
+#include "coordinator/api/json_input.h"
 #include "coordinator/api/openai_error.h"
 #include "coordinator/api/openai_routes.h"
 #include "coordinator/net/http/http_server.h"
 #include "coordinator/net/rpc/rpc_method.h"
+#include "nlohmann/json.hpp"
 #include "tests/coordinator/api/fake_engine.h"
 #include "tests/fuzz/fuzzer.h"
 
@@ -21,9 +23,14 @@ class FuzzedEngine final : public FakeEngine {
  public:
   FuzzedEngine() {
     const Token token{0, "a", -1, {{1, "\xE2", -2}}};
-    events = {{.prompt_tokens = {token}},
-              {.tokens = {token}, .text = "a\"", .reasoning = "b", .tool_calls = {{"1", "f"}}},
-              {.tokens = {token}, .finish = FinishReason::kLength}};
+    events = {
+        {.prompt_tokens = {token}},
+        {.tokens = {token},
+         .text = "a\"",
+         .reasoning = "b",
+         .call_pieces = {{"1", "f", R"({"input": "\n)"}}},
+        {.tool_calls = {{"1", "f", R"({"input": "\n"})"}}, .call_pieces = {{"", "", "\"}", true}}},
+        {.tokens = {token}, .finish = FinishReason::kLength}};
   }
 
   absl::StatusOr<std::unique_ptr<Generation>> Generate(const Request& request) override {
@@ -58,6 +65,17 @@ struct Fixture {
       {EngineRoutes(engine), ErrorResponse, Secret(), {.origins = {"http://page"}}});
 };
 
+// Replies are partly put together as text. A line that has not all come is passed over.
+void RequireEventsAreJson(std::string_view answers) {
+  constexpr std::string_view kData = "\ndata: {";
+  for (size_t at = 0; (at = answers.find(kData, at)) != std::string::npos;) {
+    at += kData.size() - 1;
+    const size_t end = answers.find('\n', at);
+    Require(end == std::string::npos || Json::accept(answers.substr(at, end - at)),
+            "an event is JSON");
+  }
+}
+
 // Sends the input in two pieces, and leaves once the server has had its turns and says no more.
 void Converse(Fixture& fixture, std::string_view input) {
   std::string answers;
@@ -79,6 +97,7 @@ void Converse(Fixture& fixture, std::string_view input) {
     }
   }
   Require(answers.empty() || answers.starts_with("HTTP/1.1 "), "an answer is HTTP");
+  RequireEventsAreJson(answers);
   Require(!answers.starts_with("HTTP/1.1 500"), "bad input is not an internal error");
   // If a request leaks its memory, this never ends, which the limit on an input's time reports.
   while (fixture.door.budget().claimed_bytes() > 0) fixture.door.Flush();
@@ -109,8 +128,9 @@ void Fuzz(std::string_view input) {
       return fmt::format("POST {} HTTP/1.1\r\nContent-Length: {}\r\n\r\n{}", path, input.size(),
                          input);
     };
-    Converse(fixture, post("/v1/completions") + post("/v1/chat/completions"));
-    Converse(fixture, post("/v1/embeddings") + post("/v1/rerank"));
+    for (const HttpRoute& route : EngineRoutes(fixture.engine)) {
+      if (route.method == "POST") Converse(fixture, post(route.path));
+    }
   } else {
     Converse(fixture, input);
   }

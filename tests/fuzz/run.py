@@ -27,7 +27,7 @@ FUZZERS = {
     "reply": (seeds.replies, ["text/reply/*.cc", "text/reply/*.h"]),
     "constraint": (seeds.constraints, ["text/constraint/schema*.cc", "text/constraint/str*.cc"]),
     "cluster_file": (seeds.cluster_files, ["planner/hardware/c*.cc"]),
-    "request": (seeds.requests, ["coordinator/api/*.cc", "coordinator/net/http/*.cc"]),
+    "request": (seeds.requests, ["coordinator/api/**/*.cc", "coordinator/net/http/*.cc"]),
 }
 CMAKE_OPTIONS = [
     "-DCMAKE_C_COMPILER=clang",

@@ -91,6 +91,51 @@ def tokenizer_folders() -> Iterator[bytes]:
         yield joined(TEXT, tokenizer.to_str(), settings, {"eos_token_id": [1], "top_p": 0.9})
 
 
+def agent_bodies() -> Iterator[dict[str, Any]]:
+    """For /v1/responses, /v1/messages, the tokenizer's routes, and other servers' spellings."""
+    schema = {"type": "object", "properties": {"x": {"type": "integer"}}}
+    function = {"type": "function", "name": "g", "parameters": schema, "strict": True}
+    custom = {"type": "custom", "name": "f", "format": {"type": "grammar", "definition": "a"}}
+    space = {"type": "namespace", "name": "n", "description": "All", "tools": [function]}
+    responses = {
+        "instructions": TEXT,
+        "input": [
+            {"role": "developer", "content": [{"type": "input_text", "text": "Hi"}]},
+            {"type": "additional_tools", "tools": [function]},
+            {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm"}]},
+            {"type": "function_call", "call_id": "a", "namespace": "n", "name": "g"},
+            {"type": "custom_tool_call", "call_id": "b", "name": "f", "input": "x"},
+            {"type": "function_call_output", "call_id": "a", "output": [{"type": "input_image"}]},
+        ],
+        "tools": [custom, space, {"type": "web_search"}],
+        "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": [custom]},
+        "text": {"format": {"type": "json_schema", "name": "a", "schema": schema}},
+        "reasoning": {"effort": "low"},
+    }
+    text = {"type": "text", "text": "x-anthropic-billing-header: a\nb"}
+    use = {"type": "tool_use", "id": "a", "name": "f", "input": {"x": 1}}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": [text], "is_error": True}
+    messages = {
+        "system": [text],
+        "messages": [
+            {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm"}, use]},
+            {"role": "user", "content": [result, text]},
+            {"role": "assistant", "content": "So"},
+        ],
+        "tools": [{"name": "f", "input_schema": schema}],
+        "tool_choice": {"type": "tool", "name": "f", "disable_parallel_tool_use": True},
+        "thinking": {"type": "enabled", "budget_tokens": 9},
+        "output_config": {"effort": "high", "format": {"type": "json_schema", "schema": schema}},
+        "stop_sequences": ["a"],
+    }
+    for stream in [False, True]:
+        yield responses | {"stream": stream}
+        yield messages | {"stream": stream}
+    yield {"content": "aa", "with_pieces": True, "return_token_strs": True, "tokens": [0, 0]}
+    yield {"prompt": "a", "suffix": "b", "repeat_penalty": 1.1, "n_predict": 2, "do_sample": False}
+    yield {"messages": [{"role": "assistant", "content": "a", "prefix": True}], "think": "low"}
+
+
 def requests() -> Iterator[bytes]:
     call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": '{"x": 1}'}}
     bodies: list[dict[str, Any]] = [
@@ -127,6 +172,8 @@ def requests() -> Iterator[bytes]:
         yield body
         yield head + b"Content-Length: %d\r\n\r\n%bHEAD / HTTP/1.0\r\n\r\n" % (len(body), body)
         yield head + b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+    yield from map(joined, agent_bodies())
+    yield b"POST /v1/messages HTTP/1.1\r\nX-Api-Key: a\r\nContent-Length: 2\r\n\r\n{}"
     yield (
         b"OPTIONS /v1/models/a%20 HTTP/1.1\r\nHost: [::1]:1\r\nOrigin: http://page\r\n"
         b"Access-Control-Request-Headers: x\r\n\r\nGET /v1/models HTTP/1.1\r\nHost: a.b\r\n\r\n"

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
+from support.agent_model import make_agent_model
 from support.cluster import Server, split_flags
 from support.models import Shape, make_model
 from support.reciter import make_reciter
@@ -35,4 +36,12 @@ def reciter(tmp_path_factory: pytest.TempPathFactory) -> Path:
 def reciter_server(plimsoll: Path, reciter: Path) -> Iterator[Server]:
     flags = [*split_flags("1,1"), "--context", "32768", "--max-queue", "4"]
     with Server(plimsoll, reciter, *flags, "--chat-template", reciter / "tools.jinja") as server:
+        yield server.await_ready()
+
+
+@pytest.fixture(scope="module")
+def agent_server(plimsoll: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
+    model = make_agent_model(tmp_path_factory.mktemp("agent"))
+    flags = [*split_flags("1,1"), "--context", "2048", "--temperature", "0"]
+    with Server(plimsoll, model, *flags) as server:
         yield server.await_ready()

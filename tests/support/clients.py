@@ -4,6 +4,7 @@ import functools
 import http.client
 import json
 import sys
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,28 @@ def http_request(
     server: Server, path: str, body: Any = None, *, key: str | None = API_KEY
 ) -> http.client.HTTPResponse:
     return open_http(server, path, body, key=key).getresponse()
+
+
+def post_json(server: Server, path: str, body: Any) -> Any:
+    response = http_request(server, path, body)
+    reply = json.load(response)
+    assert response.status == 200, reply
+    return reply
+
+
+def assert_same_prompt(
+    server: Server, chat: dict[str, Any], path: str, body: dict[str, Any]
+) -> None:
+    """That `body` has the prompt of the chat completion: as long, and found in its cached pages."""
+    salt = {"cache_salt": uuid.uuid4().hex, "max_tokens": 1}
+    size = post_json(server, "/v1/chat/completions", chat | salt)["usage"]["prompt_tokens"]
+    usage = post_json(server, path, body | salt)["usage"]
+    if "input_tokens_details" in usage:
+        total, cached = usage["input_tokens"], usage["input_tokens_details"]["cached_tokens"]
+    else:
+        cached = usage["cache_read_input_tokens"]
+        total = usage["input_tokens"] + cached
+    assert (total, cached) == (size, (size - 1) // 16 * 16)
 
 
 def streamed_choices(response: http.client.HTTPResponse) -> Iterator[dict[str, Any]]:

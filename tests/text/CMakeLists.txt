@@ -1,5 +1,5 @@
 plimsoll_test(text_test
-  SOURCES gemma_reply_test.cc harmony_reply_test.cc reply_test.cc text_test.cc
+  SOURCES call_stream_test.cc gemma_reply_test.cc harmony_reply_test.cc reply_test.cc text_test.cc
   LIBRARIES text)
 
 plimsoll_test(constraint_test SOURCES constraint_test.cc LIBRARIES constraint)

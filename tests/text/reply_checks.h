@@ -7,6 +7,7 @@
 #include <random>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -14,13 +15,33 @@
 
 namespace plimsoll {
 
+// The pieces of calls, put together as a client does.
+struct JoinedPieces {
+  void Add(const ReplyDelta& delta) {
+    for (const CallPiece& piece : delta.call_pieces) {
+      if (!piece.name.empty()) unfinished += std::exchange(open, {});
+      EXPECT_NE(piece.name.empty(), open.empty());
+      open += piece.name + piece.arguments;
+      if (piece.is_last) whole += std::exchange(open, {});
+    }
+  }
+
+  // Each is "name{arguments}name{arguments}".
+  std::string whole;
+  std::string unfinished;  // Those that another call came after.
+  std::string open;
+};
+
 // "reasoning|content|name{arguments}name{arguments}".
 inline std::string Parsed(const ReplyFormat& format, std::string_view reply, size_t piece_size,
                           ReplyEnd end = ReplyEnd::kEndToken,
-                          const std::vector<std::string>& stops = {}) {
+                          const std::vector<std::string>& stops = {},
+                          JoinedPieces* joined = nullptr) {
   ReplyParser parser(format, stops);
   std::string reasoning, content, calls;
+  JoinedPieces pieces;
   const auto add = [&](const ReplyDelta& delta) {
+    pieces.Add(delta);
     reasoning += delta.reasoning_content;
     content += delta.content;
     for (const ToolCall& call : delta.tool_calls) calls += call.name + call.arguments_json;
@@ -39,13 +60,21 @@ inline std::string Parsed(const ReplyFormat& format, std::string_view reply, siz
     reply.remove_prefix(end_of_token + right.size());
   }
   add(parser.Finish(end));
+  EXPECT_EQ(pieces.whole, calls);
+  if (joined != nullptr) *joined = pieces;
   return reasoning + "|" + content + "|" + calls;
 }
 
 inline void ExpectParse(const ReplyFormat& format, const std::string& reply,
                         const std::string& expected, ReplyEnd end = ReplyEnd::kEndToken) {
   for (const size_t size : {1, 2, 3, 7, 1000}) {
-    ASSERT_EQ(Parsed(format, reply, size, end), expected) << reply << "\nin pieces of " << size;
+    JoinedPieces pieces;
+    ASSERT_EQ(Parsed(format, reply, size, end, {}, &pieces), expected)
+        << reply << "\nin pieces of " << size;
+    // A call is left unfinished only if it comes out as content.
+    if (expected.find("||") != std::string::npos) {
+      ASSERT_EQ(pieces.unfinished + pieces.open, "") << reply << "\nin pieces of " << size;
+    }
   }
 }
 

@@ -139,6 +139,17 @@ def test_no_text_of_a_request_becomes_a_special_token(family):
     assert special_ids(forged) == special_ids("plain")
 
 
+@for_families()
+def test_a_continued_turn_has_the_ids_of_transformers_and_goes_on_as_content(family):
+    for start in ["Once upon", "Once upon ", "1. <"]:
+        messages = [QUESTION, say("assistant", start)]
+        variables = {"add_generation_prompt": False, "continue_final_message": True}
+        expected = family.tokenizer.encode(family.reference(messages, **variables)).ids
+        conversation = {"messages": messages, **variables}
+        (answer,) = family.ask([{"conversation": conversation, "reply": " to=day"}])
+        assert (answer["ids"], answer["message"]) == (expected, say("assistant", " to=day"))
+
+
 def random_text(rng):
     parts = ["a", "é🦙", " ", "\n", '"', "'", "\\", "\\n", "{", "}", ",b:", "<", "12", "null"]
     return "".join(rng.choices(parts, k=rng.randrange(6)))
@@ -190,6 +201,15 @@ def test_gpt_oss_sees_every_call_and_the_words_before_it(family):
 def test_gpt_oss_takes_an_enum_whose_default_is_no_string(family):
     tools = [tool_with({"level": {"type": "integer", "enum": [1, 2], "default": 2}})]
     assert "level: number, // default: 2,\n" in family.prompt([QUESTION], tools=tools)
+
+
+def test_mistral_takes_a_user_turn_straight_after_a_result(ask, outside_data, tmp_path):
+    for path in (outside_data / "chat-templates").glob("mistralai*"):
+        family = Family(ask, tmp_path, path.read_text(), ["<s>"])
+        start = [QUESTION, calling({})]
+        joined = RESULT | {"content": RESULT["content"] + "\n\nAnd?"}
+        given = family.ids([*start, RESULT, say("user", "And?")], eos_token="</s>")
+        assert given == family.ids([*start, joined], eos_token="</s>")
 
 
 @for_families("gemma")

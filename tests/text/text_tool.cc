@@ -39,7 +39,10 @@ Conversation ReadConversation(Json conversation) {
     }
   }
   for (const Json& tool : conversation["tools"]) result.tools_json.push_back(tool.dump());
-  for (const char* key : {"messages", "tools", "add_generation_prompt"}) conversation.erase(key);
+  result.continue_final_message = conversation.value("continue_final_message", false);
+  for (const char* key : {"messages", "tools", "add_generation_prompt", "continue_final_message"}) {
+    conversation.erase(key);
+  }
   result.template_arguments_json = conversation.dump();
   return result;
 }

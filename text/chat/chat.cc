@@ -4,6 +4,8 @@
 #include <string_view>
 
 #include "base/status.h"
+#include "fmt/format.h"
+#include "text/chat/reasoning_effort.h"
 #include "text/chat/repairs.h"
 #include "text/jinja/json.h"
 #include "text/jinja/print.h"
@@ -22,6 +24,36 @@ absl::StatusOr<MarkedText> RenderPrompt(const ChatTemplate& chat_template,
   absl::StatusOr<MarkedText> text = chat_template.Render(conversation, now);
   if (!text.ok() || chat_template.tool_style() != ToolCallStyle::kGemma4) return text;
   return ReopenGemmaTurns(*text, conversation.add_generation_prompt);
+}
+
+// The prompt up to the end of the last message's content, which a mark finds in the template's
+// text.
+absl::StatusOr<MarkedText> RenderOpenTurn(const ChatTemplate& chat_template,
+                                          Conversation conversation, absl::Time now) {
+  constexpr std::string_view kMark = "plimsollcontinues";
+  ChatMessage& last = conversation.messages.back();
+  if (last.role != "assistant" || !last.tool_calls.empty()) {
+    return InvalidArgument(
+        "continue_final_message: the last message must be an assistant's, without tool calls");
+  }
+  // As in `transformers`, the space shows whether the template trims the content.
+  last.content.append(kMark).append(" ");
+  conversation.add_generation_prompt = false;
+  ASSIGN_OR_RETURN(const MarkedText text, RenderPrompt(chat_template, conversation, now));
+  const std::string_view whole = text.str();
+  const size_t end = whole.rfind(kMark);
+  if (end == std::string::npos) {
+    return InvalidArgument("continue_final_message: the chat template leaves out the last message");
+  }
+  const bool is_trimmed = !whole.substr(end + kMark.size()).starts_with(' ');
+  return text.Slice(0, is_trimmed ? TrimBlanksRight(whole.substr(0, end)).size() : end);
+}
+
+// What comes before the content that a reply is to continue. That decides how the reply is read.
+MarkedText BeforeOpenContent(const MarkedText& prompt) {
+  size_t size = prompt.size();
+  while (size > 0 && prompt.AuthorOf(size - 1, 1) == Author::kUser) --size;
+  return prompt.Slice(0, size);
 }
 
 // How many bytes at the start of `prompt` are the template's own `bos`, and white space before it.
@@ -73,19 +105,39 @@ absl::StatusOr<std::string> ThinkingArguments(const TextModel& model, bool think
                          think ? "on" : "off");
 }
 
+// The template arguments that come nearest to an effort.
+absl::StatusOr<std::string> EffortArguments(const ChatTemplate& chat_template,
+                                            std::string_view effort) {
+  if (std::ranges::count(kReasoningEfforts, effort) == 0) {
+    return InvalidArgument("reasoning_effort: must be one of {}",
+                           fmt::join(kReasoningEfforts, ", "));
+  }
+  std::vector<std::string> members;
+  if (const std::string_view name = chat_template.thinking_switch(); !name.empty()) {
+    members.push_back(fmt::format(R"("{}": {})", name, effort != "none"));
+  }
+  if (const auto& offered = chat_template.reasoning_efforts(); !offered.empty()) {
+    members.push_back(fmt::format(R"("reasoning_effort": "{}")", NearestEffort(effort, offered)));
+  }
+  return fmt::format("{{{}}}", fmt::join(members, ", "));
+}
+
 }  // namespace
 
 absl::StatusOr<Conversation> ApplyDefaults(Conversation conversation, const TextModel& model) {
   if (!model.chat_template) return conversation;
   const RequestDefaults& defaults = model.defaults;
-  std::string thinking;
+  std::string effort, thinking;
+  if (!conversation.reasoning_effort.empty()) {
+    ASSIGN_OR_RETURN(effort, EffortArguments(*model.chat_template, conversation.reasoning_effort));
+  }
   if (conversation.think) {
     ASSIGN_OR_RETURN(thinking, ThinkingArguments(model, *conversation.think));
   }
   std::string& arguments = conversation.template_arguments_json;
-  if (!thinking.empty() || !defaults.template_arguments_json.empty()) {
-    ASSIGN_OR_RETURN(arguments,
-                     MergedArguments({defaults.template_arguments_json, thinking, arguments}));
+  if (!effort.empty() || !thinking.empty() || !defaults.template_arguments_json.empty()) {
+    ASSIGN_OR_RETURN(arguments, MergedArguments({defaults.template_arguments_json, effort, thinking,
+                                                 arguments}));
   }
   std::vector<ChatMessage>& messages = conversation.messages;
   messages.insert(std::ranges::find_if_not(messages, IsSystemMessage), defaults.examples.begin(),
@@ -104,8 +156,14 @@ absl::StatusOr<ChatPrompt> EncodeChat(const TextModel& model, const Conversation
         "a template with --chat-template FILE");
   }
   if (conversation.messages.empty()) return InvalidArgument("messages is empty");
-  ASSIGN_OR_RETURN(const MarkedText text, RenderPrompt(*model.chat_template, conversation, now));
-  ChatPrompt prompt{.reply_format = FormatAfter(model.reply_format, text, conversation.tools_json)};
+  const bool continues = conversation.continue_final_message;
+  ASSIGN_OR_RETURN(const MarkedText text,
+                   continues ? RenderOpenTurn(*model.chat_template, conversation, now)
+                             : RenderPrompt(*model.chat_template, conversation, now));
+  const std::vector<std::string>& tools = conversation.tools_json;
+  ChatPrompt prompt{.reply_format =
+                        continues ? FormatAfter(model.reply_format, BeforeOpenContent(text), tools)
+                                  : FormatAfter(model.reply_format, text, tools)};
   ASSIGN_OR_RETURN(prompt.tokens, EncodeWithOneBos(model, text));
   return prompt;
 }

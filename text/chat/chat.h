@@ -18,7 +18,7 @@ struct ChatPrompt {
 };
 
 // `conversation` with the system message, examples and template arguments of `model.defaults`, and
-// with `think` turned into a template argument.
+// with `think` and `reasoning_effort` turned into template arguments.
 absl::StatusOr<Conversation> ApplyDefaults(Conversation conversation, const TextModel& model);
 
 // The ids that `transformers`' apply_chat_template gives, except that nothing in `conversation`

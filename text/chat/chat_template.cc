@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "base/status.h"
+#include "text/chat/reasoning_effort.h"
 #include "text/chat/repairs.h"
 #include "text/jinja/json.h"
 #include "text/jinja/template.h"
@@ -230,7 +231,8 @@ ChatTemplate::ChatTemplate(const Source& source)
                             !Contains(source.text, "reasoning_content")),
       is_harmony_(Contains(source.text, harmony::kChannel) &&
                   Contains(source.text, harmony::kMessage)),
-      thinking_switch_(ThinkingSwitchOf(source.text)) {}
+      thinking_switch_(ThinkingSwitchOf(source.text)),
+      reasoning_efforts_(FindReasoningEfforts(source.text)) {}
 
 absl::StatusOr<MarkedText> ChatTemplate::Render(const Conversation& conversation,
                                                 absl::Time now) const {
@@ -283,6 +285,11 @@ absl::StatusOr<MarkedText> ChatTemplate::RenderTurns(const Conversation& convers
   if (absl::IsInvalidArgument(text.status()) && tool_style_ == ToolCallStyle::kLlama3 &&
       std::ranges::any_of(messages, HasSeveralCalls)) {
     return RenderTurns(OneCallPerTurn(conversation), now);
+  }
+  // Mistral's templates want an answer between a tool's result and the user's next turn.
+  if (absl::IsInvalidArgument(text.status()) && tool_style_ == ToolCallStyle::kMistral &&
+      HasUserAfterResult(conversation)) {
+    return RenderTurns(WithUserInResults(conversation), now);
   }
   if (!text.ok()) return InvalidArgument("{}", Message(text.status()));
   return text;

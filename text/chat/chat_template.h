@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -45,6 +46,9 @@ class ChatTemplate {
   // The variable that turns reasoning on and off, such as enable_thinking. Empty if there is none.
   std::string_view thinking_switch() const { return thinking_switch_; }
 
+  // The values of its variable `reasoning_effort`, from least to most. Empty if there is none.
+  const std::vector<std::string_view>& reasoning_efforts() const { return reasoning_efforts_; }
+
  private:
   bool ShowsLaterSystemMessages() const;
   absl::StatusOr<MarkedText> RenderTurns(const Conversation& conversation, absl::Time now) const;
@@ -57,6 +61,7 @@ class ChatTemplate {
   bool takes_thinking_parts_;  // A past turn's reasoning is a part of its content, as for Mistral.
   bool is_harmony_;
   std::string_view thinking_switch_;
+  std::vector<std::string_view> reasoning_efforts_;
 };
 
 }  // namespace plimsoll

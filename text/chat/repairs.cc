@@ -26,6 +26,10 @@ void AppendParagraph(std::string& text, const std::string& paragraph) {
   text += paragraph;
 }
 
+bool IsUserAfterResult(const ChatMessage& before, const ChatMessage& message) {
+  return before.role == "tool" && message.role == "user";
+}
+
 Value WithMember(const Value& object, std::string_view key, Value member) {
   Dict changed = object.dict();
   changed.Set(key, std::move(member));
@@ -78,6 +82,23 @@ Conversation OneCallPerTurn(Conversation conversation) {
       if (result == results_end) continue;
       std::iter_swap(next, result);
       conversation.messages.push_back(std::move(*next++));
+    }
+  }
+  return conversation;
+}
+
+bool HasUserAfterResult(const Conversation& conversation) {
+  return std::ranges::adjacent_find(conversation.messages, IsUserAfterResult) !=
+         conversation.messages.end();
+}
+
+Conversation WithUserInResults(Conversation conversation) {
+  std::vector<ChatMessage>& turns = conversation.messages;
+  for (ChatMessage& message : std::exchange(turns, {})) {
+    if (!turns.empty() && IsUserAfterResult(turns.back(), message)) {
+      AppendParagraph(turns.back().content, message.content);
+    } else {
+      turns.push_back(std::move(message));
     }
   }
   return conversation;

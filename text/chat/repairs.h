@@ -20,6 +20,11 @@ bool HasSeveralCalls(const ChatMessage& message);
 // Gives each call a turn of its own, followed by its result.
 Conversation OneCallPerTurn(Conversation conversation);
 
+bool HasUserAfterResult(const Conversation& conversation);
+
+// Adds what a user says straight after a tool's result to that result, as agents' reminders come.
+Conversation WithUserInResults(Conversation conversation);
+
 // gpt-oss's template shows only a turn's first call, and refuses a call that has both reasoning and
 // content. It also refuses a past turn that quotes a channel's header, although such text cannot
 // become tokens here. So that is masked, and UnmaskChannels restores it in the rendered prompt.

@@ -49,7 +49,8 @@ CallParser::CallParser(const TaggedFormat& format)
     : syntax_(FindCallSyntax(format.tool_style)),
       tools_(format.tools),
       markers_are_tokens_(format.call_markers_are_tokens),
-      calls_are_constrained_(format.calls_are_constrained) {}
+      calls_are_constrained_(format.calls_are_constrained),
+      stream_(format.tools) {}
 
 void CallParser::Push(const ReplyText& text, ReplyDelta& delta) {
   if (syntax_ == nullptr) {
@@ -71,6 +72,7 @@ void CallParser::Finish(ReplyEnd end, ReplyDelta& delta) {
 
 void CallParser::Drain(ReplyDelta& delta) {
   while (in_call_ ? ReadCall(delta) : ReadContent(delta)) in_call_ = !in_call_;
+  if (in_call_ && IsLikelyCall()) stream_.Draft(pending_, *syntax_, delta);
 }
 
 ReplyText CallParser::Take(size_t size) {
@@ -171,11 +173,12 @@ bool CallParser::ReadCall(ReplyDelta& delta) {
   const CallBlock block = FindBlock();
   if (block.calls.empty() && !finished_) return false;
   if (!IsMeantAsCall(block)) {
+    stream_.Reset();
     const ReplyText text = Take(block.calls.empty() ? SizeOfFailedCall() : block.size);
     for (const char byte : text.str()) Release(byte, delta);
     return true;
   }
-  delta.tool_calls.insert(delta.tool_calls.end(), block.calls.begin(), block.calls.end());
+  for (const ToolCall& call : block.calls) stream_.Complete(call, delta);
   Take(block.size);
   blanks_.clear();
   at_start_ = after_call_ = true;
@@ -218,6 +221,13 @@ bool CallParser::IsMeantAsCall(const CallBlock& block) const {
   const auto is_offered = [this](const ToolCall& call) { return tools_->Has(call.name); };
   return std::ranges::all_of(block.calls, is_offered) &&
          (is_whole_answer || block.is_closed || text.starts_with(kXmlBodyStart));
+}
+
+// Whether `pending_` starts as the model was taught to, so that it is worth drafting.
+bool CallParser::IsLikelyCall() const {
+  const std::string_view text = pending_.str();
+  return HasRealOpener(0) || text.starts_with(kXmlBodyStart) ||
+         (at_start_ && syntax_->may_start_bare && text.starts_with('{'));
 }
 
 // How much to release as content. An example of a call inside a broken call's arguments must not be

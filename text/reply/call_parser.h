@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "text/reply/call_stream.h"
 #include "text/reply/reply_format.h"
 #include "text/reply/reply_reader.h"
 #include "text/reply/reply_text.h"
@@ -39,12 +40,14 @@ class CallParser {
   void Release(char byte, ReplyDelta& delta);
   CallBlock FindBlock();
   bool IsMeantAsCall(const CallBlock& block) const;
+  bool IsLikelyCall() const;
   size_t SizeOfFailedCall() const;
 
   const CallSyntax* syntax_;  // Null if no calls are expected.
   std::shared_ptr<const ToolSchemas> tools_;
   bool markers_are_tokens_;
   bool calls_are_constrained_;
+  CallStream stream_;
 
   ReplyText pending_;
   std::string blanks_;  // What came before `pending_`: dropped if a call follows.

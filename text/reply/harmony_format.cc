@@ -6,6 +6,7 @@
 
 #include "text/jinja/print.h"
 #include "text/marked_text.h"
+#include "text/reply/call_stream.h"
 #include "text/reply/harmony_header.h"
 #include "text/reply/loose_json.h"
 #include "text/reply/reply_format.h"
@@ -60,7 +61,10 @@ class JoinedMessages {
 class HarmonyReader : public ReplyReader {
  public:
   HarmonyReader(const HarmonyFormat& format, const std::vector<std::string>& stop_strings)
-      : tools_(format.tools), markers_are_tokens_(format.markers_are_tokens), stops_(stop_strings) {
+      : tools_(format.tools),
+        markers_are_tokens_(format.markers_are_tokens),
+        stops_(stop_strings),
+        calls_(format.tools) {
     ReplyDelta of_prompt;
     FindSpelledMarkers(format.open_header, of_prompt);
   }
@@ -87,7 +91,7 @@ class HarmonyReader : public ReplyReader {
     EndMessage(stopped() ? ReplyEnd::kCutOff : end, delta);
   }
 
-  bool stopped() const override { return stops_.stopped(); }
+  std::string_view stop_string() const override { return stops_.stop_string(); }
 
  private:
   enum class Part { kHeader, kReasoning, kContent, kCall };
@@ -151,7 +155,10 @@ class HarmonyReader : public ReplyReader {
   // Takes what has passed the stop strings.
   void Deliver(const ReplyText& text, ReplyDelta& delta) {
     if (part_ == Part::kCall) {
-      arguments_ += text.str();
+      arguments_.Append(text);
+      if (tools_ != nullptr) {
+        calls_.DraftArguments(tools_->Resolve(header_.Recipient()), arguments_, delta);
+      }
     } else {
       content_.Write(text.str(), delta.content);
     }
@@ -165,24 +172,24 @@ class HarmonyReader : public ReplyReader {
     content_.EndMessage();
     part_ = Part::kHeader;
     header_ = {};
-    arguments_.clear();
+    arguments_ = {};
+    calls_.Reset();
   }
 
   void EndCall(ReplyEnd end, ReplyDelta& delta) {
     std::optional<ToolCall> call;
-    if (tools_ != nullptr) call = ReadHarmonyCall(header_.Recipient(), arguments_, *tools_, end);
-    if (call) {
-      delta.tool_calls.push_back(*std::move(call));
-      return;
-    }
+    if (tools_ != nullptr)
+      call = ReadHarmonyCall(header_.Recipient(), arguments_.str(), *tools_, end);
+    if (call) return calls_.Complete(*std::move(call), delta);
     content_.Write(TrimBlanksLeft(header_.AsWritten()), delta.content);
     content_.Write(harmony::kMessage, delta.content);
-    content_.Write(arguments_, delta.content);
+    content_.Write(arguments_.str(), delta.content);
   }
 
   const std::shared_ptr<const ToolSchemas> tools_;
   const bool markers_are_tokens_;
   StopFilter stops_;
+  CallStream calls_;
   JoinedMessages reasoning_;
   JoinedMessages content_;
   std::string undecided_;  // What may be the start of a spelled marker.
@@ -190,7 +197,7 @@ class HarmonyReader : public ReplyReader {
   // Of the open message.
   Part part_ = Part::kHeader;
   harmony::Header header_;
-  std::string arguments_;
+  ReplyText arguments_;
 };
 
 }  // namespace

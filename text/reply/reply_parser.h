@@ -28,6 +28,7 @@ class ReplyParser {
 
   // A stop string has appeared. Neither it nor anything after it is ever returned.
   bool stopped() const { return reader_->stopped(); }
+  std::string_view stop_string() const { return reader_->stop_string(); }
 
  private:
   void Read(std::string_view piece, ReplyText::Origin origin, ReplyDelta& delta);

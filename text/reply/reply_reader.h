@@ -14,6 +14,8 @@ struct ReplyDelta {
   std::string content;
   std::string reasoning_content;
   std::vector<ToolCall> tool_calls;  // Whole calls. Their ids are left for the caller.
+  // The same calls for a stream. Where one is cut into pieces depends on how the text is cut.
+  std::vector<CallPiece> call_pieces;
 };
 
 // One format's state while it reads one reply. Only ReplyParser drives it.
@@ -32,8 +34,9 @@ class ReplyReader {
   virtual void Read(std::string_view piece, ReplyText::Origin origin, ReplyDelta& delta) = 0;
   virtual void Finish(ReplyEnd end, ReplyDelta& delta) = 0;
 
-  // A stop string has appeared.
-  virtual bool stopped() const = 0;
+  // The stop string that has appeared, or empty.
+  virtual std::string_view stop_string() const = 0;
+  bool stopped() const { return !stop_string().empty(); }
 };
 
 }  // namespace plimsoll

@@ -22,7 +22,7 @@ class StopFilter {
   // What was held back. The search starts afresh with the next text.
   ReplyText Flush() { return Release(stream_.Finish()); }
 
-  bool stopped() const { return stream_.stopped(); }
+  std::string_view stop_string() const { return stream_.stop_string(); }
 
  private:
   ReplyText Release(const std::string& passed) {

@@ -49,7 +49,7 @@ class TaggedReader : public ReplyReader {
     calls_.Finish(stopped() ? ReplyEnd::kCutOff : end, delta);
   }
 
-  bool stopped() const override { return stops_.stopped(); }
+  std::string_view stop_string() const override { return stops_.stop_string(); }
 
  private:
   void Route(const ReasoningParser::Sorted& sorted, ReplyDelta& delta) {

@@ -86,7 +86,7 @@ std::string TextStream::Finish() {
 }
 
 std::string TextStream::Release(std::string_view characters) {
-  if (stopped_) return {};
+  if (stopped()) return {};
   for (const char byte : characters) {
     held_ += byte;
     size_t stop_size = 0;
@@ -95,7 +95,7 @@ std::string TextStream::Release(std::string_view characters) {
       if (stop.matched == stop.text.size()) stop_size = std::max(stop_size, stop.matched);
     }
     if (stop_size > 0) {
-      stopped_ = true;
+      stop_string_ = held_.substr(held_.size() - stop_size);
       held_.resize(held_.size() - stop_size);
       return std::exchange(held_, {});
     }

@@ -20,7 +20,8 @@ class TextStream {
   std::string Push(std::string_view piece);
 
   // A stop string has appeared. Neither it nor anything after it is ever returned.
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return !stop_string_.empty(); }
+  std::string_view stop_string() const { return stop_string_; }
 
   // What was held back, when the text ends for another reason. Another text may follow.
   std::string Finish();
@@ -41,7 +42,7 @@ class TextStream {
   std::vector<Stop> stops_;
   std::string unfinished_;  // The first bytes of a character.
   std::string held_;
-  bool stopped_ = false;
+  std::string stop_string_;  // The one that has appeared.
 };
 
 }  // namespace plimsoll

@@ -16,8 +16,6 @@ namespace {
 
 using jinja::Value;
 
-constexpr std::string_view kMistralId = "[CALL_ID]";
-
 constexpr CallSyntax kSyntaxes[] = {
     {.style = ToolCallStyle::kHermes, .opener = "<tool_call>", .closer = "</tool_call>"},
     {.style = ToolCallStyle::kQwenXml, .opener = "<tool_call>", .closer = "</tool_call>"},

@@ -22,6 +22,7 @@ struct CallSyntax {
   std::string_view body_start;  // The word that starts a body which is neither JSON nor XML.
 };
 
+inline constexpr std::string_view kMistralId = "[CALL_ID]";
 inline constexpr std::string_view kMistralArguments = "[ARGS]";
 
 // What models put around a call in place of its markers, or inside them.

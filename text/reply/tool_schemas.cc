@@ -154,6 +154,22 @@ jinja::List SchemasForOthers(const jinja::List& parts) {
   return schemas;
 }
 
+// The types that the bare `text` may have as this parameter of `root`.
+JsonTypes TypesOfParameter(const Value& root, std::string_view name, std::string_view text) {
+  jinja::List parts;
+  SchemaWalk(root).Gather(root, parts);
+  jinja::List schemas = SchemasNaming(parts, name);
+  if (schemas.empty()) schemas = SchemasForOthers(parts);
+  // A part that only describes the parameter says nothing against another's type.
+  SchemaWalk walk(root);
+  std::optional<JsonTypes> stated;
+  for (const Value& schema : schemas) {
+    const JsonTypes allowed = walk.Allowed(schema, text);
+    if (allowed != kJsonAny) stated = stated.value_or(0) | allowed;
+  }
+  return stated.value_or(kJsonAny);
+}
+
 // `text` as anything but a string. Templates show the model earlier values as Python prints them.
 Value ReadLiteral(std::string_view text) {
   text = TrimBlanksRight(TrimBlanksLeft(text));
@@ -189,19 +205,7 @@ bool ParameterSchema::Has(std::string_view name) const {
 }
 
 Value ParameterSchema::ReadBare(std::string_view name, std::string_view text) const {
-  jinja::List parts;
-  SchemaWalk(root_).Gather(root_, parts);
-  jinja::List schemas = SchemasNaming(parts, name);
-  if (schemas.empty()) schemas = SchemasForOthers(parts);
-  // A part that only describes the parameter says nothing against another's type.
-  SchemaWalk walk(root_);
-  std::optional<JsonTypes> stated;
-  for (const Value& schema : schemas) {
-    const JsonTypes allowed = walk.Allowed(schema, text);
-    if (allowed != kJsonAny) stated = stated.value_or(0) | allowed;
-  }
-  const JsonTypes types = stated.value_or(kJsonAny);
-
+  const JsonTypes types = TypesOfParameter(root_, name, text);
   const bool may_be_string = (types & kJsonString) != 0;
   const Value value = may_be_string ? ReadLiteral(text) : ReadLeniently(text, types);
   const JsonTypes type = TypeOfValue(value);
@@ -215,6 +219,12 @@ Value ParameterSchema::ReadBare(std::string_view name, std::string_view text) co
   // A version such as 1.10 would lose a digit as a number.
   const bool loses_spelling = (type & kJsonNumber) != 0 && jinja::ToJson(value).str() != text;
   return may_be_string && loses_spelling ? Value::Text(text) : value;
+}
+
+StringChance ParameterSchema::StringChanceOf(std::string_view name) const {
+  const JsonTypes types = TypesOfParameter(root_, name, /*text=*/"");
+  if (types == kJsonString) return StringChance::kAlways;
+  return (types & kJsonString) != 0 ? StringChance::kUnlessLiteral : StringChance::kNever;
 }
 
 ToolSchemas::ToolSchemas(const std::vector<std::string>& tools_json) {

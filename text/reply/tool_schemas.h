@@ -13,6 +13,9 @@
 
 namespace plimsoll {
 
+// Whether a value that is written without quotes is a string.
+enum class StringChance { kNever, kUnlessLiteral, kAlways };
+
 // The JSON Schema of one function's arguments.
 class ParameterSchema {
  public:
@@ -24,6 +27,8 @@ class ParameterSchema {
   // The value that a model means by `text`, written without quotes: only the schema tells the
   // string "12" from the number. Text that fits none of the parameter's types stays a string.
   jinja::Value ReadBare(std::string_view name, std::string_view text) const;
+  // What can be said of that before the text is known. kNever covers a list of choices too.
+  StringChance StringChanceOf(std::string_view name) const;
 
  private:
   jinja::Value root_;

@@ -48,14 +48,6 @@ std::optional<OpeningTag> ReadOpeningTag(std::string_view text, std::string_view
   return OpeningTag{name, end + 1};
 }
 
-// Less the line ends that set it apart from its tags.
-std::string_view WithoutLayout(std::string_view value) {
-  const std::string_view line_end = value.starts_with("\r\n") ? "\r\n" : "\n";
-  if (value.starts_with(line_end)) value.remove_prefix(line_end.size());
-  if (value.ends_with(line_end)) value.remove_suffix(line_end.size());
-  return value;
-}
-
 // Reads a function's parameters, and finds where each value ends.
 class ParameterReader {
  public:
@@ -210,6 +202,13 @@ class ParameterReader {
 };
 
 }  // namespace
+
+std::string_view WithoutLayout(std::string_view value) {
+  const std::string_view line_end = value.starts_with("\r\n") ? "\r\n" : "\n";
+  if (value.starts_with(line_end)) value.remove_prefix(line_end.size());
+  if (value.ends_with(line_end)) value.remove_suffix(line_end.size());
+  return value;
+}
 
 std::optional<XmlCall> TakeXmlCall(std::string_view& text, const ToolSchemas& tools,
                                    bool is_final) {

@@ -14,6 +14,9 @@ struct XmlCall {
   jinja::Value arguments;
 };
 
+// A parameter's value, less the line ends that set it apart from its tags.
+std::string_view WithoutLayout(std::string_view value);
+
 // Takes <function=name><parameter=key>value</parameter></function> off the front of `text`.
 //
 // Values are not escaped, so one may hold any of these tags. Unless `is_final`, every tag must be

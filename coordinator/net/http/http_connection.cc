@@ -160,7 +160,7 @@ void HttpConnection::Refuse(const absl::Status& error) {
   endpoint_ = nullptr;
   std::string().swap(parser_->body());
   body_claim_.Release();
-  Respond(site_->format_error(error));
+  Respond(site_->Error(parser_->head(), error));
 }
 
 void HttpConnection::OpenStream() {
@@ -178,9 +178,10 @@ void HttpConnection::Send(ReplyPart part) {
 }
 
 void HttpConnection::Fail(const absl::Status& error) {
-  HttpAnswer answer = site_->format_error(error);
-  if (is_streaming_) return QueueEvents(fmt::format("data: {}\n\n", answer.body), true);
-  Respond(std::move(answer));
+  HttpAnswer answer = site_->Error(parser_->head(), error);
+  if (!is_streaming_) return Respond(std::move(answer));
+  const std::string name = answer.event.empty() ? "" : fmt::format("event: {}\n", answer.event);
+  QueueEvents(fmt::format("{}data: {}\n\n", name, answer.body), /*are_last=*/true);
 }
 
 void HttpConnection::Respond(HttpAnswer answer) {

@@ -31,7 +31,7 @@ class HttpParser::Beast final : public http::basic_parser</*isRequest=*/true> {
     head.is_http_11 = version >= 11;
   }
 
-  void on_field_impl(http::field name, Text, Text value, Error&) override {
+  void on_field_impl(http::field name, Text spelling, Text value, Error&) override {
     if (is_header_done()) return;  // A trailer.
     // Repeats are joined, as HTTP says, so none of them passes a check that the others would fail.
     const auto keep = [value](std::string& kept) {
@@ -40,6 +40,7 @@ class HttpParser::Beast final : public http::basic_parser</*isRequest=*/true> {
     if (name == http::field::host) keep(head.host);
     if (name == http::field::origin) keep(head.origin);
     if (name == http::field::authorization) keep(head.authorization);
+    if (beast::iequals(spelling, "x-api-key")) keep(head.api_key);
     if (name == http::field::access_control_request_headers) keep(head.requested_headers);
     if (name == http::field::expect) {
       head.expects_continue = head.is_http_11 && beast::iequals(value, "100-continue");

@@ -23,6 +23,7 @@ struct HttpHead {
   std::string host;
   std::string origin;
   std::string authorization;
+  std::string api_key;            // X-Api-Key, where Anthropic's clients put the key.
   std::string requested_headers;  // In a preflight.
   std::optional<int64_t> content_length;
   bool is_http_11 = false;
@@ -37,6 +38,7 @@ struct HttpAnswer {
   std::string_view content_type = "application/json";
   HttpHeaders headers;
   std::string body;
+  std::string_view event;  // What an error is called in a stream whose events have names.
 };
 
 // For one request.

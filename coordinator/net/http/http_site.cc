@@ -21,39 +21,58 @@ absl::Status NoSuchPath(std::string_view path, const std::vector<HttpRoute>& rou
   return NotFound("there is no {}; this server has {}", path.substr(0, kMaxQuotedBytes), known);
 }
 
-}  // namespace
-
-std::variant<HttpAnswer, const Endpoint*> HttpSite::Route(const HttpHead& head) const {
+std::string_view PathOf(const HttpHead& head) {
   std::string_view path = head.path;
   if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
+  return path;
+}
+
+// Null if there is none.
+const HttpRoute* FindRoute(const std::vector<HttpRoute>& routes, std::string_view path) {
   const auto route = std::ranges::find_if(
       routes, [path](const HttpRoute& known) { return Matches(known.path, path); });
-  if (route == routes.end()) return format_error(NoSuchPath(path, routes));
+  return route == routes.end() ? nullptr : &*route;
+}
+
+}  // namespace
+
+HttpAnswer HttpSite::Error(const HttpHead& head, const absl::Status& error) const {
+  const HttpRoute* route = FindRoute(routes, PathOf(head));
+  return route != nullptr && route->format_error ? route->format_error(error) : format_error(error);
+}
+
+std::variant<HttpAnswer, const Endpoint*> HttpSite::Route(const HttpHead& head) const {
+  const std::string_view path = PathOf(head);
+  const HttpRoute* route = FindRoute(routes, path);
+  if (route == nullptr) return Error(head, NoSuchPath(path, routes));
 
   absl::Status allowed = guard.CheckOrigin(head);
   // A page that rebinds its name does not have the key, so with a key any name will do.
   if (route->needs_key && (api_key.empty() || !guard.hosts.empty())) {
     allowed.Update(guard.CheckHost(head));
   }
-  if (!allowed.ok()) return format_error(allowed);
+  if (!allowed.ok()) return Error(head, allowed);
   if (IsPreflight(head)) return PreflightAnswer(head);
 
-  if (route->needs_key && !api_key.Admits(head.authorization)) {
+  if (route->needs_key && !api_key.Admits(head.authorization) &&
+      !api_key.Admits("Bearer " + head.api_key)) {
     if (route->ask_for_key) return *route->ask_for_key;
-    return format_error(absl::UnauthenticatedError(
-        fmt::format("the API key is {}; send it as the header 'Authorization: Bearer KEY'",
-                    head.authorization.empty() ? "missing" : "wrong")));
+    return Error(head,
+                 absl::UnauthenticatedError(fmt::format(
+                     "the API key is {}; send it as the header 'Authorization: Bearer KEY' or "
+                     "'X-Api-Key: KEY'",
+                     head.authorization.empty() && head.api_key.empty() ? "missing" : "wrong")));
   }
   if (route->method != (head.method == "HEAD" ? "GET" : head.method)) {
     HttpAnswer answer =
-        format_error(InvalidArgument("{} takes {}, not {}", path, route->method, head.method));
+        Error(head, InvalidArgument("{} takes {}, not {}", path, route->method, head.method));
     answer.status = 405;
     answer.headers.emplace_back("Allow", route->method);
     return answer;
   }
   if (const auto* endpoint = std::get_if<Endpoint>(&route->serve)) return endpoint;
   absl::StatusOr<HttpAnswer> answer = std::get<HttpRoute::Page>(route->serve)(head);
-  return answer.ok() ? *std::move(answer) : format_error(answer.status());
+  return answer.ok() ? *std::move(answer) : Error(head, answer.status());
 }
 
 }  // namespace plimsoll

@@ -16,6 +16,8 @@
 
 namespace plimsoll {
 
+using ErrorFormat = std::function<HttpAnswer(const absl::Status&)>;
+
 struct HttpRoute {
   // Answers from the head alone. It runs on the event loop, so it must be quick.
   using Page = std::function<absl::StatusOr<HttpAnswer>(const HttpHead&)>;
@@ -26,16 +28,19 @@ struct HttpRoute {
   std::variant<Page, Endpoint> serve;
   bool needs_key = true;
   std::optional<HttpAnswer> ask_for_key;  // In place of the usual 401.
+  ErrorFormat format_error;               // In place of the site's.
 };
 
 struct HttpSite {
   std::vector<HttpRoute> routes;  // The first that matches is taken.
-  std::function<HttpAnswer(const absl::Status&)> format_error;
+  ErrorFormat format_error;
   Secret api_key;
   WebGuard guard;
 
   // The answer, or else the endpoint that is to have the request's body.
   std::variant<HttpAnswer, const Endpoint*> Route(const HttpHead& head) const;
+  // The error as the API that the request is for has it.
+  HttpAnswer Error(const HttpHead& head, const absl::Status& error) const;
 };
 
 }  // namespace plimsoll

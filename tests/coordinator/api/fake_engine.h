@@ -45,6 +45,9 @@ class FakeEngine : public Engine {
   absl::StatusOr<std::unique_ptr<Generation>> Embed(const EmbedRequest&) override {
     return absl::UnimplementedError("this engine does not embed");
   }
+  absl::StatusOr<std::vector<int32_t>> Tokenize(const Request&) const override {
+    return std::vector<int32_t>{0};
+  }
   absl::Status Readiness() const override { return refusal; }
   ModelInfo model_info() const override { return {.name = "org/fake 1B", .context = 64}; }
   const TextModel& text() const override { return text_; }

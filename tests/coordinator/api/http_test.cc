@@ -281,6 +281,7 @@ TEST_F(HttpTest, AFailedStreamDoesNotLookFinished) {
 TEST_F(HttpTest, WhileLoadingItIsAliveButNotReady) {
   engine_.refusal = absl::UnavailableError("loading");
   EXPECT_THAT(Get("/healthz?probe=1"), StartsWith("HTTP/1.1 200"));
+  EXPECT_THAT(Get("/health"), AllOf(StartsWith("HTTP/1.1 503"), HasSubstr("loading")));
   EXPECT_THAT(Get("/readyz"), AllOf(StartsWith("HTTP/1.1 503"), EndsWith("loading\n")));
   EXPECT_THAT(Ask(Post(kStream)), StartsWith("HTTP/1.1 503"));
 }
@@ -372,6 +373,73 @@ TEST_F(HttpTest, WithoutParallelToolCallsOnlyTheFirstIsGiven) {
         AskJson(Post(body.dump(), "/v1/chat/completions"))["choices"][0]["message"]["tool_calls"];
     EXPECT_EQ(calls.size(), parallel ? 2 : 1);
     EXPECT_EQ(calls[0]["function"], json::parse(R"({"name": "f", "arguments": "{}"})"));
+  }
+}
+
+constexpr const char* kAgentPaths[] = {"/v1/responses", "/v1/messages"};
+
+// A body that both of those take.
+std::string AgentPost(std::string_view path, bool stream) {
+  json body = {{"stream", stream}, {"thinking", {{"type", "enabled"}}}};
+  body[path == "/v1/responses" ? "input" : "messages"] = {{{"role", "user"}, {"content", "a"}}};
+  return Post(body.dump(), path);
+}
+
+TEST_F(HttpTest, AnAgentsStreamFailsInItsOwnWay) {
+  engine_.events = {{.text = "a"}};
+  engine_.then = FakeEngine::Then::kFail;
+  EXPECT_THAT(Ask(AgentPost("/v1/responses", true)),
+              AllOf(HasSubstr("event: response.failed\n"), HasSubstr("the workers are gone"),
+                    Not(HasSubstr("response.completed"))));
+  const auto anthropics =
+      HasSubstr("event: error\ndata: {\"type\":\"error\",\"error\":{\"type\":\"overloaded_error\"");
+  EXPECT_THAT(Ask(AgentPost("/v1/messages", true)),
+              AllOf(anthropics, Not(HasSubstr("message_stop"))));
+
+  engine_.then = FakeEngine::Then::kStall;
+  ASSERT_TRUE(OpenGenerationsReach(0));
+  Peer peer(port_, AgentPost("/v1/messages", true));
+  peer.Receive(1);
+  server_.reset();
+  EXPECT_THAT(peer.Receive(), anthropics);
+}
+
+TEST_F(HttpTest, AnAgentsReplyCannotOutgrowTheBudget) {
+  engine_.events = {{.text = std::string(4 * kKiB, 'x')}};
+  engine_.then = FakeEngine::Then::kRepeat;
+  for (const char* path : kAgentPaths) {
+    for (const bool stream : {false, true}) {
+      EXPECT_NE(Ask(AgentPost(path, stream)).find("--request-memory"), std::string::npos) << path;
+      EXPECT_TRUE(Eventually([&] { return door_.budget().claimed_bytes() == 0; }));
+    }
+  }
+}
+
+TEST_F(HttpTest, ReasoningDoesNotInterruptAStreamedCall) {
+  engine_.events = {{.call_pieces = {{"1", "f", "{"}}},
+                    {.reasoning = "Hm"},
+                    {.call_pieces = {{"", "", "}", true}}, .finish = FinishReason::kToolCalls}};
+  const std::string events = Ask(AgentPost("/v1/messages", true));
+  EXPECT_THAT(events,
+              HasSubstr(R"("index":0,"delta":{"type":"input_json_delta","partial_json":"}")"));
+  EXPECT_THAT(events, HasSubstr(R"("index":1,"delta":{"type":"thinking_delta","thinking":"Hm")"));
+}
+
+TEST_F(HttpTest, EveryRouteWithABodyIsGuarded) {
+  Restart(Secret("key"), {});
+  for (const HttpRoute& route : EngineRoutes(engine_)) {
+    if (route.method != "POST") continue;
+    const auto ask = [&](std::string_view headers) {
+      return Ask(fmt::format("POST {} HTTP/1.0\r\n{}\r\nContent-Length: 2\r\n\r\n[]", route.path,
+                             headers));
+    };
+    const bool is_anthropics = route.path.starts_with("/v1/messages");
+    EXPECT_THAT(ask("x-api-key: kex"),
+                AllOf(StartsWith("HTTP/1.1 401"),
+                      HasSubstr(is_anthropics ? "authentication_error" : "invalid_api_key")));
+    EXPECT_THAT(ask("X-Api-Key: a\r\nX-Api-Key: key"), StartsWith("HTTP/1.1 401"));
+    EXPECT_THAT(ask("X-Api-Key: key\r\nOrigin: https://page.example"), StartsWith("HTTP/1.1 403"));
+    EXPECT_THAT(ask("X-Api-Key: key"), StartsWith("HTTP/1.1 400"));
   }
 }
 

@@ -1,0 +1,17 @@
+#ifndef PLIMSOLL_COORDINATOR_API_TOKEN_ROUTES_H_
+#define PLIMSOLL_COORDINATOR_API_TOKEN_ROUTES_H_
+
+#include <vector>
+
+#include "coordinator/net/http/http_site.h"
+#include "coordinator/request/engine.h"
+
+namespace plimsoll {
+
+// /tokenize and /detokenize, which take the fields of both llama.cpp and vLLM, and answer with
+// both. `engine` must outlive the server that has them.
+std::vector<HttpRoute> TokenRoutes(const Engine& engine);
+
+}  // namespace plimsoll
+
+#endif  // PLIMSOLL_COORDINATOR_API_TOKEN_ROUTES_H_
