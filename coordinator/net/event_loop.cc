@@ -58,7 +58,9 @@ struct EventLoop::State {
     while (MonotonicNow() < now + (now - start) && context.poll_one() > 0) continue;
   }
 
-  asio::io_context context{/*concurrency_hint=*/1};
+  // With a concurrency hint of 1, Asio counts what a handler posts only once that returns. The poll
+  // in TakeTurn can finish such work first, and the loop would then stop for want of any.
+  asio::io_context context;
   asio::executor_work_guard<asio::io_context::executor_type> stays_up{context.get_executor()};
   std::mutex mutex;
   std::deque<std::function<void()>> tasks;
