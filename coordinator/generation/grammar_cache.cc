@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/hash/hash.h"
 #include "base/status.h"
 
 namespace plimsoll {
@@ -20,16 +21,25 @@ int64_t CompileBytes(const MemoryBudget& budget) { return budget.pool_bytes() / 
 absl::Status ChargedGrammar::Recharge() {
   const std::lock_guard lock(mutex_);
   const int64_t bytes = std::ssize(source_.own) + std::ssize(source_.clients) + grammar_.bytes();
-  charged_bytes_ = bytes;
-  return claim_.Resize(bytes);
+  const bool is_in_use = charged_bytes_.exchange(bytes) > 0;
+  return is_in_use ? claim_.ResizeRunning(bytes) : claim_.Resize(bytes);
 }
 
 absl::StatusOr<std::shared_ptr<ChargedGrammar>> GrammarCache::Get(GrammarSource source) {
   if (std::shared_ptr<ChargedGrammar> found = Find(source)) return found;
   const std::lock_guard compiling(compiling_);
   if (std::shared_ptr<ChargedGrammar> found = Find(source)) return found;
-  ASSIGN_OR_RETURN(Grammar compiled, Compile(source));
-  auto grammar = std::make_shared<ChargedGrammar>(std::move(source), std::move(compiled), budget_);
+  const size_t digest =
+      absl::Hash<std::pair<std::string_view, std::string_view>>()({source.own, source.clients});
+  if (const auto refused = refusals_.find(digest); refused != refusals_.end())
+    return refused->second;
+  absl::StatusOr<Grammar> compiled = Compile(source);
+  if (absl::IsInvalidArgument(compiled.status())) {
+    if (refusals_.size() >= kMostCachedGrammars) refusals_.clear();
+    refusals_.emplace(digest, compiled.status());
+  }
+  RETURN_IF_ERROR(compiled.status());
+  auto grammar = std::make_shared<ChargedGrammar>(std::move(source), *std::move(compiled), budget_);
   RETURN_IF_ERROR(grammar->Recharge());
   const std::lock_guard lock(mutex_);
   latest_.push_front(grammar);
@@ -56,8 +66,8 @@ absl::StatusOr<Grammar> GrammarCache::Compile(const GrammarSource& source) {
         compiler_claim_.Resize(GrammarCompiler::BytesFor(text_.tokenizer) + shared_bytes));
     compiler_.emplace(text_, vocab_, shared_bytes);
   }
-  Claim work(budget_);
-  RETURN_IF_ERROR(work.Resize(CompileBytes(budget_)));
+  Claim work(budget_);  // Held only for a moment, so it need not leave as much free.
+  RETURN_IF_ERROR(work.ResizeRunning(CompileBytes(budget_)));
   RETURN_IF_ERROR(compiler_->Try(source, kLongestCompile, CompileBytes(budget_)));
   return compiler_->Compile(source);
 }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -58,6 +59,8 @@ class GrammarCache {
   std::mutex compiling_;  // One at a time, which bounds the memory for that.
   Claim compiler_claim_;
   std::optional<GrammarCompiler> compiler_;
+  // By a digest of the source, so that a client that tries again costs no more time.
+  std::map<size_t, absl::Status> refusals_;
 
   std::mutex mutex_;                                   // Taken after compiling_.
   std::list<std::shared_ptr<ChargedGrammar>> latest_;  // First the last to be used.

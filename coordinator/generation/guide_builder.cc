@@ -20,15 +20,21 @@ absl::Duration ThreadTime() {
 // A ReplyGuide that keeps within the memory budget, and within a share of the processor.
 class ChargedGuide final : public TokenGuide {
  public:
-  ChargedGuide(ReplyGuide guide, std::shared_ptr<ChargedGrammar> grammar, int vocab,
+  ChargedGuide(ReplyGuide guide, std::shared_ptr<ChargedGrammar> grammar, int vocab, int choices,
                MemoryBudget& budget)
-      : guide_(std::move(guide)), grammar_(std::move(grammar)), vocab_(vocab), claim_(budget) {}
+      : guide_(std::move(guide)),
+        grammar_(std::move(grammar)),
+        vocab_(vocab),
+        time_per_token_(kTimePerToken / choices),
+        claim_(budget) {}
 
   absl::Status Charge() {
     // The mask that waits, its copy on the way to the worker, and the matcher's two.
     const int64_t mask_bytes = int64_t{4} * MaskWords(vocab_) * (grammar_ ? 4 : 2);
-    return claim_.Resize(kKiB + mask_bytes +
-                         RoundUp(kBytesPerMatchedByte * guide_.matched_bytes(), 16 * kKiB));
+    const int64_t matched_bytes = guide_.matched_bytes();
+    const int64_t bytes =
+        kKiB + mask_bytes + RoundUp(kBytesPerMatchedByte * matched_bytes, 16 * kKiB);
+    return matched_bytes > 0 ? claim_.ResizeRunning(bytes) : claim_.Resize(bytes);
   }
 
   absl::StatusOr<NextMask> Advance(std::span<const int32_t> sampled) override {
@@ -38,7 +44,7 @@ class ChargedGuide final : public TokenGuide {
     absl::StatusOr<std::vector<uint32_t>> mask = guide_.Mask();
     RETURN_IF_ERROR(Explained(mask.status()));
     const absl::Duration taken = ThreadTime() - start;
-    time_left_ = std::min(time_left_ + kTimePerToken, kMostTimeAhead) - taken;
+    time_left_ = std::min(time_left_ + time_per_token_, kMostTimeAhead) - taken;
     if (time_left_ < absl::ZeroDuration()) {
       return InvalidArgument(
           "the constraint takes too long to follow, at {} ms for the last token; make it less "
@@ -55,7 +61,8 @@ class ChargedGuide final : public TokenGuide {
 
  private:
   static constexpr int64_t kBytesPerMatchedByte = 256;
-  static constexpr absl::Duration kTimePerToken = absl::Milliseconds(50);
+  // For all of a request's choices. A step waits for its masks, so others in the batch wait too.
+  static constexpr absl::Duration kTimePerToken = absl::Milliseconds(10);
   static constexpr absl::Duration kMostTimeAhead = absl::Seconds(10);
 
   static absl::Status Explained(const absl::Status& status) {
@@ -65,6 +72,7 @@ class ChargedGuide final : public TokenGuide {
   ReplyGuide guide_;
   const std::shared_ptr<ChargedGrammar> grammar_;  // Null without one.
   const int vocab_;
+  const absl::Duration time_per_token_;
   Claim claim_;
   absl::Duration time_left_ = kMostTimeAhead;
   int masks_ = 0;
@@ -131,6 +139,11 @@ absl::Status AddGuides(const Request& request, const TextModel& text, int vocab,
   if (requirements.needs_grammar()) {
     if (request.ignore_eos)
       return FieldError("ignore_eos", "cannot go with a constraint, which ends the reply");
+    if (conversation != nullptr && conversation->continue_final_message) {
+      return FieldError("messages",
+                        "end in an assistant's message to be continued, which cannot go with a "
+                        "constraint, a strict tool or a required call; leave one out");
+    }
     requirements.drops_first_space = DropsFirstSpace(request, text.tokenizer);
     ASSIGN_OR_RETURN(grammar, GrammarFor(request, requirements, grammars));
     rules.grammar = grammar->grammar();
@@ -147,7 +160,8 @@ absl::Status AddGuides(const Request& request, const TextModel& text, int vocab,
     absl::StatusOr<ReplyGuide> started = ReplyGuide::Start(shared_rules);
     if (!started.ok()) return FieldError(FieldOfGrammar(request), Message(started.status()));
     if (started->is_free()) break;
-    auto guide = std::make_shared<ChargedGuide>(*std::move(started), grammar, vocab, budget);
+    auto guide =
+        std::make_shared<ChargedGuide>(*std::move(started), grammar, vocab, job.choices, budget);
     RETURN_IF_ERROR(guide->Charge());
     job.guides.push_back(std::move(guide));
   }

@@ -50,7 +50,13 @@ class MessagesWriter final : public BlockWriter {
   }
 
   std::string CloseBlock(const BlockOutput& output) override {
-    const bool is_signed = output.blocks.back().kind == ReplyBlock::kReasoning;
+    const ReplyBlock& block = output.blocks.back();
+    // Anthropic's clients complete unfinished JSON, and would run the call with what it has so far.
+    if (block.kind == ReplyBlock::kCall && !block.is_whole &&
+        output.finish != FinishReason::kLength) {
+      return Fail(output, Internal("the model wrote a broken tool call; try again"));
+    }
+    const bool is_signed = block.kind == ReplyBlock::kReasoning;
     return (is_signed ? Delta(output, "signature_delta", "signature", kThinkingSignature) : "") +
            NamedEvent("content_block_stop", Place(output));
   }
