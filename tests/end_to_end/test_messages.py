@@ -75,6 +75,15 @@ def test_replies_have_the_clients_types_and_arguments_come_in_pieces(agent_serve
     assert [delta.partial_json for delta in deltas] == ['{"city": "Zü', 'rich"', "}"]
 
 
+def test_a_streamed_call_that_breaks_off_is_an_error(agent_server):
+    fields = {"messages": HELLO, "tools": [WEATHER], "stop_sequences": ["rich"]}
+    with (
+        messages_of(agent_server).stream(model="any", max_tokens=200, **fields) as stream,
+        pytest.raises(anthropic.APIStatusError, match="broken tool call"),
+    ):
+        stream.get_final_message()
+
+
 def test_blocks_become_the_chat_that_they_stand_for_without_the_billing_header(agent_server):
     def text(words):
         return {"type": "text", "text": words, "cache_control": {"type": "ephemeral"}}
@@ -144,6 +153,14 @@ def test_a_format_and_a_forced_call_are_enforced(agent_server):
         ({"thinking": {"type": "some"}}, "thinking.type: "),
         ({"output_config": {"effort": "some"}}, "output_config.effort: "),
         ({"tools": [WEATHER], "tool_choice": {"type": "tool", "name": "other"}}, "tool_choice"),
+        (
+            {
+                "messages": [*HELLO, {"role": "assistant", "content": "It is"}],
+                "tools": [WEATHER],
+                "tool_choice": {"type": "any"},
+            },
+            "messages: end in an assistant's message",
+        ),
         ({"system": "?" * 3000}, "prompt is too long: 30"),
     ],
 )
