@@ -38,6 +38,7 @@ class ConstraintReader {
 
   absl::Status Read(const JsonField& field, Constraint::Kind kind) {
     // An empty string is what a form sends for an empty box.
+    // NOLINTNEXTLINE(readability-container-size-empty): JSON's empty() is false for any string.
     if (!field.present() || field.json() == "") return absl::OkStatus();
     Constraint constraint{kind};
     if (kind == Constraint::kChoices) {

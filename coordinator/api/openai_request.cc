@@ -169,6 +169,7 @@ absl::StatusOr<CompletionRequest> ReadTextRequest(const JsonField& body) {
   request.field_names["top_logprobs"] = "logprobs";
   RETURN_IF_ERROR(body["echo"].Read(request.echo));
   options.prompt_logprobs = request.echo && (request.logprobs || options.max_tokens == 0);
+  // NOLINTNEXTLINE(readability-container-size-empty): JSON's empty() is false for any string.
   if (body["suffix"].json() != "") RETURN_IF_ERROR(body["suffix"].Read(options.suffix));
   if (options.suffix && request.echo) return body["echo"].Error("cannot go with a suffix");
   // It is tokenised once for each prompt, which would multiply a request's size.

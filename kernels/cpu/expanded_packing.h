@@ -118,8 +118,9 @@ void UnpackBlock(const Packed<Block, BlockKind::kCodebook>& packed, int row, flo
       const int entry = i / kFormat.entry_values;
       const uint32_t index = group.IndexPair(kFormat, entry / 2) >> entry % 2 * 16 & 0xffff;
       const bool is_flipped = group.flips >> (i % 4 * 8 + FlipBitOf(i / 4)) & 1;
+      const uint32_t scale = group.scales[i / 16];
       *out++ =
-          factor * static_cast<float>(group.scales[i / 16]) *
+          factor * static_cast<float>(scale) *
           static_cast<float>(CodebookLevel(kFormat, index, i % kFormat.entry_values, is_flipped));
     }
   }

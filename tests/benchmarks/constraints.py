@@ -64,7 +64,7 @@ def make_large_model(folder: Path, ranks: Path, shape: dict[str, int]) -> Any:
     tokenizer.add_special_tokens(SPECIAL_TOKENS)
     make_model(
         folder, Shape(vocab=tokenizer.get_vocab_size(), context=4096, **shape), dtype="bfloat16"
-    )  # type: ignore[arg-type]
+    )
     tokenizer.save(str(folder / "tokenizer.json"))
     return tokenizer
 

@@ -1,4 +1,4 @@
-"""What run.py has each client do. A client is told only the address, the key and a model's name."""
+"""What run_all.py has each client do. It is told only the address, the key and a model's name."""
 
 # Imports are not followed when type checking, so the clients' types are unknown.
 # mypy: allow-subclassing-any

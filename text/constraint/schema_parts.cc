@@ -286,8 +286,11 @@ void SchemaParts::ReadString(Shape& shape) const {
     } else if (const auto& text = regex.json->get_ref<const std::string&>();
                !pattern && problems_.Spend(std::ssize(text) / 16)) {
       absl::StatusOr<Pattern> parsed = ParsePattern(text, Matching::kSearch);
-      if (parsed.ok()) pattern = *std::move(parsed);
-      if (!pattern) problems_.Refuse(regex, Message(parsed.status()));
+      if (parsed.ok()) {
+        pattern = *std::move(parsed);
+      } else {
+        problems_.Refuse(regex, Message(parsed.status()));
+      }
     }
   }
   for (const SchemaPart& format : All("format")) {
