@@ -354,10 +354,11 @@ class ShardTest : public testing::Test {
 
 std::vector<Region> RegionsOf(const ShardLayout& layout) {
   std::vector<Region> regions = layout.rope_frequencies;
-  regions.insert(regions.end(), {layout.tokens, layout.positions, layout.slots, layout.runs,
-                                 layout.sampled_rows, layout.sample_settings, layout.logit_biases,
-                                 layout.sample_results, layout.history, layout.logits,
-                                 layout.residual, layout.peer_sums, layout.workspace});
+  regions.insert(
+      regions.end(),
+      {layout.tokens, layout.positions, layout.slots, layout.runs, layout.sampled_rows,
+       layout.sample_settings, layout.logit_biases, layout.token_masks, layout.sample_results,
+       layout.history, layout.logits, layout.residual, layout.peer_sums, layout.workspace});
   std::ranges::copy(layout.tables.values, std::back_inserter(regions));
   std::ranges::copy(layout.buffers, std::back_inserter(regions));
   std::ranges::copy(layout.hidden_buffers, std::back_inserter(regions));
