@@ -21,7 +21,7 @@ from support.cluster import API_KEY, JOIN_TOKEN, PATIENCE_S, Process, Server, ru
 ROOT = PROTO_DIR.parent
 # Whatever is not listed here must take the API key, and nothing else.
 WORKERS_METHODS = {"Coordination/Join", "Delivery/Describe", "Delivery/Read", "Doctor/Attend"}
-OPEN_ROUTES = {"/healthz", "/readyz"}
+OPEN_ROUTES = {"/health", "/healthz", "/readyz"}
 TLS_HINT = "both ends use TLS or neither does"
 CPU = ["--devices", "cpu", "--threads", 1]
 
