@@ -215,7 +215,10 @@ def model_folders() -> Iterator[Path]:
             yield models.make_model(Path(folder, "hf"), replace(tiny, **variation), dtype="float16")
     for shape in recent_shapes.RECENT.values():
         with tempfile.TemporaryDirectory() as folder:
-            yield models.make_model(Path(folder, "hf"), recent_shapes.tiny(shape), dtype="float16")
+            small = recent_shapes.tiny(shape)
+            if shape.options.get("enable_moe_block"):  # A seed's weights take at most 512 KiB.
+                small = recent_shapes.with_options(small, num_experts=3, moe_intermediate_size=32)
+            yield models.make_model(Path(folder, "hf"), small, dtype="float16")
 
 
 def wide_folders(side: int = 256) -> Iterator[Path]:
