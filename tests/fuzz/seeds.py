@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import struct
 import tempfile
 import zlib
@@ -292,7 +293,9 @@ def safetensors_folders() -> Iterator[bytes]:
     ]
     for folder, packing in zip(model_folders(), itertools.cycle(packings)):
         yield safetensors_seed(folder, indexed=packing.old_style)
-        yield safetensors_seed(to_gptq(folder, folder.with_name("gptq"), packing))
+        # The tests' packer cannot take the narrow matrices and the stacks of these.
+        if not re.search("qwen3_5|qwen3_next|gemma4|gpt_oss", (folder / "config.json").read_text()):
+            yield safetensors_seed(to_gptq(folder, folder.with_name("gptq"), packing))
     by_folder = [[method for method in METHODS if method != "mxfp4"], ["NVFP4", "fp8", "mxfp4"]]
     for folder, methods in zip(wide_folders(128), by_folder, strict=True):
         for method in methods:
