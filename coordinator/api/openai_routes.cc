@@ -1,10 +1,10 @@
 #include "coordinator/api/openai_routes.h"
 
 #include <algorithm>
-#include <charconv>
 #include <iterator>
 
 #include "absl/time/clock.h"
+#include "base/percent_encoding.h"
 #include "base/status.h"
 #include "coordinator/api/agents/agent_routes.h"
 #include "coordinator/api/embedding_routes.h"
@@ -25,19 +25,6 @@ Json ModelJson(const ModelInfo& info) {
           {"created", kFirstListed},
           {"owned_by", "plimsoll"},
           {"max_model_len", info.context}};
-}
-
-std::string PercentDecode(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    uint8_t byte = text[i];
-    if (byte == '%' && i + 2 < text.size()) {
-      std::from_chars(&text[i + 1], &text[i + 1] + 2, byte, 16);
-      i += 2;
-    }
-    decoded += static_cast<char>(byte);
-  }
-  return decoded;
 }
 
 ReplyOr AnswerChat(Engine& engine, CallInput& call) {
@@ -70,7 +57,7 @@ absl::StatusOr<HttpAnswer> ServeModelList(const HttpHead&, const Engine& engine)
 absl::StatusOr<HttpAnswer> ServeModel(const HttpHead& head, const Engine& engine) {
   const std::string escaped = head.path.substr(std::string_view("/v1/models/").size());
   const ModelInfo info = engine.model_info();
-  if (PercentDecode(escaped) != info.name) {
+  if (PercentDecoded(escaped) != info.name) {
     return NotFound("there is no model '{}'; this server has '{}'", escaped, info.name);
   }
   return HttpAnswer{.body = WriteJson(ModelJson(info))};

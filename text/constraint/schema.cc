@@ -1,7 +1,6 @@
 #include "text/constraint/schema.h"
 
 #include <algorithm>
-#include <charconv>
 #include <deque>
 #include <map>
 #include <set>
@@ -9,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "base/json_limits.h"
+#include "base/percent_encoding.h"
 #include "base/size.h"
 #include "base/status.h"
 #include "text/constraint/schema_parts.h"
@@ -31,19 +31,6 @@ constexpr std::string_view kRefusedKeywords[] = {"not",
                                                  "unevaluatedProperties",
                                                  "$dynamicRef",
                                                  "$recursiveRef"};
-
-std::string PercentDecoded(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    uint8_t byte = text[i];
-    if (byte == '%' && i + 2 < text.size()) {
-      std::from_chars(&text[i + 1], &text[i + 1] + 2, byte, 16);
-      i += 2;
-    }
-    decoded += static_cast<char>(byte);
-  }
-  return decoded;
-}
 
 // A shape stands for a set of schemas that all apply. An anyOf among them is taken apart: each of
 // its branches makes a shape of the set with that branch added. Equal sets share a shape, which is
