@@ -9,6 +9,7 @@ namespace plimsoll {
 namespace {
 
 constexpr int32_t kNone = -1;
+constexpr size_t kLongWordBytes = 4096;
 
 using Symbol = Bpe::Scratch::Symbol;
 using Candidate = Bpe::Scratch::Candidate;
@@ -18,6 +19,35 @@ constexpr auto kMergesLater = [](const Candidate& a, const Candidate& b) {
 };
 
 size_t PairIndex(uint8_t first, uint8_t second) { return first * 256 + second; }
+
+// A text can be one word, and vectors that doubled their way to its size would take up to three
+// times the memory. The heap has room for one candidate a symbol, and an eighth more for stale
+// ones.
+void ReserveFor(std::string_view word, Bpe::Scratch& scratch) {
+  size_t characters = word.size();
+  if (word.size() > kLongWordBytes) {
+    characters = std::ranges::count_if(word, [](uint8_t byte) { return byte >> 6 != 0b10; });
+  }
+  scratch.symbols.reserve(characters);
+  scratch.heap.reserve(characters + characters / 8 + 1);
+}
+
+// Whether one of the pair has been merged since it was proposed.
+bool IsStale(const Candidate& candidate, const std::vector<Symbol>& symbols) {
+  const Symbol& left = symbols[candidate.left];
+  return left.size == 0 || left.next == kNone ||
+         left.size + symbols[left.next].size != candidate.size;
+}
+
+void Push(const Candidate& candidate, Bpe::Scratch& scratch) {
+  std::vector<Candidate>& heap = scratch.heap;
+  if (heap.size() == heap.capacity()) {
+    std::erase_if(heap, [&](const Candidate& old) { return IsStale(old, scratch.symbols); });
+    std::ranges::make_heap(heap, kMergesLater);
+  }
+  heap.push_back(candidate);
+  std::ranges::push_heap(heap, kMergesLater);
+}
 
 }  // namespace
 
@@ -58,6 +88,7 @@ void Bpe::Encode(std::string_view word, Scratch& scratch, std::vector<int32_t>& 
     tokens.push_back(whole);
     return;
   }
+  ReserveFor(word, scratch);
   SplitCharacters(word, scratch);
   // A SentencePiece word is a whole text. Merging each part that no token can span by itself gives
   // the same result with a small heap.
@@ -73,6 +104,7 @@ void Bpe::Encode(std::string_view word, Scratch& scratch, std::vector<int32_t>& 
     symbol.next = kNone;
     MergeProposed(word, scratch);
   }
+  if (word.size() > kLongWordBytes) scratch.heap.shrink_to_fit();  // Room for `tokens` to grow.
   Emit(word, scratch, tokens);
 }
 
@@ -82,10 +114,9 @@ void Bpe::MergeProposed(std::string_view word, Scratch& scratch) const {
     std::ranges::pop_heap(heap, kMergesLater);
     const Candidate best = heap.back();
     heap.pop_back();
+    if (IsStale(best, symbols)) continue;
     Symbol& left = symbols[best.left];
-    if (left.size == 0 || left.next == kNone) continue;
     Symbol& right = symbols[left.next];
-    if (left.size + right.size != best.size) continue;
     left.token = best.token;
     left.size = best.size;
     left.next = right.next;
@@ -127,13 +158,12 @@ void Bpe::Propose(std::string_view word, int32_t left, Scratch& scratch) const {
   if (vocabulary_.merge_by_score) {
     const int32_t token = Find(word.substr(first.offset, size));
     if (token == kNone) return;
-    scratch.heap.push_back({-vocabulary_.tokens[token].score, left, token, size});
+    Push({-vocabulary_.tokens[token].score, left, token, size}, scratch);
   } else {
     const auto found = merges_.find({first.token, second.token});
     if (found == merges_.end()) return;
-    scratch.heap.push_back({found->second.rank, left, found->second.token, size});
+    Push({found->second.rank, left, found->second.token, size}, scratch);
   }
-  std::ranges::push_heap(scratch.heap, kMergesLater);
 }
 
 void Bpe::Emit(std::string_view word, const Scratch& scratch, std::vector<int32_t>& tokens) const {

@@ -1,4 +1,7 @@
 // The parts of the front door that need no socket.
+#include <sys/resource.h>
+
+#include <fstream>
 #include <list>
 #include <random>
 
@@ -8,6 +11,8 @@
 #include "coordinator/request/memory_budget.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/status_matchers.h"
+#include "text/tokenizer/tokenizer.h"
+#include "text/tokenizer/vocabulary.h"
 
 namespace plimsoll {
 namespace {
@@ -26,6 +31,32 @@ TEST(MemoryBudgetTest, EachSizeOfClaimLeavesRoomForSmallerOnes) {
   claims.clear();
   EXPECT_EQ(budget.claimed_bytes(), 0);
 }
+
+// A sanitizer's allocator takes more.
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+// Exits with 0 if `text` has that many tokens, and they are found in the memory allowed for that.
+void TokenizeWithinTheEstimate(const Tokenizer& tokenizer, std::string_view text, size_t tokens) {
+  int64_t data_pages = 0;
+  std::ifstream statm("/proc/self/statm");
+  for (int field = 0; field < 6; ++field) statm >> data_pages;
+  const rlim_t most = data_pages * getpagesize() + BytesToTokenize(text.size());
+  const rlimit limit{most, most};
+  _exit(setrlimit(RLIMIT_DATA, &limit) != 0 || tokenizer.Encode(text, {})->size() != tokens);
+}
+
+TEST(MemoryBudgetTest, ATextThatIsOneWordIsTokenisedWithinItsEstimate) {
+  Vocabulary vocabulary{.merges = {{"a", "a"}, {"aa", "a"}, {"aa", "aa"}}};
+  for (const char* spelling : {"a", "aa", "aaa", "aaaa", "b"}) {
+    vocabulary.tokens.push_back({spelling, TokenKind::kNormal});
+  }
+  ASSERT_OK_AND_ASSIGN(const Tokenizer tokenizer, Tokenizer::Create(vocabulary));
+  constexpr size_t kBytes = kMiB + 4;  // Just past a power of two, where doubling wastes most.
+  EXPECT_EXIT(TokenizeWithinTheEstimate(tokenizer, std::string(kBytes, 'a'), kBytes / 4),
+              testing::ExitedWithCode(0), "");
+  EXPECT_EXIT(TokenizeWithinTheEstimate(tokenizer, std::string(kBytes, 'b'), kBytes),
+              testing::ExitedWithCode(0), "");
+}
+#endif
 
 TEST(MemoryBudgetTest, ARunningRequestGrowsWhereANewOneIsRefusedAndLeavesRoomForSmallOnes) {
   MemoryBudget budget;
