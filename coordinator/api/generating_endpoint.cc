@@ -53,6 +53,7 @@ absl::StatusOr<std::unique_ptr<Generation>> BeginGeneration(Engine& engine, cons
                                                             CompletionRequest& request) {
   request.options.id = call.id;
   request.options.on_progress = call.wake;
+  request.options.may_compile = call.may_compile;
   std::vector<std::unique_ptr<Generation>> parts;
   Request part = request.options;
   part.has_siblings = request.prompts.size() > 1;

@@ -43,6 +43,7 @@ RpcMethod GeneratingMethod(const char* path, Engine& engine) {
     }
     request->id = input.id;
     request->on_progress = std::move(input.wake);
+    request->may_compile = input.may_compile;
     auto generation = engine.Generate(*request);
     if (!generation.ok()) return NameFieldAsIn(proto, generation.status());
     return std::make_unique<MessageStream<Response>>(*std::move(generation));

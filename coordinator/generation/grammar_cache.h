@@ -45,9 +45,10 @@ class GrammarCache {
 
   // An InvalidArgument is the rest of a sentence about the grammar. Other errors are the budget's.
   absl::StatusOr<std::shared_ptr<ChargedGrammar>> Get(GrammarSource source);
+  // Null unless it is compiled already. It never waits for a compilation.
+  std::shared_ptr<ChargedGrammar> Find(const GrammarSource& source);
 
  private:
-  std::shared_ptr<ChargedGrammar> Find(const GrammarSource& source);
   absl::StatusOr<Grammar> Compile(const GrammarSource& source);
   // Forgets the grammars that were used longest ago, until the rest take no more than `bytes`.
   void Trim(int64_t bytes);

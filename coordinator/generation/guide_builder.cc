@@ -94,6 +94,10 @@ absl::StatusOr<std::shared_ptr<ChargedGrammar>> GrammarFor(const Request& reques
     const size_t colon = message.find(": ");
     return FieldError(message.substr(0, colon), message.substr(colon + 2));
   }
+  if (!request.may_compile) {
+    if (std::shared_ptr<ChargedGrammar> found = grammars.Find(*source)) return found;
+    return MustCompile();
+  }
   absl::StatusOr<std::shared_ptr<ChargedGrammar>> grammar = grammars.Get(*std::move(source));
   if (!absl::IsInvalidArgument(grammar.status())) return grammar;
   return FieldError(FieldOfGrammar(request), Message(grammar.status()));

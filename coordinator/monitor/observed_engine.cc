@@ -145,7 +145,7 @@ class ObservedEngine final : public Engine {
     RequestRecord record = {.id = id.empty() ? NewRequestId("local") : id};
     absl::StatusOr<std::unique_ptr<Generation>> generation = begin();
     if (!generation.ok()) {
-      ReportEnd(record, generation.status(), metrics_);
+      if (generation.status() != MustCompile()) ReportEnd(record, generation.status(), metrics_);
       return generation;
     }
     return std::make_unique<ObservedGeneration>(*std::move(generation), std::move(record), choices,

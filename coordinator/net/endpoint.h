@@ -43,6 +43,7 @@ struct CallInput {
   // Has the reply's Next called. It may be called from any thread, even after the call has ended.
   std::function<void()> wake;
   MemoryBudget& budget;
+  bool may_compile;  // For Request::may_compile.
 };
 
 using ReplyOr = absl::StatusOr<std::unique_ptr<Reply>>;

@@ -37,6 +37,7 @@ enum class Lane {
   kSmall,
   kMedium,
   kLarge,
+  kGrammar,  // For a small request whose grammar is new, since compiling can take seconds.
   kPlanning,
   kExamination,  // It waits for the hosts, for minutes at worst.
   kLoop,         // No thread but the event loop's, for what takes no time and must not wait.

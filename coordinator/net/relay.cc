@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/status.h"
+#include "coordinator/request/request.h"
 
 namespace plimsoll {
 namespace {
@@ -20,9 +21,16 @@ constexpr absl::Duration kRoomRetryPeriod = absl::Milliseconds(250);
 // A backlog is claimed in whole steps, so a short answer never waits once it has begun.
 constexpr int64_t kBacklogStepBytes = 4 * kKiB;
 
-ReplyOr MakeOrCatch(const Relay::MakeReply& make, std::function<void()> wake) {
+// Where a request of that lane goes if its grammar is new. A medium one needs the large lane's
+// share of the memory to be read again.
+Lane LaneToCompileOn(Lane lane) {
+  if (lane == Lane::kSmall) return Lane::kGrammar;
+  return lane == Lane::kMedium ? Lane::kLarge : lane;
+}
+
+ReplyOr MakeOrCatch(const Relay::MakeReply& make, std::function<void()> wake, bool may_compile) {
   try {
-    return make(std::move(wake));
+    return make(std::move(wake), may_compile);
   } catch (const std::exception& error) {
     return Internal("the request failed in the coordinator: {}", error.what());
   }
@@ -73,14 +81,18 @@ void Relay::Start(Lane lane, Claim body, MakeReply make, ChooseLane choose_lane)
              [&loop = door_.loop(), weak = weak_from_this(), wake = NewWake(), lane, turn = turn_] {
                std::shared_ptr<Work> work = turn->Take();
                if (!work) return;
-               if (work->choose_lane) {
-                 const Lane next = work->choose_lane();
-                 return loop.Post([weak, next, work = std::move(work)] {
+               const auto move_to = [&](Lane next) {
+                 loop.Post([weak, next, work = std::move(work)] {
                    const std::shared_ptr<Relay> relay = weak.lock();
                    if (relay) relay->Start(next, std::move(work->body), std::move(work->make));
                  });
+               };
+               if (work->choose_lane) return move_to(work->choose_lane());
+               const bool may_compile = LaneToCompileOn(lane) == lane;
+               auto reply = std::make_shared<ReplyOr>(MakeOrCatch(work->make, wake, may_compile));
+               if (!may_compile && reply->status() == MustCompile()) {
+                 return move_to(LaneToCompileOn(lane));
                }
-               auto reply = std::make_shared<ReplyOr>(MakeOrCatch(work->make, wake));
                work.reset();
                loop.Post([weak, reply = std::move(reply)] {
                  if (const std::shared_ptr<Relay> relay = weak.lock())

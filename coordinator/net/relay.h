@@ -27,8 +27,8 @@ class Relay : public std::enable_shared_from_this<Relay> {
     // The client is not reading, and there is no memory for what piles up.
     virtual void Drop() = 0;
   };
-  // Takes what becomes CallInput::wake.
-  using MakeReply = std::function<ReplyOr(std::function<void()> wake)>;
+  // Takes those fields of CallInput. Unless `may_compile`, it may be called again.
+  using MakeReply = std::function<ReplyOr(std::function<void()> wake, bool may_compile)>;
   using ChooseLane = std::function<Lane()>;
 
   Relay(FrontDoor& door, Client& client);

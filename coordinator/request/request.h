@@ -44,6 +44,7 @@ struct Request {
   bool prompt_logprobs = false;     // Score the prompt too. Only then may max_tokens be 0.
   bool parse_reply = false;         // Take reasoning and tool calls out of a conversation's reply.
   bool has_siblings = false;        // It is one of several prompts that a client sent together.
+  bool may_compile = true;          // If not, a grammar that is new gives the error MustCompile().
   // Called from any thread when Generation::Next may have more, even after that has been destroyed.
   std::function<void()> on_progress;
   std::string cache_salt;  // Only requests with the same one share cached prefixes.
@@ -73,6 +74,10 @@ struct EmbedRequest {
   std::function<void()> on_progress;
   std::string cache_salt;
 };
+
+// Never reaches a client. The request is made again, on a thread where it keeps fewer others
+// waiting.
+inline absl::Status MustCompile() { return absl::AbortedError("its grammar must be compiled"); }
 
 // The most tokens that each choice may get. Absent, or more than the context has left, means until
 // the context is full.

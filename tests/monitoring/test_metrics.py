@@ -153,3 +153,11 @@ def test_a_recovery_is_counted(rig):
 def test_a_host_name_stays_one_label(rig):
     host = rig.add_markup_host()
     assert Scrape(rig)("device_available_bytes", host=host) > 0
+
+
+def test_a_request_that_waits_for_its_grammar_is_counted_once(rig):
+    before = sum(Scrape(rig).all("requests_total"))
+    body = {"prompt": "a", "max_tokens": 1, "response_format": {"type": "json_object"}}
+    assert http_request(rig, "/v1/completions", body).status == 200
+    await_idle(rig)
+    assert sum(Scrape(rig).all("requests_total")) == before + 1

@@ -148,11 +148,13 @@ void HttpConnection::OnBody() {
   input_.shrink_to_fit();
   const Lane lane = endpoint_->lane.value_or(door_.LaneFor(std::ssize(parser_->body())));
   relay_ = std::make_shared<Relay>(door_, static_cast<Relay::Client&>(*this));
-  relay_->Start(lane, std::move(body_claim_),
-                [site = site_, endpoint = endpoint_, &budget = door_.budget(), id = request_id_,
-                 body = std::move(parser_->body())](std::function<void()> wake) mutable {
-                  return endpoint->respond({id, std::move(body), std::move(wake), budget});
-                });
+  relay_->Start(
+      lane, std::move(body_claim_),
+      [site = site_, endpoint = endpoint_, &budget = door_.budget(), id = request_id_,
+       body = std::move(parser_->body())](std::function<void()> wake, bool may_compile) mutable {
+        return endpoint->respond(
+            {id, may_compile ? std::move(body) : body, std::move(wake), budget, may_compile});
+      });
 }
 
 void HttpConnection::Refuse(const absl::Status& error) {

@@ -122,13 +122,15 @@ class RpcCall final : public RawReactor, Relay::Client {
       };
     }
     auto make = [method = method_, slices = std::move(slices), bytes, is_compressed, id = id_,
-                 limit = limit_bytes(), turn = std::move(turn),
-                 &budget = door_.budget()](std::function<void()> wake) mutable -> ReplyOr {
-      std::string message = Joined(std::exchange(slices, {}), bytes);
+                 limit = limit_bytes(), turn = std::move(turn), &budget = door_.budget()](
+                    std::function<void()> wake, bool may_compile) mutable -> ReplyOr {
+      std::string message = Joined(slices, bytes);
+      if (may_compile) slices.clear();
       if (is_compressed) {
         ASSIGN_OR_RETURN(message, Inflate(message, limit));
       }
-      return method->endpoint.respond({id, std::move(message), std::move(wake), budget});
+      return method->endpoint.respond(
+          {id, std::move(message), std::move(wake), budget, may_compile});
     };
     relay_ = std::make_shared<Relay>(door_, static_cast<Relay::Client&>(*this));
     relay_->Start(lane, std::move(body), std::move(make), std::move(choose_lane));

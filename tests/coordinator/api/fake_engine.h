@@ -28,6 +28,7 @@ class FakeEngine : public Engine {
   // Of each generation, once it has given an event.
   std::atomic<int64_t> backlog_bytes = 0;
   std::atomic<int> open_generations = 0;
+  std::atomic<int> put_off = 0;  // Every grammar is new to it.
   std::atomic<int64_t> reads = 0;
   std::atomic<int64_t> events_taken = 0;
 
@@ -38,6 +39,10 @@ class FakeEngine : public Engine {
 
   absl::StatusOr<std::unique_ptr<Generation>> Generate(const Request& request) override {
     if (!refusal.ok()) return refusal;
+    if (request.constraint.kind != Constraint::kNone && !request.may_compile) {
+      ++put_off;
+      return MustCompile();
+    }
     const std::lock_guard lock(mutex_);
     last_request_ = request;
     return std::make_unique<Scripted>(*this);

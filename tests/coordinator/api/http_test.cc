@@ -156,6 +156,23 @@ TEST_F(HttpTest, AWaitForALaneEndsAndFreesTheBody) {
   EXPECT_TRUE(Eventually([&] { return door.budget().claimed_bytes() == 0; }));
 }
 
+TEST_F(HttpTest, ANewGrammarKeepsNoOtherRequestOfItsSizeWaiting) {
+  for (const auto& [size, lane] : {std::pair{1, Lane::kGrammar}, {20'000, Lane::kLarge}}) {
+    json body = {{"prompt", std::string(size, 'a')}};
+    const std::string free = Post(body.dump());
+    body["response_format"] = {{"type", "json_object"}};
+    engine_.put_off = 0;
+    std::optional<BusyLane> compiling(std::in_place, door_, lane);
+    Peer constrained(port_, Post(body.dump()));
+    ASSERT_TRUE(Eventually([&] { return engine_.put_off == 1; }));
+    EXPECT_THAT(Ask(free), StartsWith("HTTP/1.1 200"));
+    EXPECT_EQ(engine_.last_request().constraint.kind, Constraint::kNone);
+    compiling.reset();
+    EXPECT_THAT(constrained.Receive(), StartsWith("HTTP/1.1 200"));
+    EXPECT_EQ(std::get<std::string>(engine_.last_request().prompt).size(), size);
+  }
+}
+
 // Leaves 15 MiB of the pool free, of which a running reply may take 3 MiB.
 std::list<Claim> MostOfThePool(FrontDoor& door) { return AllOfThePoolBut(15 * kMiB, door); }
 
