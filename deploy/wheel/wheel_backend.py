@@ -16,6 +16,9 @@ from hatchling import build as hatchling
 ROOT = Path(__file__).resolve().parents[2]
 # Where the extras put cuBLAS and NCCL, from site-packages/plimsoll/bin.
 NVIDIA_FOLDERS = [f"$ORIGIN/../../nvidia/{name}/lib" for name in ("cu13", "cublas", "nccl")]
+# ./dev runs a pip of its own. These would hide the packages of its environments, and have it look
+# in this folder for xgrammar's build backend. The last has two names, by pip's age.
+OUTER_PIPS_PATHS = {"PYTHONPATH", "PEP517_BACKEND_PATH", "_PYPROJECT_HOOKS_BACKEND_PATH"}
 
 build_sdist = hatchling.build_sdist
 
@@ -81,8 +84,7 @@ def pack_for_this_host(folder: Path) -> Path:
 def build_wheel(
     wheel_directory: str, config_settings: Any = None, metadata_directory: Any = None
 ) -> str:
-    # pip's PYTHONPATH would hide the packages of the environments that ./dev makes.
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    env = {name: value for name, value in os.environ.items() if name not in OUTER_PIPS_PATHS}
     if status := subprocess.call([ROOT / "dev", "wheel-files"], env=env):
         sys.exit(status)  # It has said why, which a traceback would bury.
     return pack_for_this_host(Path(wheel_directory).absolute()).name
