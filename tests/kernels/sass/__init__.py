@@ -1,0 +1,1 @@
+"""Reads the CUDA kernels' machine code, and holds it to what their design assumes."""
