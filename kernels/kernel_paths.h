@@ -12,6 +12,7 @@ namespace plimsoll {
 enum class KernelPath {
   kOverlap,
   kGraphs,
+  kSampleSlices,
   kAttentionTiles,
   kAttentionSplit,
   kDeltaChunks,
@@ -25,12 +26,10 @@ enum class KernelPath {
 
 // By KernelPath. They are stored, as the first-run check's verdict.
 inline constexpr std::string_view kKernelPathNames[] = {
-    "overlapped launches",   "graphs",
-    "tiled attention",       "split attention",
-    "chunked delta rule",    "tensor-core experts",
-    "experts by token",      "fp32 experts",
-    "tensor-core products",  "cuBLAS products",
-    "matrix-vector products"};
+    "overlapped launches",  "graphs",           "sampling in slices",
+    "tiled attention",      "split attention",  "chunked delta rule",
+    "tensor-core experts",  "experts by token", "fp32 experts",
+    "tensor-core products", "cuBLAS products",  "matrix-vector products"};
 
 inline constexpr int kKernelPaths = std::size(kKernelPathNames);
 static_assert(kKernelPaths == static_cast<int>(KernelPath::kMatvec) + 1);

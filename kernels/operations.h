@@ -50,7 +50,13 @@ struct RmsNorm {
   float epsilon = 0;
 };
 
+// The slot of a token that only pads a step to the size of a recording.
+inline constexpr int32_t kPaddingSlot = -1;
+
 // The tokens of a step. Runs are in order, cover all tokens and have different slots.
+//
+// On a GPU, the last runs may be empty and the last tokens may be padding, at position 0 and in no
+// run. Padding leaves no state, and its rows of any buffer may hold anything, NaN too.
 struct Batch {
   int num_tokens = 0;
   int num_runs = 0;
@@ -123,7 +129,7 @@ struct AttendArgs {
   int window = 0;
   KvCache cache;
   float* out = nullptr;  // [num_tokens, heads, head_dim], with tokens `out_stride` floats apart
-  int out_stride = 0;
+  int out_stride = 0;    // Every token's start is a multiple of 16 bytes.
   // [heads]: a score that joins the softmax's denominator and has no value. May be null.
   const float* sinks = nullptr;
 };

@@ -106,7 +106,7 @@ void Place(const ShardBytesTable& bytes_table, const Cluster& cluster, const Sol
            .weight_bytes = layout.weight_bytes,
            .kv_bytes = layout.kv_bytes,
            .scratch_bytes = layout.scratch_bytes,
-           .runtime_bytes = RuntimeBytes(cluster, device, role, shard.layers.size()),
+           .runtime_bytes = RuntimeBytes(cluster, device, role, shard.layers.size(), plan.limits),
            .reserve_bytes = KeptBytes(cluster, device, plan.options)});
     }
   }
@@ -184,7 +184,7 @@ absl::StatusOr<Plan> MakePlan(const ModelSpec& model, const Cluster& cluster,
   plan.context_cause = cause;
   Search& search = curve.SearchFor(solution.limits.context);
   solution.limits = WithLongerSteps(bytes_table, cluster, options, solution);
-  solution = GrowPools(search, solution);
+  solution = UseSpareMemory(search, solution);
   Place(bytes_table, cluster, solution, plan);
   RETURN_IF_ERROR(CheckFit(cluster, plan));
   plan.max_concurrency = MostConcurrency(bytes_table, search, plan.limits.context);

@@ -25,7 +25,8 @@ std::optional<Plan> MovePlan(const ModelSpec& model, const Plan& plan, const Clu
       const Device& device = cluster.devices[placement.device];
       const Shard& shard = placement.shard;
       const Role role = RoleOf(model, shard.kind, shard.layers, shard.rank, shard.width);
-      placement.runtime_bytes = RuntimeBytes(cluster, device, role, shard.layers.size());
+      placement.runtime_bytes =
+          RuntimeBytes(cluster, device, role, shard.layers.size(), plan.limits);
       placement.reserve_bytes = KeptBytes(cluster, device, plan.options);
       if (device.kind != shard.kind ||
           placement.total_bytes() + placement.reserve_bytes > device.free_bytes) {

@@ -103,7 +103,8 @@ class TwoSequences {
   int lengths_[2] = {};
 };
 
-// A prompt's first chunk alone, its next beside a lone token, and then a decode step of both.
+// A prompt's first chunk alone, its next beside a lone token, and then a decode step of both. After
+// a long prompt, that step's keys are divided among blocks.
 Trial AttentionTrial(Fixture& fixture, const AttentionKind& kind, int prompt_tokens) {
   constexpr int kHeads = 2;
   const int first_chunk = std::min(prompt_tokens, 11), tokens = first_chunk + prompt_tokens + 3;
@@ -298,9 +299,10 @@ Trial LogitsTrial(Fixture& fixture, TensorType type, int rows, bool has_soft_cap
 }
 
 // A row of the result is the token's bits and then its log-probability.
-Trial SampleTrial(Fixture& fixture) {
-  constexpr int kVocab = Fixture::kShape.vocab, kBits = 12;
+Trial SampleTrial(Fixture& fixture, int vocab) {
+  constexpr int kBits = 12;
   std::vector<SampleSettings> settings = {
+      {.seed = 5, .temperature = 1, .top_p = 0.9f, .first_bias = 1, .num_biases = 1},
       {},
       {.seed = 1, .temperature = 1},
       {.seed = 2, .temperature = 0.8f, .top_k = 40, .top_p = 0.95f, .min_p = 0.05f},
@@ -308,18 +310,18 @@ Trial SampleTrial(Fixture& fixture) {
       {.mask_row = 1},
       {.seed = 4, .temperature = 1, .top_k = 40, .top_p = 0.9f, .mask_row = 0}};
   // The first allows three tokens, and the second one in sixteen.
-  std::vector<uint32_t> masks(2 * size_t{MaskWords(kVocab)});
-  for (const int token : {7, 1300, kVocab - 1}) masks[token / 32] |= 1u << (token % 32);
-  std::fill(masks.begin() + MaskWords(kVocab), masks.end(), 0x00200004u);
+  std::vector<uint32_t> masks(size_t{2} * MaskWords(vocab));
+  for (const int token : {7, vocab / 2, vocab - 1}) masks[token / 32] |= 1u << (token % 32);
+  std::fill(masks.begin() + MaskWords(vocab), masks.end(), 0x00200004u);
   for (SampleSettings& row : settings) row.top_logprobs = 2;
   const int rows = static_cast<int>(settings.size());
-  std::vector<uint16_t> history(kVocab);
-  for (int token = 0; token < kVocab; token += 2) history[token] = kInPrompt;
-  const SampleArgs args{.logits = fixture.RandomFloats(rows * kVocab, 3),
+  std::vector<uint16_t> history(vocab);
+  for (int token = 0; token < vocab; token += 2) history[token] = kInPrompt;
+  const SampleArgs args{.logits = fixture.RandomFloats(rows * vocab, 3),
                         .num_rows = rows,
-                        .vocab = kVocab,
+                        .vocab = vocab,
                         .settings = fixture.Put(settings),
-                        .biases = fixture.Put<LogitBias>({{1234, 4}}),
+                        .biases = fixture.Put<LogitBias>({{vocab / 3, 4}, {100, 30}}),
                         .history = fixture.Put(history),
                         .results = fixture.Put(std::vector<SampleResult>(rows)),
                         .masks = fixture.Put(masks)};
@@ -466,7 +468,10 @@ std::vector<KernelCase> CasesFor(const KernelUse& use) {
           ToleranceOf(type), LogitsTrial, type, rows, use.has_soft_cap);
     }
   }
-  if (!use.heads.empty()) add("sampler", 1e-3, SampleTrial);
+  if (!use.heads.empty()) {
+    add("sampler", 1e-3, SampleTrial, 500);
+    add("sampler of long rows", 1e-3, SampleTrial, Fixture::kShape.vocab);
+  }
   return cases;
 }
 

@@ -10,7 +10,7 @@ set(kernel_sources
   common/activations.cu common/gates.cu common/weights.cu
   experts/experts_matmul.cu experts/experts_matvec.cu experts/routing.cu
   matmul/matmul.cu matmul/matvec.cu matmul/read_through.cu
-  recurrent/delta_net.cu sampling/sample.cu)
+  recurrent/delta_net.cu sampling/sample.cu sampling/sample_slices.cu)
 set_target_properties(cuda_backend PROPERTIES
   EXCLUDE_FROM_ALL ON KERNEL_SOURCES "${kernel_sources}" CUDA_MAJOR ${PLIMSOLL_CUDA_MAJOR})
 

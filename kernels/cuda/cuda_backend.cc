@@ -12,10 +12,6 @@
 namespace plimsoll::cuda {
 namespace {
 
-// Up to here a step's tokens all attend one by one: a few tokens at a long context would keep too
-// few blocks of the tiled kernel busy.
-constexpr int kMaxUntiledTokens = 8;
-
 // Hands out pinned memory from the device's slots in turn, and waits only when it comes round to a
 // slot whose copies are still queued.
 class StagingRing {
@@ -154,18 +150,15 @@ class CudaBackend final : public Backend {
   }
 
   void Execute(const AttendArgs& args) {
-    const Batch& batch = args.batch;
-    if (batch.num_tokens == 0) return;
+    if (args.batch.num_tokens == 0) return;
     PathSwitches& paths = device_->paths();
-    const bool tiled = batch.num_tokens > std::max(batch.num_runs, kMaxUntiledTokens) &&
-                       CanAttendInTiles(device_->limits(), args.cache) &&
-                       paths.Take(KernelPath::kAttentionTiles);
-    if (tiled) LaunchAttendTiles(*device_, args);
-    if (tiled && batch.num_runs == 1) return;
-    if (paths.Take(KernelPath::kAttentionSplit)) {
-      LaunchAttendSplit(*device_, args, tiled, workspace_);
+    if (CanAttendInTiles(device_->limits(), args.cache) &&
+        paths.Take(KernelPath::kAttentionTiles)) {
+      LaunchAttendTiles(*device_, args, workspace_);
+    } else if (paths.Take(KernelPath::kAttentionSplit)) {
+      LaunchAttendSplit(*device_, args, workspace_);
     } else {
-      LaunchAttendPlain(*device_, args, tiled);
+      LaunchAttendPlain(*device_, args);
     }
   }
 
@@ -227,7 +220,9 @@ class CudaBackend final : public Backend {
       misuse_.Update(Internal("a vocabulary of {} was sampled with a workspace made for {}",
                               args.vocab, shape_.vocab));
     } else if (args.num_rows > 0) {
-      LaunchSample(*device_, args, workspace_);
+      const bool in_slices = ShouldSampleInSlices(device_->limits(), args, workspace_) &&
+                             device_->paths().Take(KernelPath::kSampleSlices);
+      (in_slices ? LaunchSampleInSlices : LaunchSample)(*device_, args, workspace_);
     }
   }
 

@@ -21,10 +21,21 @@ constexpr int64_t GraphBytesPerKernel(int driver_cuda_version) {
   return (HasCostlyGraphs(driver_cuda_version) ? 64 : 10) * kKiB;
 }
 
-// There is a graph for each number of sequences up to this. Past the first tier a layer has over
-// twice the kernels, which is not worth an old driver's price.
-constexpr int MostReplayedTokens(int driver_cuda_version) {
-  return HasCostlyGraphs(driver_cuda_version) ? kMaxMatvecTokens : 8;
+inline constexpr int kMostGraphs = 20;
+
+// The tokens of the step that each graph records: 1 to 8, multiples of 16 up to 128, and multiples
+// of 32 up to 256. A step is padded to the next.
+constexpr int GraphTokens(int graph) {
+  return graph < 8 ? graph + 1 : graph < 16 ? 16 * (graph - 7) : 32 * (graph - 11);
+}
+
+// How many there are, if a step holds so many sequences at most. Past the first tier a layer has
+// over twice the kernels, which is not worth an old driver's price.
+constexpr int GraphCount(int driver_cuda_version, int sequences) {
+  const int most = HasCostlyGraphs(driver_cuda_version) ? kMaxMatvecTokens : kMostGraphs;
+  int graphs = 0;
+  while (graphs < most && GraphTokens(graphs) <= sequences) ++graphs;
+  return graphs;
 }
 
 // In one decode step of a Llama layer. A layer with more has that many times the graphs.
@@ -32,9 +43,11 @@ inline constexpr int kUsualLayerKernels = 6;
 
 // Of all the graphs together. The counts are those of quantised weights, with one kernel to spare
 // for head norms or experts. A layer that has more takes the rest from the warm-up's allowance.
-constexpr int64_t GraphBytesPerLayer(int driver_cuda_version, bool is_tensor_parallel) {
+constexpr int64_t GraphBytesPerLayer(int driver_cuda_version, int sequences,
+                                     bool is_tensor_parallel) {
   int kernels = 0;
-  for (int tokens = 1; tokens <= MostReplayedTokens(driver_cuda_version); ++tokens) {
+  for (int graph = GraphCount(driver_cuda_version, sequences); graph-- > 0;) {
+    const int tokens = GraphTokens(graph);
     kernels +=
         (tokens <= kMaxMatvecTokens ? kUsualLayerKernels : 14) + (is_tensor_parallel ? 2 : 0);
   }

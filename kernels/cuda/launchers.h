@@ -175,21 +175,19 @@ void LaunchMixExperts(Stream& stream, const ExpertsArgs& args, const float* resu
 
 // attend_split.cu
 
-// Attends token by token, each cut along its sequence. Serves any shape on any card. With
-// `lone_tokens_only`, it leaves out the runs of more than one token.
-void LaunchAttendSplit(Stream& stream, const AttendArgs& args, bool lone_tokens_only,
-                       const Workspace& workspace);
+// Attends token by token, each cut along its sequence. Serves any shape on any card.
+void LaunchAttendSplit(Stream& stream, const AttendArgs& args, const Workspace& workspace);
 
 // attend_plain.cu
 
-// The slow and simple twin of LaunchAttendSplit.
-void LaunchAttendPlain(Stream& stream, const AttendArgs& args, bool lone_tokens_only);
+// The slow and simple twin of the other two.
+void LaunchAttendPlain(Stream& stream, const AttendArgs& args);
 
 // attend_tiles.cu
 
 bool CanAttendInTiles(const DeviceLimits& limits, const KvCache& cache);
-// Attends on tensor cores, for the runs of more than one token.
-void LaunchAttendTiles(Stream& stream, const AttendArgs& args);
+// Attends on tensor cores, with the work divided by the sequences' lengths.
+void LaunchAttendTiles(Stream& stream, const AttendArgs& args, const Workspace& workspace);
 
 // read_through.cu
 
@@ -198,6 +196,13 @@ void LaunchReadThrough(Stream& stream, const std::byte* data, int64_t bytes);
 // sample.cu
 
 void LaunchSample(Stream& stream, const SampleArgs& args, const Workspace& workspace);
+
+// sample_slices.cu
+
+// Whether the rows are few and long enough to gain by it, and fit in the scratch.
+bool ShouldSampleInSlices(const DeviceLimits& limits, const SampleArgs& args,
+                          const Workspace& workspace);
+void LaunchSampleInSlices(Stream& stream, const SampleArgs& args, const Workspace& workspace);
 
 }  // namespace plimsoll::cuda
 

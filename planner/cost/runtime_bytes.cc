@@ -52,16 +52,18 @@ int64_t ContextBytes(const Device& device) {
                                        kMiB);
 }
 
-int64_t WarmUpBytes(int driver_cuda_version, const Role& role, int layers) {
+int64_t WarmUpBytes(int driver_cuda_version, const Role& role, int layers, const Limits& limits) {
   const int usual_layers = CeilDiv(layers * role.layer_kernels, cuda::kUsualLayerKernels);
+  const int sequences = std::min(limits.slots, limits.sampled_rows);
   return kWarmUpBytes +
-         usual_layers * cuda::GraphBytesPerLayer(driver_cuda_version, role.width > 1);
+         usual_layers * cuda::GraphBytesPerLayer(driver_cuda_version, sequences, role.width > 1);
 }
 
-int64_t RuntimeBytes(const Cluster& cluster, const Device& device, const Role& role, int layers) {
+int64_t RuntimeBytes(const Cluster& cluster, const Device& device, const Role& role, int layers,
+                     const Limits& limits) {
   if (device.spill_only) return WorkerProcessBytes(cluster, device.host);
   if (device.kind == DeviceKind::kCpu) return 0;
-  return ContextBytes(device) + WarmUpBytes(device.driver_cuda_version, role, layers) +
+  return ContextBytes(device) + WarmUpBytes(device.driver_cuda_version, role, layers, limits) +
          LinkBytes(cluster, device, role);
 }
 

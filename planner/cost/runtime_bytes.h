@@ -19,11 +19,12 @@ int64_t ReserveBytes(const Device& device, const PlanOptions& options);
 int64_t ContextBytes(const Device& device);
 
 // The part that a GPU's worker takes after it has allocated its shard, graphs above all.
-int64_t WarmUpBytes(int driver_cuda_version, const Role& role, int layers);
+int64_t WarmUpBytes(int driver_cuda_version, const Role& role, int layers, const Limits& limits);
 
 // What libraries take on a device that holds `layers` layers in this role, the context included.
 // On a spill CPU, the RAM of its host's worker processes.
-int64_t RuntimeBytes(const Cluster& cluster, const Device& device, const Role& role, int layers);
+int64_t RuntimeBytes(const Cluster& cluster, const Device& device, const Role& role, int layers,
+                     const Limits& limits);
 
 }  // namespace plimsoll
 

@@ -20,6 +20,9 @@ constexpr double kAsFastWithLargerPools = 0.995;
 // Other splits are tried this often, and only for a gain of this part of the pools.
 constexpr int kOtherSplits = 4;
 constexpr double kWorthAnotherSplit = 0.1;
+// The sequences that a step on GPUs may be enlarged to hold, and the tokens that each should have.
+constexpr int kLargerSteps[] = {256, 128};
+constexpr int kShortSequenceTokens = 512;
 
 bool IsAllOnGpus(const Cluster& cluster, const Split& split) {
   return std::ranges::all_of(split, [&](const StageSplit& stage) {
@@ -85,12 +88,6 @@ int64_t MarginBytes(const Cluster& cluster, const Split& split) {
   return least_free / kFreePerMargin;
 }
 
-}  // namespace
-
-bool HasFixedSizes(const PlanOptions& options) {
-  return options.context || options.concurrency_was_given || options.concurrency > 1;
-}
-
 Solution GrowPools(Search& search, Solution solution) {
   const Cluster& cluster = search.cluster();
   const bool is_on_gpus = IsAllOnGpus(cluster, solution.split);
@@ -133,6 +130,31 @@ Solution GrowPools(Search& search, Solution solution) {
     }
   }
   return solution;
+}
+
+}  // namespace
+
+bool HasFixedSizes(const PlanOptions& options) {
+  return options.context || options.concurrency_was_given || options.concurrency > 1;
+}
+
+Solution UseSpareMemory(Search& search, Solution solution) {
+  const PlanOptions& options = search.options();
+  for (const int sequences : kLargerSteps) {
+    const bool is_asked_for = options.concurrency > sequences / 2;
+    if (!is_asked_for && options.objective != Objective::kThroughput) continue;
+    Solution larger = solution;
+    Limits& limits = larger.limits;
+    if (!IsAllOnGpus(search.cluster(), larger.split) || limits.step_tokens < sequences) continue;
+    limits.sampled_rows = sequences;
+    limits.slots = std::max(limits.slots, std::min(sequences, limits.kv_pages()));
+    limits = WithSlotsForPools(limits);
+    if (!search.Holds(larger.split, limits, 0)) continue;
+    larger = GrowPools(search, larger);
+    const int short_sequences = limits.kv_pages() / (kShortSequenceTokens / kPageTokens);
+    if (is_asked_for || std::min(limits.slots, short_sequences) >= sequences) return larger;
+  }
+  return GrowPools(search, std::move(solution));
 }
 
 }  // namespace plimsoll

@@ -13,7 +13,10 @@ bool HasFixedSizes(const PlanOptions& options);
 // first. The main pool then takes what is spare on GPUs under the throughput objective, and
 // otherwise up to eight contexts unless the sizes are fixed. The split may change, but not the
 // length of a step.
-Solution GrowPools(Search& search, Solution solution);
+//
+// On GPUs a step may also get room for 128 or 256 sequences: if the concurrency is over half of
+// that, or under the throughput objective if the pools can then hold as many short ones.
+Solution UseSpareMemory(Search& search, Solution solution);
 
 }  // namespace plimsoll
 

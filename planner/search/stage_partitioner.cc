@@ -185,7 +185,8 @@ StagePartitioner::StagePartitioner(ShardBytesTable& bytes_table, const Cluster& 
     usable_bytes_.push_back(device.free_bytes - KeptBytes(cluster, device, options) + extra_bytes);
     for (const int width : {1, 2}) {
       const Role lightest{.kind = device.kind, .width = width};
-      const int64_t fixed = RuntimeBytes(cluster, device, lightest, 0) + TableBytes(limits) +
+      const int64_t fixed = RuntimeBytes(cluster, device, lightest, 0, limits) +
+                            TableBytes(limits) +
                             ScratchBytes(bytes_table.model(), lightest, {}, 0, limits);
       room_bytes_[width - 1].push_back(std::max<int64_t>(0, usable_bytes_.back() - fixed));
     }
@@ -209,8 +210,9 @@ RankCapacity StagePartitioner::CapacityOf(Group group, int rank, Range layers) {
   const Device& device = cluster_.devices[group[rank]];
   const Role role =
       RoleOf(bytes_table_.model(), device.kind, layers, rank, static_cast<int>(group.size()));
-  return {bytes_table_, limits_, role, layers,
-          usable_bytes_[group[rank]] - RuntimeBytes(cluster_, device, role, layers.size())};
+  return {
+      bytes_table_, limits_, role, layers,
+      usable_bytes_[group[rank]] - RuntimeBytes(cluster_, device, role, layers.size(), limits_)};
 }
 
 std::vector<RankCapacity> StagePartitioner::CapacitiesOf(Group group, Range layers) {

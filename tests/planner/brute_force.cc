@@ -117,7 +117,7 @@ class BruteForce {
     const Role role{device.kind, shard.layers.begin == 0, shard.layers.end == layers_,
                     shard.rank == 0, shard.width};
     return LayOutShard(model_, shard, limits_).total_bytes() +
-               RuntimeBytes(cluster_, device, role, shard.layers.size()) <=
+               RuntimeBytes(cluster_, device, role, shard.layers.size(), limits_) <=
            device.free_bytes - KeptBytes(cluster_, device, options_);
   }
 

@@ -93,6 +93,22 @@ TEST(Pools, HoldEightContextsUnlessTheSizesAreFixed) {
   EXPECT_THAT(fixed.Text(), HasSubstr(fmt::format("--concurrency {}", fixed.plan.max_concurrency)));
 }
 
+TEST(Steps, HoldMoreSequencesWhereThoseAreWantedAndHaveRoom) {
+  const ModelSpec model = Model("llama-3.1-8b", "Q4_K_M");
+  const auto sequences = [&](const std::string& flags) {
+    const Limits limits = PlanFor(model, flags).plan.limits;
+    return std::min(limits.sampled_rows, limits.slots);
+  };
+  EXPECT_EQ(sequences("--gpu h100"), 64);
+  EXPECT_EQ(sequences("--gpu h100 --context 2048 --concurrency 64"), 64);
+  EXPECT_EQ(sequences("--gpu h100 --context 2048 --concurrency 65"), 128);
+  EXPECT_EQ(sequences("--gpu h100 --context 1024 --concurrency 300"), 256);
+  EXPECT_EQ(sequences("--gpu h100 --objective throughput"), 256);
+  // Pools of about 80,000 and 50,000 tokens.
+  EXPECT_EQ(sequences("--gpu 4060ti --objective throughput --context 4096"), 128);
+  EXPECT_EQ(sequences("--gpu 3060 --objective throughput --context 4096"), 64);
+}
+
 TEST(Pools, DoNotGrowOntoASlowCard) {
   const ModelSpec model = Model("qwen2.5-14b", "Q8_0");
   const Planned planned = PlanFor(model, "--gpu 4090 --gpu p40 --link pcie3x1");

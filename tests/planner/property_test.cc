@@ -55,7 +55,7 @@ Cluster RandomCluster(std::mt19937& random, int devices, int64_t model_bytes) {
     if (RandomInt(random, 0, 3) > 0) device.link_bytes = model_bytes / 50;
     const Role role{.kind = device.kind, .first_stage = true, .last_stage = true, .leads = true};
     Limits limits{16, {{PoolSpec{1}}}, TensorType::kF16, 16, 1, 1};
-    device.free_bytes = RuntimeBytes(cluster, device, role, 1) + ReserveBytes(device, {}) +
+    device.free_bytes = RuntimeBytes(cluster, device, role, 1, limits) + ReserveBytes(device, {}) +
                         ScratchBytes({}, role, {}, 0, limits) +
                         model_bytes * RandomInt(random, 10, 500) / 100 / devices;
   }

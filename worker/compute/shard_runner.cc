@@ -10,6 +10,7 @@
 #include "planner/cost/runtime_bytes.h"
 #include "plimsoll/v1/worker.pb.h"
 #include "worker/compute/readouts.h"
+#include "worker/compute/step_padding.h"
 
 namespace plimsoll {
 namespace {
@@ -140,37 +141,45 @@ absl::Status ShardRunner::WarmUp() {
   const int most_runs = std::min(limits.slots, limits.sampled_rows);
   const int driver = backend.info().driver_cuda_version;
   // The ranks must take the same steps, although their drivers may differ.
-  ASSIGN_OR_RETURN(const int wanted_graphs,
-                   LeastInStage(std::min(most_runs, cuda::MostReplayedTokens(driver))));
-  if (most_runs > wanted_graphs) RETURN_IF_ERROR(run(DummyStep(most_runs, 1)));
-  for (int runs = 1; runs <= wanted_graphs; ++runs) RETURN_IF_ERROR(run(DummyStep(runs, 1)));
+  ASSIGN_OR_RETURN(const int wanted_graphs, LeastInStage(cuda::GraphCount(driver, most_runs)));
+  const auto run_sizes_of = [&](int graphs) {
+    for (int graph = 0; graph < graphs; ++graph) {
+      RETURN_IF_ERROR(run(DummyStep(cuda::GraphTokens(graph), 1)));
+    }
+    return absl::OkStatus();
+  };
+  if (most_runs > cuda::GraphTokens(wanted_graphs - 1))
+    RETURN_IF_ERROR(run(DummyStep(most_runs, 1)));
+  RETURN_IF_ERROR(run_sizes_of(wanted_graphs));
 
   ASSIGN_OR_RETURN(const int graphs, RecordGraphs(wanted_graphs));
-  ASSIGN_OR_RETURN(replayed_tokens_, LeastInStage(graphs));
-  for (int runs = 1; runs <= replayed_tokens_; ++runs) RETURN_IF_ERROR(run(DummyStep(runs, 1)));
+  ASSIGN_OR_RETURN(graphs_, LeastInStage(graphs));
+  RETURN_IF_ERROR(run_sizes_of(graphs_));
 
   ASSIGN_OR_RETURN(const MemoryInfo after, backend.Memory());
   const Shard& shard = context_.shard;
   const Role role = RoleOf(context_.model, shard.kind, shard.layers, shard.rank, shard.width);
-  LogInfo("warm-up and {} graphs took {}, and the plan allows {}", replayed_tokens_,
+  LogInfo("warm-up and {} graphs took {}, and the plan allows {}", graphs_,
           FormatSize(std::max<int64_t>(0, before.free_bytes - after.free_bytes)),
-          FormatSize(WarmUpBytes(driver, role, shard.layers.size())));
+          FormatSize(WarmUpBytes(driver, role, shard.layers.size(), limits)));
   return absl::OkStatus();
 }
 
 absl::StatusOr<int> ShardRunner::RecordGraphs(int wanted) {
   Backend& backend = context_.backend;
   if (!backend.paths()->IsOn(KernelPath::kGraphs)) return 0;
-  for (int runs = 1; runs <= wanted; ++runs) {
+  for (int graph = 0; graph < wanted; ++graph) {
+    const int runs = cuda::GraphTokens(graph);
     ASSIGN_OR_RETURN(const StepShape shape, inputs_.Upload(DummyStep(runs, 1)));
     const absl::Status recorded = backend.Record(runs, [&] { return forward_.Compute(shape); });
     if (recorded.ok()) continue;
     // A communicator is of no use after an error. The next epoch has new ones, and no graphs.
     const absl::Status health = backend.Synchronize();
     // The graphs so far may have left too little for the libraries, so only half are kept.
-    const int kept = health.ok() ? (runs - 1) / 2 : 0;
+    const int kept = health.ok() ? graph / 2 : 0;
     LogWarning("decoding{} will be slower, without graphs: {}{}",
-               kept > 0 ? fmt::format(" more than {} at once", kept) : "", Message(recorded),
+               kept > 0 ? fmt::format(" more than {} at once", cuda::GraphTokens(kept - 1)) : "",
+               Message(recorded),
                absl::IsResourceExhausted(recorded) ? "; a larger --reserve leaves them room" : "");
     if (!health.ok()) {
       backend.paths()->off |= Only(KernelPath::kGraphs);
@@ -186,7 +195,7 @@ absl::StatusOr<int> ShardRunner::RecordGraphs(int wanted) {
 absl::StatusOr<int> ShardRunner::LeastInStage(int graphs) {
   if (!links_.group) return graphs;
   // Entry i counts the ranks that have more than i. The residual is at least this long.
-  float counts[cuda::MostReplayedTokens(0)] = {};
+  float counts[cuda::kMostGraphs] = {};
   std::fill_n(counts, graphs, 1.0f);
   float* device = context_.arena.At<float>(context_.layout.residual);
   context_.backend.CopyIn(device, counts, sizeof(counts));
@@ -199,10 +208,10 @@ absl::StatusOr<int> ShardRunner::LeastInStage(int graphs) {
 // Every rank of a stage sees the same shape, so all replay or none does. A graph ends with the
 // logits, because masks must be able to arrive between those and the sampler.
 absl::Status ShardRunner::Compute(const StepShape& shape) {
-  const auto queue = [&] { return forward_.Compute(shape); };
-  const bool is_replayed =
-      shape.tokens <= replayed_tokens_ && shape.runs == shape.tokens && shape.samples == shape.runs;
-  return is_replayed ? context_.backend.Replay(shape.tokens, queue) : queue();
+  const std::optional<int> rows =
+      PaddedRows(shape, graphs_, /*is_mixture=*/context_.model.Find<ExpertsSpec>() != nullptr);
+  if (!rows) return forward_.Compute(shape);
+  return context_.backend.Replay(*rows, [&] { return forward_.Compute({*rows, *rows, *rows}); });
 }
 
 absl::Status ShardRunner::PassResidual(Communicator* edge, Transfer::Direction direction,

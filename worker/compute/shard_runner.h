@@ -43,7 +43,7 @@ class ShardRunner {
   // Also forgets the graphs.
   void LendWorkspace();
   absl::Status WarmUp();
-  // For decode steps of 1 to `wanted` sequences. Returns for how many it succeeded.
+  // The first `wanted`, by cuda::GraphTokens. Returns for how many it succeeded.
   absl::StatusOr<int> RecordGraphs(int wanted);
   absl::StatusOr<int> LeastInStage(int graphs);
   absl::Status Compute(const StepShape& shape);
@@ -54,7 +54,7 @@ class ShardRunner {
   StepInputs inputs_;
   ForwardPass forward_;
   std::vector<SampleResult> results_;  // [sampled_rows]
-  int replayed_tokens_ = 0;            // Decode steps of up to so many sequences have graphs.
+  int graphs_ = 0;                     // That every rank of the stage has.
 };
 
 }  // namespace plimsoll

@@ -61,6 +61,7 @@ absl::StatusOr<StepShape> StepInputs::Upload(const v1::Step& step) {
     if (context_.is_last_stage()) StageSamples(run, shape);
     shape = {shape.tokens + run.tokens_size(), shape.runs + 1, shape.samples + run.samples()};
   }
+  StagePadding(shape);
   backend.CopyIn(context_.arena.At<std::byte>(layout.tokens), staging_.data(),
                  std::ssize(staging_));
   if (!biases_.empty()) {
@@ -190,6 +191,19 @@ void StepInputs::SlidePenaltyWindow(int slot, int32_t newest, int length) {
   uint16_t* row =
       context_.arena.At<uint16_t>(context_.layout.history) + int64_t{slot} * context_.model.vocab;
   context_.backend.CopyIn(row + leaving, &entry, sizeof(entry));
+}
+
+// A graph may compute more tokens, runs and samples than the step has.
+void StepInputs::StagePadding(const StepShape& shape) {
+  const ShardLayout& layout = context_.layout;
+  const auto fill = [&]<typename T>(const Region& region, int used, T value) {
+    std::fill(Staged<T>(region) + used, Staged<T>(region) + region.bytes / sizeof(T), value);
+  };
+  fill(layout.tokens, shape.tokens, int32_t{0});
+  fill(layout.positions, shape.tokens, int32_t{0});
+  fill(layout.slots, shape.tokens, kPaddingSlot);
+  fill(layout.runs, shape.runs, Run{});
+  if (context_.is_last_stage()) fill(layout.sampled_rows, shape.samples, int32_t{0});
 }
 
 void StepInputs::StageTokens(const v1::Step::Run& run, const StepShape& before) {

@@ -53,6 +53,7 @@ class StepInputs {
   void SlidePenaltyWindow(int slot, int32_t newest, int length);
   void StageTokens(const v1::Step_Run& run, const StepShape& before);
   void StageSamples(const v1::Step_Run& run, const StepShape& before);
+  void StagePadding(const StepShape& shape);
 
   const ShardContext& context_;
   std::vector<Slot> slots_;

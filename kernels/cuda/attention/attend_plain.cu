@@ -1,4 +1,4 @@
-// Attention at its simplest, for a card on which attend_split.cu gives wrong results. A warp takes
+// Attention at its simplest, for a card on which the other kernels give wrong results. A warp takes
 // one head of one token and goes through its keys in turn. A lane has eight dimensions in every
 // 256.
 #include "kernels/cuda/common/kv_cache.cuh"
@@ -10,21 +10,16 @@ namespace {
 struct PlainParameters {
   static constexpr char kName[] = "attend_plain";
   AttendArgs args;
-  bool lone_tokens_only;
 };
 
-// Grid: (tokens or runs, heads).
+// Grid: (tokens, heads).
 template <typename Block>
 PLIMSOLL_KERNEL(kWarpLanes, 1)
 void AttendPlainKernel(const PlainParameters p) {
   AwaitPriorKernel();
   const AttendArgs& args = p.args;
-  int token = static_cast<int>(blockIdx.x);
-  if (p.lone_tokens_only) {
-    const Run run = args.batch.runs[blockIdx.x];
-    if (run.num_tokens != 1) return;
-    token = run.first_token;
-  }
+  const int token = static_cast<int>(blockIdx.x);
+  if (args.batch.slots[token] == kPaddingSlot) return;
   const int head = static_cast<int>(blockIdx.y), head_dim = args.cache.head_dim;
   const int kv_head = (head + args.group_offset) / args.group_size;
   const float* query = args.queries + (int64_t{token} * args.heads + head) * head_dim;
@@ -63,11 +58,11 @@ void AttendPlainKernel(const PlainParameters p) {
 
 }  // namespace
 
-void LaunchAttendPlain(Stream& stream, const AttendArgs& args, bool lone_tokens_only) {
-  const Grid blocks{lone_tokens_only ? args.batch.num_runs : args.batch.num_tokens, args.heads};
+void LaunchAttendPlain(Stream& stream, const AttendArgs& args) {
+  const Grid blocks{args.batch.num_tokens, args.heads};
   VisitKvBlock(args.cache.type, [&](auto tag) {
-    Launch<AttendPlainKernel<typename decltype(tag)::Block>>(
-        stream, {blocks, kWarpLanes}, PlainParameters{args, lone_tokens_only});
+    Launch<AttendPlainKernel<typename decltype(tag)::Block>>(stream, {blocks, kWarpLanes},
+                                                             PlainParameters{args});
   });
 }
 

@@ -1,6 +1,7 @@
-// Attention for one token at a time, without tensor cores. A block takes up to four heads that
-// share a KV head, over one range of the sequence. Within it, teams of lanes take four keys each,
-// and a lane eight dimensions. The last block of a token to finish merges the ranges.
+// Attention for one token at a time, for cards and caches that cannot use attend_tiles.cu. A block
+// takes up to four heads that share a KV head, over one range of the sequence. Within it, teams of
+// lanes take four keys each, and a lane eight dimensions. The last block of a token to finish
+// merges the ranges.
 //
 // A head wider than a warp's 256 dimensions has two parts. It takes the places of two heads, whose
 // scores are added up.
@@ -8,6 +9,7 @@
 #include <bit>
 
 #include "base/arithmetic.h"
+#include "kernels/cuda/attention/partial.cuh"
 #include "kernels/cuda/common/kv_cache.cuh"
 #include "kernels/cuda/footprint.h"
 #include "kernels/cuda/launchers.h"
@@ -23,26 +25,9 @@ constexpr int kKeysPerTeam = 4;
 constexpr int kMinTeamLanes = 4;
 constexpr int kMinKeysPerSplit = 64;
 
-// Four dimensions of a softmax-weighted sum over some keys. Scores are in powers of two.
-struct Partial {
-  float4 values;  // Weighted by 2^(score - largest).
-  float2 scores;  // The largest, and the sum of the weights.
-
-  PLIMSOLL_DEVICE static Partial Empty() { return {{0, 0, 0, 0}, {kNoScore, 0}}; }
-
-  PLIMSOLL_DEVICE void Merge(const Partial& other) {
-    const float largest = fmaxf(scores.x, other.scores.x);
-    const float mine = Exp2(scores.x - largest), theirs = Exp2(other.scores.x - largest);
-    values = {values.x * mine + other.values.x * theirs, values.y * mine + other.values.y * theirs,
-              values.z * mine + other.values.z * theirs, values.w * mine + other.values.w * theirs};
-    scores = {largest, scores.y * mine + other.scores.y * theirs};
-  }
-};
-
 struct SplitParameters {
   static constexpr char kName[] = "attend_split";
   AttendArgs args;
-  bool lone_tokens_only;
   int team_lanes;  // A power of two.
   int heads_per_block;
   int blocks_per_group;
@@ -71,11 +56,7 @@ struct Task {
 PLIMSOLL_DEVICE bool FindTask(const SplitParameters& p, Task& task) {
   const AttendArgs& args = p.args;
   task.token = static_cast<int>(blockIdx.x);
-  if (p.lone_tokens_only) {
-    const Run run = args.batch.runs[blockIdx.x];
-    if (run.num_tokens != 1) return false;
-    task.token = run.first_token;
-  }
+  if (args.batch.slots[task.token] == kPaddingSlot) return false;
   task.kv_head = static_cast<int>(blockIdx.y) / p.blocks_per_group;
   const int group_start = task.kv_head * args.group_size - args.group_offset;
   task.first_head =
@@ -243,16 +224,10 @@ PLIMSOLL_DEVICE void WriteQuad(const AttendArgs& args, const Task& task, int qua
                                const Partial& sum) {
   const int head = task.first_head + quad / (args.cache.head_dim / 4);
   if (head < task.begin_head || head >= task.end_head) return;
-  float* out = args.out + int64_t{task.token} * args.out_stride +
-               (task.first_head * args.cache.head_dim + 4 * quad);
-  const float inverse = 1 / WithSink(args, head, sum.scores.x, sum.scores.y);
-  out[0] = sum.values.x * inverse;
-  out[1] = sum.values.y * inverse;
-  out[2] = sum.values.z * inverse;
-  out[3] = sum.values.w * inverse;
+  sum.Write(args, task.token, head, 4 * quad % args.cache.head_dim);
 }
 
-// Grid: (tokens or runs, KV heads * blocks_per_group, splits).
+// Grid: (tokens, KV heads * blocks_per_group, splits).
 template <typename Block, int kParts>
 PLIMSOLL_KERNEL(kThreads, kParts == 1 ? kResidentBlocks : 2)
 void AttendSplitKernel(const SplitParameters p) {
@@ -275,16 +250,7 @@ void AttendSplitKernel(const SplitParameters p) {
   for (int quad = Thread(); quad < quads; quad += kThreads) {
     partials[blockIdx.z * quads + quad] = MergeTeams(p, shared, quad);
   }
-  __threadfence();
-  __syncthreads();
-  if (Thread() == 0) {
-    // The counter wraps to zero as the last block arrives.
-    const auto others = static_cast<uint32_t>(task.splits - 1);
-    shared.is_last = atomicInc(p.counters + block, others) == others;
-    __threadfence();
-  }
-  __syncthreads();
-  if (!shared.is_last) return;
+  if (!ArrivesLast(p.counters + block, task.splits, shared.is_last)) return;
   for (int quad = Thread(); quad < quads; quad += kThreads) {
     Partial merged = Partial::Empty();
 #pragma unroll 8
@@ -298,21 +264,18 @@ void AttendSplitKernel(const SplitParameters p) {
 
 }  // namespace
 
-void LaunchAttendSplit(Stream& stream, const AttendArgs& args, bool lone_tokens_only,
-                       const Workspace& workspace) {
+void LaunchAttendSplit(Stream& stream, const AttendArgs& args, const Workspace& workspace) {
   const auto lanes =
       static_cast<int>(std::bit_ceil(static_cast<uint32_t>(args.cache.head_dim / 8)));
   const bool is_wide = args.cache.head_dim > kPartDims;
   const int heads_per_block = is_wide ? kHeads / 2 : kHeads;
   const SplitParameters p{args,
-                          lone_tokens_only,
                           std::clamp(lanes, kMinTeamLanes, kWarpLanes),
                           heads_per_block,
                           CeilDiv(args.group_size, heads_per_block),
                           static_cast<Partial*>(workspace.scratch),
                           workspace.counters};
-  Grid blocks{lone_tokens_only ? args.batch.num_runs : args.batch.num_tokens,
-              args.cache.kv_heads * p.blocks_per_group};
+  Grid blocks{args.batch.num_tokens, args.cache.kv_heads * p.blocks_per_group};
   if (const int unsplit = blocks.x * blocks.y; unsplit <= kAttentionCounters) {
     const auto split_bytes =
         static_cast<int64_t>(sizeof(Partial)) * unsplit * heads_per_block * args.cache.head_dim / 4;

@@ -1,12 +1,18 @@
-// Flash attention on tensor cores, for prompts. A block takes 64 rows of one run and one KV head,
-// where a row is a token and one head of the group, and walks over the keys 64 at a time. Each warp
-// keeps the queries and the online softmax of its 16 rows in registers; a lane works on two rows.
+// Flash attention on tensor cores, for any step. tile_work.cuh deals pieces of tiles to the blocks,
+// and the last block to finish a piece of a tile merges them all.
 //
-// `Half` is the type that the tensor cores see: BF16 for a BF16 cache, and F16 for the others.
+// A warp holds at most 128 dimensions, so a wider head has two or four parts. A team is one warp
+// for each part, and adds up its scores through shared memory. That leaves a block four, two or one
+// teams, and a tile and a step are 16 rows and 16 keys for each. In a tile of over 16 rows, a team
+// takes 16 rows and all the keys. In a smaller one, as in decoding, it takes all the rows and one
+// page of each step's keys.
 #include <algorithm>
 
 #include "base/arithmetic.h"
-#include "kernels/cuda/common/kv_cache.cuh"
+#include "kernels/cuda/attention/kv_feed.cuh"
+#include "kernels/cuda/attention/partial.cuh"
+#include "kernels/cuda/attention/tile_work.cuh"
+#include "kernels/cuda/attention/warp_rows.cuh"
 #include "kernels/cuda/launchers.h"
 
 namespace plimsoll::cuda {
@@ -14,290 +20,263 @@ namespace {
 
 constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarpLanes;
-constexpr int kTileRows = 16 * kWarps;
-constexpr int kTileKeys = 64;
-// A lane's registers hold the sums of this many dimensions. A wider head is shared among
-// blocks, which all compute its scores.
-constexpr int kMaxValueDims = 128;
-constexpr float kLargestF16 = 65504;
+constexpr int kResidentBlocks = 2;
+constexpr int kMostWarpDims = 128;
+constexpr int kPiecesInFlight = 16;
 
 struct TileParameters {
   static constexpr char kName[] = "attend_tiles";
   AttendArgs args;
+  int sharers;
+  // [2 * sharers, slot_rows, head_dim + 4]. A row is its sums, and then its Partial::scores.
+  float* slots;
+  int slot_rows;
+  uint32_t* counters;  // [sharers]: by a tile's first block.
 };
 
-// Heads are padded with zeros to kDims. The 8 after them spread ldmatrix's rows over the banks.
-template <int kDims>
-using KvTile = uint16_t[kTileKeys][kDims + 8];
+// For heads of up to kHeadDims.
+template <int kHeadDims>
+struct TileBlock {
+  static constexpr int kDims = std::min(kHeadDims, kMostWarpDims);
+  static constexpr int kParts = kHeadDims / kDims;
+  static constexpr int kTeams = kWarps / kParts;
+  static constexpr int kSide = kTeams * kWarpRows;
 
-template <int kDims>
-struct KvTiles {
-  static constexpr int kValueDims = std::min(kDims, kMaxValueDims);
+  PLIMSOLL_DEVICE static int Team() { return Warp() / kParts; }
+  PLIMSOLL_DEVICE static int Part() { return Warp() % kParts; }
 
-  KvTile<kDims> keys;
-  KvTile<kValueDims> values;
+  // The block's shared memory. What has a place for each warp is [team][part].
+  union {
+    KvSlab<kDims> slabs[2][kWarps];  // By KvSide. Team i brings page i of a step.
+    RowSums<kDims> sums[kWarps];     // After a piece's last step.
+  };
+  float4 part_scores[kWarps][2 * kTeams][kParts > 1 ? kWarpLanes : 1];
+  float2 row_scores[kWarps][kWarpRows];
+  TileWork<kSide> work;
+  TilePiece piece;
+  bool has_piece;
+  bool is_last;
+};
 
-  PLIMSOLL_DEVICE static int FirstValueDim() {
-    return kDims > kValueDims ? static_cast<int>(blockIdx.z) * kValueDims : 0;
+// Every warp of a team adds the parts in one order, and so gets the same bits.
+template <int kPages, int kHeadDims, typename Scores>
+PLIMSOLL_DEVICE void AddUpParts(const TileBlock<kHeadDims>& block, Scores& scores) {
+  using Shape = TileBlock<kHeadDims>;
+  if constexpr (Shape::kParts > 1) {
+#pragma unroll
+    for (int i = 0; i < 2 * kPages; ++i) {
+      float4 sum{0, 0, 0, 0};
+#pragma unroll
+      for (int part = 0; part < Shape::kParts; ++part) {
+        const float4 one = block.part_scores[Shape::Team() * Shape::kParts + part][i][Lane()];
+        sum = {sum.x + one.x, sum.y + one.y, sum.z + one.z, sum.w + one.w};
+      }
+      scores[i][0] = sum.x;
+      scores[i][1] = sum.y;
+      scores[i][2] = sum.z;
+      scores[i][3] = sum.w;
+    }
   }
-};
-
-// Each run's tiles of rows are numbered from here on. That wastes at most one number for each run,
-// and needs no table.
-PLIMSOLL_HOST_DEVICE int FirstTile(int first_token, int run, int group_size) {
-  return first_token * group_size / kTileRows + run;
 }
 
-PLIMSOLL_DEVICE int FindRun(const AttendArgs& args, int tile) {
-  int low = 0, high = args.batch.num_runs - 1;
-  while (low < high) {
-    const int middle = (low + high + 1) / 2;
-    if (FirstTile(args.batch.runs[middle].first_token, middle, args.group_size) <= tile) {
-      low = middle;
+// Leaves each warp's sums over the piece's keys in shared memory.
+template <typename Block, int kHeadDims>
+PLIMSOLL_DEVICE void SumPiece(const AttendArgs& args, TileBlock<kHeadDims>& block) {
+  using Shape = TileBlock<kHeadDims>;
+  constexpr int kTeams = Shape::kTeams, kSide = Shape::kSide;
+  using Feed = KvFeed<Block, Shape::kDims>;
+  using Rows = WarpRows<typename Feed::Half, Shape::kDims, kTeams, Shape::kParts>;
+  const TilePiece& piece = block.piece;
+  const bool takes_one_page = kTeams == 1 || piece.rows <= kWarpRows;
+  const int first_slab = takes_one_page ? Warp() : Shape::Part();
+  const int own_key = Shape::Team() * kPageTokens;
+  const int start = piece.keys.FirstPageStart() + piece.first_step * kSide;
+  const int end = piece.keys.FirstPageStart() + piece.end_step * kSide;
+
+  SlabPlace place{piece.keys, piece.kv_head, Shape::Part() * Shape::kDims};
+  const auto move_to = [&](int first_key) {
+    place.first_key = first_key + own_key;
+    place.page = PageOf(args.batch, piece.run.slot, place.NearestKey(0));
+  };
+  Feed feeds[2];
+  const auto bring = [&](KvSide side, bool is_wanted) {
+    if (is_wanted) feeds[side].Start(args.cache, side, place, block.slabs[side][Warp()]);
+    feeds[side].Commit();
+  };
+  move_to(start);
+  bring(kKeys, true);
+  bring(kValues, true);
+  Rows rows(args, piece, takes_one_page ? 0 : Shape::Team() * kWarpRows, place.first_dim);
+
+  // Keys and values are each asked for as soon as their slabs are free, so both are on their way
+  // for most of a step.
+#pragma unroll 1
+  for (int first_key = start; first_key < end; first_key += kSide) {
+    const bool has_next = first_key + kSide < end;
+    move_to(first_key + kSide);
+    feeds[kKeys].Finish(block.slabs[kKeys][Warp()]);
+    __syncthreads();
+    typename Rows::Scores scores = {};
+    const auto* keys = &block.slabs[kKeys][first_slab];
+    takes_one_page ? rows.template Score<1>(keys, scores)
+                   : rows.template Score<kTeams>(keys, scores);
+    if constexpr (Shape::kParts > 1) {
+#pragma unroll
+      for (int i = 0; i < 2 * kTeams; ++i) {
+        block.part_scores[Warp()][i][Lane()] = {scores[i][0], scores[i][1], scores[i][2],
+                                                scores[i][3]};
+      }
+    }
+    __syncthreads();
+    bring(kKeys, has_next);
+
+    if (takes_one_page) {
+      AddUpParts<1>(block, scores);
+      rows.template Weigh<1>(args, first_key + own_key, scores);
     } else {
-      high = middle - 1;
+      AddUpParts<kTeams>(block, scores);
+      rows.template Weigh<kTeams>(args, first_key, scores);
     }
+    feeds[kValues].Finish(block.slabs[kValues][Warp()]);
+    __syncthreads();
+    const auto* values = &block.slabs[kValues][first_slab];
+    takes_one_page ? rows.template Add<1>(scores, values)
+                   : rows.template Add<kTeams>(scores, values);
+    __syncthreads();
+    bring(kValues, has_next);
   }
-  return low;
+  rows.Leave(block.sums[Warp()], block.row_scores[Warp()]);
+  __syncthreads();
 }
 
-struct QueryRow {
-  int token;
-  int head;  // Negative for a row past the run, or another rank's head.
-  int position;
-};
-
-PLIMSOLL_DEVICE QueryRow FindRow(const AttendArgs& args, const Run& run, int row) {
-  const int in_run = min(row / args.group_size, run.num_tokens - 1);
-  const int head =
-      static_cast<int>(blockIdx.x) * args.group_size + row % args.group_size - args.group_offset;
-  const bool exists = row < run.num_tokens * args.group_size && head < args.heads;
-  return {run.first_token + in_run, exists ? head : -1, run.first_position + in_run};
+// The lane's four dimensions of a row, from the teams that worked on it.
+template <int kHeadDims>
+PLIMSOLL_DEVICE Partial MergeTeams(const TileBlock<kHeadDims>& block, int row) {
+  using Shape = TileBlock<kHeadDims>;
+  const auto of_team = [&](int team) {
+    const int warp = team * Shape::kParts + Shape::Part();
+    return Partial{Load<float4>(&block.sums[warp][row % kWarpRows][4 * Lane()]),
+                   block.row_scores[warp][row % kWarpRows]};
+  };
+  Partial merged = of_team(row / kWarpRows);
+  if (block.piece.rows <= kWarpRows) {
+#pragma unroll
+    for (int team = 1; team < Shape::kTeams; ++team) merged.Merge(of_team(team));
+  }
+  return merged;
 }
 
-template <typename Half>
-PLIMSOLL_DEVICE uint32_t ReadQueryPair(const AttendArgs& args, const QueryRow& row, int dim) {
-  if (row.head < 0 || dim >= args.cache.head_dim) return 0;
-  float2 pair = Load<float2>(
-      args.queries + (int64_t{row.token} * args.heads + row.head) * args.cache.head_dim + dim);
-  if constexpr (Half::kType == TensorType::kF16) {
-    if (fabsf(pair.x) > kLargestF16) pair.x = copysignf(kLargestF16, pair.x);
-    if (fabsf(pair.y) > kLargestF16) pair.y = copysignf(kLargestF16, pair.y);
-  }
-  return PackPair<Half>(pair.x, pair.y);
+PLIMSOLL_DEVICE float* RowInSlot(const TileParameters& p, int slot, int row) {
+  return p.slots + (slot * p.slot_rows + row) * (p.args.cache.head_dim + 4);
 }
 
-// The keys that any of a block's rows sees.
-struct KeyRange {
-  int slot;
-  int begin, end;
-};
-
-// `first_key` starts a page. Keys outside the range may be stale, and come out as zeros.
-template <typename Half, int kDims>
-PLIMSOLL_DEVICE void StartTile(const AttendArgs& args, const KeyRange& range, KvSide side,
-                               int first_key, int first_dim, KvTile<kDims>& tile) {
-  constexpr int kLanesPerKey = kDims / 8;
-  static_assert(kPageTokens % (kThreads / kLanesPerKey) == 0, "a round of keys is in one page");
-  const int column = Thread() % kLanesPerKey * 8, dim = first_dim + column;
-  const int head = static_cast<int>(blockIdx.x);
-  int pages[kTileKeys / kPageTokens];
+// In the order of the keys, so that the result does not depend on which block came last.
+PLIMSOLL_DEVICE Partial MergePieces(const TileParameters& p, const TilePiece& piece, int row,
+                                    int dim) {
+  Partial merged = Partial::Empty();
+#pragma unroll 1
+  for (int first = 0; first < piece.pieces; first += kPiecesInFlight) {
+    Partial partials[kPiecesInFlight];
 #pragma unroll
-  for (int i = 0; i < kTileKeys / kPageTokens; ++i) {
-    pages[i] = PageOf(args.batch, range.slot, min(first_key + i * kPageTokens, range.end - 1));
-  }
-  ForType<Half, BlockQ8_0, BlockQ4_0>(args.cache.type, [&](auto tag) {
-    using Block = typename decltype(tag)::Block;
-    if constexpr (!Block::kQuantized || Half::kType == TensorType::kF16) {
-#pragma unroll
-      for (int first = 0; first < kTileKeys; first += kThreads / kLanesPerKey) {
-        const int in_tile = first + Thread() / kLanesPerKey;
-        const int key = first_key + in_tile;
-        const KvStrip<Block> strip(args.cache, pages[first / kPageTokens], side, head);
-        if (key < range.begin || key >= range.end || dim >= args.cache.head_dim) {
-          Store(&tile[in_tile][column], uint4{0, 0, 0, 0});
-        } else if constexpr (Block::kQuantized) {
-          float values[8];
-          strip.Read(key, dim).Unpack(values);
-          EightFloats<Half>::Write(&tile[in_tile][column], values);
-        } else {
-          CopyAsync(&tile[in_tile][column], strip.At(key, dim));
-        }
-      }
+    for (int i = 0; i < kPiecesInFlight; ++i) {
+      const float* stored = RowInSlot(p, piece.Slot(min(first + i, piece.pieces - 1)), row);
+      partials[i] = {LoadFromL2<float4>(stored + dim),
+                     LoadFromL2<float2>(stored + p.args.cache.head_dim)};
     }
-  });
+    // Keeps the compiler from moving each load down to its use.
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kPiecesInFlight; ++i) {
+      if (first + i < piece.pieces) merged.Merge(partials[i]);
+    }
+  }
+  return merged;
 }
 
-// A warp's 16 rows. Fragments are laid out as Mma says, and scores are in powers of two.
-template <typename Half, int kDims>
-class RowTile {
- public:
-  static constexpr int kValueDims = KvTiles<kDims>::kValueDims;
-  using Scores = float[kTileKeys / 8][4];
-
-  PLIMSOLL_DEVICE RowTile(const AttendArgs& args, const Run& run, int first_row)
-      : rows_{FindRow(args, run, first_row + Lane() / 4),
-              FindRow(args, run, first_row + Lane() / 4 + 8)} {
-#pragma unroll
-    for (int i = 0; i < kDims / 4; ++i) {
-      queries_[i / 4][i % 4] = ReadQueryPair<Half>(args, rows_[i % 2], i / 2 * 8 + Lane() % 4 * 2);
+// A team takes a row at a time, and a lane four of its dimensions.
+template <int kHeadDims>
+PLIMSOLL_DEVICE void WritePiece(const TileParameters& p, TileBlock<kHeadDims>& block) {
+  using Shape = TileBlock<kHeadDims>;
+  const AttendArgs& args = p.args;
+  const TilePiece piece = block.piece;
+  const int dim = Shape::Part() * Shape::kDims + 4 * Lane();
+  const bool has_dims = 4 * Lane() < Shape::kDims && dim < args.cache.head_dim;
+  if (piece.pieces > 1) {
+    for (int row = Shape::Team(); row < piece.rows && has_dims; row += Shape::kTeams) {
+      const Partial partial = MergeTeams(block, row);
+      float* stored = RowInSlot(p, piece.Slot(piece.index), row);
+      Store(stored + dim, partial.values);
+      if (dim == 0) Store(stored + args.cache.head_dim, partial.scores);
     }
+    if (!ArrivesLast(p.counters + piece.first_block, piece.pieces, block.is_last)) return;
   }
-
-  PLIMSOLL_DEVICE void Score(const KvTile<kDims>& keys, Scores& scores) const {
-#pragma unroll
-    for (int dim = 0; dim < kDims; dim += 16) {
-#pragma unroll
-      for (int key = 0; key < kTileKeys; key += 16) {
-        uint32_t b[4];
-        LoadMatrices<false>(b, &keys[key + Lane() / 16 * 8 + Lane() % 8][dim + Lane() / 8 % 2 * 8]);
-        Mma<Half>(scores[key / 8], queries_[dim / 16], b[0], b[1]);
-        Mma<Half>(scores[key / 8 + 1], queries_[dim / 16], b[2], b[3]);
-      }
+#pragma unroll 1
+  for (int row = Shape::Team(); row < piece.rows; row += Shape::kTeams) {
+    const QueryRow query = FindRow(args, piece, row);
+    if (query.head < 0) continue;
+    Partial whole = Partial::Empty();
+    if (piece.pieces > 1) {
+      whole = MergePieces(p, piece, row, has_dims ? dim : 0);
+    } else if (has_dims) {
+      whole = MergeTeams(block, row);
     }
+    if (has_dims) whole.Write(args, query.token, query.head, dim);
   }
+}
 
-  // Turns scores into weights, and rescales what has been summed so far to match.
-  PLIMSOLL_DEVICE void Weigh(const AttendArgs& args, int first_key, Scores& scores) {
-    const float scale = args.scale * kLog2E;
-    const uint32_t window = args.window > 0 ? args.window : INT32_MAX;
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      const int last_seen = rows_[row].position - first_key - Lane() % 4 * 2;
-      float top = largest_[row];
-#pragma unroll
-      for (int i = 0; i < kTileKeys / 4; ++i) {
-        float& score = scores[i / 2][2 * row + i % 2];
-        // A later key's age wraps round, to more than any window.
-        const auto age = static_cast<uint32_t>(last_seen - (i / 2 * 8 + i % 2));
-        score = age < window ? score * scale : -INFINITY;
-        top = fmaxf(top, score);
-      }
-      top = WarpReduce<4>(top, Larger{});
-      const float decay = Exp2(largest_[row] - top);
-      largest_[row] = top;
-      totals_[row] *= decay;
-#pragma unroll
-      for (int i = 0; i < kValueDims / 4; ++i) sums_[i / 2][2 * row + i % 2] *= decay;
-#pragma unroll
-      for (int i = 0; i < kTileKeys / 4; ++i) {
-        float& score = scores[i / 2][2 * row + i % 2];
-        score = Exp2(score - top);
-        totals_[row] += score;
-      }
-    }
-  }
-
-  PLIMSOLL_DEVICE void Add(const Scores& weights, const KvTile<kValueDims>& values) {
-#pragma unroll
-    for (int key = 0; key < kTileKeys; key += 16) {
-      const auto &first = weights[key / 8], &second = weights[key / 8 + 1];
-      const uint32_t a[4] = {PackPair<Half>(first[0], first[1]), PackPair<Half>(first[2], first[3]),
-                             PackPair<Half>(second[0], second[1]),
-                             PackPair<Half>(second[2], second[3])};
-#pragma unroll
-      for (int dim = 0; dim < kValueDims; dim += 16) {
-        uint32_t b[4];
-        LoadMatrices<true>(b, &values[key + Lane() % 16][dim + Lane() / 16 * 8]);
-        Mma<Half>(sums_[dim / 8], a, b[0], b[1]);
-        Mma<Half>(sums_[dim / 8 + 1], a, b[2], b[3]);
-      }
-    }
-  }
-
-  PLIMSOLL_DEVICE void Write(const AttendArgs& args) const {
-    const float totals[2] = {WarpReduce<4>(totals_[0], Plus{}), WarpReduce<4>(totals_[1], Plus{})};
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      if (rows_[row].head < 0) continue;
-      float* out = args.out + int64_t{rows_[row].token} * args.out_stride +
-                   rows_[row].head * args.cache.head_dim;
-      const float inverse = 1 / WithSink(args, rows_[row].head, largest_[row], totals[row]);
-#pragma unroll
-      for (int i = 0; i < kValueDims / 4; ++i) {
-        const int dim = KvTiles<kDims>::FirstValueDim() + i / 2 * 8 + Lane() % 4 * 2 + i % 2;
-        if (dim < args.cache.head_dim) out[dim] = sums_[i / 2][2 * row + i % 2] * inverse;
-      }
-    }
-  }
-
- private:
-  QueryRow rows_[2];
-  uint32_t queries_[kDims / 16][4];
-  float sums_[kValueDims / 8][4] = {};
-  float largest_[2] = {kNoScore, kNoScore};
-  float totals_[2] = {};  // This lane's share.
-};
-
-// Grid: (KV heads, tiles of rows, shares of a head). The last tiles have the most keys, so they
-// start first.
-template <typename Half, int kDims>
-PLIMSOLL_KERNEL(kThreads, 2)
+template <typename Block, int kHeadDims>
+PLIMSOLL_KERNEL(kThreads, kResidentBlocks)
 void AttendTilesKernel(const TileParameters p) {
   AwaitPriorKernel();
-  const AttendArgs& args = p.args;
-  const int tile = static_cast<int>(gridDim.y - 1 - blockIdx.y);
-  const int run_index = FindRun(args, tile);
-  const Run run = args.batch.runs[run_index];
-  const int first_row = (tile - FirstTile(run.first_token, run_index, args.group_size)) * kTileRows;
-  if (run.num_tokens == 1 || first_row >= run.num_tokens * args.group_size) return;
-  const KeyRange range{run.slot, OldestKey(args, FindRow(args, run, first_row).position),
-                       FindRow(args, run, first_row + kTileRows - 1).position + 1};
-  const int start = range.begin / kPageTokens * kPageTokens;
-
-  // Values arrive while keys are multiplied, and the next keys while values are.
-  using Tiles = KvTiles<kDims>;
-  Tiles& tiles = *SharedMemory<Tiles>();
-  StartTile<Half, kDims>(args, range, kKeys, start, 0, tiles.keys);
-  RowTile<Half, kDims> rows(args, run, first_row + 16 * Warp());
-#pragma unroll 1
-  for (int first_key = start; first_key < range.end; first_key += kTileKeys) {
-    AwaitCopies();
-    __syncthreads();
-    StartTile<Half, Tiles::kValueDims>(args, range, kValues, first_key, Tiles::FirstValueDim(),
-                                       tiles.values);
-    typename RowTile<Half, kDims>::Scores scores = {};
-    rows.Score(tiles.keys, scores);
-
-    AwaitCopies();
-    __syncthreads();
-    if (first_key + kTileKeys < range.end) {
-      StartTile<Half, kDims>(args, range, kKeys, first_key + kTileKeys, 0, tiles.keys);
-    }
-    rows.Weigh(args, first_key, scores);
-    rows.Add(scores, tiles.values);
+  auto& block = *SharedMemory<TileBlock<kHeadDims>>();
+  if (Warp() == 0) {
+    const auto work = decltype(block.work)::Of(p.args, static_cast<int>(blockIdx.x), p.sharers);
+    if (Lane() == 0) block.work = work;
   }
-  rows.Write(args);
+  for (;;) {
+    if (Thread() == 0) block.has_piece = block.work.Next(p.args, block.piece);
+    __syncthreads();
+    if (!block.has_piece) return;
+    SumPiece<Block>(p.args, block);
+    WritePiece(p, block);
+    __syncthreads();
+  }
 }
 
-template <typename Half, int kDims>
-void LaunchWithDims(Stream& stream, const AttendArgs& args) {
-  const Grid blocks{args.cache.kv_heads,
-                    FirstTile(args.batch.num_tokens, args.batch.num_runs, args.group_size),
-                    CeilDiv(kDims, kMaxValueDims)};
-  Launch<AttendTilesKernel<Half, kDims>>(stream, {blocks, kThreads, sizeof(KvTiles<kDims>)},
-                                         TileParameters{args});
-}
-
-template <typename Half>
-void LaunchWithHalf(Stream& stream, const AttendArgs& args) {
-  if (args.cache.head_dim <= 64) return LaunchWithDims<Half, 64>(stream, args);
-  if (args.cache.head_dim <= 128) return LaunchWithDims<Half, 128>(stream, args);
-  if (args.cache.head_dim <= 256) return LaunchWithDims<Half, 256>(stream, args);
-  LaunchWithDims<Half, kMaxHeadDim>(stream, args);
+template <typename Block, int kHeadDims>
+void LaunchWithDims(Stream& stream, const AttendArgs& args, const Workspace& workspace) {
+  using Shape = TileBlock<kHeadDims>;
+  const DeviceLimits& limits = stream.limits();
+  constexpr int kBytes = sizeof(Shape), kSystemBytes = 1024;
+  const int resident =
+      std::min(kResidentBlocks, limits.shared_bytes_per_block / (kBytes + kSystemBytes));
+  const int slot_rows = std::min(Shape::kSide, args.batch.num_tokens * args.group_size);
+  const int64_t slot_bytes = int64_t{4} * slot_rows * (args.cache.head_dim + 4);
+  // A single sharer cuts no tile, and so needs no slot.
+  const int64_t most_sharers =
+      std::clamp<int64_t>(workspace.scratch_bytes / (2 * slot_bytes), 1,
+                          std::min(resident * limits.multiprocessors, kAttentionCounters));
+  const TileGrid grid = TileGridFor(args, Shape::kSide, static_cast<int>(most_sharers));
+  Launch<AttendTilesKernel<Block, kHeadDims>>(
+      stream, {{grid.blocks}, kThreads, kBytes},
+      TileParameters{args, grid.sharers, static_cast<float*>(workspace.scratch), slot_rows,
+                     workspace.counters});
 }
 
 }  // namespace
 
 bool CanAttendInTiles(const DeviceLimits& limits, const KvCache& cache) {
-  constexpr int kWidestBytes = sizeof(KvTiles<kMaxHeadDim>);
-  if (cache.head_dim > 256 && kWidestBytes > limits.shared_bytes_per_block) return false;
   return cache.type == TensorType::kBF16 ? limits.has_bf16() : limits.has_mma();
 }
 
-void LaunchAttendTiles(Stream& stream, const AttendArgs& args) {
-  if (args.cache.type == TensorType::kBF16) return LaunchWithHalf<BlockBF16>(stream, args);
-  LaunchWithHalf<BlockF16>(stream, args);
+void LaunchAttendTiles(Stream& stream, const AttendArgs& args, const Workspace& workspace) {
+  VisitKvBlock(args.cache.type, [&](auto tag) {
+    using Block = typename decltype(tag)::Block;
+    if (args.cache.head_dim <= 64) return LaunchWithDims<Block, 64>(stream, args, workspace);
+    if (args.cache.head_dim <= 128) return LaunchWithDims<Block, 128>(stream, args, workspace);
+    if (args.cache.head_dim <= 256) return LaunchWithDims<Block, 256>(stream, args, workspace);
+    LaunchWithDims<Block, kMaxHeadDim>(stream, args, workspace);
+  });
 }
 
 }  // namespace plimsoll::cuda

@@ -102,6 +102,22 @@ PLIMSOLL_DEVICE void AwaitCopies() {
 #endif
 }
 
+// Makes a group of the copies that this thread has started since its last group. It may be empty.
+PLIMSOLL_DEVICE void CommitCopies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Returns when all this thread's groups but its last kPending have arrived. Other threads see them
+// only after a barrier.
+template <int kPending>
+PLIMSOLL_DEVICE void AwaitCopyGroups() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#endif
+}
+
 // The value of lane (this lane ^ mask). All 32 lanes take part.
 template <typename T>
 PLIMSOLL_DEVICE T ShuffleXor(T value, int mask) {

@@ -54,6 +54,24 @@ PLIMSOLL_DEVICE T WarpReduce(T value, Combine combine) {
   return value;
 }
 
+template <typename T>
+struct Scan {
+  T before;  // The sum over the lower lanes.
+  T total;
+};
+
+template <typename T>
+PLIMSOLL_DEVICE Scan<T> WarpScan(T value) {
+  Scan<T> scan{0, value};
+#pragma unroll
+  for (int mask = 1; mask < kWarpLanes; mask *= 2) {
+    const T other = ShuffleXor(scan.total, mask);
+    if ((Lane() & mask) != 0) scan.before += other;
+    scan.total += other;
+  }
+  return scan;
+}
+
 // Over the block, all of which gets the result. `slots` is shared, and free again on return.
 template <int kWarps, typename T, typename Combine>
 PLIMSOLL_DEVICE T BlockReduce(T value, Combine combine, T (&slots)[kWarps]) {

@@ -27,8 +27,12 @@ PLIMSOLL_DEVICE float WithSink(const AttendArgs& args, int head, float largest, 
   return args.sinks != nullptr ? total + Exp2(args.sinks[head] * kLog2E - largest) : total;
 }
 
+// Padding's page. Writing to its strips does nothing, and they must not be read.
+inline constexpr int kNoPage = -1;
+
 // The page that holds a position of a slot.
 PLIMSOLL_DEVICE int PageOf(const Batch& batch, int slot, int position) {
+  if (slot == kPaddingSlot) return kNoPage;
   const uint32_t index = static_cast<uint32_t>(position) / kPageTokens;
   return batch.page_table[int64_t{slot} * batch.pages_per_slot + index];
 }
@@ -51,19 +55,21 @@ class KvStrip<Block, false> {
 
   PLIMSOLL_DEVICE KvStrip(const KvCache& cache, int page, KvSide side, int head)
       : values_(reinterpret_cast<Block*>(StripAt<Block>(cache, page, side, head))),
-        head_dim_(cache.head_dim) {}
+        head_dim_(cache.head_dim),
+        is_kept_(page != kNoPage) {}
 
   PLIMSOLL_DEVICE Block* At(int position, int dim) const {
     return values_ + ((position & (kPageTokens - 1)) * head_dim_ + dim);
   }
   PLIMSOLL_DEVICE Eight Read(int position, int dim) const { return Eight::Read(At(position, dim)); }
   PLIMSOLL_DEVICE void Write(int position, int dim, const Block& block) const {
-    *At(position, dim) = block;
+    if (is_kept_) *At(position, dim) = block;
   }
 
  private:
   Block* values_;
   int head_dim_;
+  bool is_kept_;
 };
 
 template <typename Block>
@@ -88,8 +94,29 @@ class KvStrip<Block, true> {
     }
   };
 
+  // Two of those, which share their scale.
+  struct Sixteen {
+    uint4 quants;
+    uint16_t scale;
+
+    PLIMSOLL_DEVICE uint4 EightAsF16(int which) const {
+      // A byte goes into the low bits of 1024, which is faster than converting an integer.
+      constexpr uint32_t kBias = 0x64006400u, kZeros = kBias + Block::kZero * 0x10001u;
+      const auto pair = [&](int i) {
+        const uint32_t bytes = Block::kBits == 8
+                                   ? WordOf(quants, 2 * which + i / 2) ^ 0x80808080u
+                                   : (WordOf(quants, which) >> (i / 2 * 4)) & 0x0f0f0f0fu;
+        return RescalePair(__byte_perm(bytes, kBias, i % 2 == 0 ? 0x5150 : 0x5352), kZeros,
+                           scale * 0x10001u, 0);
+      };
+      return {pair(0), pair(1), pair(2), pair(3)};
+    }
+  };
+
   PLIMSOLL_DEVICE KvStrip(const KvCache& cache, int page, KvSide side, int head)
-      : bytes_(StripAt<Block>(cache, page, side, head)), head_dim_(cache.head_dim) {}
+      : bytes_(StripAt<Block>(cache, page, side, head)),
+        head_dim_(cache.head_dim),
+        is_kept_(page != kNoPage) {}
 
   PLIMSOLL_DEVICE Eight Read(int position, int dim) const {
     Eight eight{};
@@ -102,7 +129,19 @@ class KvStrip<Block, true> {
     return eight;
   }
 
+  // `dim` is a multiple of 16.
+  PLIMSOLL_DEVICE Sixteen ReadSixteen(int position, int dim) const {
+    const auto scale = Load<uint16_t>(Scale(position, dim));
+    if constexpr (Block::kBits == 8) {
+      return {Load<uint4>(Quants(position, dim)), scale};
+    } else {
+      const auto quants = Load<uint2>(Quants(position, dim));
+      return {{quants.x, quants.y, 0, 0}, scale};
+    }
+  }
+
   PLIMSOLL_DEVICE void Write(int position, int dim, const Block& block) const {
+    if (!is_kept_) return;
 #pragma unroll
     for (int i = 0; i < Block::kValues; i += 8) {
       const uint32_t first = block.Quants4(i), second = block.Quants4(i + 4);
@@ -129,6 +168,7 @@ class KvStrip<Block, true> {
 
   std::byte* bytes_;
   int head_dim_;
+  bool is_kept_;
 };
 
 }  // namespace plimsoll::cuda

@@ -209,6 +209,7 @@ void DeltaNetKernel(const DeltaParameters p) {
   const DeltaNetArgs& args = p.args;
   const int group = args.value_heads / args.key_heads;
   DeltaTask task{args.batch.runs[p.first_run + blockIdx.x], static_cast<int>(blockIdx.y)};
+  if (task.run.num_tokens == 0) return;
   task.key_head = args.is_tiled ? task.head % args.key_heads : task.head / group;
   const int32_t* entries = args.batch.page_table + 2 * task.run.slot;
   task.source =

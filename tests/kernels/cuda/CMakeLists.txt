@@ -23,7 +23,7 @@ plimsoll_library(emulated_cuda
 
 plimsoll_library(cuda_test_support SOURCES random_layer.cc PUBLIC kernel_test_support)
 plimsoll_test(cuda_test
-  SOURCES cuda_test.cc
+  SOURCES cuda_test.cc divided_work_test.cc
   LIBRARIES backend_suite cuda_test_support emulated_cuda)
 
 # Apart from the rest, because it puts a stand-in where the driver's library would be loaded.
@@ -31,10 +31,14 @@ add_library(fake_cuda_driver SHARED fake_driver.cc)
 target_include_directories(fake_cuda_driver PRIVATE ${PROJECT_SOURCE_DIR})
 set_target_properties(fake_cuda_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 plimsoll_test(cuda_tools_test
-  SOURCES tools_test.cc
+  SOURCES tile_work_test.cc tools_test.cc
   LIBRARIES kernels emulated_kernels fake_cuda_driver)
 target_compile_definitions(cuda_tools_test
   PRIVATE PLIMSOLL_CUDA_MAJOR=$<TARGET_PROPERTY:cuda_backend,CUDA_MAJOR>)
+
+plimsoll_test_tool(launch_shapes
+  SOURCES launch_shapes.cc
+  LIBRARIES emulated_cuda kernel_check ${CMAKE_DL_LIBS})
 
 plimsoll_test_tool(nccl_ranks SOURCES nccl_ranks.cc LIBRARIES kernel_test_support worker_core)
 add_test(NAME NcclRanksAgree COMMAND nccl_ranks)

@@ -27,12 +27,19 @@ constexpr int kPoison = 0xff;  // NaN in every float type.
 
 enum class State { kReady, kInWarpInstruction, kAtBarrier, kDone };
 
+struct Copy {
+  void* shared;
+  const void* global;
+  int64_t group;
+};
+
 struct Thread {
   context::fiber fiber;  // Runs one block after another.
   State state = State::kDone;
   WarpInstruction instruction = nullptr;
   bool awaited_prior_kernel = false;
-  std::vector<std::pair<void*, const void*>> copies;
+  std::vector<Copy> copies;
+  int64_t committed_groups = 0;
 };
 
 class Machine {
@@ -212,12 +219,18 @@ void RunInWarp(WarpInstruction instruction, void* operands) {
 void StartCopy(void* shared, const void* global) {
   RequireShared(shared, 16);
   std::memset(shared, kPoison, 16);
-  machine->running->copies.emplace_back(shared, global);
+  machine->running->copies.push_back({shared, global, machine->running->committed_groups});
 }
 
-void FinishCopies() {
-  for (const auto& [shared, global] : machine->running->copies) std::memcpy(shared, global, 16);
-  machine->running->copies.clear();
+void CommitCopies() { ++machine->running->committed_groups; }
+
+void FinishCopies(int pending) {
+  Thread& thread = *machine->running;
+  std::erase_if(thread.copies, [&](const Copy& copy) {
+    const bool is_due = copy.group < thread.committed_groups - pending;
+    if (is_due) std::memcpy(copy.shared, copy.global, 16);
+    return is_due;
+  });
 }
 
 }  // namespace plimsoll::cuda::model

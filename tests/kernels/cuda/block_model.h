@@ -40,9 +40,12 @@ void NoteAwaitedPriorKernel();
 using WarpInstruction = void (*)(void* const* operands);
 void RunInWarp(WarpInstruction instruction, void* operands);
 
-// Spoils 16 bytes of shared memory now, and fills them in FinishCopies().
+// Spoils 16 bytes of shared memory now, and fills them when their group is finished.
 void StartCopy(void* shared, const void* global);
-void FinishCopies();
+// Makes a group of the thread's copies that are in none.
+void CommitCopies();
+// Finishes all its groups but the last `pending`.
+void FinishCopies(int pending);
 
 }  // namespace plimsoll::cuda::model
 

@@ -1,4 +1,4 @@
-// The suite of every back end, on three modelled cards and on a real one, and what it leaves out:
+// The suite of every back end, on four modelled cards and on a real one, and what it leaves out:
 // the sizes at which this back end cuts its work up, and whole layers.
 #include <cmath>
 #include <numeric>
@@ -46,6 +46,7 @@ BackendCase FirstCard() {
 INSTANTIATE_TEST_SUITE_P(Emulated, BackendSuite,
                          testing::Values(Emulated("sm_61", cuda::kEmulatedPascal, kF32Tolerances),
                                          Emulated("sm_75", cuda::kEmulatedTuring, kF16Tolerances),
+                                         Emulated("sm_86", cuda::kEmulatedAmpere, kBf16Tolerances),
                                          Emulated("sm_90", cuda::kEmulatedHopper, kBf16Tolerances)),
                          testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Gpu, BackendSuite, testing::Values(FirstCard()),

@@ -23,8 +23,9 @@ constexpr int64_t kMemoryBytes = 8 * kGiB;
 // Work runs as late as a card might run it: when the host waits for it.
 class EmulatedDevice final : public Device {
  public:
-  explicit EmulatedDevice(const DeviceLimits& limits)
+  explicit EmulatedDevice(const DeviceLimits& limits, LaunchWatcher watcher = nullptr)
       : limits_(limits),
+        watcher_(std::move(watcher)),
         info_{.kind = DeviceKind::kCuda,
               .name = fmt::format("Emulated sm_{}", limits.architecture),
               .compute_capability = limits.architecture,
@@ -75,6 +76,7 @@ class EmulatedDevice final : public Device {
   }
 
   void Launch(const Kernel& kernel, const LaunchShape& shape, const void* parameters) override {
+    if (watcher_) return watcher_(kernel, shape, parameters);
     const auto* first = static_cast<const std::byte*>(parameters);
     Queue([=, this, copy = std::vector(first, first + kernel.parameter_bytes)] {
       model::RunGrid(limits_, kernel, shape, copy.data());
@@ -89,6 +91,7 @@ class EmulatedDevice final : public Device {
     if (std::min(args.weight_stride, args.x_stride) < args.columns || args.out_stride < args.rows) {
       status_.Update(Internal("cuBLAS refuses a stride that is less than its row"));
     }
+    if (watcher_) return watcher_({.name = "cublas"}, {}, &args);
     Queue([=] { RunGemm(args); });
   }
 
@@ -130,6 +133,7 @@ class EmulatedDevice final : public Device {
   }
 
   DeviceLimits limits_;
+  LaunchWatcher watcher_;
   DeviceInfo info_;
   int64_t free_bytes_ = kMemoryBytes;
   absl::Status status_;
@@ -146,6 +150,11 @@ class EmulatedDevice final : public Device {
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateEmulatedBackend(const DeviceLimits& limits) {
   return CreateBackendOn(std::make_unique<EmulatedDevice>(limits));
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> CreateWatchedBackend(const DeviceLimits& limits,
+                                                              LaunchWatcher watcher) {
+  return CreateBackendOn(std::make_unique<EmulatedDevice>(limits, std::move(watcher)));
 }
 
 }  // namespace plimsoll::cuda

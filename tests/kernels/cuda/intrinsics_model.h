@@ -120,7 +120,17 @@ inline void CopyAsync(void* shared, const void* global) {
   model::StartCopy(shared, global);
 }
 
-inline void AwaitCopies() { model::FinishCopies(); }
+inline void CommitCopies() { model::CommitCopies(); }
+
+template <int kPending>
+void AwaitCopyGroups() {
+  model::FinishCopies(kPending);
+}
+
+inline void AwaitCopies() {
+  CommitCopies();
+  AwaitCopyGroups<0>();
+}
 
 template <typename T>
 T ShuffleXor(T value, int mask) {
