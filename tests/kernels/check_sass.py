@@ -4,7 +4,7 @@
     tests/kernels/check_sass.py
     tests/kernels/check_sass.py --arch 86 --list kernels/cuda/attention/attend_tiles.cu
 
-It needs nvcc on PATH and the packages of tests/requirements.txt.
+It needs nvcc on PATH, the packages of tests/requirements.txt and a build of the tests.
 """
 
 import argparse

@@ -173,7 +173,7 @@ def test_plan_at_max_context_has_room_for_its_graphs(simulated, tmp_path, gpus, 
     with Server(host.plimsoll, model, *flags, env=host.env) as server:
         assert_like_transformers(model, list(generate(server.await_ready())))
         graphs, taken, allowed = server.await_log(
-            r"warm-up and (\d) graphs took (\S+) MiB, and the plan allows (\S+) MiB"
+            r"warm-up and (\d+) graphs took (\S+) MiB, and the plan allows (\S+) MiB"
         ).groups()
     assert int(graphs) >= 2
     # The rest of the allowance is for libraries, and would hide what a deep model's graphs lack.
@@ -186,6 +186,33 @@ def test_plan_at_max_context_has_room_for_its_graphs(simulated, tmp_path, gpus, 
 def test_old_driver_gets_only_the_small_graphs(simulated, mixture, driver, graphs):
     log = assert_right(simulated(driver=driver), mixture, "--concurrency", 4, "--log-level", "info")
     assert f"warm-up and {graphs} graphs" in log
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus", "stages"), [(None, "2x3090", "1,1"), ("qwen3.5", "t4", "1")]
+)
+def test_padded_steps_agree_with_transformers(simulated, tmp_path, name, gpus, stages):
+    """Scoring the prompt samples every token, as verifying a draft does. It is padded to 16 rows,
+    and so are the steps of several choices."""
+    model = make_model(tmp_path, tiny(RECENT[name]) if name else SMALL, dtype="float16")
+    host = simulated(gpus)
+    flags = ["--stages", stages, "--context", 16, "--concurrency", 20]
+    options = {"max_tokens": 3, "n": 20 if "," in stages else 10, "ignore_eos": True, "seed": 1}
+    request = inference.GenerateRequest(
+        token_ids={"ids": PROMPT}, prompt_logprobs=True, options=options | {"top_logprobs": 0}
+    )
+    with Server(host.plimsoll, model, *flags, env=host.env) as server:
+        responses = list(inference_stub(server.await_ready()).Generate(request, metadata=METADATA))
+        assert "warm-up and 9 graphs" in server.log
+    for choice in range(options["n"]):
+        own = [response for response in responses if response.choice == choice]
+        tokens = [token for one in own for token in one.tokens]
+        scored = [token for one in own for token in one.prompt_tokens][1:] + tokens
+        ids = PROMPT + [token.id for token in tokens]
+        expected = torch.log_softmax(torch.tensor(reference_logits(model, ids)), -1)[:-1]
+        expected = expected.gather(1, torch.tensor(ids[1:])[:, None])[-len(scored) :, 0]
+        assert len(tokens) == 3
+        np.testing.assert_allclose([token.logprob for token in scored], expected, atol=0.05)
 
 
 @pytest.mark.parametrize("stages", ["2", "1,1"])
@@ -266,7 +293,8 @@ def test_error_names_its_own_cure(simulated, quantised, fault, cure):
         ("3090", "quantised", "wrong:matmul", "tensor-core products"),
         ("p40", "mixture", "wrong:cublas", "cuBLAS products"),
         ("3090", "quantised", "wrong:attend_tiles", "tiled attention"),
-        ("3090", "quantised", "wrong:attend_split", "split attention"),
+        ("p40", "quantised", "wrong:attend_split", "split attention"),
+        ("3090", "quantised", "wrong:sieve_slices", "sampling in slices"),
         ("3090", "mixture", "wrong:experts_matvec", "experts by token"),
         ("3090", "mixture", "wrong:experts_matmul", "tensor-core experts, fp32 experts"),
         ("h100", "quantised", "wrong:overlap", "overlapped launches"),

@@ -60,6 +60,7 @@ class Suite {
     for (const TensorType type : {kF16, kQ8_0, kQ4_0}) {
       AddAttention(type, 1, 1, 600);
       AddAttention(type, 1, 1, 16000);
+      AddAttention(type, 1, 16, 32000);
       AddAttention(type, 32, 1, 600);
       AddAttention(type, 1, 2048, 2048);
     }

@@ -4,7 +4,8 @@ import pytest
 
 from .cubin import parse, read_kernels
 from .flow import inner_loops, loads_in_flight, reachable_before
-from .rules import all_rules
+from .launches import resident_blocks
+from .rules import ARCHITECTURES, all_rules
 
 
 @pytest.fixture(scope="module")
@@ -19,6 +20,9 @@ def kernels(build_dir, tmp_path_factory):
 def test_every_kernel_keeps_the_rules(kernels):
     built = {kernel.architecture for kernel in kernels}
     problems = []
+    known = [kernel for kernel in kernels if kernel.architecture in ARCHITECTURES]
+    if sum(resident_blocks(kernel) is None for kernel in known) > len(known) / 4:
+        problems.append("the recorded launches are not matched with the kernels")
     for rule in all_rules():
         if built & set(rule.architectures) and not any(map(rule.covers, kernels)):
             problems.append(f"{rule.check.__name__} is for no kernel")
