@@ -93,28 +93,24 @@ PLIMSOLL_DEVICE void SumPiece(const AttendArgs& args, TileBlock<kHeadDims>& bloc
   const int start = piece.keys.FirstPageStart() + piece.first_step * kSide;
   const int end = piece.keys.FirstPageStart() + piece.end_step * kSide;
 
-  SlabPlace place{piece.keys, piece.kv_head, Shape::Part() * Shape::kDims};
-  const auto move_to = [&](int first_key) {
+  const SlabPlace anywhere{piece.keys, piece.kv_head, Shape::Part() * Shape::kDims};
+  const auto place_of = [&](int first_key) {
+    SlabPlace place = anywhere;
     place.first_key = first_key + own_key;
     place.page = PageOf(args.batch, piece.run.slot, place.NearestKey(0));
+    return place;
   };
-  Feed feeds[2];
-  const auto bring = [&](KvSide side, bool is_wanted) {
-    if (is_wanted) feeds[side].Start(args.cache, side, place, block.slabs[side][Warp()]);
-    feeds[side].Commit();
-  };
-  move_to(start);
-  bring(kKeys, true);
-  bring(kValues, true);
-  Rows rows(args, piece, takes_one_page ? 0 : Shape::Team() * kWarpRows, place.first_dim);
+  Feed feed(args.cache, block.slabs[kKeys][Warp()], block.slabs[kValues][Warp()]);
+  SlabPlace next = place_of(start + kSide);
+  feed.Start(place_of(start));
+  Rows rows(args, piece, takes_one_page ? 0 : Shape::Team() * kWarpRows, anywhere.first_dim);
 
-  // Keys and values are each asked for as soon as their slabs are free, so both are on their way
-  // for most of a step.
 #pragma unroll 1
   for (int first_key = start; first_key < end; first_key += kSide) {
     const bool has_next = first_key + kSide < end;
-    move_to(first_key + kSide);
-    feeds[kKeys].Finish(block.slabs[kKeys][Warp()]);
+    feed.AwaitKeys(has_next, next);
+    // Pages are looked up a step before they are needed.
+    const SlabPlace after_next = place_of(first_key + 2 * kSide);
     __syncthreads();
     typename Rows::Scores scores = {};
     const auto* keys = &block.slabs[kKeys][first_slab];
@@ -128,7 +124,7 @@ PLIMSOLL_DEVICE void SumPiece(const AttendArgs& args, TileBlock<kHeadDims>& bloc
       }
     }
     __syncthreads();
-    bring(kKeys, has_next);
+    feed.RefillKeys(has_next, next);
 
     if (takes_one_page) {
       AddUpParts<1>(block, scores);
@@ -137,13 +133,14 @@ PLIMSOLL_DEVICE void SumPiece(const AttendArgs& args, TileBlock<kHeadDims>& bloc
       AddUpParts<kTeams>(block, scores);
       rows.template Weigh<kTeams>(args, first_key, scores);
     }
-    feeds[kValues].Finish(block.slabs[kValues][Warp()]);
+    feed.AwaitValues();
     __syncthreads();
     const auto* values = &block.slabs[kValues][first_slab];
     takes_one_page ? rows.template Add<1>(scores, values)
                    : rows.template Add<kTeams>(scores, values);
     __syncthreads();
-    bring(kValues, has_next);
+    feed.RefillValues(has_next, next);
+    next = after_next;
   }
   rows.Leave(block.sums[Warp()], block.row_scores[Warp()]);
   __syncthreads();

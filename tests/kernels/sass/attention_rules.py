@@ -35,8 +35,8 @@ def a_step_of_tiled_attention_is_as_designed(kernel: Kernel) -> Iterator[str]:
     for opcode, wanted in expected.items():
         if count(loop, opcode) != wanted:
             yield f"has {count(loop, opcode)} {opcode} in a step, and should have {wanted}"
-    if is_quantised and loads_in_flight(loop) < dims // 16:
-        yield f"waits for quants after {loads_in_flight(loop)} loads of {dims // 16}"
+    if is_quantised and loads_in_flight(loop) < dims // 8:
+        yield f"waits for quants after {loads_in_flight(loop)} loads of {dims // 8}"
     waits = [one.operands for one in loop if one.is_a("DEPBAR") and "SB0" in one.operands]
     if not is_quantised and waits != ["SB0, 0x1"] * 2:
         yield f"awaits its copies with {waits}, and should leave one group in flight each time"
