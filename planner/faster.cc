@@ -51,7 +51,8 @@ std::optional<Advice> PipelineForPrompts(ShardBytesTable& bytes_table, ContextCu
   const int held = plan.options.context ? context : std::min(context, search.LongestContext());
   if (held <= context / 2 || !search.Fits(held)) return std::nullopt;
   const Solution pipeline = search.Fastest(held);
-  const Prediction predicted = Predict(model, cluster, pipeline.limits, pipeline.split);
+  const Prediction predicted =
+      Predict(model, cluster, plan.options, pipeline.limits, pipeline.split);
   const double gain =
       predicted.prefill_tokens_per_second / plan.predicted.prefill_tokens_per_second;
   if (gain < kMuchFasterPrompts) return std::nullopt;

@@ -188,7 +188,7 @@ absl::StatusOr<Plan> MakePlan(const ModelSpec& model, const Cluster& cluster,
   Place(bytes_table, cluster, solution, plan);
   RETURN_IF_ERROR(CheckFit(cluster, plan));
   plan.max_concurrency = MostConcurrency(bytes_table, search, plan.limits.context);
-  plan.predicted = Predict(model, cluster, plan.limits, solution.split);
+  plan.predicted = Predict(model, cluster, options, plan.limits, solution.split);
   Explain(model, cluster, plan);
   plan.faster = FindFaster(bytes_table, curve, plan);
   return plan;

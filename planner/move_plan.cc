@@ -34,7 +34,7 @@ std::optional<Plan> MovePlan(const ModelSpec& model, const Plan& plan, const Clu
       }
     }
   }
-  moved.predicted = Predict(model, cluster, moved.limits, SplitOf(moved));
+  moved.predicted = Predict(model, cluster, plan.options, moved.limits, SplitOf(moved));
   Explain(model, cluster, moved);
   return moved;
 }

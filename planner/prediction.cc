@@ -63,8 +63,8 @@ std::string Bottleneck(const ModelSpec& model, const Cluster& cluster, const Spe
 
 }  // namespace
 
-Prediction Predict(const ModelSpec& model, const Cluster& cluster, const Limits& limits,
-                   const Split& split, Lengths lengths) {
+Prediction Predict(const ModelSpec& model, const Cluster& cluster, const PlanOptions& options,
+                   const Limits& limits, const Split& split, Lengths lengths) {
   const auto speed_at = [&](Workload workload) {
     return SpeedModel(model, cluster, limits.kv_type, std::move(workload));
   };
@@ -92,7 +92,7 @@ Prediction Predict(const ModelSpec& model, const Cluster& cluster, const Limits&
       prompt / (prefill.Seconds(split) + (chunks - 1) * prefill.PromptPaceSeconds(split));
   predicted.prefill_bottleneck = Bottleneck(model, cluster, prefill, split);
 
-  const int streams = predicted.batch_streams = BatchStreams(limits);
+  const int streams = predicted.batch_streams = BatchStreams(limits, options);
   for (int batches = 1; batches <= std::min<int>(streams, split.size()); ++batches) {
     predicted.batch_tokens_per_second =
         std::max(predicted.batch_tokens_per_second,

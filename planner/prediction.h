@@ -2,6 +2,7 @@
 #define PLIMSOLL_PLANNER_PREDICTION_H_
 
 #include "model/spec.h"
+#include "planner/core/options.h"
 #include "planner/cost/speed.h"
 #include "planner/cost/split.h"
 #include "planner/hardware/cluster.h"
@@ -16,8 +17,8 @@ struct Lengths {
 };
 
 // The speeds that a report shows for an assigned split, and what limits them.
-Prediction Predict(const ModelSpec& model, const Cluster& cluster, const Limits& limits,
-                   const Split& split, Lengths lengths = {});
+Prediction Predict(const ModelSpec& model, const Cluster& cluster, const PlanOptions& options,
+                   const Limits& limits, const Split& split, Lengths lengths = {});
 
 }  // namespace plimsoll
 

@@ -112,8 +112,8 @@ absl::StatusOr<Json> Benchmark(Server& server, const BenchWork& work, bool with_
   const double decode_rate = Percentile(samples.decode_rates, 50);
   const ModelSpec& model = server.coordinator().model();
   const Prediction predicted =
-      Predict(model, assignment.cluster, assignment.plan.limits, SplitOf(assignment.plan),
-              {work.prompt_tokens, work.context()});
+      Predict(model, assignment.cluster, assignment.plan.options, assignment.plan.limits,
+              SplitOf(assignment.plan), {work.prompt_tokens, work.context()});
   Json report = {
       {"version", Version()},
       {"model", model.name},

@@ -10,7 +10,6 @@ namespace {
 
 constexpr int kGpuStepTokens = 512;
 constexpr int kCpuStepTokens = 128;
-constexpr int kSequences = 64;
 constexpr int kMostHalvings = 6;
 // Steps may shrink until the scratch that they cause is this part of the weights.
 constexpr int kWeightsPerScratch = 8;
@@ -18,8 +17,8 @@ constexpr int kWeightsPerScratch = 8;
 Limits HalvedLimits(DeviceKind kind, int halvings) {
   const int step_tokens = kind == DeviceKind::kCuda ? kGpuStepTokens : kCpuStepTokens;
   return {.step_tokens = std::max(kPageTokens, step_tokens >> halvings),
-          .sampled_rows = kSequences >> halvings,
-          .slots = kSequences >> halvings};
+          .sampled_rows = kUsualSequences >> halvings,
+          .slots = kUsualSequences >> halvings};
 }
 
 int64_t UnsplitScratchBytes(const ModelSpec& model, DeviceKind kind, int halvings) {

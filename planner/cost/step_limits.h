@@ -11,6 +11,9 @@
 
 namespace plimsoll {
 
+// In a step, unless it is enlarged into spare memory.
+inline constexpr int kUsualSequences = 64;
+
 // The limits that a plan may have at this context, roomiest first, with the least KV pools that the
 // options allow. A model fits if it fits with the last. There are several only for a model so small
 // that full-size steps would outweigh it. They do not depend on the devices' memory, and the last

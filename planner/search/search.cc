@@ -23,7 +23,10 @@ int ContextLimit(int concurrency) {
   return std::min(kMaxContext / kPageTokens, kMaxKvPages / concurrency) * kPageTokens;
 }
 
-int BatchStreams(const Limits& limits) { return std::min(limits.slots, limits.step_tokens); }
+int BatchStreams(const Limits& limits, const PlanOptions& options) {
+  return std::min(
+      {limits.slots, limits.step_tokens, std::max(kUsualSequences, options.concurrency)});
+}
 
 Search::Search(ShardBytesTable& bytes_table, const Cluster& cluster, PlanOptions options)
     : bytes_table_(bytes_table),
@@ -84,8 +87,8 @@ std::vector<Workload> Search::Workloads(const Limits& limits) const {
   const int most_stages = static_cast<int>(cluster_.devices.size());
   std::vector<Workload> workloads;
   for (const int batches : kBatchCounts) {
-    if (batches > std::min(most_stages, BatchStreams(limits))) break;
-    workloads.push_back(ManyStreams(BatchStreams(limits), batches));
+    if (batches > std::min(most_stages, BatchStreams(limits, options_))) break;
+    workloads.push_back(ManyStreams(BatchStreams(limits, options_), batches));
   }
   return workloads;
 }
@@ -99,7 +102,7 @@ Solution Search::Solve(const Limits& limits, int64_t extra_bytes, const Split& f
     const SpeedModel speed(bytes_table_.model(), cluster_, limits.kv_type, workload);
     Split split = FindFastest(partitioner, speed, orders, best.split);
     EvenOut(partitioner, speed, split);
-    const double rate = (for_latency ? 1 : BatchStreams(limits)) / speed.Seconds(split);
+    const double rate = (for_latency ? 1 : BatchStreams(limits, options_)) / speed.Seconds(split);
     if (rate > best.speed.objective) best = {limits, std::move(split), {rate, rate}};
   }
   if (for_latency) {

@@ -34,8 +34,9 @@ struct Solution {
 // The longest context whose pages can be counted at this concurrency.
 int ContextLimit(int concurrency);
 
-// How many streams the throughput objective is for.
-int BatchStreams(const Limits& limits);
+// How many streams the throughput objective is for. Steps that spare memory has enlarged do not
+// change it, so that plans stay comparable.
+int BatchStreams(const Limits& limits, const PlanOptions& options);
 
 // Keeps references to `bytes_table` and `cluster`. Ignores options.context.
 class Search {

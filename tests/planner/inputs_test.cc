@@ -3,6 +3,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "kernels/cuda/graph_footprint.h"
 #include "planner/core/constants.h"
 #include "planner/hardware/catalogue.h"
 #include "planner/hardware/cluster_file.h"
@@ -165,7 +166,8 @@ TEST(LiveDevices, KeepTheirMeasurementsAndTakeTheRestFromTheCatalogue) {
   EXPECT_THAT(cluster.notes, ElementsAre(HasSubstr("not in the catalogue"), HasSubstr("Ethernet")));
   const Plan plan =
       MakePlan(SpecOf(ShapeNamed("llama-2-7b"), "Q4_0"), ClusterOf({card}), {}).value();
-  EXPECT_NEAR(plan.stages[0].ranks[0].runtime_bytes, 3 * kGiB + kWarmUpBytes, 32 * kMiB);
+  const int64_t graph_bytes = 32 * cuda::GraphBytesPerLayer(0, 64, false);
+  EXPECT_NEAR(plan.stages[0].ranks[0].runtime_bytes, 3 * kGiB + kWarmUpBytes + graph_bytes, kMiB);
 }
 
 TEST(LiveDevices, ACpuIsPredictedAtItsMeasuredSpeed) {

@@ -314,7 +314,7 @@ std::optional<double> BestSeconds(const Problem& problem, const Plan& plan) {
                              workload);
   };
   if (problem.options.objective == Objective::kLatency) return brute_force(OneRequest());
-  const int streams = BatchStreams(plan.limits);
+  const int streams = BatchStreams(plan.limits, problem.options);
   std::optional<double> best = brute_force(ManyStreams(streams, 1));
   for (int batches = 2; batches <= std::min(streams, kSmall.devices); ++batches) {
     best = std::min(best, brute_force(ManyStreams(streams, batches)));
