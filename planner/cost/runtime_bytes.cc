@@ -54,7 +54,9 @@ int64_t ContextBytes(const Device& device) {
 
 int64_t WarmUpBytes(int driver_cuda_version, const Role& role, int layers, const Limits& limits) {
   const int usual_layers = CeilDiv(layers * role.layer_kernels, cuda::kUsualLayerKernels);
-  const int sequences = std::min(limits.slots, limits.sampled_rows);
+  // Pools grow to eight sequences after the context is chosen, so it must leave room for those.
+  constexpr int kLeastSequences = 8;
+  const int sequences = std::max(kLeastSequences, std::min(limits.slots, limits.sampled_rows));
   return kWarmUpBytes +
          usual_layers * cuda::GraphBytesPerLayer(driver_cuda_version, sequences, role.width > 1);
 }
