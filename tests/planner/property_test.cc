@@ -10,6 +10,7 @@
 #include "planner/hardware/link_types.h"
 #include "planner/hardware/spill.h"
 #include "planner/make_plan.h"
+#include "planner/prediction.h"
 #include "planner/search/search.h"
 #include "shard/layout.h"
 #include "tests/planner/brute_force.h"
@@ -240,7 +241,11 @@ bool ExpectTheContextRule(Problem problem) {
   const auto expect_keeps = [&](double part, int context) {
     problem.options.context = context;
     const Prediction& ours = plan.predicted;
-    const Prediction theirs = PlanOf(problem).predicted;
+    // The rule is for batches of one size. Spare memory may give a bounded pool more streams.
+    Plan other = PlanOf(problem);
+    other.limits.slots = std::min(other.limits.slots, ours.batch_streams);
+    const Prediction theirs =
+        Predict(problem.model, problem.cluster, other.options, other.limits, SplitOf(other));
     if (problem.options.objective == Objective::kThroughput) {
       EXPECT_GE(ours.batch_tokens_per_second, part * theirs.batch_tokens_per_second) << context;
       return;
