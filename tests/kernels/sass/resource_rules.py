@@ -7,8 +7,11 @@ from .cubin import Kernel
 from .launches import resident_blocks
 from .rules import rule
 
-# The kernels that may have a stack, and its bytes: an array in the slow path of sincosf.
-STACKS = {"MatvecKernel|FinishQkvKernel": 32}
+# The kernels that may have a stack, and its bytes.
+STACKS = {
+    "MatvecKernel|FinishQkvKernel": 32,  # An array in the slow path of sincosf.
+    "PickTokenKernel": 16,  # On sm_120. It is one block a row, over a few tokens.
+}
 
 # The blocks that a multiprocessor must hold at once: from sm_86, and in sm_75's 64 KiB of shared
 # memory. The first match counts, and any other kernel needs one.
