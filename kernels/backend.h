@@ -14,6 +14,7 @@
 #include "kernels/communicator.h"
 #include "kernels/kernel_paths.h"
 #include "kernels/operations.h"
+#include "kernels/product_thresholds.h"
 
 namespace plimsoll {
 
@@ -72,6 +73,8 @@ class Backend {
   virtual DeviceNetwork* network() = 0;
   // Null for a device that has one way to do each operation.
   virtual PathSwitches* paths() { return nullptr; }
+  // Null for such a device too. Change them only while it has no recordings.
+  virtual ProductThresholds* thresholds() { return nullptr; }
 
   // Zeroed, really backed by memory, and aligned to kDeviceAlignment.
   virtual absl::StatusOr<DeviceBuffer> Allocate(int64_t bytes) = 0;

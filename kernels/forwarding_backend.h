@@ -14,6 +14,7 @@ class ForwardingBackend : public Backend {
   absl::StatusOr<MemoryInfo> Memory() override { return inner_.Memory(); }
   DeviceNetwork* network() override { return inner_.network(); }
   PathSwitches* paths() override { return inner_.paths(); }
+  ProductThresholds* thresholds() override { return inner_.thresholds(); }
   absl::StatusOr<DeviceBuffer> Allocate(int64_t bytes) override { return inner_.Allocate(bytes); }
   void SetWorkspace(std::byte* workspace, const WorkspaceShape& shape) override {
     inner_.SetWorkspace(workspace, shape);

@@ -45,6 +45,7 @@ class CudaBackend final : public Backend {
   absl::StatusOr<MemoryInfo> Memory() override { return device_->Memory(); }
   DeviceNetwork* network() override { return device_->network(); }
   PathSwitches* paths() override { return &device_->paths(); }
+  ProductThresholds* thresholds() override { return &device_->thresholds(); }
 
   absl::StatusOr<DeviceBuffer> Allocate(int64_t bytes) override {
     ASSIGN_OR_RETURN(DeviceBuffer buffer, device_->Allocate(bytes));

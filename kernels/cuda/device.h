@@ -56,9 +56,11 @@ class Device : public Stream {
   virtual void ForgetRecordings() = 0;
 
   PathSwitches& paths() { return paths_; }
+  ProductThresholds& thresholds() { return thresholds_; }
 
  private:
   PathSwitches paths_;
+  ProductThresholds thresholds_;
 };
 
 }  // namespace plimsoll::cuda
