@@ -16,20 +16,35 @@ enum class KernelPath {
   kAttentionTiles,
   kAttentionSplit,
   kDeltaChunks,
+  kPrefetch,
+  kExpertsInInt8,
   kExpertsOnTensorCores,
   kExpertsByToken,
   kExpertsInFloats,
+  kHeadsInMatvec,
+  kInt8Matmul,
   kMatmul,
   kBlas,
   kMatvec,
 };
 
 // By KernelPath. They are stored, as the first-run check's verdict.
-inline constexpr std::string_view kKernelPathNames[] = {
-    "overlapped launches",  "graphs",           "sampling in slices",
-    "tiled attention",      "split attention",  "chunked delta rule",
-    "tensor-core experts",  "experts by token", "fp32 experts",
-    "tensor-core products", "cuBLAS products",  "matrix-vector products"};
+inline constexpr std::string_view kKernelPathNames[] = {"overlapped launches",
+                                                        "graphs",
+                                                        "sampling in slices",
+                                                        "tiled attention",
+                                                        "split attention",
+                                                        "chunked delta rule",
+                                                        "prefetching across kernels",
+                                                        "int8 experts",
+                                                        "tensor-core experts",
+                                                        "experts by token",
+                                                        "fp32 experts",
+                                                        "heads finished in their product",
+                                                        "int8 products",
+                                                        "tensor-core products",
+                                                        "cuBLAS products",
+                                                        "matrix-vector products"};
 
 inline constexpr int kKernelPaths = std::size(kKernelPathNames);
 static_assert(kKernelPaths == static_cast<int>(KernelPath::kMatvec) + 1);

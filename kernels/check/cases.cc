@@ -19,6 +19,9 @@ constexpr int kColumnsInParts = 1024;  // Enough for the tensor cores' sums to b
 // No multiple of a warp's or a block's rows, so the last of each is partly empty.
 constexpr int kRows = 43;
 
+constexpr ProductThresholds kInF16 = {.most_int8_tokens = 0, .most_f16_tokens = kAnyTokens};
+constexpr ProductThresholds kInBlas = {.most_int8_tokens = 0, .most_f16_tokens = 0};
+
 bool HasBlocks(TensorType type) { return InfoOf(type).block_values > 1; }
 
 // For one product. Inputs are rounded to 8 bits for quantised weights, and to 16 for the rest.
@@ -65,6 +68,19 @@ Trial GateUpTrial(Fixture& fixture, const FeedForwardKind& kind, int tokens) {
   return OneOperation(fixture, &Backend::GateUp, args, args.out, tokens, kWidth);
 }
 
+// Two products, twice. The second time, the first fetches the other's weights.
+Trial TwoProductsTrial(Fixture& fixture, TensorType type) {
+  const Trial first = ProductTrial(fixture, type, 1, kHidden);
+  Trial both = ProductTrial(fixture, type, 1, kHidden);
+  both.run = [first, second = both.run] {
+    for (int round = 0; round < 2; ++round) {
+      first.run();
+      second();
+    }
+  };
+  return both;
+}
+
 // Two sequences, whose pages take turns and run backwards.
 class TwoSequences {
  public:
@@ -103,11 +119,11 @@ class TwoSequences {
   int lengths_[2] = {};
 };
 
-// A prompt's first chunk alone, its next beside a lone token, and then a decode step of both. After
-// a long prompt, that step's keys are divided among blocks.
+// A prompt's first chunk alone, its next beside a lone token, and decode steps of both and of one.
+// After a long prompt, a decode step's keys are divided among blocks.
 Trial AttentionTrial(Fixture& fixture, const AttentionKind& kind, int prompt_tokens) {
   constexpr int kHeads = 2;
-  const int first_chunk = std::min(prompt_tokens, 11), tokens = first_chunk + prompt_tokens + 3;
+  const int first_chunk = std::min(prompt_tokens, 11), tokens = first_chunk + prompt_tokens + 4;
   const int width = kHeads * kind.head_dim;
   const auto matrix = [&](TensorType type, int rows) {
     return fixture.RandomMatrix(type, rows, kHidden, kind.has_column_orders);
@@ -147,7 +163,8 @@ Trial AttentionTrial(Fixture& fixture, const AttentionKind& kind, int prompt_tok
                           .sinks = kind.has_sinks ? fixture.RandomFloats(kHeads, 2) : nullptr};
   TwoSequences sequences(fixture);
   const std::vector<Batch> steps = {sequences.Step(first_chunk, 0),
-                                    sequences.Step(prompt_tokens, 1), sequences.Step(1, 1)};
+                                    sequences.Step(prompt_tokens, 1), sequences.Step(1, 1),
+                                    sequences.Step(1, 0)};
   Backend* backend = &fixture.backend();
   const auto run = [=] {
     QkvArgs step_qkv = qkv;
@@ -163,7 +180,7 @@ Trial AttentionTrial(Fixture& fixture, const AttentionKind& kind, int prompt_tok
   return {run, [=] { return CopyOut(*backend, attend.out, tokens * width); }, width};
 }
 
-// The steps of AttentionTrial. In the last, each sequence moves on to another entry.
+// AttentionTrial's first three steps. In the last, each sequence moves on to another entry.
 Trial DeltaNetTrial(Fixture& fixture, const DeltaNetKind& kind, int prompt_tokens) {
   const int tokens = 2 * prompt_tokens + 3;
   DeltaNetArgs all{.key_heads = 2,
@@ -408,17 +425,29 @@ std::vector<KernelCase> CasesFor(const KernelUse& use) {
     return reached;
   };
   for (const TensorType type : use.products) {
-    for (const int tokens :
-         HasBlocks(type) ? counts({1, 2, 3, 5, 17, 33, 129}) : counts({1, 2, 3, 5, 129})) {
+    for (const int tokens : counts({1, 2, 3, 5, 129})) {
       add(fmt::format("{} product of {}", InfoOf(type).name, Tokens(tokens)), ToleranceOf(type),
           ProductTrial, type, tokens, tokens <= 16 ? kColumnsInParts : kHidden);
     }
+    if (!HasBlocks(type)) continue;
+    for (const int tokens : counts({5, 17, 33})) {
+      add(fmt::format("{} product of {} in F16", InfoOf(type).name, Tokens(tokens)),
+          ToleranceOf(type), ProductTrial, type, tokens, tokens <= 16 ? kColumnsInParts : kHidden);
+      cases.back().thresholds = kInF16;
+    }
+    add(fmt::format("{} product of unpacked weights", InfoOf(type).name), ToleranceOf(type),
+        ProductTrial, type, 5, kHidden);
+    cases.back().thresholds = kInBlas;
+  }
+  if (!use.products.empty()) {
+    const TensorType type = *use.products.rbegin();
+    add(fmt::format("{} products in a row", InfoOf(type).name), ToleranceOf(type), TwoProductsTrial,
+        type);
   }
   for (const TensorType type : use.wide_products) {
-    for (const int tokens : counts({129})) {
-      add(fmt::format("{} product in slabs", InfoOf(type).name), ToleranceOf(type), ProductTrial,
-          type, tokens, Fixture::kShape.matrix_columns);
-    }
+    add(fmt::format("{} product in slabs", InfoOf(type).name), ToleranceOf(type), ProductTrial,
+        type, 5, Fixture::kShape.matrix_columns);
+    cases.back().thresholds = kInBlas;
   }
   for (const TensorType type : use.embeddings) {
     add(fmt::format("{} embedding", InfoOf(type).name), 1e-3, EmbedTrial, type);
@@ -429,6 +458,10 @@ std::vector<KernelCase> CasesFor(const KernelUse& use) {
       add(fmt::format("{} of {}", NameOf(kind), Tokens(tokens)), 2 * ToleranceOf(kind.weights),
           GateUpTrial, kind, tokens);
     }
+    if (!HasBlocks(kind.weights)) continue;
+    add(fmt::format("{} in F16", NameOf(kind)), 2 * ToleranceOf(kind.weights), GateUpTrial, kind,
+        5);
+    cases.back().thresholds = kInF16;
   }
   for (const AttentionKind& kind : use.attention) {
     // Keys that differ in their last bits may fall on two sides of a step of four bits.

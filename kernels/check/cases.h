@@ -94,6 +94,8 @@ struct KernelCase {
   // The largest difference from the CPU, as a share of a row's length. Both sides round.
   double tolerance = 0;
   std::function<Trial(Fixture&)> prepare;
+  // In place of the card's own, to reach a tier that longer steps or timing may call for.
+  std::optional<ProductThresholds> thresholds;
 };
 
 // Those that test one path come before those that use several.

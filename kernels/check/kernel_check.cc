@@ -57,11 +57,16 @@ class Checker {
         cpu_(cpu),
         guard_(guard),
         paths_(*card.backend().paths()),
+        thresholds_(*card.backend().thresholds()),
+        own_thresholds_(thresholds_),
         check_(check),
         off_(paths_.off) {}
   Checker(const Checker&) = delete;
   Checker& operator=(const Checker&) = delete;
-  ~Checker() { paths_ = {.off = off_}; }
+  ~Checker() {
+    paths_ = {.off = off_};
+    thresholds_ = own_thresholds_;
+  }
 
   absl::Status Run(std::span<const KernelCase> cases) {
     for (size_t i = 0; i < cases.size();) {
@@ -147,6 +152,7 @@ class Checker {
 
   absl::StatusOr<double> ErrorOf(const KernelCase& test, const Mode& mode) {
     card_.Reset();
+    thresholds_ = test.thresholds.value_or(own_thresholds_);
     const Trial trial = test.prepare(card_);
     const auto work = [&] {
       trial.run();
@@ -179,6 +185,8 @@ class Checker {
   Fixture& cpu_;
   const WaitGuard& guard_;
   PathSwitches& paths_;
+  ProductThresholds& thresholds_;
+  const ProductThresholds own_thresholds_;
   KernelCheck& check_;
   PathSet off_;
   std::vector<float> expected_;  // Of the case in hand.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/blocks.h"
+#include "kernels/kv_block.h"
 
 namespace plimsoll::cpu {
 namespace {
@@ -39,8 +40,8 @@ void RotateHeads(const QkvArgs& args, const Rotation& rotation, float* heads, in
 template <typename Block>
 void Store(const HeadPage<Block>& page, int offset, const float* key, const float* value) {
   for (int index = 0; index < page.blocks; ++index) {
-    page.values[offset * page.blocks + index] = Block::From(value + index * Block::kValues);
-    const Block block = Block::From(key + index * Block::kValues);
+    page.values[offset * page.blocks + index] = KvBlockFrom<Block>(value + index * Block::kValues);
+    const Block block = KvBlockFrom<Block>(key + index * Block::kValues);
     KeyBlocks<Block>& keys = page.keys[index];
     if constexpr (Block::kQuantized) {
       const auto* bytes = reinterpret_cast<const uint8_t*>(&block) + sizeof(block.scale);

@@ -4,11 +4,13 @@ target_sources(kernels PRIVATE ../cuda_module.cc)
 target_link_libraries(kernels PRIVATE absl::strings ${CMAKE_DL_LIBS})
 
 # The back end and its kernels need no toolkit: the tests compile both for the host.
-plimsoll_library(cuda_backend SOURCES cuda_backend.cc products.cc PUBLIC base)
+plimsoll_library(cuda_backend SOURCES cuda_backend.cc mixtures.cc products.cc tiers.cc weight_order.cc
+  PUBLIC base)
 set(kernel_sources
   attention/attend_plain.cu attention/attend_split.cu attention/attend_tiles.cu
   common/activations.cu common/gates.cu common/weights.cu
   experts/experts_matmul.cu experts/experts_matvec.cu experts/routing.cu
+  matmul/int8_input.cu matmul/int8_matmul.cu
   matmul/matmul.cu matmul/matvec.cu matmul/read_through.cu
   recurrent/delta_net.cu sampling/sample.cu sampling/sample_slices.cu)
 set_target_properties(cuda_backend PROPERTIES

@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 #include <utility>
 
 #include "base/status.h"
 #include "kernels/cuda/footprint.h"
 #include "kernels/cuda/launchers.h"
+#include "kernels/cuda/mixtures.h"
 #include "kernels/cuda/products.h"
+#include "kernels/cuda/tiers.h"
+#include "kernels/cuda/weight_order.h"
 
 namespace plimsoll::cuda {
 namespace {
@@ -39,7 +43,9 @@ class StagingRing {
 class CudaBackend final : public Backend {
  public:
   CudaBackend(std::unique_ptr<Device> device, DeviceBuffer file_blocks)
-      : device_(std::move(device)), staging_(*device_), file_blocks_(std::move(file_blocks)) {}
+      : device_(std::move(device)), staging_(*device_), file_blocks_(std::move(file_blocks)) {
+    device_->thresholds() = DefaultThresholds(device_->limits());
+  }
 
   const DeviceInfo& info() const override { return device_->info(); }
   absl::StatusOr<MemoryInfo> Memory() override { return device_->Memory(); }
@@ -56,6 +62,7 @@ class CudaBackend final : public Backend {
 
   void SetWorkspace(std::byte* memory, const WorkspaceShape& shape) override {
     device_->ForgetRecordings();
+    weight_order_ = {};
     shape_ = {};
     workspace_ = {};
     if (memory == nullptr) return;
@@ -127,6 +134,10 @@ class CudaBackend final : public Backend {
   }
 
   void Queue(Operation operation) override {
+    const std::optional<Matrix> next = weight_order_.Advance(operation);
+    workspace_.upcoming = next && device_->paths().Take(KernelPath::kPrefetch)
+                              ? FirstRowsOf(device_->limits(), *next)
+                              : Upcoming{};
     std::visit([this](const auto* args) { Execute(*args); }, operation);
   }
 
@@ -245,6 +256,7 @@ class CudaBackend final : public Backend {
   DeviceBuffer file_blocks_;  // Quantised blocks, between their upload and their packing.
   WorkspaceShape shape_;
   Workspace workspace_;
+  WeightOrder weight_order_;
   absl::Status misuse_;
 };
 

@@ -27,6 +27,14 @@ constexpr int64_t MostExpertTiles(int64_t choices, int experts, int tile_size) {
   return (choices + (tile_size - 1) * std::min<int64_t>(experts, choices)) / tile_size;
 }
 
+// The int8 product takes its columns in steps of this many.
+inline constexpr int kInt8StepColumns = 128;
+
+// Of its inputs, as kernels/cuda/matmul/int8_input.cuh lays them out.
+constexpr int64_t Int8InputBytes(int64_t tokens, int columns) {
+  return RoundUp(tokens, 4) * CeilDiv(columns, kInt8StepColumns) * (kInt8StepColumns + 32);
+}
+
 // Packing reorders a matrix's bits, and adds only its scale.
 constexpr int64_t PackedMatrixBytes(TensorType type, int rows, int columns) {
   return rows * RowBytes(type, columns) + (HasMatrixScale(type) ? 4 : 0);
@@ -52,7 +60,8 @@ struct WorkspaceLayout {
 constexpr WorkspaceLayout LayOutWorkspace(const WorkspaceShape& shape) {
   const int64_t tokens = std::max(shape.step_tokens, shape.sampled_rows);
   const int64_t choices = int64_t{shape.step_tokens} * shape.active_experts;
-  const int64_t expert_bytes = 4 * choices * shape.expert_width;
+  const int64_t expert_bytes =
+      std::max(4 * choices * shape.expert_width, Int8InputBytes(choices, shape.expert_width));
   const int64_t slab_bytes = int64_t{2} * std::clamp(shape.matrix_rows, 16, kSlabSide) *
                              std::min(shape.matrix_columns, kSlabSide);
   const int64_t attention_bytes = int64_t{8} * kMaxAttentionSplits * shape.heads * shape.head_dim;
@@ -69,8 +78,9 @@ constexpr WorkspaceLayout LayOutWorkspace(const WorkspaceShape& shape) {
   layout.token_scales = take(4 * std::max(tokens, choices));
   // A few tokens are copied for each matrix that has a column order.
   const int64_t copies = kMaxMatrices * std::min<int64_t>(tokens, kMaxMatvecTokens);
+  const int columns = std::max(shape.matrix_columns, shape.hidden);
   layout.activations =
-      take(4 * std::max(tokens, copies) * std::max(shape.matrix_columns, shape.hidden));
+      take(std::max(4 * std::max(tokens, copies) * columns, Int8InputBytes(tokens, columns)));
   layout.products =
       take(std::max({4 * tokens * shape.matrix_rows, 4 * choices * shape.hidden, expert_bytes}));
   layout.expert_scores = take(int64_t{4} * shape.step_tokens * shape.experts);

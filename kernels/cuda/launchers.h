@@ -36,6 +36,13 @@ struct Routing {
   ExpertTile* tiles = nullptr;  // [MostExpertTiles(...)]; those left over are empty
 };
 
+// The first weights that a later kernel will read: the start of each plane of a matrix.
+struct Upcoming {
+  static constexpr int kPlanes = 4;
+  const std::byte* starts[kPlanes] = {};
+  int bytes[kPlanes] = {};
+};
+
 // The parts of WorkspaceLayout.
 struct Workspace {
   uint32_t* counters = nullptr;
@@ -45,6 +52,7 @@ struct Workspace {
   Routing routing;
   void* scratch = nullptr;
   int64_t scratch_bytes = 0;
+  Upcoming upcoming;  // Of the operation after the one in hand. May be empty.
 };
 
 // What the matrices of an operation multiply.
@@ -75,7 +83,13 @@ struct Product {
   const float* bias = nullptr;
 };
 
+constexpr bool IsQuantized(TensorType type) { return InfoOf(type).block_values > 1; }
+
 // weights.cu
+
+// As many of the matrix's first rows as are worth fetching ahead, if `shares` matrices do so at
+// once.
+Upcoming FirstRowsOf(const DeviceLimits& limits, const Matrix& matrix, int shares = 1);
 
 // Packs `values` values of a quantised matrix, from the flat index `first_value` on, out of whole
 // blocks in the file's format.
@@ -92,17 +106,54 @@ void LaunchUnpack(Stream& stream, const Matrix& matrix, const Slab& slab, Tensor
                   void* out);
 void LaunchEmbed(Stream& stream, const EmbedArgs& args);
 
-// matvec.cu: whole operations in one kernel, for a few tokens. They ignore column orders.
+// matvec.cu: whole operations in one kernel, for a few tokens. They ignore column orders. As they
+// end, they fetch the upcoming weights.
 
 // How many tokens share one pass over the weights: 4, 2, 1, or 0 if shared memory holds none.
 int MatvecTokensPerPass(const DeviceLimits& limits, const Input& input,
                         std::span<const Matrix> matrices);
 void LaunchMatvec(Stream& stream, const Input& input, std::span<const Matrix> matrices,
-                  std::span<const Output> outputs);
+                  std::span<const Output> outputs, const Upcoming& upcoming);
 // The two share their input.
-void LaunchMatvecGateUp(Stream& stream, const Input& input, const GateUpArgs& args);
+void LaunchMatvecGateUp(Stream& stream, const Input& input, const GateUpArgs& args,
+                        const Upcoming& upcoming);
 // The cache is F16 or BF16.
-void LaunchMatvecQkv(Stream& stream, const Input& input, const QkvArgs& args);
+void LaunchMatvecQkv(Stream& stream, const Input& input, const QkvArgs& args,
+                     const Upcoming& upcoming);
+// For one token, with any cache and head norms, and at most kAttentionCounters heads in all.
+void LaunchMatvecHeads(Stream& stream, const Input& input, const QkvArgs& args,
+                       const Workspace& workspace);
+
+// int8_input.cu
+
+// Fills the workspace's activations and token scales for the int8 product. Meanwhile it fetches
+// `upcoming`.
+void LaunchRoundInputs(Stream& stream, const Input& input, const int32_t* column_order,
+                       const Workspace& workspace, const Upcoming& upcoming = {});
+
+// int8_matmul.cu
+
+// Products of what LaunchRoundInputs left, with nothing more to do: they have their biases.
+struct Int8Product {
+  int tokens = 0;
+  std::span<const MatrixStack>
+      stacks;                       // Of types that take int8 inputs. A dense matrix is one too.
+  std::span<const Output> outputs;  // One for each, unless gated.
+  bool is_gated = false;            // Two stacks that lie alike, a gate and an up, make one output.
+  Activation activation = Activation::kSilu;
+  Clamping clamping;
+};
+
+constexpr bool LieAlike(const MatrixStack& gate, const MatrixStack& up) {
+  return gate.first.type == up.first.type && gate.stride_bytes == up.stride_bytes &&
+         gate.first.column_order == up.first.column_order;
+}
+
+void LaunchInt8Product(Stream& stream, const Int8Product& product, const Workspace& workspace);
+// The outputs have a row for each choice, and the input one for each token or for each choice. The
+// routing's tiles hold kInt8TileTokens. It leaves the scratch alone.
+void LaunchInt8Experts(Stream& stream, const ExpertsArgs& args, const Int8Product& product,
+                       const Workspace& workspace);
 
 // matmul.cu
 

@@ -1,62 +1,25 @@
 #include "kernels/cuda/products.h"
 
 #include <algorithm>
-#include <array>
-#include <initializer_list>
 #include <optional>
 #include <span>
 
 #include "base/arithmetic.h"
 #include "kernels/cuda/footprint.h"
+#include "kernels/cuda/tiers.h"
 
 namespace plimsoll::cuda {
 namespace {
 
 using enum KernelPath;
 
-// One of kMatvec, kMatmul and kBlas.
-using Tier = KernelPath;
-
-constexpr int kMaxMatmulTokens = 128;
-// Without tensor cores, eight passes over packed weights move fewer bytes than unpacking them once.
-constexpr int kMaxMatvecPasses = 8;
-
-bool IsQuantized(TensorType type) { return InfoOf(type).block_values > 1; }
+// With more, rounding the inputs keeps the memory busy by itself.
+constexpr int kMostTokensToFetchWhileRounding = 64;
 
 // The type that cuBLAS is given weights of `type` in. They are unpacked unless it is their own.
 TensorType BlasType(const DeviceLimits& limits, TensorType type) {
   if (type == TensorType::kF32 || !limits.has_fast_f16()) return TensorType::kF32;
   return type == TensorType::kBF16 && limits.has_bf16() ? TensorType::kBF16 : TensorType::kF16;
-}
-
-struct Candidate {
-  KernelPath path;
-  bool is_able;
-};
-
-// The first that is able and on.
-std::optional<KernelPath> TakeFirst(Device& device, std::initializer_list<Candidate> candidates) {
-  for (const auto& [path, is_able] : candidates) {
-    if (is_able && device.paths().Take(path)) return path;
-  }
-  device.paths().ran_out = true;
-  return std::nullopt;
-}
-
-std::optional<Tier> ChooseTier(Device& device, const Input& input,
-                               std::span<const Matrix> matrices) {
-  const int tokens_per_pass = MatvecTokensPerPass(device.limits(), input, matrices);
-  const bool quantized =
-      std::ranges::all_of(matrices, [](const Matrix& matrix) { return IsQuantized(matrix.type); });
-  const bool can_matvec = tokens_per_pass > 0, can_matmul = quantized && device.limits().has_mma();
-  return TakeFirst(device,
-                   {{kMatvec, can_matvec && input.tokens <= kMaxMatvecTokens},
-                    {kMatmul, can_matmul && input.tokens <= kMaxMatmulTokens},
-                    {kMatvec, quantized && input.tokens <= kMaxMatvecPasses * tokens_per_pass},
-                    {kBlas, true},
-                    // These two take any number of tokens, only slower than cuBLAS.
-                    {kMatmul, can_matmul},
-                    {kMatvec, can_matvec}});
 }
 
 // The size of the fewest even pieces, of at most `most`, that cover `total`.
@@ -112,14 +75,41 @@ bool GoTogether(const Input& input, Tier tier, std::span<const Matrix> matrices)
   return ShareAnOrder(matrices) || (tier == kMatvec && input.tokens <= kMaxMatvecTokens);
 }
 
+// Whether a tier's products need nothing more: neither a sum of parts, a token's scale nor a bias.
+bool FinishesItself(Tier tier) { return tier == kMatvec || tier == kInt8Matmul; }
+
+// The matrices share a column order. `product` comes with all but its tokens and stacks.
+void MultiplyInInt8(Device& device, const Workspace& workspace, const Input& input,
+                    std::span<const Matrix> matrices, Int8Product product) {
+  MatrixStack stacks[kMaxMatrices];
+  for (size_t i = 0; i < matrices.size(); ++i) stacks[i].first = matrices[i];
+  product.tokens = input.tokens;
+  product.stacks = {stacks, matrices.size()};
+  LaunchRoundInputs(device, input, matrices[0].column_order, workspace,
+                    input.tokens <= kMostTokensToFetchWhileRounding
+                        ? FirstRowsOf(device.limits(), matrices[0])
+                        : Upcoming{});
+  LaunchInt8Product(device, product, workspace);
+}
+
+// For a tier that finishes itself.
+void MultiplyInto(Device& device, const Workspace& workspace, Tier tier, const Input& input,
+                  std::span<const Matrix> matrices, std::span<const Output> outputs) {
+  if (tier == kInt8Matmul) {
+    return MultiplyInInt8(device, workspace, input, matrices, {.outputs = outputs});
+  }
+  LaunchMatvec(device, InOrder(device, workspace, input, matrices), matrices, outputs,
+               workspace.upcoming);
+}
+
 void MultiplyTogether(Device& device, const Workspace& workspace, Tier tier, const Input& input,
                       std::span<const Matrix> matrices, std::span<Product> products) {
-  if (tier == kMatvec) {
+  if (FinishesItself(tier)) {
     Output outputs[kMaxMatrices];
     for (size_t i = 0; i < matrices.size(); ++i) {
       outputs[i] = {products[i].data, products[i].stride};
     }
-    return LaunchMatvec(device, InOrder(device, workspace, input, matrices), matrices, outputs);
+    return MultiplyInto(device, workspace, tier, input, matrices, {outputs, matrices.size()});
   }
   const int32_t* order = matrices[0].column_order;
   for (size_t i = 0; i < matrices.size(); ++i) {
@@ -176,51 +166,12 @@ void RunOneMatrix(Device& device, const Workspace& workspace, const Input& input
   const std::span<const Matrix> matrices(&matrix, 1);
   const std::optional<Tier> tier = ChooseTier(device, input, matrices);
   if (!tier) return;
-  if (tier == kMatvec) {
-    return LaunchMatvec(device, InOrder(device, workspace, input, matrices), matrices, {&out, 1});
-  }
+  if (FinishesItself(*tier))
+    return MultiplyInto(device, workspace, *tier, input, matrices, {&out, 1});
   Product product =
       out.accumulate ? Product{workspace.products, matrix.rows} : Product{out.data, out.stride};
   Multiply(device, workspace, *tier, input, matrices, {&product, 1});
   LaunchFinish(device, product, input.tokens, matrix.rows, out);
-}
-
-// Grouping takes six more kernels, and pays once enough experts are chosen more than once.
-bool IsWorthGrouping(const ExpertsArgs& args, bool on_tensor_cores) {
-  const int choices = args.num_tokens * args.active;
-  return args.num_tokens > 2 && choices > (on_tensor_cores ? args.experts / 2 : 2 * args.experts);
-}
-
-// Each expert's weights meet all the tokens that chose it. Inputs are narrowed to `type`.
-void RunExpertsInGroups(Device& device, const Workspace& workspace, const ExpertsArgs& args,
-                        TensorType type) {
-  const int choices = args.num_tokens * args.active;
-  const int hidden = args.gate.first.columns, width = args.gate.first.rows;
-  LaunchGroupChoices(device, args, ExpertTileSize(type), workspace.routing);
-
-  const MatrixStack gate_and_up[] = {args.gate, args.up};
-  float* const outs[] = {workspace.products, static_cast<float*>(workspace.scratch)};
-  LaunchPrepare(device, {args.x, nullptr, args.num_tokens, hidden, args.norm}, nullptr, type,
-                workspace);
-  LaunchGroupedProduct(
-      device, args,
-      {type, workspace.activations, workspace.token_scales, args.active, gate_and_up, outs},
-      workspace.routing);
-  LaunchFinishGateUp(device, {outs[0], width}, {outs[1], width},
-                     {.num_tokens = choices,
-                      .gate = args.gate.first,
-                      .activation = args.activation,
-                      .out = outs[0]},
-                     args.clamping);
-
-  // The two buffers take turns: the second holds the down projection's input, the first its result.
-  Workspace turned = workspace;
-  turned.activations = outs[1];
-  LaunchPrepare(device, {outs[0], nullptr, choices, width}, nullptr, type, turned);
-  LaunchGroupedProduct(device, args,
-                       {type, outs[1], workspace.token_scales, 1, {&args.down, 1}, {outs, 1}},
-                       workspace.routing);
-  LaunchMixExperts(device, args, outs[0], workspace.routing);
 }
 
 }  // namespace
@@ -239,7 +190,13 @@ void RunQkv(Device& device, const Workspace& workspace, const QkvArgs& args) {
       args.query_gain == nullptr && !args.normalises_values && !IsQuantized(args.cache.type);
   if (tier == kMatvec && rows_stand_alone && matrices.size() == 3 &&
       GoTogether(input, *tier, matrices)) {
-    return LaunchMatvecQkv(device, InOrder(device, workspace, input, matrices), args);
+    return LaunchMatvecQkv(device, InOrder(device, workspace, input, matrices), args,
+                           workspace.upcoming);
+  }
+  const int heads = args.query.rows / args.cache.head_dim + 2 * args.cache.kv_heads;
+  if (tier == kMatvec && input.tokens == 1 && heads <= kAttentionCounters &&
+      device.paths().Take(kHeadsInMatvec)) {
+    return LaunchMatvecHeads(device, InOrder(device, workspace, input, matrices), args, workspace);
   }
   Multiply(device, workspace, *tier, input, matrices, products);
   LaunchFinishQkv(device, products, args);
@@ -262,7 +219,7 @@ void RunProjectNormed(Device& device, const Workspace& workspace, const ProjectN
     const std::optional<Tier> tier = ChooseTier(device, input, matrices);
     if (!tier) return;
     Multiply(device, workspace, *tier, input, matrices, products);
-    for (int i = 0; i < count && tier != kMatvec; ++i) {
+    for (int i = 0; i < count && !FinishesItself(*tier); ++i) {
       LaunchFinish(device, products[i], input.tokens, matrices[i].rows,
                    {args.outs[first + i], matrices[i].rows});
     }
@@ -280,30 +237,17 @@ void RunGateUp(Device& device, const Workspace& workspace, const GateUpArgs& arg
   const std::optional<Tier> tier = ChooseTier(device, input, matrices);
   if (!tier) return;
   if (tier == kMatvec && ShareAnOrder(matrices)) {
-    return LaunchMatvecGateUp(device, InOrder(device, workspace, input, matrices), args);
+    return LaunchMatvecGateUp(device, InOrder(device, workspace, input, matrices), args,
+                              workspace.upcoming);
+  }
+  if (tier == kInt8Matmul && LieAlike({args.gate}, {args.up})) {
+    const Output out{args.out, args.gate.rows};
+    return MultiplyInInt8(device, workspace, input, matrices,
+                          {.outputs = {&out, 1}, .is_gated = true, .activation = args.activation});
   }
   Product products[] = {{args.out, args.gate.rows}, {workspace.products, args.up.rows}};
   Multiply(device, workspace, *tier, input, matrices, products);
   LaunchFinishGateUp(device, products[0], products[1], args);
-}
-
-void RunExperts(Device& device, const Workspace& workspace, const ExpertsArgs& args) {
-  const bool on_tensor_cores =
-      device.limits().has_mma() &&
-      std::ranges::none_of(std::array{args.gate, args.up, args.down}, [](const MatrixStack& stack) {
-        return stack.first.type == TensorType::kF32;
-      });
-  const bool can_go_by_token = CanRunExpertsByToken(device.limits(), args);
-  const std::optional<KernelPath> path = TakeFirst(
-      device, {{kExpertsByToken, can_go_by_token && !IsWorthGrouping(args, on_tensor_cores)},
-               {kExpertsOnTensorCores, on_tensor_cores},
-               {kExpertsInFloats, true},
-               {kExpertsByToken, can_go_by_token}});
-  if (!path) return;
-  LaunchScoreExperts(device, args, workspace.routing);
-  if (path == kExpertsByToken) return LaunchExpertsByToken(device, args, workspace);
-  RunExpertsInGroups(device, workspace, args,
-                     path == kExpertsOnTensorCores ? TensorType::kF16 : TensorType::kF32);
 }
 
 void RunLogits(Device& device, const Workspace& workspace, const LogitsArgs& args) {

@@ -1,4 +1,4 @@
-// The operations that multiply by weights, and their choice among three tiers.
+// The operations that multiply by dense weights, in the tier that tiers.h chooses.
 #ifndef PLIMSOLL_KERNELS_CUDA_PRODUCTS_H_
 #define PLIMSOLL_KERNELS_CUDA_PRODUCTS_H_
 
@@ -11,7 +11,6 @@ void RunQkv(Device& device, const Workspace& workspace, const QkvArgs& args);
 void RunProjectNormed(Device& device, const Workspace& workspace, const ProjectNormedArgs& args);
 void RunProject(Device& device, const Workspace& workspace, const ProjectArgs& args);
 void RunGateUp(Device& device, const Workspace& workspace, const GateUpArgs& args);
-void RunExperts(Device& device, const Workspace& workspace, const ExpertsArgs& args);
 void RunLogits(Device& device, const Workspace& workspace, const LogitsArgs& args);
 
 }  // namespace plimsoll::cuda

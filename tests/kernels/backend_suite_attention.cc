@@ -77,6 +77,15 @@ class Layer {
     Remember(pieces, keys, values);
   }
 
+  // What the cache is expected to hold in place of what it was given.
+  void ExpectSaturation(double largest) {
+    for (auto& [slot, rows] : values_) {
+      for (Vector& row : rows) {
+        for (double& value : row) value = std::clamp(value, -largest, largest);
+      }
+    }
+  }
+
   // The error of Attend, for the tokens last written, on random queries of this size.
   double AttendError(const std::vector<Piece>& pieces, float query_rms) {
     const Batch batch = rig_.NewBatch(cache_, pieces);
@@ -120,6 +129,17 @@ class Layer {
   TestCache cache_;
   std::map<int, Rows> keys_, values_;  // By slot.
 };
+
+TEST_P(BackendSuite, AnF16CacheSaturates) {
+  constexpr double kLargest = 65504;
+  for (const int tokens : {1, 6}) {
+    Layer layer(rig(), kF16, {1, 8}, 1, 16);
+    const std::vector<Piece> step = {{0, 0, tokens}};
+    layer.Append(step, Rows(tokens, Vector(8)), Rows(tokens, {1e5, -1e9, 65520, 1, 0, 0, 0, 0}));
+    layer.ExpectSaturation(kLargest);
+    EXPECT_LE(layer.AttendError(step, 1), kLargest * tolerances().attention) << tokens << " tokens";
+  }
+}
 
 std::vector<int> PositionsOf(const std::vector<Piece>& pieces) {
   std::vector<int> positions;

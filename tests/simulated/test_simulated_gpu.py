@@ -290,6 +290,8 @@ def test_error_names_its_own_cure(simulated, quantised, fault, cure):
     ("gpu", "model", "fault", "without"),
     [
         ("3090", "quantised", "wrong:matvec", "matrix-vector products"),
+        ("3090", "quantised", "wrong:int8_matmul", "int8 products"),
+        ("t4", "quantised", "wrong:round_inputs", "int8 products"),
         ("3090", "quantised", "wrong:matmul", "tensor-core products"),
         ("p40", "mixture", "wrong:cublas", "cuBLAS products"),
         ("3090", "quantised", "wrong:attend_tiles", "tiled attention"),
@@ -299,7 +301,7 @@ def test_error_names_its_own_cure(simulated, quantised, fault, cure):
         ("3090", "mixture", "wrong:experts_matmul", "tensor-core experts, fp32 experts"),
         ("h100", "quantised", "wrong:overlap", "overlapped launches"),
         ("h100", "quantised", "wrong:graph", "graphs"),
-        ("3090", "quantised", "crash:matmul", "tensor-core products"),
+        ("3090", "quantised", "crash:int8_matmul", "int8 products"),
         ("3090", "quantised", "hang:matmul", "tensor-core products"),
         ("3090", "quantised", "refused:attend_tiles", "tiled attention"),
     ],
@@ -307,6 +309,11 @@ def test_error_names_its_own_cure(simulated, quantised, fault, cure):
 def test_faulty_kernel_is_replaced(simulated, request, gpu, model, fault, without):
     log = assert_right(simulated(gpu, faults=[fault]), request.getfixturevalue(model))
     assert set(re.findall(r"more slowly, without (.*?);", log)) == {without}
+
+
+def test_faulty_int8_kernel_is_replaced_for_experts_too(simulated, mixture):
+    log = assert_right(simulated(faults=["wrong:int8_matmul"]), mixture, "--quantize", "q8_0")
+    assert set(re.findall(r"more slowly, without (.*?);", log)) == {"int8 products", "int8 experts"}
 
 
 def test_verdict_is_for_one_card_and_driver(simulated, quantised):

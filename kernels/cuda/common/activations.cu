@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "kernels/cuda/common/heads.cuh"
 
 namespace plimsoll::cuda {
 namespace {
@@ -20,42 +21,17 @@ struct PrepareParameters {
   float* token_scales;
 };
 
-// A block for each token. A power of two brings the token's largest value to between 512 and 1024,
-// so that F16 neither overflows nor loses the small ones.
+// A block for each token.
 PLIMSOLL_KERNEL(kPrepareThreads, 2)
 void PrepareKernel(const PrepareParameters p) {
   AwaitPriorKernel();
-  auto& slots = *SharedMemory<float[kPrepareWarps]>();
   const int token = static_cast<int>(blockIdx.x);
   const int row = InputRow(p.input, token);
-  float values[8], gain[8];
-  const auto read = [&](int column) {
-    ReadInput(p.input, row, column, values);
-    ReadGain(p.input, column, gain);
-    return ApplyGain(gain, values);
-  };
-  float squares = 0, largest = 0;
+  const TokenScaling scaling = ScalingOfRow(p.input, row, *SharedMemory<float[kPrepareWarps]>());
+  if (Thread() == 0) p.token_scales[token] = scaling.after;
   for (int column = 8 * Thread(); column < p.input.columns; column += 8 * kPrepareThreads) {
-    squares += read(column);
-    largest = fmaxf(largest, LargestMagnitude(values));
-  }
-  squares = BlockReduce(squares, Plus{}, slots);
-  largest = BlockReduce(largest, Larger{}, slots);
-
-  const int exponent = min(max((BitCast<int>(largest) >> 23) - 127 - 9, -100), 100);
-  const float shrink = BitCast<float>((127 - exponent) << 23);
-  if (Thread() == 0) {
-    p.token_scales[token] = BitCast<float>((127 + exponent) << 23) * NormFactor(p.input, squares);
-  }
-  for (int column = 8 * Thread(); column < p.input.columns; column += 8 * kPrepareThreads) {
-    if (p.column_order == nullptr) {
-      read(column);
-    } else {
-#pragma unroll
-      for (int i = 0; i < 8; ++i) values[i] = GainedValue(p.input, row, p.column_order[column + i]);
-    }
-#pragma unroll
-    for (int i = 0; i < 8; ++i) values[i] *= shrink;
+    float values[8];
+    ReadScaled(p.input, row, p.column_order, column, scaling.before, values);
     WriteFloats(p.activations, p.type, int64_t{token} * p.input.columns + column, values);
   }
 }
@@ -132,68 +108,23 @@ struct FinishQkvParameters {
   static constexpr char kName[] = "finish_qkv";
   Product products[3];
   QkvArgs args;
-  int query_heads;
 };
 
 // Grid: (tokens, heads / kHeadsPerBlock), counting query, key and value heads. A warp takes a head.
 PLIMSOLL_KERNEL(kHeadThreads, 1)
 void FinishQkvKernel(const FinishQkvParameters p) {
   AwaitPriorKernel();
-  const KvCache& cache = p.args.cache;
   const int token = static_cast<int>(blockIdx.x);
-  int head = static_cast<int>(blockIdx.y) * kHeadsPerBlock + Warp();
-  int part = kQueryPart;
-  if (head >= p.query_heads) {
-    if (cache.kv_heads == 0) return;
-    head -= p.query_heads;
-    part = kKeyPart + head / cache.kv_heads;
-    head %= cache.kv_heads;
-  }
-  if (part > kValuePart) return;
-
-  const int position = p.args.batch.positions[token];
-  const int first_row = head * cache.head_dim;
-  float* turned = part == kQueryPart
+  const Head head = FindHead(p.args, static_cast<int>(blockIdx.y) * kHeadsPerBlock + Warp());
+  if (head.part > kValuePart) return;
+  const int first_row = head.index * p.args.cache.head_dim;
+  float* turned = head.part == kQueryPart
                       ? p.args.queries + int64_t{token} * p.args.query.rows + first_row
                       : SharedMemory<float>() + Warp() * kMaxHeadDim;
-  const auto read = [&](int2 dims) {
+  FinishHead(p.args, token, head, turned, [&](int2 dims) {
     float values[2];
-    ReadProduct(p.products[part], token, {first_row + dims.x, first_row + dims.y}, values);
+    ReadProduct(p.products[head.part], token, {first_row + dims.x, first_row + dims.y}, values);
     return float2{values[0], values[1]};
-  };
-  const float* gain = part == kQueryPart ? p.args.query_gain
-                      : part == kKeyPart ? p.args.key_gain
-                                         : nullptr;
-  float norm_factor = 1;
-  if (gain != nullptr || (part == kValuePart && p.args.normalises_values)) {
-    float squares = 0;
-    for (int pair = Lane(); pair < cache.head_dim / 2; pair += kWarpLanes) {
-      const float2 values = read(DimsOfPair(p.args, pair));
-      squares += values.x * values.x + values.y * values.y;
-    }
-    norm_factor = rsqrtf(WarpReduce(squares, Plus{}) / static_cast<float>(cache.head_dim) +
-                         p.args.norm.epsilon);
-  }
-  for (int pair = Lane(); pair < cache.head_dim / 2; pair += kWarpLanes) {
-    const int2 dims = DimsOfPair(p.args, pair);
-    float2 values = read(dims);
-    values = {values.x * norm_factor, values.y * norm_factor};
-    if (gain != nullptr) values = {values.x * gain[dims.x], values.y * gain[dims.y]};
-    const float2 result = ApplyRope(p.args, part, pair, position, values);
-    turned[dims.x] = result.x;
-    turned[dims.y] = result.y;
-  }
-  if (part == kQueryPart) return;
-
-  __syncwarp();
-  const int page = PageOf(p.args.batch, p.args.batch.slots[token], position);
-  ForType<BlockF16, BlockBF16, BlockQ8_0, BlockQ4_0>(cache.type, [&](auto tag) {
-    using Block = typename decltype(tag)::Block;
-    const KvStrip<Block> strip(cache, page, SideOf(part), head);
-    for (int dim = Lane() * Block::kValues; dim < cache.head_dim;
-         dim += kWarpLanes * Block::kValues) {
-      strip.Write(position, dim, Block::From(turned + dim));
-    }
   });
 }
 
@@ -259,9 +190,9 @@ void LaunchFinishQkv(Stream& stream, std::span<const Product, 3> products, const
   const int query_heads = args.query.rows / args.cache.head_dim;
   const Grid blocks{args.batch.num_tokens,
                     CeilDiv(query_heads + 2 * args.cache.kv_heads, kHeadsPerBlock)};
-  Launch<FinishQkvKernel>(
-      stream, {blocks, kHeadThreads, sizeof(float[kHeadsPerBlock][kMaxHeadDim])},
-      FinishQkvParameters{{products[0], products[1], products[2]}, args, query_heads});
+  Launch<FinishQkvKernel>(stream,
+                          {blocks, kHeadThreads, sizeof(float[kHeadsPerBlock][kMaxHeadDim])},
+                          FinishQkvParameters{{products[0], products[1], products[2]}, args});
 }
 
 }  // namespace plimsoll::cuda

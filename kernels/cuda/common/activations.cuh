@@ -67,6 +67,49 @@ PLIMSOLL_DEVICE float LargestMagnitude(const float (&values)[8]) {
   return largest;
 }
 
+// A power of two brings a token's largest value to between 512 and 1024, so that F16 neither
+// overflows nor loses the small ones. The factor after the product undoes that, and ends the norm.
+struct TokenScaling {
+  float before, after;
+};
+
+// The block reads the whole row. `slots` is as in BlockReduce.
+template <int kWarps>
+PLIMSOLL_DEVICE TokenScaling ScalingOfRow(const Input& input, int row, float (&slots)[kWarps]) {
+  float squares = 0, largest = 0;
+  for (int column = 8 * Thread(); column < input.columns; column += 8 * kWarps * kWarpLanes) {
+    float values[8], gain[8];
+    ReadInput(input, row, column, values);
+    ReadGain(input, column, gain);
+    squares += ApplyGain(gain, values);
+    largest = fmaxf(largest, LargestMagnitude(values));
+    // Rounding to int8 would hide a NaN. This sum carries it, or an infinity, to the last factor.
+#pragma unroll
+    for (const float value : values) squares = fmaf(value, 0, squares);
+  }
+  squares = BlockReduce(squares, Plus{}, slots);
+  largest = BlockReduce(largest, Larger{}, slots);
+  const int exponent = min(max((BitCast<int>(largest) >> 23) - 127 - 9, -100), 100);
+  const float after = BitCast<float>((127 + exponent) << 23) * NormFactor(input, squares);
+  return {BitCast<float>((127 - exponent) << 23), squares == squares ? after : squares};
+}
+
+// Eight values from `column` on, in `order` unless that is null, times their gains and `factor`.
+PLIMSOLL_DEVICE void ReadScaled(const Input& input, int row, const int32_t* order, int column,
+                                float factor, float (&values)[8]) {
+  if (order == nullptr) {
+    float gain[8];
+    ReadInput(input, row, column, values);
+    ReadGain(input, column, gain);
+    ApplyGain(gain, values);
+  } else {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[i] = GainedValue(input, row, order[column + i]);
+  }
+#pragma unroll
+  for (int i = 0; i < 8; ++i) values[i] *= factor;
+}
+
 // Both activations are the gate times a sigmoid, as (1 + tanh(z)) / 2 is the sigmoid of 2z.
 PLIMSOLL_DEVICE float Gated(Activation activation, float gate, float up) {
   constexpr float kTwiceRootOf2OverPi = 1.59576912f;

@@ -48,6 +48,22 @@ PLIMSOLL_DEVICE void AwaitPriorKernel() {
 #endif
 }
 
+// Ends the kernel with an error, for a case that its launcher must rule out.
+PLIMSOLL_DEVICE void Trap() { __trap(); }
+
+// The value itself, with its origin hidden. The compiler would otherwise take an address apart, and
+// put it together again in every round of a loop.
+PLIMSOLL_DEVICE int Opaque(int value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
+// The same for an address in global memory.
+PLIMSOLL_DEVICE std::byte* Opaque(std::byte* address) {
+  asm("" : "+l"(address));
+  return address;
+}
+
 // Each of these needs an address that is a multiple of sizeof(T).
 template <typename T>
 PLIMSOLL_DEVICE T Load(const void* address) {
@@ -124,6 +140,10 @@ PLIMSOLL_DEVICE T ShuffleXor(T value, int mask) {
   return __shfl_xor_sync(0xffffffffu, value, mask);
 }
 
+// For a value that all 32 lanes have. Once the compiler knows that, a branch on it needs no
+// instructions to bring the lanes together again.
+PLIMSOLL_DEVICE int SameInWarp(int value) { return __shfl_sync(0xffffffffu, value, 0); }
+
 // 2^power to about two units in the last place, in one instruction. Results below 2^-126 are 0.
 PLIMSOLL_DEVICE float Exp2(float power) {
   float result;
@@ -183,6 +203,58 @@ PLIMSOLL_DEVICE void LoadMatrices(uint32_t (&out)[4], const void* shared_row) {
 #endif
 }
 
+// mma.m16n8k8: c[16, 8] += a[16, 8] b[8, 8], in F16 from sm_75. Lane 4g + t holds these pairs,
+// named by their first element:
+//   a0 = a[g, 2t]   a1 = a[g + 8, 2t]   b = b[2t, g]   c[0, 1] = c[g, 2t]   c[2, 3] = c[g + 8, 2t]
+PLIMSOLL_DEVICE void MmaF16K8(float (&c)[4], uint32_t a0, uint32_t a1, uint32_t b) {
+#if __CUDA_ARCH__ >= 750
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a0), "r"(a1), "r"(b));
+#else
+  __trap();
+#endif
+}
+
+// mma.m16n8k16 on signed bytes: c[16, 8] += a[16, 16] b[16, 8]. Lane 4g + t holds c as above, and
+// these fours, named by their first element:
+//   a0 = a[g, 4t]   a1 = a[g + 8, 4t]   b = b[4t, g]
+// sm_75 has only m8n8k16, which takes eight of the rows in the same layout.
+PLIMSOLL_DEVICE void MmaInt8(int (&c)[4], uint32_t a0, uint32_t a1, uint32_t b) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 "
+      "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+      : "r"(a0), "r"(a1), "r"(b));
+#elif __CUDA_ARCH__ >= 750
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                 : "+r"(c[2 * half]), "+r"(c[2 * half + 1])
+                 : "r"(half == 0 ? a0 : a1), "r"(b));
+  }
+#else
+  __trap();
+#endif
+}
+
+// mma.m16n8k32, which is two of those: a[0], a[1] and b0 are the first 16 columns' operands.
+PLIMSOLL_DEVICE void MmaInt8(int (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+  MmaInt8(c, a[0], a[1], b0);
+  MmaInt8(c, a[2], a[3], b1);
+#endif
+}
+
 // mma.m16n8k16: c[16, 8] += a[16, 16] b[16, 8], in F16 from sm_75 and in BF16 from sm_80.
 // Lane 4g + t holds these pairs, named by their first element:
 //   a[0] = a[g, 2t]   a[1] = a[g + 8, 2t]   a[2] = a[g, 2t + 8]   a[3] = a[g + 8, 2t + 8]
@@ -205,14 +277,8 @@ PLIMSOLL_DEVICE void Mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uin
   }
 #elif __CUDA_ARCH__ >= 750
   if constexpr (Block::kType == TensorType::kBF16) __trap();
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    asm volatile(
-        "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
-        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-        : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half == 0 ? b0 : b1));
-  }
+  MmaF16K8(c, a[0], a[1], b0);
+  MmaF16K8(c, a[2], a[3], b1);
 #else
   __trap();
 #endif

@@ -83,10 +83,10 @@ PLIMSOLL_DEVICE T BlockReduce(T value, Combine combine, T (&slots)[kWarps]) {
   return value;
 }
 
-// Calls visit(BlockTag<Block>{}) if `type` is that of one of `Blocks`.
+// Calls visit(BlockTag<Block>{}) if `type` is that of one of `Blocks`, and says whether it is.
 template <typename... Blocks, typename Visitor>
-PLIMSOLL_DEVICE void ForType(TensorType type, Visitor visit) {
-  static_cast<void>(((type == Blocks::kType && (visit(BlockTag<Blocks>{}), true)) || ...));
+PLIMSOLL_DEVICE bool ForType(TensorType type, Visitor visit) {
+  return ((type == Blocks::kType && (visit(BlockTag<Blocks>{}), true)) || ...);
 }
 
 template <typename Visitor>
@@ -102,15 +102,15 @@ PLIMSOLL_DEVICE void ForFloatWeights(TensorType type, Visitor visit) {
 
 // Those of kind BlockKind::kQuants.
 template <typename Visitor>
-PLIMSOLL_DEVICE void ForTypeOfQuants(TensorType type, Visitor visit) {
-  ForType<BlockQ4_K, BlockQ6_K, BlockQ8_0, BlockQ4_0, BlockQ5_K, BlockQ4_1, BlockQ3_K, BlockIQ4_XS,
-          BlockQ2_K, BlockQ5_0, BlockIQ4_NL, BlockQ5_1>(type, visit);
+PLIMSOLL_DEVICE bool ForTypeOfQuants(TensorType type, Visitor visit) {
+  return ForType<BlockQ4_K, BlockQ6_K, BlockQ8_0, BlockQ4_0, BlockQ5_K, BlockQ4_1, BlockQ3_K,
+                 BlockIQ4_XS, BlockQ2_K, BlockQ5_0, BlockIQ4_NL, BlockQ5_1>(type, visit);
 }
 
 template <typename Visitor>
-PLIMSOLL_DEVICE void ForCodebookType(TensorType type, Visitor visit) {
-  ForType<BlockIQ3_S, BlockIQ3_XXS, BlockIQ2_S, BlockIQ2_XS, BlockIQ2_XXS, BlockIQ1_M, BlockIQ1_S>(
-      type, visit);
+PLIMSOLL_DEVICE bool ForCodebookType(TensorType type, Visitor visit) {
+  return ForType<BlockIQ3_S, BlockIQ3_XXS, BlockIQ2_S, BlockIQ2_XS, BlockIQ2_XXS, BlockIQ1_M,
+                 BlockIQ1_S>(type, visit);
 }
 
 // Each stands for all the types of its kind, and is its own tag: see shared_groups.cuh.
@@ -123,14 +123,18 @@ struct AnyFp4Block {
   static constexpr BlockKind kKind = BlockKind::kFp4;
 };
 
-// The types of weights that are read as a Group.
+// The types of weights that are read as a Group. No path leads from one visit to another, so none
+// keeps registers for the next.
 template <typename Visitor>
-PLIMSOLL_DEVICE void ForQuantizedType(TensorType type, Visitor visit) {
-  ForTypeOfQuants(type, visit);
-  if (type == TensorType::kMXFP4 || type == TensorType::kNVFP4) visit(AnyFp4Block{});
-  bool has_codebook = false;
-  ForCodebookType(type, [&](auto /*tag*/) { has_codebook = true; });
-  if (has_codebook) visit(AnyCodebookBlock{});
+PLIMSOLL_DEVICE bool ForQuantizedType(TensorType type, Visitor visit) {
+  if (ForTypeOfQuants(type, visit)) return true;
+  if (type == TensorType::kMXFP4 || type == TensorType::kNVFP4) {
+    visit(AnyFp4Block{});
+    return true;
+  }
+  if (!ForCodebookType(type, [](auto /*tag*/) {})) return false;
+  visit(AnyCodebookBlock{});
+  return true;
 }
 
 PLIMSOLL_DEVICE uint32_t WordOf(const uint4& words, int i) {

@@ -1,6 +1,8 @@
 // Moves weights into their packing, and out of it as floats.
 #include "kernels/cuda/common/weights.cuh"
 
+#include <algorithm>
+
 #include "base/arithmetic.h"
 #include "kernels/cuda/launchers.h"
 
@@ -121,6 +123,22 @@ PackedMatrix ViewPlanes(const Matrix& matrix) {
     next += int64_t{matrix.rows} * view.row_bytes[plane];
   }
   return view;
+}
+
+Upcoming FirstRowsOf(const DeviceLimits& limits, const Matrix& matrix, int shares) {
+  // About what the memory delivers between two kernels, as far as that will stay in the cache.
+  const int most_bytes =
+      std::min(limits.multiprocessors * (32 << 10), limits.l2_bytes / 4) / shares;
+  const auto rows = static_cast<int>(
+      std::min<int64_t>(matrix.rows, most_bytes / RowBytes(matrix.type, matrix.columns)));
+  const PackedMatrix view = ViewPlanes(matrix);
+  static_assert(Upcoming::kPlanes == kPlanes);
+  Upcoming upcoming;
+  for (int plane = 0; plane < kPlanes; ++plane) {
+    upcoming.starts[plane] = view.planes[plane];
+    upcoming.bytes[plane] = rows * view.row_bytes[plane];
+  }
+  return upcoming;
 }
 
 void LaunchPack(Stream& stream, const Matrix& matrix, int64_t first_value, int64_t values,

@@ -21,6 +21,9 @@ struct ByTokenParameters {
   Output out;
   ChoiceRule rule;
   Routing routing;
+  // For the first launch, the first expert's down projection: it fetches the chosen ones'.
+  Upcoming upcoming;
+  int64_t upcoming_stride_bytes;
   Activation activation;
   Clamping clamping;
   PackedMatrix matrices[2];  // Without their biases.
@@ -133,6 +136,11 @@ void ByTokenKernel(const ByTokenParameters p) {
       WriteOutput(p.out, token, 2 * pair + 1, values.y);
     }
   }
+  if (!p.is_gate_up && token > 0) return;
+#pragma unroll 1
+  for (int i = 0; i < (p.is_gate_up ? held : 1); ++i) {
+    PrefetchWhenDone(p.upcoming, choices[i].expert * p.upcoming_stride_bytes, blocks);
+  }
 }
 
 int SharedBytes(std::span<const Matrix> matrices, int columns) {
@@ -176,12 +184,16 @@ bool CanRunExpertsByToken(const DeviceLimits& limits, const ExpertsArgs& args) {
 void LaunchExpertsByToken(Stream& stream, const ExpertsArgs& args, const Workspace& workspace) {
   const int hidden = args.down.first.rows, width = args.active * args.down.first.columns;
   const ChoiceRule rule = RuleOf(args);
+  const Upcoming downs =
+      FirstRowsOf(stream.limits(), args.down.first, args.num_tokens * args.active);
   LaunchOver(stream, args.gate, args.up,
              {true,
               {args.x, nullptr, args.num_tokens, hidden, args.norm},
               {workspace.products, width},
               rule,
               workspace.routing,
+              downs,
+              args.down.stride_bytes,
               args.activation,
               args.clamping});
   LaunchOver(stream, args.down, args.down,
@@ -189,7 +201,8 @@ void LaunchExpertsByToken(Stream& stream, const ExpertsArgs& args, const Workspa
               {workspace.products, nullptr, args.num_tokens, width},
               {args.out, hidden, args.accumulate},
               rule,
-              workspace.routing});
+              workspace.routing,
+              workspace.upcoming});
 }
 
 }  // namespace plimsoll::cuda

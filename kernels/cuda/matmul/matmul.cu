@@ -1,4 +1,4 @@
-// The tier for tens of tokens, on tensor cores.
+// The tier on tensor cores in F16: for FP8 weights, and as the twin of int8_matmul.cu.
 #include "kernels/cuda/matmul/matmul.cuh"
 
 #include <algorithm>
@@ -37,7 +37,9 @@ void MatmulKernel(const MatmulParameters p) {
   const int first_step = static_cast<int>(blockIdx.z) * p.steps_per_part;
   const WeightShare share{0, FirstRowOfLane(block), first_step,
                           min(first_step + p.steps_per_part, CeilDiv(p.columns, kStepColumns))};
-  BlockTokens<kTiles> tokens{p.activations, p.columns, 8 * kTiles, {}};
+  // The smaller tiles are chosen only for steps that reach into their last 16 places.
+  const int places = kTiles > 4 ? p.tokens - first_token : 8 * kTiles;
+  BlockTokens<kTiles> tokens{p.activations, p.columns, places, {}};
 #pragma unroll
   for (int tile = 0; tile < kTiles; ++tile) {
     const int token = first_token + 8 * tile + Thread() / 16;
@@ -48,8 +50,10 @@ void MatmulKernel(const MatmulParameters p) {
   const auto multiply = [&](auto tag) {
     MultiplyShare<typename decltype(tag)::Block>(matrix, share, tokens, sums);
   };
-  ForQuantizedType(matrix.type, multiply);
-  ForType<BlockFP8>(matrix.type, multiply);
+  // Only the multiplying waits for the prior kernel, so without it nothing may be written.
+  if (!ForQuantizedType(matrix.type, multiply) && !ForType<BlockFP8>(matrix.type, multiply)) {
+    return Trap();
+  }
 
   const Product& product = p.products[which];
   float* out = product.data + int64_t{blockIdx.z} * product.part_stride;

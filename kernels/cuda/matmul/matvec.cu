@@ -4,12 +4,14 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "kernels/cuda/common/heads.cuh"
 #include "kernels/cuda/launchers.h"
 
 namespace plimsoll::cuda {
 namespace {
 
-enum class Ending { kStore, kGateUp, kQkv };
+// kQkv turns each pair of rows as it comes. kHeads stores them, and then finishes whole heads.
+enum class Ending { kStore, kGateUp, kQkv, kHeads };
 
 // The blocks that stage one copy of the input, and the pairs of rows that they share.
 struct Team {
@@ -21,10 +23,12 @@ struct MatvecParameters {
   static constexpr char kName[] = "matvec";
   Input input;
   Ending ending;
-  PackedMatrix matrices[kMaxMatrices];
+  Upcoming upcoming;
   Output outputs[kMaxMatrices];
   QkvArgs qkv;
   Activation activation;
+  uint32_t* counters;  // For Ending::kHeads: how many of each head's pairs are stored.
+  PackedMatrix matrices[kMaxMatrices];
   // Pairs of rows are numbered through all matrices. An up matrix goes by its gate's numbers.
   int pair_ends[kMaxMatrices];
   Team teams[kMaxMatrices];
@@ -37,6 +41,10 @@ struct alignas(16) StepFacts {
   TokenFacts tokens;
   int positions[kMaxMatvecTokens];  // This and `pages` are for Ending::kQkv.
   int pages[kMaxMatvecTokens];
+  // Copies for after the products. What the compiler derives from the parameters, it would keep in
+  // registers all through them.
+  Team team;
+  QkvArgs qkv;  // For Ending::kHeads.
 };
 
 struct RowPair {
@@ -69,14 +77,50 @@ PLIMSOLL_DEVICE void WriteRows(const MatvecParameters& p, const RowPair& pair, i
       ForType<BlockF16, BlockBF16>(p.qkv.cache.type, [&](auto tag) {
         using Block = typename decltype(tag)::Block;
         const KvStrip<Block> strip(p.qkv.cache, facts.pages[Lane()], SideOf(pair.matrix), head);
-        strip.Write(position, dims.x, Block::From(&values.x));
-        strip.Write(position, dims.y, Block::From(&values.y));
+        strip.Write(position, dims.x, KvBlockFrom<Block>(&values.x));
+        strip.Write(position, dims.y, KvBlockFrom<Block>(&values.y));
       });
       return;
     }
   }
   WriteOutput(p.outputs[pair.matrix], token, pair.rows.x, values.x);
   if (pair.rows.y != pair.rows.x) WriteOutput(p.outputs[pair.matrix], token, pair.rows.y, values.y);
+}
+
+PLIMSOLL_DEVICE int FirstPairOfWarp(const Team& team) {
+  return team.first_pair + Warp() * team.blocks + static_cast<int>(blockIdx.x);
+}
+
+// For a warp that has stored its pairs of one token. A head's pairs belong to many warps, and the
+// last of them to get here finishes it.
+PLIMSOLL_DEVICE void FinishLastHeads(const QkvArgs& args, const Team& team, uint32_t* counters) {
+  const int stride = static_cast<int>(blockDim.x) / kWarpLanes * team.blocks;
+  const int head_dim = args.cache.head_dim;
+  __threadfence();
+  __syncwarp();
+#pragma unroll 1
+  for (int first = FirstPairOfWarp(team); first < team.end_pair; first += kWarpLanes * stride) {
+    const int pair = first + Lane() * stride, own_head = pair / (head_dim / 2);
+    // The counter wraps to zero as the last pair arrives.
+    const auto others = static_cast<uint32_t>(head_dim / 2 - 1);
+    bool is_last = pair < team.end_pair && atomicInc(counters + own_head, others) == others;
+    for (;;) {
+      const auto number =
+          static_cast<int>(WarpReduce(static_cast<float>(is_last ? own_head : -1), Larger{}));
+      if (number < 0) break;
+      is_last &= own_head != number;
+      __threadfence();
+      __syncwarp();
+      const Head head = FindHead(args, number);
+      float* values = head.part == kQueryPart ? args.queries
+                      : head.part == kKeyPart ? args.keys
+                                              : args.values;
+      values += head.index * head_dim;
+      FinishHead(args, 0, head, values, [&](int2 dims) {
+        return float2{LoadFromL2<float>(values + dims.x), LoadFromL2<float>(values + dims.y)};
+      });
+    }
+  }
 }
 
 // Grid: (the largest team, tokens / kTokens, copies of the input).
@@ -86,7 +130,7 @@ PLIMSOLL_MATVEC_KERNEL void MatvecKernel(const MatvecParameters p) {
   const Team& team = p.teams[copy];
   if (block >= team.blocks) return AwaitPriorKernel();
   const int warps = static_cast<int>(blockDim.x) / kWarpLanes;
-  const int first_pair = team.first_pair + Warp() * team.blocks + block;
+  const int first_pair = FirstPairOfWarp(team);
   if (first_pair < team.end_pair) {
     const RowPair pair = FindRows(p, first_pair);
     PrefetchRows(p.matrices[pair.matrix], 0, pair.rows, p.prefetch_share);
@@ -103,6 +147,8 @@ PLIMSOLL_MATVEC_KERNEL void MatvecKernel(const MatvecParameters p) {
     facts.positions[Thread()] = position;
     facts.pages[Thread()] = PageOf(p.qkv.batch, p.qkv.batch.slots[token], position);
   }
+  if (Thread() == 0) facts.team = team;
+  if (kTokens == 1 && p.ending == Ending::kHeads && Thread() == 0) facts.qkv = p.qkv;
   __syncthreads();
   const float norm_factor = StagedNormFactor<kTokens>(p.input, facts.tokens);
 
@@ -123,6 +169,12 @@ PLIMSOLL_MATVEC_KERNEL void MatvecKernel(const MatvecParameters p) {
     if (Lane() < kTokens && first_token + Lane() < p.input.tokens) {
       WriteRows(p, pair, first_token + Lane(), facts, values);
     }
+  }
+  if (blockIdx.y == gridDim.y - 1 && facts.team.first_pair == 0) {
+    PrefetchWhenDone(p.upcoming, 0, facts.team.blocks);
+  }
+  if constexpr (kTokens == 1) {
+    if (p.ending == Ending::kHeads) FinishLastHeads(facts.qkv, facts.team, p.counters);
   }
 }
 
@@ -189,21 +241,36 @@ int MatvecTokensPerPass(const DeviceLimits& limits, const Input& input,
 }
 
 void LaunchMatvec(Stream& stream, const Input& input, std::span<const Matrix> matrices,
-                  std::span<const Output> outputs) {
-  MatvecParameters p{input, Ending::kStore};
+                  std::span<const Output> outputs, const Upcoming& upcoming) {
+  MatvecParameters p{input, Ending::kStore, upcoming};
   std::copy(outputs.begin(), outputs.end(), p.outputs);
   LaunchOver(stream, matrices, p);
 }
 
-void LaunchMatvecGateUp(Stream& stream, const Input& input, const GateUpArgs& args) {
+void LaunchMatvecGateUp(Stream& stream, const Input& input, const GateUpArgs& args,
+                        const Upcoming& upcoming) {
   const Matrix matrices[] = {args.gate, args.up};
   LaunchOver(stream, matrices,
-             {input, Ending::kGateUp, {}, {{args.out, args.gate.rows}}, {}, args.activation});
+             {input, Ending::kGateUp, upcoming, {{args.out, args.gate.rows}}, {}, args.activation});
 }
 
-void LaunchMatvecQkv(Stream& stream, const Input& input, const QkvArgs& args) {
+void LaunchMatvecQkv(Stream& stream, const Input& input, const QkvArgs& args,
+                     const Upcoming& upcoming) {
   const Matrix matrices[] = {args.query, args.key, args.value};
-  LaunchOver(stream, matrices, {input, Ending::kQkv, {}, {{args.queries, args.query.rows}}, args});
+  LaunchOver(stream, matrices,
+             {input, Ending::kQkv, upcoming, {{args.queries, args.query.rows}}, args});
+}
+
+void LaunchMatvecHeads(Stream& stream, const Input& input, const QkvArgs& args,
+                       const Workspace& workspace) {
+  const Matrix matrices[] = {args.query, args.key, args.value};
+  LaunchOver(stream, std::span(matrices, args.cache.kv_heads > 0 ? 3 : 1),
+             {.input = input,
+              .ending = Ending::kHeads,
+              .upcoming = workspace.upcoming,
+              .outputs = {{args.queries}, {args.keys}, {args.values}},
+              .qkv = args,
+              .counters = workspace.counters});
 }
 
 }  // namespace plimsoll::cuda

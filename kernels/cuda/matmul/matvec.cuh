@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <span>
 
+#include "kernels/cuda/common/upcoming.cuh"
 #include "kernels/cuda/matmul/row_products.cuh"
 
 namespace plimsoll::cuda {
@@ -47,7 +48,6 @@ struct TokenFacts {
 // Keeps the memory busy while the kernel before this one ends and the tokens are rounded.
 PLIMSOLL_DEVICE void PrefetchRows(const PackedMatrix& matrix, int64_t shift_bytes, int2 rows,
                                   float share) {
-  constexpr int kPrefetchBytes = 64;  // What one prefetch is counted on to bring.
   const int row = Lane() < 16 ? rows.x : rows.y;
 #pragma unroll
   for (int plane = 0; plane < kPlanes; ++plane) {
@@ -59,6 +59,13 @@ PLIMSOLL_DEVICE void PrefetchRows(const PackedMatrix& matrix, int64_t shift_byte
       PrefetchToL2(start + offset);
     }
   }
+}
+
+// For a warp that has no more rows. The last warps of the blocks have the fewest, and go first.
+PLIMSOLL_DEVICE void PrefetchWhenDone(const Upcoming& upcoming, int64_t shift_bytes, int blocks) {
+  const int threads = static_cast<int>(blockDim.x);
+  const int warp = (threads / kWarpLanes - 1 - Warp()) * blocks + static_cast<int>(blockIdx.x);
+  PrefetchUpcoming(upcoming, shift_bytes, warp * kWarpLanes + Lane(), threads * blocks);
 }
 
 // Fills shared memory, which needs a barrier next. Where the step's tokens run out, the last one is

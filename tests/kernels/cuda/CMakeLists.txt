@@ -23,7 +23,7 @@ plimsoll_library(emulated_cuda
 
 plimsoll_library(cuda_test_support SOURCES random_layer.cc PUBLIC kernel_test_support)
 plimsoll_test(cuda_test
-  SOURCES cuda_test.cc divided_work_test.cc
+  SOURCES cuda_test.cc divided_work_test.cc product_launches_test.cc product_tiers_test.cc
   LIBRARIES backend_suite cuda_test_support emulated_cuda)
 
 # Apart from the rest, because it puts a stand-in where the driver's library would be loaded.

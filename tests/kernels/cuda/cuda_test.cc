@@ -80,8 +80,15 @@ TEST_P(BackendSuite, ProductsMatchWhereTheyAreCutUp) {
   for (const Case& test : kCases) {
     const TestMatrix weight = rig().RandomMatrix(test.type, test.rows, test.columns, true);
     const Rows x = rig().RandomRows(test.tokens, test.columns);
-    EXPECT_LE(Distance(Project(rig(), weight, x), weight.Times(x)), ProductTolerance(test.type))
-        << "case " << &test - kCases;
+    const Rows expected = weight.Times(x);
+    // Without the int8 tier, the tensor cores take F16, and cuBLAS the longest step.
+    const ProductThresholds own = *backend().thresholds();
+    for (const ProductThresholds& thresholds : {own, {4, 0, 128}}) {
+      *backend().thresholds() = thresholds;
+      EXPECT_LE(Distance(Project(rig(), weight, x), expected), ProductTolerance(test.type))
+          << "case " << &test - kCases << ", int8 up to " << thresholds.most_int8_tokens;
+    }
+    *backend().thresholds() = own;
   }
 }
 

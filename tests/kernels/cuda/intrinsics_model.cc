@@ -1,5 +1,7 @@
 #include "tests/kernels/cuda/intrinsics_model.h"
 
+#include <numeric>
+
 #include "base/half.h"
 
 namespace plimsoll::cuda {
@@ -58,6 +60,67 @@ void RunMma(void* const* lanes) {
   }
 }
 
+// The same for mma.m16n8k8, which has one register of `b` and two of `a`.
+void RunMmaK8(void* const* lanes) {
+  float a[16][8], b[8][8];
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const auto& mine = *static_cast<MmaOperands*>(lanes[lane]);
+    const int group = lane / 4, in_group = lane % 4;
+    for (int i = 0; i < 4; ++i) {
+      a[i < 2 ? group : group + 8][in_group * 2 + i % 2] = HalfOf(mine.type, mine.a[i / 2], i % 2);
+    }
+    for (int i = 0; i < 2; ++i) b[in_group * 2 + i][group] = HalfOf(mine.type, mine.b[0], i);
+  }
+  for (int lane = 0; lane < kLanes; ++lane) {
+    float* c = static_cast<MmaOperands*>(lanes[lane])->c;
+    for (int i = 0; i < 4; ++i) {
+      for (int k = 0; k < 8; ++k) {
+        c[i] += a[lane / 4 + (i >= 2 ? 8 : 0)][k] * b[k][lane % 4 * 2 + i % 2];
+      }
+    }
+  }
+}
+
+struct Int8Operands {
+  int* c;
+  int8_t a[16], b[8];  // A register's lowest byte is its first element.
+};
+
+// The same for mma.m16n8k16 and mma.m16n8k32 on signed bytes.
+template <int kDepth>
+void RunInt8Mma(void* const* lanes) {
+  int16_t a[16][kDepth], b_columns[8][kDepth];
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const auto& mine = *static_cast<Int8Operands*>(lanes[lane]);
+    const int group = lane / 4, in_group = lane % 4;
+#pragma GCC unroll 16
+    for (int i = 0; i < kDepth / 2; ++i) {
+      const int row = i < 4 || (i >= 8 && i < 12) ? group : group + 8;
+      a[row][in_group * 4 + i % 4 + (i >= 8 ? 16 : 0)] = mine.a[i];
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < kDepth / 4; ++i) {
+      b_columns[group][in_group * 4 + i % 4 + (i >= 4 ? 16 : 0)] = mine.b[i];
+    }
+  }
+  for (int lane = 0; lane < kLanes; ++lane) {
+    int* c = static_cast<Int8Operands*>(lanes[lane])->c;
+    for (int i = 0; i < 4; ++i) {
+      const int16_t* row = a[lane / 4 + (i >= 2 ? 8 : 0)];
+      c[i] = std::inner_product(row, row + kDepth, b_columns[lane % 4 * 2 + i % 2], c[i]);
+    }
+  }
+}
+
+template <int kDepth>
+void Int8Mma(int (&c)[4], const uint32_t (&a)[kDepth / 8], const uint32_t (&b)[kDepth / 16]) {
+  if (Limits().architecture < 75) Fail("the card lacks its mma");
+  Int8Operands operands{c};
+  std::memcpy(operands.a, a, sizeof(a));
+  std::memcpy(operands.b, b, sizeof(b));
+  RunInWarp(RunInt8Mma<kDepth>, &operands);
+}
+
 struct MatrixOperands {
   bool transposed;
   uint32_t* out;
@@ -111,6 +174,23 @@ int Dp4a(uint32_t a, uint32_t b, int sum) {
     sum += static_cast<int8_t>(a) * static_cast<int8_t>(b);
   }
   return sum;
+}
+
+void MmaF16K8(float (&c)[4], uint32_t a0, uint32_t a1, uint32_t b) {
+  if (model::Limits().architecture < 75) model::Fail("the card lacks its mma");
+  const uint32_t a[] = {a0, a1};
+  model::MmaOperands operands{TensorType::kF16, c, a, {b}};
+  model::RunInWarp(model::RunMmaK8, &operands);
+}
+
+void MmaInt8(int (&c)[4], uint32_t a0, uint32_t a1, uint32_t b) {
+  model::Int8Mma<16>(c, {a0, a1}, {b});
+}
+
+void MmaInt8(int (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  if (model::Limits().architecture >= 80) return model::Int8Mma<32>(c, a, {b0, b1});
+  MmaInt8(c, a[0], a[1], b0);
+  MmaInt8(c, a[2], a[3], b1);
 }
 
 uint32_t RescalePair(uint32_t pair, uint32_t zero, uint32_t scale, uint32_t offset) {

@@ -87,6 +87,13 @@ T* SharedMemory() {
 
 inline void AwaitPriorKernel() { model::NoteAwaitedPriorKernel(); }
 
+inline void Trap() { model::Fail("it traps"); }
+
+template <typename T>
+T Opaque(T value) {
+  return value;
+}
+
 template <typename T>
 T Load(const void* address) {
   model::RequireAligned(address, sizeof(T));
@@ -141,9 +148,17 @@ T ShuffleXor(T value, int mask) {
   return value;
 }
 
+inline int SameInWarp(int value) {
+  if (ShuffleXor(value, 31) != value) model::Fail("a value differs within its warp");
+  return value;
+}
+
 inline float Exp2(float power) { return power < -126 ? 0 : exp2f(power); }
 
 int Dp4a(uint32_t a, uint32_t b, int sum);
+void MmaF16K8(float (&c)[4], uint32_t a0, uint32_t a1, uint32_t b);
+void MmaInt8(int (&c)[4], uint32_t a0, uint32_t a1, uint32_t b);
+void MmaInt8(int (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
 uint32_t RescalePair(uint32_t pair, uint32_t zero, uint32_t scale, uint32_t offset);
 
 template <typename Block>
