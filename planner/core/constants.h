@@ -17,10 +17,13 @@ struct GpuEfficiency {
   double float_bandwidth;
   double quantised_bandwidth;
   double arithmetic;
+  // With weights that are multiplied in int8, of the card's int8 rate. Estimated from the product's
+  // instruction counts. 0 where that product is no faster than the others.
+  double int8_arithmetic = 0;
 };
 
 inline constexpr GpuEfficiency kPascalGddr = {0.75, 0.60, 0.90};
-inline constexpr GpuEfficiency kGddr = {0.90, 0.85, 0.80};
+inline constexpr GpuEfficiency kGddr = {0.90, 0.85, 0.80, 0.44};
 inline constexpr GpuEfficiency kHbm = {0.80, 0.55, 0.35};
 
 struct GpuArchitecture {

@@ -1,7 +1,9 @@
 #include "planner/cost/speed.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <string>
 
 #include "kernels/cuda/graph_footprint.h"
 #include "planner/core/constants.h"
@@ -29,6 +31,21 @@ double ExpectedImbalance(int routes, int width) {
   return std::min(1 - 1.0 / width, 0.9 * std::sqrt(std::log(width) / routes / width));
 }
 
+bool IsMultipliedInInt8(const ModelSpec& model) {
+  const BlockSpec& block = model.layers.front().blocks.back();
+  return std::ranges::any_of(WeightsOf(block, WholeOf(block)), [](const WeightUse& use) {
+    return TakesInt8Inputs(use.tensor->type);
+  });
+}
+
+// Of the rated figure, which is for F16 with F32 sums. int8 runs twice as fast, or four times on
+// GeForce cards, which sum in F32 at half speed. A GTX card has no tensor cores.
+double ArithmeticShare(const Device& device, const GpuEfficiency& efficiency, bool is_in_int8) {
+  const auto is_a = [&](const char* brand) { return device.name.find(brand) != std::string::npos; };
+  if (!is_in_int8 || efficiency.int8_arithmetic == 0 || is_a("GTX")) return efficiency.arithmetic;
+  return efficiency.int8_arithmetic * (is_a("GeForce") ? 4 : 2);
+}
+
 // What the device gets done in a second.
 Work RatesOf(const Device& device, const ModelSpec& model) {
   if (device.kind == DeviceKind::kCpu) {
@@ -38,7 +55,8 @@ Work RatesOf(const Device& device, const ModelSpec& model) {
   const bool quantised = 8 * model.weight_bytes < kFloatBits * model.parameters;
   const double share = quantised ? efficiency.quantised_bandwidth : efficiency.float_bandwidth;
   return {share * device.bandwidth_bytes_per_second,
-          efficiency.arithmetic * device.operations_per_second};
+          ArithmeticShare(device, efficiency, quantised && IsMultipliedInInt8(model)) *
+              device.operations_per_second};
 }
 
 double TransferSeconds(const Link& link, double bytes) {
