@@ -127,7 +127,7 @@ v1::Finding LockedMemoryFinding(const v1::HostFacts& host, int cards) {
       "to Docker");
 }
 
-std::string Rate(const v1::LinkTest& link) {
+std::string RateOfLink(const v1::LinkTest& link) {
   if (link.between_gpus()) return fmt::format("{:.1f} GB/s", link.bytes_per_second() / 1e9);
   const double megabits = link.bytes_per_second() * 8 / 1e6;
   return megabits < 1000 ? fmt::format("{:.0f} Mbit/s", megabits)
@@ -175,8 +175,8 @@ v1::Finding LinkFinding(const v1::LinkTest& link) {
   if (link.bytes_per_second() <= 0) {
     return NewFinding("link", v1::SEVERITY_OK, ends + ": values arrived intact, untimed");
   }
-  const std::string summary =
-      fmt::format("{}: {}, {:.3f} ms one way", ends, Rate(link), link.latency_seconds() * 1e3);
+  const std::string summary = fmt::format("{}: {}, {:.3f} ms one way", ends, RateOfLink(link),
+                                          link.latency_seconds() * 1e3);
   if (link.was_busy()) {
     return NewFinding("link", v1::SEVERITY_NOTE,
                       summary + ", while the cluster was busy, so plans do not use these figures",

@@ -107,6 +107,7 @@ class Backend {
   void GateUp(const GateUpArgs& args) { Queue(&args); }
   void Experts(const ExpertsArgs& args) { Queue(&args); }
   void AddNormed(const AddNormedArgs& args) { Queue(&args); }
+  void Convert(const ConvertArgs& args) { Queue(&args); }
   void Logits(const LogitsArgs& args) { Queue(&args); }
   void Sample(const SampleArgs& args) { Queue(&args); }
 

@@ -278,6 +278,29 @@ struct AddNormedArgs {
   float* out = nullptr;  // [num_tokens, hidden]
 };
 
+// out = x, or out += x, value by value. Each side is F32 or BF16, and only F32 is added to.
+// Narrowing rounds to nearest, ties to even. Strides are in values, from row to row.
+struct ConvertArgs {
+  static constexpr char kName[] = "convert";
+
+  int rows = 0;
+  int width = 0;
+  const void* x = nullptr;
+  TensorType x_type = TensorType::kF32;
+  int x_stride = 0;
+  void* out = nullptr;
+  TensorType out_type = TensorType::kF32;
+  int out_stride = 0;
+  bool accumulate = false;
+
+  static ConvertArgs Narrow(int rows, int width, const float* x, uint16_t* out) {
+    return {rows, width, x, TensorType::kF32, width, out, TensorType::kBF16, width};
+  }
+  static ConvertArgs Widen(int rows, int width, const uint16_t* x, float* out, bool adds = false) {
+    return {rows, width, x, TensorType::kBF16, width, out, TensorType::kF32, width, adds};
+  }
+};
+
 // out[r] = head norm(x[rows[r]])
 struct LogitsArgs {
   static constexpr char kName[] = "norm, head";
@@ -319,7 +342,8 @@ struct SampleArgs {
 using Operation =
     std::variant<const EmbedArgs*, const QkvArgs*, const AttendArgs*, const DeltaNetArgs*,
                  const ProjectNormedArgs*, const GateArgs*, const ProjectArgs*, const GateUpArgs*,
-                 const ExpertsArgs*, const AddNormedArgs*, const LogitsArgs*, const SampleArgs*>;
+                 const ExpertsArgs*, const AddNormedArgs*, const LogitsArgs*, const SampleArgs*,
+                 const ConvertArgs*>;
 
 }  // namespace plimsoll
 

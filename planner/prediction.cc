@@ -87,7 +87,7 @@ Prediction Predict(const ModelSpec& model, const Cluster& cluster, const PlanOpt
   const int prompt = std::min(lengths.prompt, limits.context);
   const int chunks = CeilDiv(prompt, limits.step_tokens);
   const SpeedModel prefill =
-      speed_at({{{.tokens = CeilDiv(prompt, chunks), .context = prompt / 2}}});
+      speed_at({{{.tokens = CeilDiv(prompt, chunks), .context = lengths.cached + prompt / 2}}});
   predicted.prefill_tokens_per_second =
       prompt / (prefill.Seconds(split) + (chunks - 1) * prefill.PromptPaceSeconds(split));
   predicted.prefill_bottleneck = Bottleneck(model, cluster, prefill, split);

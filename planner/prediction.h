@@ -14,6 +14,7 @@ namespace plimsoll {
 struct Lengths {
   int prompt = 2048;
   int decode_context = kShortDecodeContext;
+  int cached = 0;  // Before the prompt.
 };
 
 // The speeds that a report shows for an assigned split, and what limits them.

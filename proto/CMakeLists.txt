@@ -43,7 +43,7 @@ plimsoll_library(delivery
   SOURCES delivery.cc
   PUBLIC model
   PRIVATE delivery_messages PkgConfig::XXHASH)
-plimsoll_library(shard_spec SOURCES shard_spec.cc PUBLIC shard worker_messages)
+plimsoll_library(shard_spec SOURCES device_rates.cc shard_spec.cc PUBLIC shard worker_messages)
 plimsoll_library(message_json
   SOURCES message_json.cc
   PUBLIC base

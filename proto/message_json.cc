@@ -15,11 +15,13 @@ using Json = nlohmann::ordered_json;
 void UnquoteIntegers(const google::protobuf::Descriptor& type, Json& object) {
   for (auto& [name, value] : object.items()) {
     const FieldDescriptor& field = *type.FindFieldByName(name);
-    const auto unquote = [&field](Json& item) {
-      if (field.cpp_type() == FieldDescriptor::CPPTYPE_INT64) {
+    // A map is printed as an object of its values, and not as a list of its entries.
+    const FieldDescriptor& kind = field.is_map() ? *field.message_type()->map_value() : field;
+    const auto unquote = [&kind](Json& item) {
+      if (kind.cpp_type() == FieldDescriptor::CPPTYPE_INT64) {
         item = std::stoll(item.get<std::string>());
-      } else if (field.message_type() != nullptr) {
-        UnquoteIntegers(*field.message_type(), item);
+      } else if (kind.message_type() != nullptr) {
+        UnquoteIntegers(*kind.message_type(), item);
       }
     };
     if (field.is_repeated()) {

@@ -111,11 +111,23 @@ void CarveScratch(const ModelSpec& model, const Role& role, const ScratchNeed& n
   const int projected_inputs = role.first_stage ? model.layer_input_width() : 0;
   out.layer_inputs = {carver.Array<float>(tokens, model.layer_input_width()),
                       carver.Array<float>(tokens, projected_inputs)};
-  for (int i = 0; i < need.hidden_buffers; ++i) {
+  const bool is_among_gpus = role.kind == DeviceKind::kCuda && role.width > 1;
+  for (int i = 0; i < std::max(need.hidden_buffers, int{is_among_gpus}); ++i) {
     out.hidden_buffers[i] = carver.Array<float>(tokens, model.hidden);
   }
   for (int i = 0; i < ScratchNeed::kBuffers; ++i) {
     out.buffers[i] = carver.Array<float>(tokens, need.buffers[i]);
+  }
+  if (is_among_gpus) {
+    Region& gathered = out.peer_logits = {out.buffers[0].offset, samples ? out.logits.bytes : 0};
+    carver.Bytes(std::max<int64_t>(0, gathered.offset + gathered.bytes - carver.used_bytes()));
+    out.narrow_sums = carver.Array<uint16_t>(tokens, model.hidden);
+    out.half_runs = carver.Array<Run>(std::min(tokens, limits.slots) + 1);
+    out.half_states = carver.Array<int32_t>(limits.slots, 2);
+  }
+  if (role.kind == DeviceKind::kCuda && role.leads) {
+    out.from_previous = carver.Array<uint16_t>(role.first_stage ? 0 : tokens, model.stream_width());
+    out.to_next = carver.Array<uint16_t>(role.last_stage ? 0 : tokens, model.stream_width());
   }
   out.low_rank = carver.Array<float>(tokens, RoundUp(model.adapter_rank, 8));
   const bool adds_locally = role.kind == DeviceKind::kCpu && role.width > 1;

@@ -62,11 +62,23 @@ struct ShardLayout {
   Region residual;  // float [T, hidden]
   // float [T, layer_input_width]. In the first stage the second holds the part that is projected.
   std::array<Region, 2> layer_inputs;
-  // float [T, hidden]: the first ScratchNeed::hidden_buffers of them.
+  // float [T, hidden]: the first ScratchNeed::hidden_buffers of them, and at least one in a stage
+  // of several GPUs.
   std::array<Region, 2> hidden_buffers;
   std::array<Region, ScratchNeed::kBuffers> buffers;  // float [T, ScratchNeed::buffers[i]]
   Region low_rank;   // float [T, the adapter's rank]: between its two products
   Region peer_sums;  // float [width, T, hidden]; CPU stages wider than 1, for the all-reduce
+
+  // In a stage of several GPUs.
+  Region narrow_sums;  // BF16 [T, hidden]: what an all-reduce sums
+  Region half_runs;    // Run [min(T, slots) + 1]; see StepHalves
+  Region half_states;  // int32 [slots, 2]; the same
+  // float [R, vocab] on the sampling rank, for each peer's logits as they come. It lies over
+  // `buffers`, which the layers no longer need by then.
+  Region peer_logits;
+  // BF16 [T, stream_width], on rank 0 of a GPU stage that has such a neighbour.
+  Region from_previous, to_next;
+
   Region workspace;  // WorkspaceBytes(kind, workspace_shape)
   WorkspaceShape workspace_shape;
 

@@ -11,6 +11,9 @@ from support.simulated_host import SimulatedHost
 
 ROOT = Path(__file__).resolve().parent.parent
 
+# For the scripts and programs that tests start without support.cluster.
+os.environ["PLIMSOLL_NO_TUNE"] = "true"
+
 
 @pytest.fixture(scope="session")
 def build_dir():

@@ -15,6 +15,9 @@ plimsoll_library(worker_core
   SOURCES
     compute/first_run_check.cc compute/forward_pass.cc compute/mask_inbox.cc compute/operators.cc
     compute/readouts.cc compute/shard_loader.cc compute/shard_runner.cc compute/step_inputs.cc
+    compute/handover.cc compute/lane.cc compute/step_halves.cc
+    tuning/device_timer.cc tuning/measure_rates.cc tuning/tier_timing.cc tuning/tuner.cc
+    tuning/tuning_file.cc
     links/gloo_communicator.cc links/link_speed.cc links/links.cc links/nccl_environment.cc
     links/peer_to_peer.cc links/shared_memory_group.cc
     delivery/model_supply.cc

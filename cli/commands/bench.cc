@@ -24,9 +24,10 @@ struct BenchWork {
   int max_tokens = 128;
   int streams = 1;
   int repeat = 3;
+  int cached_tokens = 0;  // Before the prompt.
 
   // On average, while decoding.
-  int context() const { return prompt_tokens + max_tokens / 2; }
+  int context() const { return cached_tokens + prompt_tokens + max_tokens / 2; }
 };
 
 // One value for each repeat.
@@ -34,6 +35,22 @@ struct Samples {
   std::vector<double> prefill_rates, decode_rates, first_token_seconds, cached_first_token_seconds;
   std::vector<double> inter_token_seconds;  // Of every token.
 };
+
+// Every pass has the same cached tokens, and a prompt of its own. This puts the former in the
+// cache.
+absl::StatusOr<Prompts> PreparePrompts(Engine& engine, const BenchWork& work, int pass) {
+  const int vocab = engine.model_info().vocab;
+  Prompts prompts = RandomPrompts(work.streams, work.prompt_tokens, vocab, pass);
+  if (work.cached_tokens == 0) return prompts;
+  // With one more token, since a prompt's last is not sure to be kept.
+  const Prompts starts = RandomPrompts(work.streams, work.cached_tokens + 1, vocab, -1);
+  RETURN_IF_ERROR(TimeTokens(engine, starts, 1).status());
+  for (int stream = 0; stream < work.streams; ++stream) {
+    prompts[stream].insert(prompts[stream].begin(), starts[stream].begin(),
+                           starts[stream].end() - 1);
+  }
+  return prompts;
+}
 
 // The prompts are timed first. Decoding then starts from the prefix cache, so that all streams
 // decode together and no prompt is mixed into its time.
@@ -43,7 +60,7 @@ absl::StatusOr<Samples> Measure(Engine& engine, const BenchWork& work) {
       TimeTokens(engine, RandomPrompts(1, std::min(work.prompt_tokens, 8), vocab, 0), 2).status());
   Samples samples;
   for (int pass = 1; pass <= work.repeat; ++pass) {
-    const Prompts prompts = RandomPrompts(work.streams, work.prompt_tokens, vocab, pass);
+    ASSIGN_OR_RETURN(const Prompts prompts, PreparePrompts(engine, work, pass));
     ASSIGN_OR_RETURN(const Arrivals prefill, TimeTokens(engine, prompts, 1));
     ASSIGN_OR_RETURN(const Arrivals decode, TimeTokens(engine, prompts, work.max_tokens));
     samples.prefill_rates.push_back(1.0 * work.streams * work.prompt_tokens /
@@ -85,8 +102,7 @@ absl::StatusOr<double> ShortestStepSeconds(Coordinator& coordinator, const Assig
 
 // A pass of its own, because profiling slows a GPU. Seconds by operation, summed over the workers.
 absl::StatusOr<Json> Profile(Server& server, const BenchWork& work) {
-  const Prompts prompts = RandomPrompts(work.streams, work.prompt_tokens,
-                                        server.coordinator().model().vocab, work.repeat + 1);
+  ASSIGN_OR_RETURN(const Prompts prompts, PreparePrompts(server.engine(), work, work.repeat + 1));
   Json profile;
   for (const auto& [phase, max_tokens] : {std::pair("prefill", 1), {"decode", work.max_tokens}}) {
     v1::Probe probe;
@@ -113,11 +129,12 @@ absl::StatusOr<Json> Benchmark(Server& server, const BenchWork& work, bool with_
   const ModelSpec& model = server.coordinator().model();
   const Prediction predicted =
       Predict(model, assignment.cluster, assignment.plan.options, assignment.plan.limits,
-              SplitOf(assignment.plan), {work.prompt_tokens, work.context()});
+              SplitOf(assignment.plan), {work.prompt_tokens, work.context(), work.cached_tokens});
   Json report = {
       {"version", Version()},
       {"model", model.name},
       {"quantization", model.quantisation},
+      {"cached_tokens", work.cached_tokens},
       {"prompt_tokens", work.prompt_tokens},
       {"max_tokens", work.max_tokens},
       {"streams", work.streams},
@@ -183,11 +200,14 @@ absl::Status Bench(const Flags& given) {
   RETURN_IF_ERROR(given.Read("max-tokens", WholeNumber{2, kMaxContext / 2}, work.max_tokens));
   RETURN_IF_ERROR(given.Read("streams", WholeNumber{1, 1024}, work.streams));
   RETURN_IF_ERROR(given.Read("repeat", WholeNumber{1, 1000}, work.repeat));
+  RETURN_IF_ERROR(given.Read("cached-tokens", WholeNumber{0, kMaxContext / 2}, work.cached_tokens));
+  // The cache keeps whole pages, and the rest would be timed with the prompt.
+  work.cached_tokens = RoundUp(work.cached_tokens, kPageTokens);
   ASSIGN_OR_RETURN(const bool json, given.Switch("json"));
   ASSIGN_OR_RETURN(const bool with_profile, given.Switch("profile"));
 
   Flags flags = given;
-  const int context = work.prompt_tokens + work.max_tokens;
+  const int context = work.cached_tokens + work.prompt_tokens + work.max_tokens;
   if (!flags.Has("context")) flags.Add("context", std::to_string(context), "the tokens asked for");
   if (!flags.Has("concurrency"))
     flags.Add("concurrency", std::to_string(work.streams), "--streams");
@@ -195,8 +215,8 @@ absl::Status Bench(const Flags& given) {
                    LocalCluster::Start(flags, LocalCluster::PrivateAccess()));
   RETURN_IF_ERROR(cluster->AwaitServing());
   if (const int served = cluster->server().coordinator().replica().context(); served < context) {
-    return InvalidArgument("--prompt-tokens and --max-tokens come to {}, and the context is {}",
-                           context, served);
+    return InvalidArgument("{}--prompt-tokens and --max-tokens come to {}, and the context is {}",
+                           work.cached_tokens > 0 ? "--cached-tokens, " : "", context, served);
   }
   ASSIGN_OR_RETURN(const Json report, Benchmark(cluster->server(), work, with_profile));
   return Print(json ? report.dump(2, ' ', true, Json::error_handler_t::replace) + "\n"
@@ -211,6 +231,7 @@ Command BenchCommand() {
       .summary = "Measure a model's speed on this host's devices",
       .flags = {ModelArgument(),
                 {"prompt-tokens", "N", "In each stream's prompt (512)"},
+                {"cached-tokens", "N", "Before each prompt, already in the prefix cache (0)"},
                 {"max-tokens", "N", "That each stream generates (128)"},
                 {"streams", "N", "Requests at once (1)"},
                 {"repeat", "N", "Times to measure (3)"},

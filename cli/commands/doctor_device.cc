@@ -9,17 +9,21 @@
 #include "absl/time/clock.h"
 #include "base/arithmetic.h"
 #include "base/clock.h"
+#include "base/size.h"
 #include "cli/commands/doctor_report.h"
 #include "cli/flags/command.h"
 #include "cli/terminal/signals.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda_module.h"
 #include "plimsoll/v1/doctor.pb.h"
+#include "proto/device_rates.h"
+#include "worker/delivery/cache_folder.h"
 #include "worker/links/nccl_environment.h"
 #include "worker/links/peer_to_peer.h"
 #include "worker/process/child_process.h"
 #include "worker/process/hang_timer.h"
 #include "worker/process/host_facts.h"
+#include "worker/tuning/tuner.h"
 
 namespace plimsoll {
 namespace {
@@ -76,9 +80,17 @@ absl::Status RunDoctorDevice(const Flags& flags) {
   }
   ASSIGN_OR_RETURN(DeviceSpec device, flags.ReadOr("device", ParseDevice, ""));
   RETURN_IF_ERROR(flags.Read("threads", WholeNumber{1, kMaxThreads}, device.threads));
+  RETURN_IF_ERROR(flags.Read("memory-limit", ParseSize, device.memory_limit_bytes));
   ReserveNcclEnvironment();
   const absl::StatusOr<std::unique_ptr<Backend>> backend = OpenDevice(device);
   if (!backend.ok()) return absl::UnavailableError("");
+  device.tunes = flags.Has("tune");
+  if (device.tunes) {
+    v1::DeviceNotes notes;
+    AddRates(Tuner(device, **backend, CacheDirOrDefault("")).rates(),
+             *notes.mutable_device()->mutable_report());
+    LeaveNote(notes.SerializeAsString());
+  }
   if (flags.Has("card")) TestPairs(**backend, flags.List("card"));
   if (flags.Has("check-kernels") && (*backend)->paths() != nullptr) {
     v1::DeviceNotes notes;
@@ -90,7 +102,8 @@ absl::Status RunDoctorDevice(const Flags& flags) {
 
 std::vector<std::string> ArgumentsFor(const DeviceSpec& device) {
   return {program_invocation_name, "doctor-device", "--device=" + device.Id(),
-          fmt::format("--threads={}", device.threads)};
+          fmt::format("--threads={}", device.threads),
+          fmt::format("--memory-limit={}B", device.memory_limit_bytes)};
 }
 
 bool AwaitUntil(absl::Time deadline, const std::function<bool()>& is_done) {
@@ -110,6 +123,7 @@ void OpenEach(const std::vector<DeviceSpec>& devices, bool checks_kernels, v1::H
   std::deque<ChildProcess> children;
   for (const DeviceSpec& device : devices) {
     std::vector<std::string> arguments = ArgumentsFor(device);
+    if (device.tunes) arguments.emplace_back("--tune");
     if (checks_kernels) arguments.emplace_back("--check-kernels");
     children.emplace_back(std::move(arguments), std::vector<std::string>());
   }
@@ -170,6 +184,8 @@ Command DoctorDeviceCommand() {
   return {.name = "doctor-device",
           .flags = {{"device"},
                     {"threads"},
+                    {"memory-limit"},
+                    {"tune", "", "", FlagSpec::kSwitch},
                     {"check-kernels", "", "", FlagSpec::kSwitch},
                     {"card", "", "", FlagSpec::kRepeated}},
           .run = RunDoctorDevice};

@@ -21,7 +21,10 @@
 #include "planner/hardware/cluster_flags.h"
 #include "planner/hardware/spill.h"
 #include "planner/report/report.h"
+#include "proto/device_rates.h"
+#include "worker/delivery/cache_folder.h"
 #include "worker/process/host_facts.h"
+#include "worker/tuning/tuner.h"
 
 namespace plimsoll {
 namespace {
@@ -34,8 +37,10 @@ absl::StatusOr<Cluster> ThisHost(const Flags& flags) {
   Roster roster;
   for (const DeviceSpec& device : devices) {
     ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, OpenDevice(device));
+    const Tuner tuner(device, *backend, CacheDirOrDefault(""));
     v1::Hello hello;
     RETURN_IF_ERROR(Introduce(device, *backend, hello));
+    AddRates(tuner.rates(), *hello.mutable_device());
     RETURN_IF_ERROR(roster.Add(hello, nullptr, absl::InfinitePast()).status());
   }
   return roster.ClusterOf(roster.All());

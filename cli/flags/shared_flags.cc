@@ -134,6 +134,8 @@ std::vector<FlagSpec> DeviceFlags() {
        "One process each, such as cuda:0,cuda:1 or cpu,cpu (every GPU, or the CPU)"},
       {"memory-limit", "SIZE", "The most memory that each device may use"},
       {"threads", "N", "Threads for each CPU device (an equal share of the cores)"},
+      {"no-tune", "", "Do not time the devices: use built-in speeds and kernel choices",
+       FlagSpec::kSwitch},
   };
 }
 
@@ -157,7 +159,9 @@ absl::StatusOr<std::vector<DeviceSpec>> ReadDevices(const Flags& flags) {
     ASSIGN_OR_RETURN(const std::vector<DeviceSpec> cpus, choose("cpu"));
     devices.push_back(cpus.front());
   }
+  ASSIGN_OR_RETURN(const bool no_tune, flags.Switch("no-tune"));
   for (DeviceSpec& device : devices) {
+    device.tunes = !no_tune;
     if (device.kind != DeviceKind::kCpu) continue;
     device.spill_only = device.spill_only || spills;
     // --memory-limit is what makes a model spill, so it does not cap the spill too.

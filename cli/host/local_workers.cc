@@ -22,6 +22,7 @@ absl::Status RunWorkerDevice(const Flags& flags) {
   SetLogDevice(device.Id());
   RETURN_IF_ERROR(flags.Read("threads", WholeNumber{1, kMaxThreads}, device.threads));
   RETURN_IF_ERROR(flags.Read("memory-limit", ParseSize, device.memory_limit_bytes));
+  device.tunes = flags.Has("tune");
   ASSIGN_OR_RETURN(const JoinOptions options, ReadJoinOptions(flags));
   const absl::Status ending = RunDeviceProcess(device, options);
   // A failure to open a card names the card already.
@@ -31,9 +32,10 @@ absl::Status RunWorkerDevice(const Flags& flags) {
 }  // namespace
 
 Command WorkerDeviceCommand() {
-  return Command{.name = "worker-device",
-                 .flags = {{"device"}, {"threads"}, {"memory-limit"}},
-                 .run = RunWorkerDevice}
+  return Command{
+      .name = "worker-device",
+      .flags = {{"device"}, {"threads"}, {"memory-limit"}, {"tune", "", "", FlagSpec::kSwitch}},
+      .run = RunWorkerDevice}
       .Add(JoinFlags());
 }
 
@@ -49,6 +51,7 @@ std::unique_ptr<Supervisor> StartLocalWorkers(const std::vector<DeviceSpec>& dev
         fmt::format("--memory-limit={}B", device.memory_limit_bytes),
         fmt::format("--log-format={}", kLogFormatNames[static_cast<int>(GetLogFormat())]),
         fmt::format("--log-level={}", kLogLevelNames[static_cast<int>(GetLogLevel())])};
+    if (device.tunes) arguments.emplace_back("--tune");
     std::ranges::copy(JoinArguments(options), std::back_inserter(arguments));
     commands.push_back({device.Id(), std::move(arguments)});
   }

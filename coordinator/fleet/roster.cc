@@ -9,6 +9,7 @@
 #include "base/status.h"
 #include "base/version.h"
 #include "planner/core/options.h"
+#include "proto/device_rates.h"
 
 namespace plimsoll {
 
@@ -26,7 +27,8 @@ LiveDevice LiveDeviceOf(const std::string& host, const v1::DeviceReport& report)
           .free_bytes = report.free_bytes(),
           .context_bytes = report.context_bytes(),
           .driver_cuda_version = report.driver_cuda_version(),
-          .host_free_bytes = report.compute_capability() > 0 ? 0 : report.free_bytes()};
+          .host_free_bytes = report.compute_capability() > 0 ? 0 : report.free_bytes(),
+          .rates = FromProto(report.rates())};
 }
 
 std::string DeviceKey(const v1::Hello& hello) {

@@ -301,6 +301,20 @@ Trial AddNormedTrial(Fixture& fixture) {
   return OneOperation(fixture, &Backend::AddNormed, args, args.out, 3, kHidden);
 }
 
+// Narrows, and adds the result to other floats. A row is more than one block's work.
+Trial ConvertTrial(Fixture& fixture) {
+  constexpr int kWidth = 1032;
+  const float* x = fixture.RandomFloats(2 * kWidth);
+  auto* narrow = reinterpret_cast<uint16_t*>(fixture.Output(kWidth));
+  float* out = fixture.RandomFloats(2 * kWidth);
+  Backend* backend = &fixture.backend();
+  const auto run = [=] {
+    backend->Convert(ConvertArgs::Narrow(2, kWidth, x, narrow));
+    backend->Convert(ConvertArgs::Widen(2, kWidth, narrow, out, /*adds=*/true));
+  };
+  return {run, [=] { return CopyOut(*backend, out, 2 * kWidth); }, kWidth};
+}
+
 Trial LogitsTrial(Fixture& fixture, TensorType type, int rows, bool has_soft_cap) {
   std::vector<int32_t> backwards(rows);
   std::iota(backwards.rbegin(), backwards.rend(), 1);
@@ -390,6 +404,7 @@ KernelUse EveryKernelUse() {
                 .has_post_norms = true,
                 .has_gates = true,
                 .has_soft_cap = true,
+                .has_conversions = true,
                 .step_tokens = Fixture::kShape.step_tokens};
   for (const TensorTypeInfo& info : kTensorTypes) use.products.insert(info.type);
   use.embeddings = use.products;
@@ -453,6 +468,7 @@ std::vector<KernelCase> CasesFor(const KernelUse& use) {
     add(fmt::format("{} embedding", InfoOf(type).name), 1e-3, EmbedTrial, type);
   }
   if (use.has_post_norms) add("added norm", 1e-3, AddNormedTrial);
+  if (use.has_conversions) add("conversion", 1e-6, ConvertTrial);
   for (const FeedForwardKind& kind : use.feed_forward) {
     for (const int tokens : counts({1, 5, 129})) {
       add(fmt::format("{} of {}", NameOf(kind), Tokens(tokens)), 2 * ToleranceOf(kind.weights),

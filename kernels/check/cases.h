@@ -74,6 +74,7 @@ struct KernelUse {
   bool has_post_norms = false;
   bool has_gates = false;
   bool has_soft_cap = false;
+  bool has_conversions = false;
   int step_tokens = 0;
 };
 

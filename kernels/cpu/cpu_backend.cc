@@ -65,6 +65,7 @@ int64_t BytesFor(const ProjectNormedArgs& args) {
   return ActivationBytes(args.num_tokens, args.matrices[0].columns);
 }
 int64_t BytesFor(const AddNormedArgs& /*args*/) { return 0; }
+int64_t BytesFor(const ConvertArgs& /*args*/) { return 0; }
 int64_t BytesFor(const QkvArgs& args) {
   return ActivationBytes(args.batch.num_tokens, args.query.columns);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/convert_value.h"
 #include "kernels/cpu/footprint.h"
 #include "kernels/cpu/kv_page.h"
 #include "kernels/cpu/packing.h"
@@ -136,6 +137,12 @@ void Execute(const Context& context, const AddNormedArgs& args) {
     }
     const float factor = context.kernels.norm_factor(x, args.hidden, args.norm.epsilon);
     for (int i = 0; i < args.hidden; ++i) out[i] += x[i] * factor * args.norm.gain[i];
+  });
+}
+
+void Execute(const Context& context, const ConvertArgs& args) {
+  context.pool.Run(args.rows, [&](int row) {
+    for (int i = 0; i < args.width; ++i) WriteConverted(args, row, i, ValueToConvert(args, row, i));
   });
 }
 

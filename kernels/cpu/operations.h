@@ -26,6 +26,7 @@ void Execute(const Context& context, const ProjectArgs& args);
 void Execute(const Context& context, const GateUpArgs& args);
 void Execute(const Context& context, const ExpertsArgs& args);
 void Execute(const Context& context, const AddNormedArgs& args);
+void Execute(const Context& context, const ConvertArgs& args);
 void Execute(const Context& context, const LogitsArgs& args);
 void Execute(const Context& context, const SampleArgs& args);
 

@@ -34,7 +34,7 @@ endif()
 
 set(runtime_sources
   runtime/blas.cc runtime/driver_memory.cc runtime/nccl_network.cc runtime/runtime_device.cc
-  runtime/runtime_stream.cc)
+  runtime/runtime_stream.cc runtime/side_stream.cc)
 add_library(plimsoll_cuda SHARED ${kernel_sources} ${runtime_sources})
 # The simulated cards compile these against stand-ins for the libraries.
 set_target_properties(plimsoll_cuda PROPERTIES

@@ -190,6 +190,10 @@ class CudaBackend final : public Backend {
     if (args.num_tokens > 0) LaunchGate(*device_, args);
   }
 
+  void Execute(const ConvertArgs& args) {
+    if (args.rows > 0) LaunchConvert(*device_, args);
+  }
+
   void Execute(const ProjectArgs& args) {
     if (Fits(args.num_tokens, args.weight.rows, args.weight.columns)) {
       RunProject(*device_, workspace_, args);

@@ -43,13 +43,14 @@ inline constexpr int kUsualLayerKernels = 6;
 
 // Of all the graphs together. The counts are those of quantised weights, with one kernel to spare
 // for head norms or experts. A layer that has more takes the rest from the warm-up's allowance.
+// Each of a layer's two all-reduces is three kernels: it narrows, sums and widens.
 constexpr int64_t GraphBytesPerLayer(int driver_cuda_version, int sequences,
                                      bool is_tensor_parallel) {
   int kernels = 0;
   for (int graph = GraphCount(driver_cuda_version, sequences); graph-- > 0;) {
     const int tokens = GraphTokens(graph);
     kernels +=
-        (tokens <= kMaxMatvecTokens ? kUsualLayerKernels : 14) + (is_tensor_parallel ? 2 : 0);
+        (tokens <= kMaxMatvecTokens ? kUsualLayerKernels : 14) + (is_tensor_parallel ? 6 : 0);
   }
   return kernels * GraphBytesPerKernel(driver_cuda_version);
 }

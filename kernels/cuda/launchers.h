@@ -181,6 +181,7 @@ void LaunchFinishQkv(Stream& stream, std::span<const Product, 3> products, const
 // gates.cu
 
 void LaunchGate(Stream& stream, const GateArgs& args);
+void LaunchConvert(Stream& stream, const ConvertArgs& args);
 // Applies the soft cap to logits that are in place.
 void LaunchSoftCap(Stream& stream, const LogitsArgs& args);
 

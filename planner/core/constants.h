@@ -138,9 +138,12 @@ inline constexpr LinkFigures kNetworks[] = {
 // One lane of generations 1 to 6, as rated.
 inline constexpr double kPcieLaneBytesPerSecond[] = {0.25e9, 0.5e9,  0.985e9,
                                                      1.97e9, 3.94e9, 7.56e9};
-inline constexpr double kPcieBandwidthShare = 0.7;  // Assumed.
-// Assumed: GeForce cards have no peer-to-peer access, so each hop goes through host memory.
-inline constexpr double kPcieLatencySeconds = 5e-6;
+inline constexpr double kPcieBandwidthShare = 0.7;   // Assumed.
+inline constexpr double kPcieLatencySeconds = 5e-6;  // Assumed.
+// Without peer-to-peer access each hop also crosses a buffer in host memory. Assumed: with x16
+// slots these give an all-reduce 6 to 12 GB/s, and 25 us on two cards or 60 on four.
+inline constexpr double kHostBufferBytesPerSecond = 16e9;
+inline constexpr double kHostBufferLatencySeconds = 4e-6;
 // Between processes of a host when one is a CPU worker. Gloo's latency was measured.
 inline constexpr LinkFigures kLoopback = {"loopback", 2e9, 150e-6};
 // Within a stage of one host's CPUs. Fitted to SmolLM2-135M on two workers.
@@ -151,6 +154,11 @@ inline constexpr LinkFigures kSharedMemory = {"shared-memory", 3e9, 5e-6};
 inline constexpr double kNcclCallSeconds = 6.6e-6;
 inline constexpr double kNcclLowLatencyBandwidthShare = 0.5;
 inline constexpr double kNcclFullBandwidthLatencyFactor = 5.7;
+// Assumed: the two small kernels that narrow what GPUs sum, and widen the result.
+inline constexpr double kConversionSeconds = 3e-6;
+// Assumed: of a halved step's all-reduces, or of its arithmetic if that is shorter, the share that
+// the other hides. They compete for multiprocessors, and blocks differ in length.
+inline constexpr double kOverlapShare = 0.6;
 // Assumed: in a pipeline each token goes back to the coordinator before the next step starts.
 inline constexpr double kPipelineTurnSeconds = 300e-6;
 

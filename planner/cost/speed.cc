@@ -9,6 +9,7 @@
 #include "planner/core/constants.h"
 #include "planner/cost/step_work.h"
 #include "planner/hardware/link_types.h"
+#include "shard/overlap.h"
 
 namespace plimsoll {
 namespace {
@@ -63,8 +64,19 @@ double TransferSeconds(const Link& link, double bytes) {
   return kNcclCallSeconds + link.latency_seconds + bytes / link.bytes_per_second;
 }
 
-double ActivationBytes(const ModelSpec& model, const Pass& pass) {
-  return 1.0 * sizeof(float) * pass.tokens * model.hidden;
+double LayerSeconds(const Device& device) {
+  if (!device.rates.empty()) return device.rates.layer_seconds;
+  return device.kind == DeviceKind::kCpu ? kCpuLayerSeconds : kGpuLayerSeconds;
+}
+
+bool AreGpus(const Cluster& cluster, int one, int other) {
+  return cluster.devices[one].kind == DeviceKind::kCuda &&
+         cluster.devices[other].kind == DeviceKind::kCuda;
+}
+
+// Of a value that goes from one device to another.
+double ValueBytes(const Cluster& cluster, int from, int to) {
+  return AreGpus(cluster, from, to) ? sizeof(uint16_t) : sizeof(float);
 }
 
 }  // namespace
@@ -92,7 +104,11 @@ double Overhead::Seconds(Range layers, int model_layers) const {
 
 SpeedModel::SpeedModel(const ModelSpec& model, const Cluster& cluster, TensorType kv_type,
                        Workload workload)
-    : model_(model), cluster_(cluster), granularity_(model), workload_(std::move(workload)) {
+    : model_(model),
+      cluster_(cluster),
+      granularity_(model),
+      workload_(std::move(workload)),
+      least_halved_tokens_(OverlapSizesOf(model).least_halved_tokens) {
   const std::vector<BlockCut>& cuts = granularity_.cuts();
   blocks_of_cut_.resize(cuts.size());
   for (const LayerSpec& layer : model.layers) {
@@ -108,7 +124,8 @@ SpeedModel::SpeedModel(const ModelSpec& model, const Cluster& cluster, TensorTyp
 SpeedModel::Timing SpeedModel::TimingOf(const Pass& pass, const Device& device,
                                         TensorType kv_type) const {
   const Work rates = RatesOf(device, model_);
-  const CpuFigures* cpu = device.kind == DeviceKind::kCpu ? &CpuNamed(device.name) : nullptr;
+  const Pace pace{rates, device.kind == DeviceKind::kCpu ? &CpuNamed(device.name) : nullptr,
+                  device.rates};
   Work seconds_in_all;
   const auto seconds = [&](const Work& work) {
     const Work taken{work.bytes / rates.bytes, work.operations / rates.operations};
@@ -126,7 +143,7 @@ SpeedModel::Timing SpeedModel::TimingOf(const Pass& pass, const Device& device,
     for (std::vector<double>& total : timing.by_cut) total[end] = total[end - 1];
     for (const BlockSpec& block : model_.layers[end - 1].blocks) {
       const BlockCut cut = CutOf(block);
-      const BlockWork work = WorkOfBlock(cpu, block, step, kv_type);
+      const BlockWork work = WorkOfBlock(pace, block, step, kv_type);
       for (const Work& phase : work.phases) {
         const double taken = seconds(phase);
         (cut.axis == CutAxis::kHeads ? timing.heads : timing.columns)[end] += taken;
@@ -141,7 +158,7 @@ SpeedModel::Timing SpeedModel::TimingOf(const Pass& pass, const Device& device,
   }
   const Tensor& head = model_.head_or_embedding();
   const WeightUse whole_head{&head, WeightForm::kMatrix, {{0, head.rows}}, {{0, head.columns}}};
-  timing.columns.back() += seconds(ProductWork(cpu, whole_head, pass.sequences));
+  timing.columns.back() += seconds(ProductWork(pace, whole_head, pass.sequences));
   timing.bound_by_arithmetic = seconds_in_all.operations > seconds_in_all.bytes;
   return timing;
 }
@@ -209,8 +226,9 @@ double SpeedModel::AllReduceSeconds(Group group, double bytes) const {
   const double laps = 2 * (width - 1) / width;
   const double waiting = laps * lap_seconds;
   const double sending = laps * bytes / slowest.bytes_per_second;
-  return kNcclCallSeconds + std::min(waiting + sending / kNcclLowLatencyBandwidthShare,
-                                     waiting * kNcclFullBandwidthLatencyFactor + sending);
+  return kNcclCallSeconds + kConversionSeconds +
+         std::min(waiting + sending / kNcclLowLatencyBandwidthShare,
+                  waiting * kNcclFullBandwidthLatencyFactor + sending);
 }
 
 double SpeedModel::ImbalancePerLayer(int pass, Group group) const {
@@ -226,25 +244,44 @@ double SpeedModel::ImbalancePerLayer(int pass, Group group) const {
   return seconds / static_cast<double>(model_.layers.size());
 }
 
+// What a layer's all-reduces add to its arithmetic.
+double SpeedModel::SumsPerLayerSeconds(int pass, Group group, double bytes) const {
+  const Pass& steps = workload_.passes[pass];
+  if (cluster_.devices[group.front()].kind == DeviceKind::kCpu ||
+      steps.tokens < least_halved_tokens_ || steps.tokens == steps.sequences) {
+    return steps.steps * sums_per_layer_ * AllReduceSeconds(group, bytes);
+  }
+  const double sums = steps.steps * sums_per_layer_ * 2 * AllReduceSeconds(group, bytes / 2);
+  const Range all{0, static_cast<int>(model_.layers.size())};
+  double layers_per_second = 0;
+  for (const int device : group) {
+    layers_per_second +=
+        all.size() / (HeadSeconds(pass, device, all) + ColumnSeconds(pass, device, all));
+  }
+  return sums - kOverlapShare * std::min(sums, 1 / layers_per_second);
+}
+
 Overhead SpeedModel::OverheadOf(Group group) const {
-  const bool on_cpu = cluster_.devices[group.front()].kind == DeviceKind::kCpu;
+  double layer_seconds = 0;
+  for (const int device : group) {
+    layer_seconds = std::max(layer_seconds, LayerSeconds(cluster_.devices[device]));
+  }
   const auto others = static_cast<double>(group.size() - 1);
   Overhead overhead;
   for (int index = 0; index < std::ssize(workload_.passes); ++index) {
     const Pass& pass = workload_.passes[index];
-    overhead.launches_per_layer += pass.steps * (on_cpu ? kCpuLayerSeconds : kGpuLayerSeconds) *
-                                   model_.layer_kernels / cuda::kUsualLayerKernels;
+    overhead.launches_per_layer +=
+        pass.steps * layer_seconds * model_.layer_kernels / cuda::kUsualLayerKernels;
     overhead.if_last_of_several += pass.steps * kPipelineTurnSeconds;
     if (group.size() == 1) continue;
     double whole = 0;
     for (const int device : group) whole = std::max(whole, timing(index, device).whole_per_layer);
     overhead.repeats_per_layer += whole * others / (others + 1) + ImbalancePerLayer(index, group);
     const Link& link = SlowestLink(group);
-    const double bytes = ActivationBytes(model_, pass);
+    const double bytes = ValueBytes(cluster_, group[0], group[1]) * pass.tokens * model_.hidden;
     const double logit_bytes = 1.0 * sizeof(float) * pass.sequences * model_.vocab;
-    const double all_reduce = pass.steps * AllReduceSeconds(group, bytes);
-    overhead.exchanges_per_layer += sums_per_layer_ * all_reduce;
-    overhead.if_first += all_reduce;
+    overhead.exchanges_per_layer += SumsPerLayerSeconds(index, group, bytes);
+    overhead.if_first += pass.steps * AllReduceSeconds(group, bytes);
     overhead.if_later += pass.steps * TransferSeconds(link, others * bytes);
     overhead.if_last += pass.steps * TransferSeconds(link, logit_bytes * others / (others + 1));
   }
@@ -255,8 +292,8 @@ double SpeedModel::HandoverSeconds(int from_device, int to_device) const {
   const Link& link = LinkBetween(cluster_, from_device, to_device);
   double seconds = 0;
   for (const Pass& pass : workload_.passes) {
-    seconds += pass.steps *
-               TransferSeconds(link, 1.0 * sizeof(float) * pass.tokens * model_.stream_width());
+    seconds += pass.steps * TransferSeconds(link, ValueBytes(cluster_, from_device, to_device) *
+                                                      pass.tokens * model_.stream_width());
   }
   return seconds;
 }
@@ -310,10 +347,20 @@ std::vector<double> SpeedModel::StageSeconds(const Split& split) const {
 
 double SpeedModel::PromptPaceSeconds(const Split& split) const {
   std::vector<double> stages = StageSeconds(split);
+  // The scheduler keeps one more step in flight than there are stages.
+  double pace = std::reduce(stages.begin(), stages.end()) / static_cast<double>(split.size() + 1);
   for (size_t i = 0; i + 1 < split.size(); ++i) {
-    stages[i] += HandoverSeconds(split[i].devices.front(), split[i + 1].devices.front());
+    const int from = split[i].devices.front(), to = split[i + 1].devices.front();
+    const double handover = HandoverSeconds(from, to);
+    if (AreGpus(cluster_, from, to) &&
+        workload_.passes.front().tokens >= OverlapSizes().least_chunk_tokens) {
+      stages[i + 1] -= handover;
+      pace = std::max(pace, handover);
+    } else {
+      stages[i] += handover;
+    }
   }
-  return std::ranges::max(stages);
+  return std::max(pace, std::ranges::max(stages));
 }
 
 double SpeedModel::Seconds(const Split& split) const {

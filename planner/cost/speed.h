@@ -76,8 +76,8 @@ class SpeedModel {
   double WorkSeconds(Group group, Range layers, const std::vector<Share>& shares) const;
   std::vector<double> StageSeconds(const Split& split) const;  // Each with its incoming handover.
   double Seconds(const Split& split) const;
-  // Between one chunk of a long prompt and the next. A chunk is too large for a link's buffers, so
-  // the stage that sends it waits for the transfer as well as the stage that receives it.
+  // Between one chunk of a long prompt and the next. Between GPUs a chunk crosses while both
+  // stages compute. Otherwise both wait for it, since it is too large for a link's buffers.
   double PromptPaceSeconds(const Split& split) const;
 
   // The link that holds back a group's exchanges most.
@@ -100,12 +100,14 @@ class SpeedModel {
   }
   size_t IndexOf(const BlockCut& cut) const;
   double AllReduceSeconds(Group group, double bytes) const;
+  double SumsPerLayerSeconds(int pass, Group group, double bytes) const;
   double ImbalancePerLayer(int pass, Group group) const;
 
   const ModelSpec& model_;
   const Cluster& cluster_;
   SplitGranularity granularity_;
   Workload workload_;
+  int least_halved_tokens_;
   std::vector<int64_t> blocks_of_cut_;  // By index into granularity_.cuts().
   double sums_per_layer_ = 0;
   std::vector<Timing> timings_;  // [devices, passes]

@@ -1,16 +1,17 @@
-// What one step reads and computes, whatever device it runs on.
+// What one step reads and computes.
 #ifndef PLIMSOLL_PLANNER_COST_STEP_WORK_H_
 #define PLIMSOLL_PLANNER_COST_STEP_WORK_H_
 
 #include <array>
 
+#include "kernels/measured_rates.h"
 #include "model/spec.h"
 #include "planner/core/constants.h"
 #include "shard/shard.h"
 
 namespace plimsoll {
 
-// A CPU's operations are counted as the number on Q4_K weights that would take as long.
+// Each is counted as the amount that would take as long at the device's Pace::usual.
 struct Work {
   double bytes = 0;
   double operations = 0;
@@ -20,9 +21,15 @@ struct Work {
   }
 };
 
-// Of multiplying `tokens` by a weight, which is read once whatever their number. Here and below,
-// `cpu` is null for a GPU.
-Work ProductWork(const CpuFigures* cpu, const WeightUse& use, int tokens);
+// How fast a device does each kind of work.
+struct Pace {
+  Work usual;                     // In a second. For a CPU, with Q4_K weights.
+  const CpuFigures* cpu;          // Null for a GPU.
+  const MeasuredRates& measured;  // These come first.
+};
+
+// Of multiplying `tokens` by a weight, which is read once whatever their number.
+Work ProductWork(const Pace& pace, const WeightUse& use, int tokens);
 
 // Of a block that is not split.
 struct BlockWork {
@@ -32,7 +39,7 @@ struct BlockWork {
   int routes = 0;  // Pairs of a token and an expert.
 };
 
-BlockWork WorkOfBlock(const CpuFigures* cpu, const BlockSpec& block, const StepSize& step,
+BlockWork WorkOfBlock(const Pace& pace, const BlockSpec& block, const StepSize& step,
                       TensorType kv_type);
 
 // The bytes of its own memory that a shard moves in one step.

@@ -209,6 +209,10 @@ std::string ShortName(const Card& card) {
   return name;
 }
 
+bool LacksPeerAccess(std::string_view name, int compute_capability) {
+  return compute_capability >= 75 && Squeezed(name).find("geforce") != std::string::npos;
+}
+
 Device DeviceOf(const Card& card) {
   const int free_mib = card.memory_mib - ArchitectureOf(card.compute_capability).driver_mib;
   return {.name = std::string(card.name),
@@ -217,7 +221,8 @@ Device DeviceOf(const Card& card) {
           .memory_bytes = card.memory_mib * kMiB,
           .free_bytes = std::max(0, free_mib) * kMiB,
           .bandwidth_bytes_per_second = card.bandwidth_gb_per_second * 1e9,
-          .operations_per_second = card.tera_operations_per_second * 1e12};
+          .operations_per_second = card.tera_operations_per_second * 1e12,
+          .lacks_peer_access = LacksPeerAccess(card.name, card.compute_capability)};
 }
 
 }  // namespace plimsoll

@@ -39,6 +39,9 @@ absl::StatusOr<CardMatch> FindCard(std::string_view typed, int64_t memory_bytes 
 // A name without spaces that fits this card alone: "3090", "4060ti-8gb", "a100-pcie-80gb".
 std::string ShortName(const Card& card);
 
+// NVIDIA turned it off over PCIe in GeForce cards from Turing on.
+bool LacksPeerAccess(std::string_view name, int compute_capability);
+
 // The card with nothing else running on it. Its host and id are left to the caller.
 Device DeviceOf(const Card& card);
 

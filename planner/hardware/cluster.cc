@@ -11,6 +11,25 @@
 namespace plimsoll {
 namespace {
 
+MeasuredRates MeanRatesOfItsLike(const LiveDevice& live, const std::vector<LiveDevice>& all) {
+  const auto include = [](const Rate& rate, int count, Rate& mean) {
+    mean.bytes_per_second += (rate.bytes_per_second - mean.bytes_per_second) / count;
+    mean.operations_per_second += (rate.operations_per_second - mean.operations_per_second) / count;
+  };
+  MeasuredRates mean;
+  std::map<TensorType, int> counts;
+  int count = 0;
+  for (const LiveDevice& other : all) {
+    if (other.rates.empty() || other.host != live.host || other.name != live.name) continue;
+    for (const auto& [type, rate] : other.rates.products) {
+      include(rate, ++counts[type], mean.products[type]);
+    }
+    include(other.rates.attention, ++count, mean.attention);
+    mean.layer_seconds += (other.rates.layer_seconds - mean.layer_seconds) / count;
+  }
+  return mean;
+}
+
 // The CPU workers of a host share its memory bus.
 void EstimateCpu(const LiveDevice& live, const std::vector<LiveDevice>& all, Device& device) {
   int host_threads = 0;
@@ -21,15 +40,28 @@ void EstimateCpu(const LiveDevice& live, const std::vector<LiveDevice>& all, Dev
   }
   const int threads = std::max(1, live.threads);
   const CpuFigures& cpu = CpuNamed(live.name);
-  const double host_bytes_per_second = std::min(
-      cpu.first_thread_bytes_per_second + (host_threads - 1) * cpu.further_thread_bytes_per_second,
-      kHostMemoryBytesPerSecond);
-  device.bandwidth_bytes_per_second = host_bytes_per_second * threads / host_threads;
+  const auto read_by = [&](int count) {
+    return std::min(
+        cpu.first_thread_bytes_per_second + (count - 1) * cpu.further_thread_bytes_per_second,
+        kHostMemoryBytesPerSecond);
+  };
+  device.bandwidth_bytes_per_second = read_by(host_threads) * threads / host_threads;
   device.operations_per_second = threads * cpu.operations_per_second;
+
+  // Each was measured alone.
+  const double share = device.bandwidth_bytes_per_second / read_by(threads);
+  device.rates.attention.bytes_per_second *= share;
+  for (auto& [type, rate] : device.rates.products) {
+    rate.bytes_per_second *= share;
+    if (type != TensorType::kQ4_K) continue;
+    device.bandwidth_bytes_per_second = rate.bytes_per_second;
+    device.operations_per_second = rate.operations_per_second;
+  }
 }
 
 void EstimateGpu(const LiveDevice& live, Cluster& cluster, Device& device) {
   const absl::StatusOr<CardMatch> match = FindCard(live.name);
+  device.lacks_peer_access = LacksPeerAccess(live.name, live.compute_capability);
   AssumeLink(cluster.hosts[device.host], match.ok() ? match->card.link : kUsualLink);
   if (match.ok()) {
     const Device known = DeviceOf(match->card);
@@ -41,6 +73,7 @@ void EstimateGpu(const LiveDevice& live, Cluster& cluster, Device& device) {
   device.operations_per_second =
       (live.multiprocessors > 0 ? live.multiprocessors : kUnknownGpuMultiprocessors) *
       ArchitectureOf(live.compute_capability).operations_per_second_per_multiprocessor;
+  if (!device.rates.empty()) return;
   AddNote(cluster,
           fmt::format("{} is not in the catalogue, so its speed is a rougher guess.", live.name));
 }
@@ -101,7 +134,9 @@ Cluster ClusterOf(const std::vector<LiveDevice>& devices, const std::vector<Meas
                   .free_bytes = live.free_bytes,
                   .link_bytes = live.link_bytes,
                   .driver_cuda_version = live.driver_cuda_version,
-                  .spill_only = live.id == kSpillCpuId};
+                  .spill_only = live.id == kSpillCpuId,
+                  .rates = MeanRatesOfItsLike(live, devices)};
+    NoteRates(cluster, device);
     device.context_bytes = live.context_bytes;  // Even 0: the free memory already lacks it.
     if (live.kind == DeviceKind::kCpu) {
       EstimateCpu(live, devices, device);

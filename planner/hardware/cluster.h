@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/measured_rates.h"
 #include "kernels/shapes.h"
 
 namespace plimsoll {
@@ -18,6 +19,9 @@ struct Link {
   std::string name;  // "pcie4x16", "1gbe"
   double bytes_per_second = 0;
   double latency_seconds = 0;
+  // What it gives cards that must go through host memory. Null if that changes nothing, as for a
+  // link that was measured.
+  const Link* without_peer_access = nullptr;
 };
 
 struct Host {
@@ -51,6 +55,8 @@ struct Device {
   bool spill_only = false;   // A CPU that holds only what the others cannot, and only with --spill.
   std::optional<Link> slot;  // A card's own PCIe link, in place of its host's.
   std::optional<int> bridge;  // The two cards that an NVLink bridge joins have the same number.
+  bool lacks_peer_access = false;  // Over PCIe.
+  MeasuredRates rates;  // Speeds are predicted from these, and from the figures above for the rest.
 };
 
 struct Cluster {
@@ -80,6 +86,7 @@ struct LiveDevice {
   // unknown.
   int64_t host_free_bytes = 0;
   bool is_beside_coordinator = false;
+  MeasuredRates rates;
 };
 
 // A timed transfer between two hosts, or between two GPUs of one.
@@ -91,8 +98,10 @@ struct MeasuredLink {
   double latency_seconds = 0;
 };
 
-// Devices keep their order. Speeds that a report lacks come from the catalogue. The network, and
-// each host's link, is the slowest of its `links` among these devices' hosts, or else is assumed.
+// Devices keep their order. A host's devices of one name get the mean of their measured rates, so
+// that noise does not tell them apart. Speeds that a report lacks come from the catalogue. The
+// network, and each host's link, is the slowest of its `links` among these devices' hosts, or else
+// is assumed.
 Cluster ClusterOf(const std::vector<LiveDevice>& devices,
                   const std::vector<MeasuredLink>& links = {});
 

@@ -61,6 +61,8 @@ absl::Status AddEntry(Cluster& cluster, const GpuEntry& entry) {
   device.host = static_cast<int>(cluster.hosts.size()) - 1;
   device.has_display = entry.has_display;
   device.slot = entry.slot;
+  device.rates = entry.rates;
+  NoteRates(cluster, device);
   device.free_bytes = entry.free_bytes.value_or(device.free_bytes);
   AssumeLink(cluster.hosts.back(), entry.match.card.link);
   if (!entry.match.note.empty()) AddNote(cluster, entry.match.note);
@@ -98,6 +100,12 @@ void AssumeNetwork(Cluster& cluster) {
   if (!cluster.network.name.empty()) return;
   cluster.network = *NetworkNamed("1gbe");
   if (cluster.hosts.size() > 1) AddNote(cluster, "The network is taken to be 1 Gb Ethernet.");
+}
+
+void NoteRates(Cluster& cluster, const Device& device) {
+  if (device.rates.empty()) return;
+  AddNote(cluster,
+          fmt::format("Speeds on {} come from rates that were measured on it.", device.name));
 }
 
 void AddNote(Cluster& cluster, const std::string& note) {

@@ -24,6 +24,7 @@ struct GpuEntry {
   bool has_display = false;
   std::optional<Link> slot;
   bool is_bridged = false;  // Such cards of a host are paired in their order.
+  MeasuredRates rates;
 };
 
 // `[COUNTx]NAME[:free=SIZE]`. `memory_bytes` is as for FindCard.
@@ -40,6 +41,9 @@ void AssumeLink(Host& host, std::string_view card_link);
 
 // Gives a cluster that names no network the slowest usual one, with a note if that matters.
 void AssumeNetwork(Cluster& cluster);
+
+// Says so if the device has measured rates.
+void NoteRates(Cluster& cluster, const Device& device);
 
 void AddNote(Cluster& cluster, const std::string& note);
 

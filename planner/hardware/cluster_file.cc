@@ -169,6 +169,36 @@ absl::Status ReadFigures(const Fields& fields, Card& card) {
   return fields.Read("compute_capability", ParseCapability, card.compute_capability);
 }
 
+absl::StatusOr<Rate> ReadRate(const YAML::Node& node) {
+  ASSIGN_OR_RETURN(const Fields fields, Fields::Of(node, {"bandwidth", "tflops"}));
+  for (const char* key : {"bandwidth", "tflops"}) {
+    RETURN_IF_ERROR(fields.Require(key, "a rate needs bandwidth and tflops"));
+  }
+  Rate rate;
+  RETURN_IF_ERROR(fields.ReadQuantity("bandwidth", kMemoryRates, rate.bytes_per_second));
+  RETURN_IF_ERROR(fields.ReadQuantity("tflops", kPlainNumber, rate.operations_per_second));
+  rate.operations_per_second *= 1e12;
+  return rate;
+}
+
+absl::Status ReadRates(const Fields& device, MeasuredRates& rates) {
+  if (!device.Has("rates")) return absl::OkStatus();
+  std::vector<std::string> keys = {"layer", "attention"};
+  for (const TensorTypeInfo& info : kTensorTypes) keys.emplace_back(info.name);
+  ASSIGN_OR_RETURN(const Fields fields, Fields::Of(device["rates"], keys));
+  for (const char* key : {"layer", "attention"}) {
+    RETURN_IF_ERROR(fields.Require(key, "rates need layer, attention and a type such as Q4_K"));
+  }
+  RETURN_IF_ERROR(fields.ReadQuantity("layer", kTimes, rates.layer_seconds));
+  ASSIGN_OR_RETURN(rates.attention, ReadRate(fields["attention"]));
+  for (const TensorTypeInfo& info : kTensorTypes) {
+    if (!fields.Has(std::string(info.name))) continue;
+    ASSIGN_OR_RETURN(rates.products[info.type], ReadRate(fields[std::string(info.name)]));
+  }
+  return rates.empty() ? fields.Require("Q4_K", "rates need this or another type")
+                       : absl::OkStatus();
+}
+
 absl::Status ReadGpu(const YAML::Node& node, Cluster& cluster) {
   if (node.IsScalar()) {
     const absl::StatusOr<GpuEntry> entry = ParseGpuEntry(node.Scalar().substr(0, kLongestValue));
@@ -176,7 +206,7 @@ absl::Status ReadGpu(const YAML::Node& node, Cluster& cluster) {
   }
   ASSIGN_OR_RETURN(const Fields fields,
                    Fields::Of(node, {"name", "count", "free", "display", "memory", "bandwidth",
-                                     "tflops", "compute_capability", "slot", "bridge"}));
+                                     "tflops", "compute_capability", "slot", "bridge", "rates"}));
   std::string name;
   RETURN_IF_ERROR(fields.Require("name", "it says which card this is"));
   RETURN_IF_ERROR(fields.ReadText("name", name));
@@ -208,12 +238,13 @@ absl::Status ReadGpu(const YAML::Node& node, Cluster& cluster) {
   RETURN_IF_ERROR(fields.Read("display", ParseBool, entry.has_display));
   RETURN_IF_ERROR(fields.Read("slot", SlotNamed, entry.slot));
   RETURN_IF_ERROR(fields.Read("bridge", ParseBool, entry.is_bridged));
+  RETURN_IF_ERROR(ReadRates(fields, entry.rates));
   return AtLine(node, AddEntry(cluster, entry));
 }
 
 absl::Status ReadCpu(const YAML::Node& node, Cluster& cluster) {
   ASSIGN_OR_RETURN(const Fields fields,
-                   Fields::Of(node, {"name", "free", "bandwidth", "tflops", "spill"}));
+                   Fields::Of(node, {"name", "free", "bandwidth", "tflops", "spill", "rates"}));
   for (const char* key : {"free", "bandwidth", "tflops"}) {
     RETURN_IF_ERROR(fields.Require(key, "a CPU worker needs free, bandwidth and tflops"));
   }
@@ -227,6 +258,8 @@ absl::Status ReadCpu(const YAML::Node& node, Cluster& cluster) {
       fields.ReadQuantity("bandwidth", kMemoryRates, device.bandwidth_bytes_per_second));
   RETURN_IF_ERROR(fields.ReadQuantity("tflops", kPlainNumber, device.operations_per_second));
   RETURN_IF_ERROR(fields.Read("spill", ParseBool, device.spill_only));
+  RETURN_IF_ERROR(ReadRates(fields, device.rates));
+  NoteRates(cluster, device);
   if (device.spill_only) device.id = kSpillCpuId;
   device.operations_per_second *= 1e12;
   cluster.hosts.back().free_bytes += device.free_bytes;

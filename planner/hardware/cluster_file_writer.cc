@@ -16,6 +16,25 @@ YAML::Node LinkNode(const Link& link, const std::string& bandwidth) {
   return node;
 }
 
+// The reader takes no number under a millionth.
+YAML::Node RatesNode(const MeasuredRates& rates) {
+  const auto number = [](double value) { return fmt::format("{:.4g}", std::max(value, 1e-6)); };
+  const auto rate_node = [&](const Rate& rate) {
+    YAML::Node node;
+    node.SetStyle(YAML::EmitterStyle::Flow);
+    node["bandwidth"] = number(rate.bytes_per_second / 1e9) + " GB/s";
+    node["tflops"] = number(rate.operations_per_second / 1e12);
+    return node;
+  };
+  YAML::Node node;
+  node["layer"] = number(rates.layer_seconds * 1e3) + " ms";
+  node["attention"] = rate_node(rates.attention);
+  for (const auto& [type, rate] : rates.products) {
+    node[std::string(InfoOf(type).name)] = rate_node(rate);
+  }
+  return node;
+}
+
 YAML::Node DeviceNode(const Device& device) {
   YAML::Node node;
   node["name"] = device.name;
@@ -43,7 +62,9 @@ YAML::Node HostNode(const Cluster& cluster, int index) {
   }
   for (const Device& device : cluster.devices) {
     if (device.host != index) continue;
-    node[device.kind == DeviceKind::kCpu ? "cpus" : "gpus"].push_back(DeviceNode(device));
+    YAML::Node entry = DeviceNode(device);
+    if (!device.rates.empty()) entry["rates"] = RatesNode(device.rates);
+    node[device.kind == DeviceKind::kCpu ? "cpus" : "gpus"].push_back(entry);
   }
   return node;
 }

@@ -1,5 +1,6 @@
 #include "planner/hardware/link_types.h"
 
+#include <deque>
 #include <vector>
 
 #include "absl/strings/str_join.h"
@@ -15,6 +16,26 @@ Link LinkOf(const LinkFigures& figures) {
   return {figures.name, figures.bytes_per_second, figures.latency_seconds};
 }
 
+// Each PCIe link, and after it the same without peer-to-peer access.
+const std::deque<Link>& PcieLinks() {
+  static const std::deque<Link>* const links = [] {
+    auto* all = new std::deque<Link>;
+    for (int generation = 1; generation <= std::ssize(kPcieLaneBytesPerSecond); ++generation) {
+      for (const int lanes : {1, 2, 4, 8, 16}) {
+        Link& direct = all->emplace_back(
+            Link{fmt::format("pcie{}x{}", generation, lanes),
+                 kPcieBandwidthShare * kPcieLaneBytesPerSecond[generation - 1] * lanes,
+                 kPcieLatencySeconds});
+        direct.without_peer_access = &all->emplace_back(
+            Link{direct.name, 1 / (1 / direct.bytes_per_second + 1 / kHostBufferBytesPerSecond),
+                 direct.latency_seconds + kHostBufferLatencySeconds});
+      }
+    }
+    return all;
+  }();
+  return *links;
+}
+
 }  // namespace
 
 absl::StatusOr<Link> LinkNamed(std::string_view name) {
@@ -22,16 +43,11 @@ absl::StatusOr<Link> LinkNamed(std::string_view name) {
   for (const LinkFigures& figures : kNvLinks) {
     if (typed == Squeezed(figures.name)) return LinkOf(figures);
   }
-  for (int generation = 1; generation <= std::ssize(kPcieLaneBytesPerSecond); ++generation) {
-    for (const int lanes : {1, 2, 4, 8, 16}) {
-      const std::string plain = fmt::format("pcie{}x{}", generation, lanes);
-      // Also "PCIe 4.0 x16" and "PCIe Gen4 x16".
-      if (typed != plain && typed != fmt::format("pcie{}0x{}", generation, lanes) &&
-          typed != fmt::format("pciegen{}x{}", generation, lanes)) {
-        continue;
-      }
-      return Link{plain, kPcieBandwidthShare * kPcieLaneBytesPerSecond[generation - 1] * lanes,
-                  kPcieLatencySeconds};
+  // Also "PCIe 4.0 x16" and "PCIe Gen4 x16".
+  for (const Link& link : PcieLinks()) {
+    if (typed == link.name || typed == absl::StrReplaceAll(link.name, {{"x", "0x"}}) ||
+        typed == absl::StrReplaceAll(link.name, {{"pcie", "pciegen"}})) {
+      return link;
     }
   }
   return InvalidArgument(
@@ -89,7 +105,9 @@ const Link& LinkBetween(const Cluster& cluster, int from, int to) {
   const Link& usual = cluster.hosts[a.host].link;
   const Link& of_a = a.slot ? *a.slot : usual;
   const Link& of_b = b.slot ? *b.slot : usual;
-  return of_b.bytes_per_second < of_a.bytes_per_second ? of_b : of_a;
+  const Link& slower = of_b.bytes_per_second < of_a.bytes_per_second ? of_b : of_a;
+  const bool is_direct = !a.lacks_peer_access && !b.lacks_peer_access;
+  return is_direct || slower.without_peer_access == nullptr ? slower : *slower.without_peer_access;
 }
 
 }  // namespace plimsoll

@@ -143,8 +143,8 @@ std::vector<int> DeviceClasses(const Cluster& cluster) {
                       device.free_bytes, ContextBytes(device), device.link_bytes.value_or(-1),
                       device.bandwidth_bytes_per_second, device.operations_per_second,
                       CpuNamed(device.name).instruction_set,
-                      device.slot ? device.slot->bytes_per_second : 0.0,
-                      device.bridge.value_or(-1));
+                      device.slot ? device.slot->bytes_per_second : 0.0, device.bridge.value_or(-1),
+                      device.lacks_peer_access, device.rates);
   };
   std::map<decltype(traits(Device())), int> numbers;
   std::vector<int> classes;

@@ -14,6 +14,7 @@ class Work(NamedTuple):
     prompt_tokens: int = 512
     max_tokens: int = 128
     streams: int = 1
+    cached_tokens: int = 0  # Before the prompt. They are read first, and not timed.
 
 
 class Rates(NamedTuple):
@@ -42,6 +43,7 @@ def run_plimsoll(plimsoll: Path, work: Work, *flags: str) -> Bench:
             *(plimsoll, "bench", work.model, "--json", "--repeat", 1, *flags),
             *("--devices", work.devices, "--threads", work.threads, "--streams", work.streams),
             *("--prompt-tokens", work.prompt_tokens, "--max-tokens", work.max_tokens),
+            *("--cached-tokens", work.cached_tokens),
         )
     )
     measured, predicted = (
@@ -86,8 +88,9 @@ def _run_peer_once(llama_bench: Path, work: Work, setting: str, is_fork: bool) -
     if on_cpu:
         # A CPU has nothing to compile at first use, and the warm-up is a whole second prompt.
         once += ["-w", 0] if is_fork else ["--no-warmup"]
-    prefill = ["-p", work.prompt_tokens, "-n", 0]
-    decode = ["-p", 0, "-n", work.max_tokens, "-d", work.prompt_tokens]
+    depth = ["-d", work.cached_tokens] if work.cached_tokens else []
+    prefill = ["-p", work.prompt_tokens, "-n", 0, *depth]
+    decode = ["-p", 0, "-n", work.max_tokens, "-d", work.cached_tokens + work.prompt_tokens]
     if is_fork:
         decode = ["-p", 0, "-n", 0, "-gp", f"{work.prompt_tokens},{work.max_tokens}"]
     results = [json.loads(output_of(llama_bench, *once, *test)) for test in (prefill, decode)]

@@ -29,6 +29,27 @@ def test_table(plimsoll, tiny_gguf):
     assert all(label in result.stdout for label in ("Prefill", "Decode", "Bandwidth", "attention"))
 
 
+def test_cached_tokens_are_whole_pages_and_are_read_in_decode(plimsoll, tiny_gguf):
+    without, after = (
+        json.loads(
+            run(
+                plimsoll,
+                "bench",
+                tiny_gguf,
+                *WORK,
+                "--devices",
+                "cpu",
+                "--json",
+                "--cached-tokens",
+                count,
+            ).stdout
+        )
+        for count in (0, 500)
+    )
+    assert (after["cached_tokens"], after["prompt_tokens"]) == (512, 40)
+    assert after["devices"][0]["bytes_per_step"] > without["devices"][0]["bytes_per_step"]
+
+
 def test_context_too_short_for_the_work_is_refused(plimsoll, tiny_gguf):
     result = run(plimsoll, "bench", tiny_gguf, *WORK, "--devices", "cpu", "--context", 48)
     assert result.returncode == 2 and "come to 52" in result.stderr

@@ -30,7 +30,10 @@ TEST(Qwen72BOnThree3090s, TakesALongContextAndSaysWhy) {
   EXPECT_GE(planned.plan.limits.context, 32768);
   EXPECT_GE(planned.plan.max_context, 52000);
   EXPECT_EQ(planned.plan.limits.kv_type, TensorType::kF16);
-  EXPECT_THAT(planned.Text(), HasSubstr("a longer one would need a slower split"));
+  EXPECT_THAT(planned.Text(), HasSubstr("the longest that fits in memory"));
+  // With quicker sums, an uneven split costs more of the speed.
+  EXPECT_THAT(PlanFor(planned.model, "--gpu 3x3090 --link nvlink").Text(),
+              HasSubstr("a longer one would need a slower split"));
 }
 
 TEST(Qwen72BOnThree3090s, AtTheTrainedContextBlamesKvAndAdvises) {
@@ -294,7 +297,7 @@ TEST(Choices, ASlowCardIsLeftOutWithAReason) {
 TEST(Choices, TensorParallelismLosesOverASlowLinkAndWinsOverAFastOne) {
   const ModelSpec model = Model("llama-3.1-70b", "Q4_K_M");
   const std::string flags = "--gpu 2x3090 --context 4096 --link ";
-  EXPECT_EQ(PlanFor(model, flags + "pcie3x1").plan.stages.size(), 2);
+  EXPECT_EQ(PlanFor(model, flags + "pcie2x1").plan.stages.size(), 2);
   EXPECT_EQ(PlanFor(model, flags + "pcie4x16").plan.stages.size(), 1);
 }
 

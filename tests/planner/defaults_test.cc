@@ -165,7 +165,7 @@ TEST(HostRam, ThatTheCoordinatorKeepsIsNamedWhereNoCardIsNeeded) {
   EXPECT_THAT(hints(4 * kGiB), Contains(HasSubstr("Add 1 x")));
 }
 
-TEST(Prompts, CrossASlowLinkAtTheCostOfBothEnds) {
+TEST(Prompts, CrossALinkBetweenGpusWhileBothCompute) {
   const Planned planned = PlanFor(Model("llama-3.1-70b", "Q4_K_M"),
                                   "--gpu 3090 --gpu 5090 --context 4096 --stages 1,1");
   Cluster cluster = planned.cluster;
@@ -173,9 +173,11 @@ TEST(Prompts, CrossASlowLinkAtTheCostOfBothEnds) {
   const SpeedModel speed(planned.model, cluster, TensorType::kF16, {{{.tokens = 512}}});
   const std::vector<Share> whole = SplitOf(planned.plan)[0].shares;
   const Split slow_sender = {{{0}, {0, 40}, whole}, {{1}, {40, 80}, whole}};
-  // 512 rows of 8,192 floats at 117 MB/s.
-  EXPECT_NEAR(speed.PromptPaceSeconds(slow_sender) - speed.StageSeconds(slow_sender)[0], 0.143,
-              0.002);
+  EXPECT_EQ(speed.PromptPaceSeconds(slow_sender), speed.StageSeconds(slow_sender)[0]);
+  // 512 rows of 8,192 values of 16 bits at 117 MB/s.
+  EXPECT_NEAR(speed.HandoverSeconds(0, 1), 0.0717, 0.001);
+  cluster.hosts[0].link.bytes_per_second /= 20;
+  EXPECT_EQ(speed.PromptPaceSeconds(slow_sender), speed.HandoverSeconds(0, 1));
 }
 
 TEST(Reports, GiveTheSpeedAsTheContextFills) {
@@ -192,9 +194,9 @@ TEST(Reports, GiveTheSpeedAsTheContextFills) {
 TEST(Reports, NameAPipelineThatReadsPromptsTwiceAsFast) {
   const ModelSpec model = Model("llama-3.1-70b", "Q4_K_M");
   const std::string flags = "--gpu 4x3090 --context 8192 --link ";
-  const Plan plan = PlanFor(model, flags + "pcie3x4").plan;
+  const Plan plan = PlanFor(model, flags + "pcie3x2").plan;
   ASSERT_THAT(plan.faster, HasFlags({"--stages", "1,1,1,1"}));
-  const Plan pipeline = PlanFor(model, flags + "pcie3x4 --stages 1,1,1,1").plan;
+  const Plan pipeline = PlanFor(model, flags + "pcie3x2 --stages 1,1,1,1").plan;
   const double gain =
       pipeline.predicted.prefill_tokens_per_second / plan.predicted.prefill_tokens_per_second;
   EXPECT_THAT(plan.faster[0].text, HasSubstr(fmt::format("about {:.1f} times", gain)));

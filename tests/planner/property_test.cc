@@ -247,7 +247,10 @@ bool ExpectTheContextRule(Problem problem) {
     const Prediction theirs =
         Predict(problem.model, problem.cluster, other.options, other.limits, SplitOf(other));
     if (problem.options.objective == Objective::kThroughput) {
-      EXPECT_GE(ours.batch_tokens_per_second, part * theirs.batch_tokens_per_second) << context;
+      // The rule is for equal streams. Memory that a shorter context leaves may then add some.
+      const double streams = std::min(1.0, 1.0 * ours.batch_streams / theirs.batch_streams);
+      EXPECT_GE(ours.batch_tokens_per_second, part * streams * theirs.batch_tokens_per_second)
+          << context;
       return;
     }
     EXPECT_GE(ours.decode_tokens_per_second, part * theirs.decode_tokens_per_second) << context;

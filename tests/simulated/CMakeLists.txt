@@ -16,7 +16,7 @@ add_library(simulated_driver MODULE driver.cc)
 target_link_libraries(simulated_driver PRIVATE simulated_machine)
 
 plimsoll_library(simulated_libraries
-  SOURCES blas.cc card_memory.cc card_stream.cc collective.cc nccl.cc runtime.cc
+  SOURCES blas.cc card_memory.cc card_stream.cc collective.cc nccl.cc runtime.cc side_queue.cc
   PRIVATE emulated_kernels gemm_model simulated_machine)
 target_include_directories(simulated_libraries SYSTEM PUBLIC ${nvidia_headers})
 

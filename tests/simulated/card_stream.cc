@@ -83,10 +83,40 @@ void CardStream::JumpQueue(Work work) {
 }
 
 bool CardStream::Advance(int64_t count) {
-  for (; queued_ - std::ssize(queue_) < count; queue_.pop_front()) {
+  for (PumpSideQueues(); finished() < count; queue_.pop_front(), PumpSideQueues()) {
     if (fault_ == cudaSuccess && !queue_.front().advance()) return false;
   }
   return true;
+}
+
+std::shared_ptr<SideQueue> CardStream::NewSideQueue() {
+  if (sides_.empty()) {
+    std::thread([this] {
+      for (;; usleep(5000)) {
+        const Lock lock = Enter();
+        PumpSideQueues();
+      }
+    }).detach();
+  }
+  auto side = std::make_shared<SideQueue>();
+  sides_.push_back(side);
+  return side;
+}
+
+void CardStream::PumpSideQueues() {
+  for (const std::weak_ptr<SideQueue>& held : sides_) {
+    if (const auto side = held.lock(); side && fault_ == cudaSuccess) side->Pump(finished());
+  }
+}
+
+void CardStream::Follow(const std::shared_ptr<SideQueue>& side, int64_t count) {
+  Queue({Work::kCopy, [=, this] { return side->Finish(count, finished()); }});
+}
+
+void CardStream::FollowSideQueues() {
+  for (const std::weak_ptr<SideQueue>& held : sides_) {
+    if (const auto side = held.lock()) Follow(side, side->queued());
+  }
 }
 
 cudaError_t CardStream::Await(Lock& lock, std::string_view call, int64_t count, int most_seconds) {

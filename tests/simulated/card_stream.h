@@ -16,6 +16,11 @@
 #include <vector>
 
 #include "tests/simulated/machine.h"
+#include "tests/simulated/side_queue.h"
+
+struct CUstream_st {
+  std::shared_ptr<plimsoll::simulated::SideQueue> side;  // Null for the main stream.
+};
 
 namespace plimsoll::simulated {
 
@@ -60,6 +65,14 @@ class CardStream {
   // Refuses a wait during a capture, and one of more than `most_seconds`, where that is set.
   cudaError_t Await(Lock& lock, std::string_view call, int64_t count, int most_seconds = 0);
 
+  // Its transfers go on while the host does other things, as a peer may be waiting for them.
+  std::shared_ptr<SideQueue> NewSideQueue();
+  void PumpSideQueues();
+  // Makes this stream wait for the first `count` transfers of `side`.
+  void Follow(const std::shared_ptr<SideQueue>& side, int64_t count);
+  // For the calls that wait for the whole card.
+  void FollowSideQueues();
+
   void BeginCapture();
   std::optional<Capture> EndCapture();
   // Null outside a capture.
@@ -73,7 +86,10 @@ class CardStream {
   int open_streams = 0;
 
  private:
+  int64_t finished() const { return queued_ - std::ssize(queue_); }
+
   std::mutex mutex_;
+  std::vector<std::weak_ptr<SideQueue>> sides_;
   int card_ = -1;
   std::map<int, Charge> contexts_;
   cudaError_t fault_ = cudaSuccess;

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "base/arithmetic.h"
+#include "base/half.h"
 #include "fmt/core.h"
 
 namespace plimsoll::simulated {
@@ -90,6 +91,20 @@ class Transfers {
   std::vector<Transfer> transfers_;
 };
 
+// `parts` is [ranks, count].
+template <typename T, typename Add>
+void AddParts(const std::vector<std::byte>& parts, int64_t bytes, std::byte* out, Add add) {
+  const auto* values = reinterpret_cast<const T*>(parts.data());
+  auto* sums = reinterpret_cast<T*>(out);
+  const size_t count = bytes / sizeof(T);
+  std::copy_n(values, count, sums);
+  for (size_t first = count; first < parts.size() / sizeof(T); first += count) {
+    std::transform(sums, sums + count, values + first, sums, add);
+  }
+}
+
+uint16_t AddBf16(uint16_t a, uint16_t b) { return FloatToBf16(Bf16ToFloat(a) + Bf16ToFloat(b)); }
+
 }  // namespace
 
 Rank::~Rank() {
@@ -113,21 +128,20 @@ Work ExchangeWork(std::shared_ptr<Rank> rank, const std::vector<Message>& messag
           }};
 }
 
-Work AllReduceWork(std::shared_ptr<Rank> rank, const float* in, float* out, int64_t count) {
-  const auto parts = std::make_shared<std::vector<float>>(rank->size * count);  // [ranks, count]
-  const int64_t bytes = count * static_cast<int64_t>(sizeof(float));
+Work AllReduceWork(std::shared_ptr<Rank> rank, std::byte* data, int64_t bytes, bool is_bf16) {
+  const auto parts = std::make_shared<std::vector<std::byte>>(rank->size * bytes);
   std::vector<Message> messages;
   for (int peer = 0; peer < rank->size; ++peer) {
     if (peer == rank->index) continue;
-    messages.push_back({true, peer, reinterpret_cast<std::byte*>(const_cast<float*>(in)), bytes});
-    messages.push_back({false, peer, reinterpret_cast<std::byte*>(&(*parts)[peer * count]), bytes});
+    messages.push_back({true, peer, data, bytes});
+    messages.push_back({false, peer, &(*parts)[peer * bytes], bytes});
   }
   const auto transfers = std::make_shared<Transfers>(rank, messages, true);
   return {Work::kLibraryKernel, [=] {
             if (!transfers->Advance()) return false;
-            std::copy_n(in, count, &(*parts)[rank->index * count]);
-            std::fill_n(out, count, 0.0f);
-            for (int64_t i = 0; i < std::ssize(*parts); ++i) out[i % count] += (*parts)[i];
+            std::copy_n(data, bytes, &(*parts)[rank->index * bytes]);
+            is_bf16 ? AddParts<uint16_t>(*parts, bytes, data, AddBf16)
+                    : AddParts<float>(*parts, bytes, data, std::plus());
             return true;
           }};
 }

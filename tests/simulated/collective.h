@@ -47,8 +47,8 @@ struct Message {
 
 // They go together, but in order between two ranks.
 Work ExchangeWork(std::shared_ptr<Rank> rank, const std::vector<Message>& messages);
-// Adds in the order of the ranks.
-Work AllReduceWork(std::shared_ptr<Rank> rank, const float* in, float* out, int64_t count);
+// In place, of floats or BF16 values. Adds in the order of the ranks, and rounds after each.
+Work AllReduceWork(std::shared_ptr<Rank> rank, std::byte* data, int64_t bytes, bool is_bf16);
 
 }  // namespace plimsoll::simulated
 

@@ -34,6 +34,7 @@ struct NcclState {
   int ids = 0;
   bool is_grouping = false;
   ncclComm* grouped_on = nullptr;
+  cudaStream_t grouped_stream = nullptr;
   std::vector<Message> grouped;
 };
 
@@ -76,7 +77,22 @@ ncclResult_t Meet(const Rank& rank, int card) {
   return ncclSuccess;
 }
 
-ncclResult_t Enqueue(ncclComm& communicator, Work work) {
+// Adds a line for each message to the file `traffic`, if a test has made that.
+void NoteTraffic(const std::vector<Message>& messages, bool is_sum, int64_t ran_beside) {
+  const auto path = TheMachine().folder / "traffic";
+  if (access(path.c_str(), F_OK) != 0) return;
+  std::string lines;
+  for (const Message& message : messages) {
+    const char* kind = is_sum ? "sum" : message.is_send ? "send" : "receive";
+    lines +=
+        fmt::format("{} {} {} {}\n", CardStream::Get().card(), kind, message.bytes, ran_beside);
+  }
+  std::ofstream(path, std::ios::app) << lines;
+}
+
+// An all-reduce has its type, and one message that stands for its memory.
+ncclResult_t Enqueue(ncclComm& communicator, cudaStream_t handle, std::vector<Message> messages,
+                     std::optional<ncclDataType_t> sum_of = {}) {
   CardStream& stream = CardStream::Get();
   const CardStream::Lock lock = stream.Enter();
   if (stream.Admit("an NCCL call") != cudaSuccess) {
@@ -93,15 +109,33 @@ ncclResult_t Enqueue(ncclComm& communicator, Work work) {
       capture->retained.push_back(work_list);
     }
   }
-  stream.Queue(std::move(work));
+  std::vector<Borrowed> borrowed;
+  for (Message& message : messages) {
+    if (!handle->side) break;
+    borrowed.push_back({message.data, !message.is_send, std::vector<std::byte>(message.bytes)});
+    message.data = borrowed.back().copy.data();
+  }
+  const Work work = sum_of ? AllReduceWork(communicator.rank, messages[0].data, messages[0].bytes,
+                                           sum_of == ncclBfloat16)
+                           : ExchangeWork(communicator.rank, messages);
+  const auto note = [=](int64_t ran_beside) {
+    NoteTraffic(messages, sum_of.has_value(), ran_beside);
+  };
+  if (handle->side) {
+    handle->side->Queue(std::move(borrowed), work.advance, note);
+    stream.PumpSideQueues();
+  } else {
+    stream.Queue({work.kind, [=] { return work.advance() && (note(0), true); }});
+  }
   return ncclSuccess;
 }
 
-ncclResult_t AddToGroup(ncclComm* communicator, const Message& message) {
+ncclResult_t AddToGroup(ncclComm* communicator, cudaStream_t stream, const Message& message) {
   if (!Nccl().is_grouping) return Misuse("a send or receive outside a group can deadlock");
   if (message.peer < 0 || message.peer >= communicator->rank->size) return Misuse("no such peer");
   if (!IsOnCard(message.data, message.bytes)) return Misuse("a message outside any allocation");
   Nccl().grouped_on = communicator;
+  Nccl().grouped_stream = stream;
   Nccl().grouped.push_back(message);
   return ncclSuccess;
 }
@@ -117,6 +151,7 @@ ncclResult_t EndCommunicator(ncclComm* handle, bool aborts) {
   if (communicator->in_graphs.use_count() > 1) {
     return Misuse(fmt::format("{} would wait for ever for a graph to be destroyed", call));
   }
+  stream.FollowSideQueues();
   stream.Await(lock, call, stream.queued(), /*most_seconds=*/2);
   return ncclSuccess;
 }
@@ -187,15 +222,13 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* error)
 }
 
 ncclResult_t ncclAllReduce(const void* in, void* out, size_t values, ncclDataType_t type,
-                           ncclRedOp_t operation, ncclComm_t communicator,
-                           cudaStream_t /*stream*/) {
-  const auto count = static_cast<int64_t>(values);
-  if (type != ncclFloat32 || operation != ncclSum) return Misuse("a reduction of an unknown kind");
-  if (!IsOnCard(in, 4 * count) || !IsOnCard(out, 4 * count)) {
-    return Misuse("a reduction outside any allocation");
+                           ncclRedOp_t operation, ncclComm_t communicator, cudaStream_t stream) {
+  if ((type != ncclFloat32 && type != ncclBfloat16) || operation != ncclSum || in != out) {
+    return Misuse("a reduction of an unknown kind");
   }
-  return Enqueue(*communicator, AllReduceWork(communicator->rank, static_cast<const float*>(in),
-                                              static_cast<float*>(out), count));
+  const auto bytes = static_cast<int64_t>(values * (type == ncclFloat32 ? 4 : 2));
+  if (!IsOnCard(out, bytes)) return Misuse("a reduction outside any allocation");
+  return Enqueue(*communicator, stream, {{false, 0, static_cast<std::byte*>(out), bytes}}, type);
 }
 
 ncclResult_t ncclGroupStart() {
@@ -204,14 +237,15 @@ ncclResult_t ncclGroupStart() {
 }
 
 ncclResult_t ncclSend(const void* data, size_t bytes, ncclDataType_t /*type*/, int peer,
-                      ncclComm_t communicator, cudaStream_t /*stream*/) {
-  return AddToGroup(communicator, {true, peer, static_cast<std::byte*>(const_cast<void*>(data)),
-                                   static_cast<int64_t>(bytes)});
+                      ncclComm_t communicator, cudaStream_t stream) {
+  return AddToGroup(
+      communicator, stream,
+      {true, peer, static_cast<std::byte*>(const_cast<void*>(data)), static_cast<int64_t>(bytes)});
 }
 
 ncclResult_t ncclRecv(void* data, size_t bytes, ncclDataType_t /*type*/, int peer,
-                      ncclComm_t communicator, cudaStream_t /*stream*/) {
-  return AddToGroup(communicator,
+                      ncclComm_t communicator, cudaStream_t stream) {
+  return AddToGroup(communicator, stream,
                     {false, peer, static_cast<std::byte*>(data), static_cast<int64_t>(bytes)});
 }
 
@@ -219,7 +253,7 @@ ncclResult_t ncclGroupEnd() {
   Nccl().is_grouping = false;
   const std::vector<Message> messages = std::exchange(Nccl().grouped, {});
   if (messages.empty()) return ncclSuccess;
-  return Enqueue(*Nccl().grouped_on, ExchangeWork(Nccl().grouped_on->rank, messages));
+  return Enqueue(*Nccl().grouped_on, Nccl().grouped_stream, messages);
 }
 
 }  // extern "C"

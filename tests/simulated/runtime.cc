@@ -16,10 +16,9 @@
 #include "tests/simulated/card_memory.h"
 #include "tests/simulated/card_stream.h"
 
-struct CUstream_st {};
-
 struct CUevent_st {
-  int64_t queued = 0;  // How much work came before it.
+  int64_t queued = 0;                                    // How much work came before it.
+  std::shared_ptr<plimsoll::simulated::SideQueue> side;  // Where, unless on the main stream.
 };
 
 struct CUgraph_st {
@@ -242,6 +241,7 @@ cudaError_t cudaMalloc(void** memory, size_t bytes) {
 
 cudaError_t cudaFree(void* memory) {
   return RuntimeCall(__func__, [&](CardStream& stream, auto& lock) {
+    stream.FollowSideQueues();
     const cudaError_t waited = stream.Await(lock, "cudaFree", stream.queued(), /*most_seconds=*/2);
     return FreeOnCard(memory) ? waited : Invalid("cudaFree of what cudaMalloc did not give");
   });
@@ -312,7 +312,27 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* handle, unsigned /*flags*/) 
   });
 }
 
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* handle, unsigned /*flags*/,
+                                         int /*priority*/) {
+  return RuntimeCall(__func__, [&](CardStream& stream, auto&) {
+    ++stream.open_streams;
+    *handle = new CUstream_st{stream.NewSideQueue()};
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned /*flags*/) {
+  return RuntimeCall(__func__, [&](CardStream& stream, auto&) {
+    if (stream.capture() != nullptr) return Invalid("a second stream during a capture");
+    if (!handle->side == !event->side) return Invalid("a wait that is not across the two streams");
+    if (HasFault(handle->side ? "lost-fork" : "lost-join")) return cudaSuccess;
+    handle->side ? handle->side->Follow(event->queued) : stream.Follow(event->side, event->queued);
+    return cudaSuccess;
+  });
+}
+
 cudaError_t cudaStreamDestroy(cudaStream_t handle) {
+  const CardStream::Lock lock = CardStream::Get().Enter();
   --CardStream::Get().open_streams;
   delete handle;
   return cudaSuccess;
@@ -344,10 +364,10 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
   return cudaSuccess;
 }
 
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t /*stream*/) {
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
   return RuntimeCall(__func__, [&](CardStream& stream, auto&) {
-    stream.Queue(AtOnce(Work::kCopy, [] {}));
-    event->queued = stream.queued();
+    if (!handle->side) stream.Queue(AtOnce(Work::kCopy, [] {}));
+    *event = {handle->side ? handle->side->queued() : stream.queued(), handle->side};
     return cudaSuccess;
   });
 }

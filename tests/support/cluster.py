@@ -28,7 +28,8 @@ T = TypeVar("T")
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("PLIMSOLL_")}
     secrets = {"PLIMSOLL_API_KEY": API_KEY, "PLIMSOLL_JOIN_TOKEN": JOIN_TOKEN}
-    return inherited | secrets | dict(extra or {})
+    # Measuring a device takes seconds, and would make plans differ from run to run.
+    return inherited | secrets | {"PLIMSOLL_NO_TUNE": "true"} | dict(extra or {})
 
 
 def run(

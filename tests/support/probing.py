@@ -19,6 +19,8 @@ Floats: TypeAlias = NDArray[np.float32]
 # With float weights, the 16-bit KV cache is the only coarse rounding on a CPU; a GPU also
 # multiplies long prompts in 16 bits.
 FLOAT_TOLERANCE = {"cpu": 2e-3, "cuda:0": 5e-3, "emulated": 5e-3}
+# Between GPUs values cross as BF16, which has three bits fewer than anything else that they use.
+BF16_TOLERANCE = 2e-2
 # Quantised weights take 8-bit activations, and any other rounding can move one of those a step.
 QUANTISED_TOLERANCE = 4e-2
 # Rounding may choose either of two experts whose scores are this close, so that row is left out.
@@ -30,6 +32,7 @@ class Probed:
     tokens: list[int]  # The prompt and the greedy answer.
     logits: Floats  # [len(tokens) - 1, vocab], or empty if they were not asked for
     workers: list[dict[str, int]]
+    has_gpu_links: bool
 
 
 def error(actual: Floats, expected: Floats) -> float:
@@ -63,7 +66,8 @@ def run_probe(
     report = json.loads(result.stdout)
     tokens = tokens + report["tokens"]
     rows = np.fromfile(path, np.float32) if logits else np.empty(0, np.float32)
-    return Probed(tokens, rows.reshape(len(tokens) - 1, -1), report["workers"])
+    gpus = sum(device != "cpu" for device in devices.split(","))
+    return Probed(tokens, rows.reshape(len(tokens) - 1, -1), report["workers"], gpus > 1)
 
 
 @functools.cache
@@ -73,6 +77,7 @@ def _reference(folder: Path, tokens: tuple[int, ...]) -> tuple[Floats, Floats]:
 
 def assert_matches(probed: Probed, folder: Path, tolerance: float) -> None:
     logits, margins = _reference(folder, tuple(probed.tokens[:-1]))
+    tolerance = max(tolerance, BF16_TOLERANCE) if probed.has_gpu_links else tolerance
     is_decided = margins > ROUTING_TIE
     assert is_decided.mean() > 0.8
     actual, expected = probed.logits[is_decided], logits[is_decided]

@@ -68,6 +68,7 @@ class SimulatedHost:
             "LD_LIBRARY_PATH": str(programs),
             # Verdicts on these cards must not outlast their faults, but models stay where they are.
             "XDG_CACHE_HOME": str(folder / "cache"),
+            "PLIMSOLL_NO_TUNE": "true",  # Their times say nothing.
             "HF_HOME": os.environ.get("HF_HOME", f"{caches}/huggingface"),
         }
 

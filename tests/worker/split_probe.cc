@@ -8,6 +8,7 @@
 // DEVICES lists `cpu`, `cuda` and `emulated` (the CUDA kernels on the host model). LOGITS_FILE gets
 // a row of floats for every token after the first; with `-` it is left out and steps are replayed
 // from graphs. QUANTIZE is a type or `-`. Stdout is JSON.
+#include <algorithm>
 #include <cstdio>
 #include <deque>
 #include <fstream>
@@ -16,6 +17,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/clock.h"
+#include "base/half.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "coordinator/core/coordinator.h"
@@ -40,6 +42,15 @@ class HostLink : public Communicator {
     std::vector<float> scratch(size_ * count);
     link_->LendScratch(scratch.data());
     return link_->AllReduce(data, count);
+  }
+
+  absl::Status AllReduceBf16(uint16_t* data, int64_t count) override {
+    RETURN_IF_ERROR(card_.Synchronize());
+    std::vector<float> wide(count);
+    std::transform(data, data + count, wide.begin(), Bf16ToFloat);
+    RETURN_IF_ERROR(AllReduce(wide.data(), count));
+    std::ranges::transform(wide, data, FloatToBf16);
+    return absl::OkStatus();
   }
 
   absl::Status Exchange(std::span<const Transfer> transfers) override {

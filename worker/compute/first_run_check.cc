@@ -29,9 +29,11 @@ constexpr absl::Duration kLongestCase = absl::Seconds(15);  // One takes millise
 
 KernelUse KernelUseOf(const ModelSpec& model, const Shard& shard, const Limits& limits) {
   const auto is_scaled = [](const LayerSpec& layer) { return layer.output_scale.has_value(); };
-  KernelUse use{.has_gates = std::ranges::any_of(model.layers, is_scaled),
-                .has_soft_cap = model.logit_cap > 0,
-                .step_tokens = limits.step_tokens};
+  KernelUse use{
+      .has_gates = std::ranges::any_of(model.layers, is_scaled),
+      .has_soft_cap = model.logit_cap > 0,
+      .has_conversions = shard.width > 1 || shard.layers.size() < std::ssize(model.layers),
+      .step_tokens = limits.step_tokens};
   ForEachBlock(model, shard, [&](const BlockSpec& block, const BlockSlice& slice) {
     AddKernelUse(block, slice, model, limits, use);
   });
@@ -73,10 +75,7 @@ size_t StampOfLoadedKernels() {
 class Verdicts {
  public:
   Verdicts(const std::string& cache_dir, const DeviceInfo& card) {
-    path_ = std::filesystem::path(cache_dir) / "kernel-checks" /
-            fmt::format("{}-driver-{}-{}{}-{}-{:x}.txt", card.uuid, card.driver_release,
-                        card.driver_cuda_version, card.overlaps_kernels ? "-overlap" : "",
-                        Version(), StampOfLoadedKernels());
+    path_ = std::filesystem::path(cache_dir) / "kernel-checks" / (StampOfCard(card) + ".txt");
     std::ifstream file(path_);
     std::string verdict, text;
     for (PathSet paths; std::getline(file >> verdict >> paths >> std::ws, text);) {
@@ -120,8 +119,15 @@ void WarnOfPaths(const TurnedOff& off, const DeviceInfo& card, const Verdicts& v
 
 }  // namespace
 
+std::string StampOfCard(const DeviceInfo& card) {
+  return fmt::format("{}-driver-{}-{}{}-{}-{:x}", card.uuid, card.driver_release,
+                     card.driver_cuda_version, card.overlaps_kernels ? "-overlap" : "", Version(),
+                     StampOfLoadedKernels());
+}
+
 absl::Status ProveKernels(const ModelSpec& model, const Shard& shard, const Limits& limits,
-                          Backend& backend, const std::string& cache_dir) {
+                          Backend& backend, const std::string& cache_dir,
+                          std::string_view variant) {
   PathSwitches* paths = backend.paths();
   if (paths == nullptr) return absl::OkStatus();
   RETURN_IF_ERROR(ValidateShard(model, shard, limits));
@@ -131,7 +137,8 @@ absl::Status ProveKernels(const ModelSpec& model, const Shard& shard, const Limi
     if ((off.paths & ~paths->off).any()) WarnOfPaths(off, card, verdicts);
     paths->off |= off.paths;
   }
-  const std::vector<KernelCase> cases = CasesFor(KernelUseOf(model, shard, limits));
+  std::vector<KernelCase> cases = CasesFor(KernelUseOf(model, shard, limits));
+  for (KernelCase& test : cases) test.name += variant;
   if (std::ranges::all_of(cases,
                           [&](const auto& test) { return verdicts.IsRight(test, paths->off); })) {
     return absl::OkStatus();

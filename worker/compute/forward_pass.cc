@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <type_traits>
 #include <utility>
 
 #include "base/status.h"
-#include "shard/pool_sizes.h"
 #include "worker/compute/operators.h"
 
 namespace plimsoll {
@@ -21,15 +21,13 @@ ForwardPass::ForwardPass(const ShardContext& context, Communicator* group,
       residual_(arena_.At<float>(layout_.residual)) {}
 
 absl::Status ForwardPass::Compute(const StepShape& shape) const {
-  const Batch batch{.num_tokens = shape.tokens,
-                    .num_runs = shape.runs,
-                    .runs = arena_.At<Run>(layout_.runs),
-                    .positions = arena_.At<int32_t>(layout_.positions),
-                    .slots = arena_.At<int32_t>(layout_.slots)};
-  RETURN_IF_ERROR(Start(shape.tokens));
+  std::vector<Lane> lanes = LanesOf(shape);
+  RETURN_IF_ERROR(Start(shape.tokens, lanes));
   for (int layer = context_.shard.layers.begin; layer < context_.shard.layers.end; ++layer) {
-    RETURN_IF_ERROR(RunLayer(layer, batch));
+    backend_.BeginLayer(shape.tokens, context_.model.hidden);
+    RETURN_IF_ERROR(RunLayer(layer, lanes));
   }
+  for (Lane& lane : lanes) lane.Settle();
   return context_.is_last_stage() && shape.samples > 0 ? Logits(shape.samples) : absl::OkStatus();
 }
 
@@ -50,10 +48,47 @@ absl::Status ForwardPass::Sample(const StepShape& shape) const {
   return Broadcast(results, shape.samples * sizeof(SampleResult));
 }
 
-absl::Status ForwardPass::Start(int tokens) const {
+std::vector<Lane> ForwardPass::LanesOf(const StepShape& shape) const {
+  const auto batch = [&](Range tokens, const Run* runs, int num_runs) {
+    return Batch{.num_tokens = tokens.size(),
+                 .num_runs = num_runs,
+                 .runs = runs,
+                 .positions = arena_.At<int32_t>(layout_.positions) + tokens.begin,
+                 .slots = arena_.At<int32_t>(layout_.slots) + tokens.begin};
+  };
+  const auto [cut, runs_before, runs_after] = shape.cut;
+  if (cut == 0) {
+    return {{context_, group_, batch({0, shape.tokens}, arena_.At<Run>(layout_.runs), shape.runs)}};
+  }
+  const Run* runs = arena_.At<Run>(layout_.half_runs);
+  return {{context_, group_, batch({0, cut}, runs, runs_before), 0, 0},
+          {context_, group_, batch({cut, shape.tokens}, runs + runs_before, runs_after), cut, 1}};
+}
+
+// A piece is no larger than the other all-reduces, for which the links and the arena have room.
+template <typename Send>
+absl::Status ForwardPass::InPieces(std::span<float> stream, Send transfer) const {
+  const int64_t most = int64_t{context_.limits.step_tokens} * context_.model.hidden;
+  auto* narrow = arena_.At<uint16_t>(layout_.narrow_sums);
+  for (int64_t done = 0; done < std::ssize(stream) && group_ != nullptr; done += most) {
+    const auto count = static_cast<int>(std::min(most, std::ssize(stream) - done));
+    if (layout_.narrow_sums.bytes == 0) {
+      RETURN_IF_ERROR(transfer(&stream[done], count));
+      continue;
+    }
+    backend_.Convert(ConvertArgs::Narrow(1, count, &stream[done], narrow));
+    RETURN_IF_ERROR(transfer(narrow, count));
+    backend_.Convert(ConvertArgs::Widen(1, count, narrow, &stream[done]));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ForwardPass::Start(int tokens, std::span<Lane> lanes) const {
   if (!context_.is_first_stage()) {
     for (const std::span<float> stream : Streams(tokens)) {
-      RETURN_IF_ERROR(Broadcast(stream.data(), static_cast<int64_t>(stream.size_bytes())));
+      RETURN_IF_ERROR(InPieces(stream, [&](auto* values, int64_t count) {
+        return Broadcast(values, count * sizeof(*values));
+      }));
     }
     return absl::OkStatus();
   }
@@ -64,8 +99,10 @@ absl::Status ForwardPass::Start(int tokens) const {
                   .tokens = arena_.At<int32_t>(layout_.tokens),
                   .num_tokens = tokens,
                   .out = residual_});
-  RETURN_IF_ERROR(Sum(residual_, tokens));
-  return context_.model.layer_inputs ? MakeLayerInputs(tokens) : absl::OkStatus();
+  for (Lane& lane : lanes) RETURN_IF_ERROR(lane.Sum(lane.RowsOf(layout_.residual)));
+  if (!context_.model.layer_inputs) return absl::OkStatus();
+  for (Lane& lane : lanes) lane.Settle();
+  return MakeLayerInputs(tokens);
 }
 
 // All of LayerInputs' formula but the final factor, which each layer applies.
@@ -80,12 +117,14 @@ absl::Status ForwardPass::MakeLayerInputs(int tokens) const {
                   .tokens = arena_.At<int32_t>(layout_.tokens),
                   .num_tokens = tokens,
                   .out = inputs});
-  // In pieces no larger than the other all-reduces, for which the links have room.
   const int64_t count = int64_t{tokens} * model.layer_input_width();
-  const int64_t piece = int64_t{context_.limits.step_tokens} * model.hidden;
-  for (int64_t done = 0; done < count && group_ != nullptr; done += piece) {
-    RETURN_IF_ERROR(group_->AllReduce(inputs + done, std::min(piece, count - done)));
-  }
+  RETURN_IF_ERROR(InPieces({inputs, inputs + count}, [&](auto* values, int64_t piece) {
+    if constexpr (std::is_same_v<decltype(values), float*>) {
+      return group_->AllReduce(values, piece);
+    } else {
+      return group_->AllReduceBf16(values, piece);
+    }
+  }));
   backend_.Project({residual_, tokens, arena_.MatrixOf(spec.projection), false, projected});
   // Dividing a norm's input by sqrt(hidden) is the same as multiplying its epsilon by hidden.
   const RmsNorm norm{arena_.FloatsOf(spec.norm),
@@ -102,92 +141,99 @@ std::vector<std::span<float>> ForwardPass::Streams(int tokens) const {
   return streams;
 }
 
-absl::Status ForwardPass::RunLayer(int layer, const Batch& batch) const {
-  backend_.BeginLayer(batch.num_tokens, context_.model.hidden);
+absl::Status ForwardPass::RunLayer(int layer, std::span<Lane> lanes) const {
   const std::vector<BlockSpec>& blocks = context_.model.layers[layer].blocks;
   for (int block = 0; block < std::ssize(blocks);) {
     int end = block + 1;
     if (blocks[block].is_parallel) {
       while (end < std::ssize(blocks) && blocks[end].is_parallel) ++end;
-      RETURN_IF_ERROR(RunParallel(layer, {block, end}, batch));
+      RETURN_IF_ERROR(RunParallel(layer, {block, end}, lanes));
     } else {
-      RETURN_IF_ERROR(RunAlone(layer, block, batch));
+      for (Lane& lane : lanes) RETURN_IF_ERROR(RunAlone(layer, block, lane));
     }
     block = end;
   }
-  if (const float* scale = arena_.FloatsOf(context_.model.layers[layer].output_scale)) {
-    const int hidden = context_.model.hidden;
-    backend_.Gate({.num_tokens = batch.num_tokens,
-                   .width = hidden,
-                   .x = residual_,
-                   .x_stride = hidden,
-                   .gate = scale,
-                   .is_one_gate = true,
-                   .out = residual_,
-                   .out_stride = hidden});
+  const float* scale = arena_.FloatsOf(context_.model.layers[layer].output_scale);
+  if (scale == nullptr) return absl::OkStatus();
+  const int hidden = context_.model.hidden;
+  for (Lane& lane : lanes) {
+    const GateArgs scaling{.num_tokens = lane.tokens(),
+                           .width = hidden,
+                           .x = lane.RowsOf(layout_.residual),
+                           .x_stride = hidden,
+                           .gate = scale,
+                           .is_one_gate = true,
+                           .out = lane.RowsOf(layout_.residual),
+                           .out_stride = hidden};
+    lane.Then([this, scaling] { backend_.Gate(scaling); });
   }
   return absl::OkStatus();
 }
 
-absl::Status ForwardPass::RunAlone(int layer, int block, const Batch& batch) const {
+absl::Status ForwardPass::RunAlone(int layer, int block, Lane& lane) const {
   const std::optional<Tensor>& post_norm = context_.model.layers[layer].blocks[block].post_norm;
-  if (!post_norm) {
-    RunPart(layer, block, batch, residual_, keeps_residual());
-    return Sum(residual_, batch.num_tokens);
+  float* residual = lane.RowsOf(layout_.residual);
+  if (!post_norm && !lane.narrows()) {
+    // Only rank 0 keeps the old residual, so the sum over ranks counts it once and needs no buffer.
+    RunPart(layer, block, lane, residual, /*accumulate=*/context_.shard.rank == 0);
+    return lane.Sum(residual);
   }
-  // A norm needs the whole result, apart from the residual stream.
-  float* result = arena_.At<float>(layout_.hidden_buffers[0]);
-  RunPart(layer, block, batch, result, /*accumulate=*/false);
-  return SumInto(result, post_norm, batch.num_tokens, residual_);
+  // A norm needs the result apart from the residual stream, and the stream must not be narrowed.
+  float* result = lane.RowsOf(layout_.hidden_buffers[0]);
+  RunPart(layer, block, lane, result, /*accumulate=*/false);
+  if (!post_norm) return lane.Sum(result, /*add_to=*/residual);
+  RETURN_IF_ERROR(lane.Sum(result));
+  AddNormed(lane, result, post_norm, residual);
+  return absl::OkStatus();
 }
 
-absl::Status ForwardPass::RunParallel(int layer, Range blocks, const Batch& batch) const {
+absl::Status ForwardPass::RunParallel(int layer, Range blocks, std::span<Lane> lanes) const {
   const LayerSpec& spec = context_.model.layers[layer];
-  const int tokens = batch.num_tokens;
-  float* total = arena_.At<float>(layout_.hidden_buffers[0]);
-  // The results that have no norm of their own share one all-reduce.
-  bool has_total = false;
-  for (int block = blocks.begin; block < blocks.end; ++block) {
-    if (spec.blocks[block].post_norm) continue;
-    RunPart(layer, block, batch, total, std::exchange(has_total, true));
-  }
-  if (has_total) {
-    RETURN_IF_ERROR(Sum(total, tokens));
-  } else {
-    backend_.Zero(total, sizeof(float) * tokens * context_.model.hidden);
+  const auto& [totals, results] = layout_.hidden_buffers;
+  for (Lane& lane : lanes) {
+    lane.Settle();
+    // The results that have no norm of their own share one all-reduce.
+    bool has_total = false;
+    for (int block = blocks.begin; block < blocks.end; ++block) {
+      if (spec.blocks[block].post_norm) continue;
+      RunPart(layer, block, lane, lane.RowsOf(totals), std::exchange(has_total, true));
+    }
+    if (has_total) {
+      RETURN_IF_ERROR(lane.Sum(lane.RowsOf(totals)));
+    } else {
+      backend_.Zero(lane.RowsOf(totals), sizeof(float) * lane.tokens() * context_.model.hidden);
+    }
   }
   for (int block = blocks.begin; block < blocks.end; ++block) {
     if (!spec.blocks[block].post_norm) continue;
-    float* result = arena_.At<float>(layout_.hidden_buffers[1]);
-    RunPart(layer, block, batch, result, /*accumulate=*/false);
-    RETURN_IF_ERROR(SumInto(result, spec.blocks[block].post_norm, tokens, total));
+    for (Lane& lane : lanes) {
+      RunPart(layer, block, lane, lane.RowsOf(results), /*accumulate=*/false);
+      RETURN_IF_ERROR(lane.Sum(lane.RowsOf(results)));
+      AddNormed(lane, lane.RowsOf(results), spec.blocks[block].post_norm, lane.RowsOf(totals));
+    }
   }
-  backend_.AddNormed({total, tokens, context_.model.hidden, NormOf(spec.parallel_norm), residual_});
+  for (Lane& lane : lanes) {
+    AddNormed(lane, lane.RowsOf(totals), spec.parallel_norm, lane.RowsOf(layout_.residual));
+  }
   return absl::OkStatus();
 }
 
-void ForwardPass::RunPart(int layer, int block, Batch batch, float* out, bool accumulate) const {
+void ForwardPass::RunPart(int layer, int block, Lane& lane, float* out, bool accumulate) const {
+  lane.Settle();
   const BlockSpec& spec = context_.model.layers[layer].blocks[block];
   const BlockLayout& layout = layout_.layers[layer - context_.shard.layers.begin][block];
   if (layout.slice.items.size() == 0) {
-    if (!accumulate) backend_.Zero(out, sizeof(float) * batch.num_tokens * context_.model.hidden);
+    if (!accumulate) backend_.Zero(out, sizeof(float) * lane.tokens() * context_.model.hidden);
     return;
   }
-  batch.page_table = arena_.At<int32_t>(layout_.tables[layout.state_kind]);
-  batch.pages_per_slot = RulesOf(layout.state_kind, context_.limits).table_columns;
-  RunOperator(spec.op, {context_, layout, batch, NormOf(spec.norm), residual_, out, accumulate});
+  RunOperator(spec.op, {context_, layout, lane.BatchFor(layout.state_kind), NormOf(spec.norm),
+                        lane.RowsOf(layout_.residual), out, accumulate, lane.first_token()});
 }
 
-absl::Status ForwardPass::SumInto(float* x, const std::optional<Tensor>& gain, int tokens,
-                                  float* out) const {
-  RETURN_IF_ERROR(Sum(x, tokens));
-  backend_.AddNormed({x, tokens, context_.model.hidden, NormOf(gain), out});
-  return absl::OkStatus();
-}
-
-absl::Status ForwardPass::Sum(float* x, int tokens) const {
-  if (group_ == nullptr) return absl::OkStatus();
-  return group_->AllReduce(x, int64_t{tokens} * context_.model.hidden);
+void ForwardPass::AddNormed(Lane& lane, const float* x, const std::optional<Tensor>& gain,
+                            float* out) const {
+  const AddNormedArgs args{x, lane.tokens(), context_.model.hidden, NormOf(gain), out};
+  lane.Then([this, args] { backend_.AddNormed(args); });
 }
 
 absl::Status ForwardPass::Logits(int rows) const {
@@ -204,7 +250,9 @@ absl::Status ForwardPass::Logits(int rows) const {
        .out_stride = static_cast<int>(stride),
        .soft_cap = context_.model.logit_cap});
   if (group_ == nullptr) return absl::OkStatus();
+  if (context_.shard.kind == DeviceKind::kCuda && rows > 1) return GatherLogits(rows);
 
+  // Each row goes straight to its place.
   std::vector<Transfer> transfers;
   for (int peer = 1; peer < context_.shard.width; ++peer) {
     const int64_t bytes = sizeof(float) * stage_vocab_[peer].size();
@@ -216,6 +264,32 @@ absl::Status ForwardPass::Logits(int rows) const {
     }
   }
   return group_->Exchange(transfers);
+}
+
+// In one message from each peer, since NCCL pays for every message. Rank 0 then spreads the rows.
+absl::Status ForwardPass::GatherLogits(int rows) const {
+  float* logits = arena_.At<float>(layout_.logits);
+  const auto bytes_of = [&](Range share) { return int64_t{sizeof(float)} * rows * share.size(); };
+  if (context_.shard.rank != 0) {
+    const Transfer own{Transfer::kSend, 0, logits, bytes_of(context_.shard.vocab)};
+    return group_->Exchange({&own, 1});
+  }
+  std::vector<Transfer> transfers;
+  for (int peer = 1; peer < context_.shard.width; ++peer) {
+    float* place = arena_.At<float>(layout_.peer_logits) + int64_t{rows} * stage_vocab_[peer].begin;
+    transfers.push_back({Transfer::kReceive, peer, place, bytes_of(stage_vocab_[peer])});
+  }
+  RETURN_IF_ERROR(group_->Exchange(transfers));
+  for (const Transfer& transfer : transfers) {
+    const Range share = stage_vocab_[transfer.peer];
+    backend_.Convert({.rows = rows,
+                      .width = share.size(),
+                      .x = transfer.data,
+                      .x_stride = share.size(),
+                      .out = logits + share.begin,
+                      .out_stride = context_.model.vocab});
+  }
+  return absl::OkStatus();
 }
 
 // From rank 0 to the rest of the stage.

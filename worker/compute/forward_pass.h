@@ -8,7 +8,9 @@
 
 #include "absl/status/status.h"
 #include "kernels/communicator.h"
+#include "worker/compute/lane.h"
 #include "worker/compute/shard_context.h"
+#include "worker/compute/step_halves.h"
 
 namespace plimsoll {
 
@@ -16,6 +18,7 @@ struct StepShape {
   int tokens = 0;
   int runs = 0;
   int samples = 0;
+  StepCut cut;
 };
 
 // Queues a shard's operations on the inputs that are in its arena. The calls depend on nothing but
@@ -35,20 +38,23 @@ class ForwardPass {
   std::vector<std::span<float>> Streams(int tokens) const;
 
  private:
-  absl::Status Start(int tokens) const;
+  std::vector<Lane> LanesOf(const StepShape& shape) const;
+  absl::Status Start(int tokens, std::span<Lane> lanes) const;
   absl::Status MakeLayerInputs(int tokens) const;
-  absl::Status RunLayer(int layer, const Batch& batch) const;
-  absl::Status RunAlone(int layer, int block, const Batch& batch) const;
-  absl::Status RunParallel(int layer, Range blocks, const Batch& batch) const;
+  // The lanes take turns, from one all-reduce to the next.
+  absl::Status RunLayer(int layer, std::span<Lane> lanes) const;
+  absl::Status RunAlone(int layer, int block, Lane& lane) const;
+  absl::Status RunParallel(int layer, Range blocks, std::span<Lane> lanes) const;
   // Writes or adds this rank's part of the operator's result to `out`.
-  void RunPart(int layer, int block, Batch batch, float* out, bool accumulate) const;
-  // Sums `x` over the ranks, normalises it if there is a gain, and adds it to `out`.
-  absl::Status SumInto(float* x, const std::optional<Tensor>& gain, int tokens, float* out) const;
-  // Over the stage's ranks. `x` is [tokens, hidden].
-  absl::Status Sum(float* x, int tokens) const;
-  // Only rank 0 keeps the old residual, so the sum over ranks counts it once and needs no buffer.
-  bool keeps_residual() const { return context_.shard.rank == 0; }
+  void RunPart(int layer, int block, Lane& lane, float* out, bool accumulate) const;
+  // Normalises `x` if there is a gain, and adds it to `out`.
+  void AddNormed(Lane& lane, const float* x, const std::optional<Tensor>& gain, float* out) const;
   absl::Status Logits(int rows) const;
+  absl::Status GatherLogits(int rows) const;
+  // Calls transfer(values, count) for each piece of `stream`, in order. Between GPUs the values are
+  // BF16, and what the call leaves of them replaces the piece.
+  template <typename Send>
+  absl::Status InPieces(std::span<float> stream, Send transfer) const;
   absl::Status Broadcast(void* data, int64_t bytes) const;
   RmsNorm NormOf(const std::optional<Tensor>& gain) const;
 

@@ -321,18 +321,19 @@ void RunKind(const LayerInputSpec& op, const BlockCall& call) {
   const ShardContext& context = call.context;
   const Range columns = call.layout.slice.items;
   float* gated = call.Buffer(LayerInputSpec::kGated);
+  const float* inputs = context.arena.At<float>(context.layout.layer_inputs[0]) +
+                        int64_t{call.first_token} * context.model.layer_input_width();
   ProjectIn({{op.gate, gated}}, call);
-  context.backend.Gate(
-      {.num_tokens = call.batch.num_tokens,
-       .width = columns.size(),
-       .x = context.arena.At<float>(context.layout.layer_inputs[0]) + op.offset + columns.begin,
-       .x_stride = context.model.layer_input_width(),
-       .gate = gated,
-       .gate_stride = columns.size(),
-       .function = GateFunctionOf(op.activation),
-       .scale = 1 / std::numbers::sqrt2_v<float>,
-       .out = gated,
-       .out_stride = columns.size()});
+  context.backend.Gate({.num_tokens = call.batch.num_tokens,
+                        .width = columns.size(),
+                        .x = inputs + op.offset + columns.begin,
+                        .x_stride = context.model.layer_input_width(),
+                        .gate = gated,
+                        .gate_stride = columns.size(),
+                        .function = GateFunctionOf(op.activation),
+                        .scale = 1 / std::numbers::sqrt2_v<float>,
+                        .out = gated,
+                        .out_stride = columns.size()});
   ProjectOut(op.down, gated, call);
 }
 

@@ -16,6 +16,7 @@ struct BlockCall {
   const float* x;  // [tokens, hidden]: the residual stream, before `norm`
   float* out;      // [tokens, hidden]: this rank's part of the result. May be x.
   bool accumulate;
+  int first_token = 0;  // Of the batch, within its step.
 
   // One of ScratchNeed::buffers.
   float* Buffer(int index) const { return context.arena.At<float>(context.layout.buffers[index]); }

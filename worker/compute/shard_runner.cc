@@ -78,6 +78,7 @@ ShardRunner::ShardRunner(const ShardContext& context, const std::vector<Range>& 
       links_(links),
       inputs_(context_),
       forward_(context_, links.group.get(), stage_vocab),
+      handover_(context_, links),
       results_(context_.limits.sampled_rows) {
   LendWorkspace();
   if (links_.group) links_.group->LendScratch(context_.arena.At<float>(context_.layout.peer_sums));
@@ -91,9 +92,11 @@ void ShardRunner::LendWorkspace() {
 // This also frees the graphs. They captured this epoch's links, whose teardown waits for them.
 ShardRunner::~ShardRunner() { context_.backend.SetWorkspace(nullptr, {}); }
 
-absl::Status ShardRunner::RunStep(const v1::Step& step, MaskInbox& masks, v1::StepDone& done) {
+absl::Status ShardRunner::RunStep(const v1::Step& step, MaskInbox& masks,
+                                  const NextStepTokens& next_step_tokens, v1::StepDone& done) {
   ASSIGN_OR_RETURN(const StepShape shape, inputs_.Upload(step));
-  RETURN_IF_ERROR(PassResidual(links_.previous.get(), Transfer::kReceive, shape.tokens));
+  const std::vector<std::span<float>> streams = forward_.Streams(shape.tokens);
+  RETURN_IF_ERROR(handover_.Receive(streams, shape.tokens, next_step_tokens));
   RETURN_IF_ERROR(Compute(shape));
   // The coordinator has made them meanwhile. A GPU is still computing, and so waits for nothing.
   if (inputs_.awaits_masks()) {
@@ -101,7 +104,7 @@ absl::Status ShardRunner::RunStep(const v1::Step& step, MaskInbox& masks, v1::St
     RETURN_IF_ERROR(inputs_.UploadMasks(delivered));
   }
   RETURN_IF_ERROR(forward_.Sample(shape));
-  RETURN_IF_ERROR(PassResidual(links_.next.get(), Transfer::kSend, shape.tokens));
+  RETURN_IF_ERROR(handover_.Send(streams, shape.tokens));
   done.set_number(step.number());
   if (context_.samples()) RETURN_IF_ERROR(TakeReadouts(context_, step, done));
   if (!context_.sees_samples() || shape.samples == 0) return context_.backend.Synchronize();
@@ -212,17 +215,6 @@ absl::Status ShardRunner::Compute(const StepShape& shape) {
       PaddedRows(shape, graphs_, /*is_mixture=*/context_.model.Find<ExpertsSpec>() != nullptr);
   if (!rows) return forward_.Compute(shape);
   return context_.backend.Replay(*rows, [&] { return forward_.Compute({*rows, *rows, *rows}); });
-}
-
-absl::Status ShardRunner::PassResidual(Communicator* edge, Transfer::Direction direction,
-                                       int tokens) const {
-  if (edge == nullptr) return absl::OkStatus();
-  std::vector<Transfer> transfers;
-  for (const std::span<float> stream : forward_.Streams(tokens)) {
-    transfers.push_back({direction, direction == Transfer::kSend ? 1 : 0, stream.data(),
-                         static_cast<int64_t>(stream.size_bytes())});
-  }
-  return edge->Exchange(transfers);
 }
 
 }  // namespace plimsoll

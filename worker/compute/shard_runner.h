@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "worker/compute/forward_pass.h"
+#include "worker/compute/handover.h"
 #include "worker/compute/mask_inbox.h"
 #include "worker/compute/shard_context.h"
 #include "worker/compute/step_inputs.h"
@@ -33,7 +34,8 @@ class ShardRunner {
   ~ShardRunner();
 
   // Fills `done` on the rank that samples.
-  absl::Status RunStep(const v1::Step& step, MaskInbox& masks, v1::StepDone& done);
+  absl::Status RunStep(const v1::Step& step, MaskInbox& masks,
+                       const NextStepTokens& next_step_tokens, v1::StepDone& done);
 
   const ShardContext& context() const { return context_; }
 
@@ -47,12 +49,12 @@ class ShardRunner {
   absl::StatusOr<int> RecordGraphs(int wanted);
   absl::StatusOr<int> LeastInStage(int graphs);
   absl::Status Compute(const StepShape& shape);
-  absl::Status PassResidual(Communicator* edge, Transfer::Direction direction, int tokens) const;
 
   const ShardContext& context_;
   Links& links_;
   StepInputs inputs_;
   ForwardPass forward_;
+  Handover handover_;
   std::vector<SampleResult> results_;  // [sampled_rows]
   int graphs_ = 0;                     // That every rank of the stage has.
 };

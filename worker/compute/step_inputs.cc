@@ -33,7 +33,7 @@ uint16_t WithOccurrence(uint16_t entry, bool in_prompt) {
 }  // namespace
 
 StepInputs::StepInputs(const ShardContext& context)
-    : context_(context), slots_(context.limits.slots) {
+    : context_(context), slots_(context.limits.slots), halves_(context) {
   const ShardLayout& layout = context.layout;
   const Region& last = context.samples()         ? layout.sample_settings
                        : context.is_last_stage() ? layout.sampled_rows
@@ -64,6 +64,7 @@ absl::StatusOr<StepShape> StepInputs::Upload(const v1::Step& step) {
   StagePadding(shape);
   backend.CopyIn(context_.arena.At<std::byte>(layout.tokens), staging_.data(),
                  std::ssize(staging_));
+  shape.cut = halves_.Upload({Staged<Run>(layout.runs), static_cast<size_t>(shape.runs)});
   if (!biases_.empty()) {
     backend.CopyIn(context_.arena.At<LogitBias>(layout.logit_biases), biases_.data(),
                    std::span(biases_).size_bytes());
@@ -129,6 +130,8 @@ absl::Status StepInputs::UpdateTable(int slot, const v1::Step::TableUpdate& upda
   RETURN_IF_ERROR(CheckEach("table entry", entries, 0, context_.limits.pools[kind].entries - 1));
   int32_t* row = context_.arena.At<int32_t>(context_.layout.tables[kind]) + int64_t{slot} * columns;
   context_.backend.CopyIn(row + update.first(), entries.data(), entries.size() * sizeof(int32_t));
+  if (kind == StateKind::kRecurrent)
+    halves_.NoteStates(slot, update.first(), {entries.data(), entries.data() + entries.size()});
   return absl::OkStatus();
 }
 

@@ -57,6 +57,7 @@ class StepInputs {
 
   const ShardContext& context_;
   std::vector<Slot> slots_;
+  StepHalves halves_;
   std::vector<std::byte> staging_;   // The arena from `tokens` to the end of `sample_settings`.
   std::vector<LogitBias> biases_;    // Of the step.
   std::vector<int> sampling_slots_;  // [samples]

@@ -34,9 +34,16 @@ class NamedLink : public Communicator {
   absl::Status AllReduce(float* data, int64_t count) override {
     return AsLinkError(link_->AllReduce(data, count), name_);
   }
+  absl::Status AllReduceBf16(uint16_t* data, int64_t count) override {
+    return AsLinkError(link_->AllReduceBf16(data, count), name_);
+  }
   absl::Status Exchange(std::span<const Transfer> transfers) override {
     return AsLinkError(link_->Exchange(transfers), name_);
   }
+  absl::Status Aside(int lane, absl::FunctionRef<absl::Status()> transfer) override {
+    return link_->Aside(lane, transfer);
+  }
+  void Rejoin(int lane) override { link_->Rejoin(lane); }
 
  private:
   const std::string name_;
@@ -100,9 +107,10 @@ absl::Status WarmUp(Communicator& link, const v1::LinkSpec& spec, bool is_group,
       if (is_group) RETURN_IF_ERROR(pass(peer, 0));
     }
     if (!is_group) continue;
-    const int sum = spec.size() * (spec.size() + 1) / 2;
-    RETURN_IF_ERROR(check(spec.rank() + 1, sum, [&] {
-      return link.AllReduce(reinterpret_cast<float*>(buffer.get()), count);
+    // A small whole float is two BF16 values, zero and itself, and such sums are exact.
+    const int sum = spec.size() + spec.size() / 2;
+    RETURN_IF_ERROR(check(spec.rank() % 2 + 1, sum, [&] {
+      return link.AllReduceBf16(reinterpret_cast<uint16_t*>(buffer.get()), 2 * count);
     }));
   }
   return absl::OkStatus();
@@ -224,7 +232,8 @@ absl::StatusOr<std::unique_ptr<Communicator>> Join(const v1::LinkSpec& spec, boo
 
 absl::StatusOr<Links> ConnectLinks(const v1::Connect& request, Backend& backend,
                                    Rendezvous& rendezvous) {
-  Links links;
+  Links links{.previous_is_on_device = request.previous().on_device(),
+              .next_is_on_device = request.next().on_device()};
   const auto connect = [&](const v1::LinkSpec& spec, std::unique_ptr<Communicator>& link) {
     if (spec.size() == 0) return absl::OkStatus();
     auto joined = Join(spec, /*is_group=*/&link == &links.group, request, backend, rendezvous);

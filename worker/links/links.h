@@ -19,6 +19,9 @@ struct Links {
   std::unique_ptr<Communicator> group;     // The ranks of the stage; null in a stage of one.
   std::unique_ptr<Communicator> previous;  // Rank 0 only. The earlier stage is rank 0 of an edge.
   std::unique_ptr<Communicator> next;
+  // Whether an edge joins two GPUs.
+  bool previous_is_on_device = false;
+  bool next_is_on_device = false;
 };
 
 // Blocks until the peers have done the same. Device links come back warm: every transfer that a

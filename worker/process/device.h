@@ -22,6 +22,7 @@ struct DeviceSpec {
   int threads = 1;                 // Of a CPU.
   int64_t memory_limit_bytes = 0;  // 0: none.
   bool spill_only = false;         // A CPU that is to hold only what the GPUs cannot.
+  bool tunes = false;              // See Tuner.
 
   // "cpu", "cpu:spill" or "cuda:1"
   std::string Id() const;

@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "plimsoll/v1/worker.pb.h"
-#include "worker/compute/first_run_check.h"
+#include "proto/device_rates.h"
 #include "worker/delivery/cache_folder.h"
 #include "worker/delivery/supply.h"
 #include "worker/links/nccl_environment.h"
@@ -19,6 +19,7 @@
 #include "worker/process/device_status.h"
 #include "worker/session/coordinator_stream.h"
 #include "worker/session/session.h"
+#include "worker/tuning/tuner.h"
 
 namespace plimsoll {
 namespace {
@@ -58,11 +59,14 @@ absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& optio
   const DeviceStatusReporter status_reporter(device.Id());
   ASSIGN_OR_RETURN(const std::string advertised, AdvertisedAddress(options));
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, OpenDevice(device));
+  CatchLeaveSignal();
+  Tuner tuner(device, *backend, CacheDirOrDefault(options.cache_dir));
   DeviceState state(*backend);
   state.prove_kernels = [&](const ModelSpec& model, const Shard& shard, const Limits& limits) {
-    return ProveKernels(model, shard, limits, *backend, CacheDirOrDefault(options.cache_dir));
+    absl::Status prepared = tuner.Prepare(model, shard, limits);
+    state.rates = tuner.rates();
+    return prepared;
   };
-  CatchLeaveSignal();
   const std::string coordinator = options.coordinator.ToString();
   bool has_complained = false;
   std::string mismatch;  // The last that was logged.
@@ -72,6 +76,7 @@ absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& optio
     v1::WorkerMessage message;
     v1::Hello& hello = *message.mutable_hello();
     RETURN_IF_ERROR(Introduce(device, *backend, hello));
+    AddRates(tuner.rates(), *hello.mutable_device());
     hello.set_supervisor_pid(getppid());
     hello.set_crashed_pid(CrashedPid());
     hello.mutable_device()->set_free_bytes(hello.device().free_bytes() + state.shard_bytes());

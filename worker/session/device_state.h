@@ -8,6 +8,7 @@
 #include <string>
 
 #include "absl/time/time.h"
+#include "kernels/measured_rates.h"
 #include "model/model.h"
 #include "worker/compute/profiler.h"
 #include "worker/compute/progress_meter.h"
@@ -35,8 +36,9 @@ struct DeviceState {
   Profiler backend;
   Watchdog watchdog;
   std::unique_ptr<HeldShard> shard;  // Between epochs, whole or null.
-  // Called before a shard is allocated, if it is set. See ProveKernels.
+  // Called before a shard is allocated, if it is set. See Tuner::Prepare.
   std::function<absl::Status(const ModelSpec&, const Shard&, const Limits&)> prove_kernels;
+  MeasuredRates rates;
   absl::Time last_joined = absl::InfinitePast();
   std::atomic<int64_t> steps = 0;
   std::atomic<double> step_seconds = 0;

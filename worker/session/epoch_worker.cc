@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "model/hub/hub.h"
 #include "plimsoll/v1/worker.pb.h"
+#include "proto/device_rates.h"
 #include "proto/shard_spec.h"
 #include "worker/compute/shard_loader.h"
 
@@ -39,13 +40,14 @@ absl::StatusOr<double> MeasureBandwidth(const ShardContext& context) {
 
 EpochWorker::EpochWorker(DeviceState& device, const ModelSupply& supply,
                          std::shared_ptr<Rendezvous> rendezvous, std::shared_ptr<MaskInbox> masks,
-                         Reply reply)
+                         Reply reply, NextStepTokens next_step_tokens)
     : device_(device),
       backend_(device.backend),
       supply_(supply),
       rendezvous_(std::move(rendezvous)),
       masks_(std::move(masks)),
-      reply_(std::move(reply)) {
+      reply_(std::move(reply)),
+      next_step_tokens_(std::move(next_step_tokens)) {
   backend_.Switch(/*on=*/false);
   device_.meter.SkipWorkAfter(rendezvous_->ended());
 }
@@ -134,6 +136,7 @@ absl::Status EpochWorker::Load(const v1::Load& request) {
   }
   v1::WorkerMessage message;
   message.mutable_loaded()->set_allocated_bytes(device_.shard_bytes());
+  AddRates(device_.rates, *message.mutable_loaded());
   reply_(message);
   return absl::OkStatus();
 }
@@ -230,8 +233,9 @@ absl::Status EpochWorker::Step(const v1::Step& step) {
   device_.meter.SetAttendedPositions(attended_positions);
   const absl::Time start = MonotonicNow();
   v1::WorkerMessage message;
-  RETURN_IF_ERROR(backend_.TimeStep(
-      [&] { return runner_->RunStep(step, *masks_, *message.mutable_step_done()); }));
+  RETURN_IF_ERROR(backend_.TimeStep([&] {
+    return runner_->RunStep(step, *masks_, next_step_tokens_, *message.mutable_step_done());
+  }));
   if (rendezvous_->ended().stop_requested()) return Cancelled("the step was cut short");
   ++device_.steps;
   device_.step_seconds += absl::ToDoubleSeconds(MonotonicNow() - start);

@@ -31,8 +31,8 @@ class EpochWorker {
   using Reply = std::function<void(v1::WorkerMessage&)>;
 
   EpochWorker(DeviceState& device, const ModelSupply& supply,
-              std::shared_ptr<Rendezvous> rendezvous, std::shared_ptr<MaskInbox> masks,
-              Reply reply);
+              std::shared_ptr<Rendezvous> rendezvous, std::shared_ptr<MaskInbox> masks, Reply reply,
+              NextStepTokens next_step_tokens);
   ~EpochWorker();
 
   // Carries out a message of its epoch and replies. After a failure, which it reports, it
@@ -60,6 +60,7 @@ class EpochWorker {
   const std::shared_ptr<Rendezvous> rendezvous_;
   const std::shared_ptr<MaskInbox> masks_;
   const Reply reply_;
+  const NextStepTokens next_step_tokens_;
   MessageChecker checker_;
   bool failed_ = false;
   absl::Duration step_timeout_;

@@ -60,8 +60,8 @@ class Session {
       }
       if (!task.rendezvous) break;
       if (!worker) {
-        worker.emplace(device_, supply_, task.rendezvous, task.masks,
-                       ReplyIn(task.message.epoch()));
+        worker.emplace(device_, supply_, task.rendezvous, task.masks, ReplyIn(task.message.epoch()),
+                       [this] { return TokensOfNextTask(); });
       }
       worker->Handle(task.message);
     }
@@ -150,6 +150,16 @@ class Session {
     tasks_.pop_front();
     device_.watchdog.SetHasBacklog(!tasks_.empty());
     return task;
+  }
+
+  // 0 unless it is a step. One of a later epoch would come after that epoch's Survey.
+  int TokensOfNextTask() {
+    const std::lock_guard lock(mutex_);
+    if (tasks_.empty()) return 0;
+    int tokens = 0;
+    for (const v1::Step::Run& run : tasks_.front().message.step().runs())
+      tokens += run.tokens_size();
+    return tokens;
   }
 
   DeviceState& device_;

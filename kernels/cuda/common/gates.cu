@@ -1,5 +1,6 @@
 // Kernels that change each value by itself.
 #include "base/arithmetic.h"
+#include "kernels/convert_value.h"
 #include "kernels/cuda/common/activations.cuh"
 
 namespace plimsoll::cuda {
@@ -51,7 +52,39 @@ void SoftCapKernel(const SoftCapParameters p) {
   if (fabsf(logit) < INFINITY) logit = p.cap * tanhf(logit / p.cap);
 }
 
+constexpr int kConvertThreads = 128;
+constexpr int kConvertedByThread = 8;
+
+struct ConvertParameters {
+  static constexpr char kName[] = "convert";
+  ConvertArgs args;
+};
+
+// Grid: (rows, width / (kConvertThreads * kConvertedByThread)). All of a thread's loads come before
+// its stores, so that they are in flight together.
+PLIMSOLL_KERNEL(kConvertThreads, 1)
+void ConvertKernel(const ConvertParameters p) {
+  AwaitPriorKernel();
+  const int first = static_cast<int>(blockIdx.y) * kConvertThreads * kConvertedByThread + Thread();
+  float values[kConvertedByThread];
+#pragma unroll
+  for (int i = 0; i < kConvertedByThread; ++i) {
+    const int column = first + i * kConvertThreads;
+    values[i] = ValueToConvert(p.args, blockIdx.x, column < p.args.width ? column : 0);
+  }
+#pragma unroll
+  for (int i = 0; i < kConvertedByThread; ++i) {
+    const int column = first + i * kConvertThreads;
+    if (column < p.args.width) WriteConverted(p.args, blockIdx.x, column, values[i]);
+  }
+}
+
 }  // namespace
+
+void LaunchConvert(Stream& stream, const ConvertArgs& args) {
+  const int blocks = CeilDiv(args.width, kConvertThreads * kConvertedByThread);
+  Launch<ConvertKernel>(stream, {{args.rows, blocks}, kConvertThreads}, ConvertParameters{args});
+}
 
 void LaunchGate(Stream& stream, const GateArgs& args) {
   Launch<GateKernel>(stream, {{args.num_tokens, CeilDiv(args.width, kGateThreads)}, kGateThreads},

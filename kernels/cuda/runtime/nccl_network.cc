@@ -13,6 +13,7 @@
 #include "absl/strings/match.h"
 #include "base/clock.h"
 #include "base/status.h"
+#include "kernels/cuda/runtime/side_stream.h"
 
 namespace plimsoll::cuda {
 namespace {
@@ -56,6 +57,7 @@ class NcclNetwork final : public DeviceNetwork, Peers {
   struct Link {
     ncclComm_t communicator = nullptr;  // Null once it has been aborted.
     std::stop_token give_up;
+    std::unique_ptr<SideStream> side;
     std::optional<absl::Time> given_up_at;
     absl::Status status;
   };
@@ -99,6 +101,12 @@ class NcclNetwork final : public DeviceNetwork, Peers {
 
  private:
   bool empty() const override { return links_.empty(); }
+
+  void RejoinAll() override {
+    for (Link& link : links_) {
+      for (int lane = 0; lane < Communicator::kLanes; ++lane) link.side->Rejoin(lane);
+    }
+  }
 
   absl::Status Check() override {
     for (Link& link : links_) {
@@ -147,16 +155,24 @@ class NcclCommunicator final : public Communicator {
   ~NcclCommunicator() override { network_.Leave(link_); }
 
   absl::Status AllReduce(float* data, int64_t count) override {
-    RETURN_IF_ERROR(network_.Health());
-    link_->status = NcclStatus(
-        ncclAllReduce(data, data, count, ncclFloat32, ncclSum, link_->communicator, stream_.Use()),
-        "adding up the ranks' results");
-    return link_->status;
+    return Sum(data, count, ncclFloat32);
   }
+  absl::Status AllReduceBf16(uint16_t* data, int64_t count) override {
+    return Sum(data, count, ncclBfloat16);
+  }
+
+  absl::Status Aside(int lane, absl::FunctionRef<absl::Status()> transfer) override {
+    aside_on_ = link_->side->Fork();
+    absl::Status status = transfer();
+    aside_on_ = nullptr;
+    link_->side->Mark(lane);
+    return status;
+  }
+  void Rejoin(int lane) override { link_->side->Rejoin(lane); }
 
   absl::Status Exchange(std::span<const Transfer> transfers) override {
     RETURN_IF_ERROR(network_.Health());
-    cudaStream_t stream = stream_.Use();
+    cudaStream_t stream = UseStream();
     absl::Status& status = link_->status;
     RETURN_IF_ERROR(NcclStatus(ncclGroupStart(), "starting an exchange"));
     for (const Transfer& transfer : transfers) {
@@ -173,9 +189,20 @@ class NcclCommunicator final : public Communicator {
   }
 
  private:
+  cudaStream_t UseStream() { return aside_on_ != nullptr ? aside_on_ : stream_.Use(); }
+
+  absl::Status Sum(void* data, int64_t count, ncclDataType_t type) {
+    RETURN_IF_ERROR(network_.Health());
+    link_->status = NcclStatus(
+        ncclAllReduce(data, data, count, type, ncclSum, link_->communicator, UseStream()),
+        "adding up the ranks' results");
+    return link_->status;
+  }
+
   NcclNetwork& network_;
   RuntimeStream& stream_;
   const NcclNetwork::LinkHandle link_;
+  cudaStream_t aside_on_ = nullptr;  // During Aside.
 };
 
 absl::StatusOr<std::unique_ptr<Communicator>> NcclNetwork::Join(const std::string& ticket, int rank,
@@ -193,12 +220,12 @@ absl::StatusOr<std::unique_ptr<Communicator>> NcclNetwork::Join(const std::strin
     config.minCTAs = 1;
     config.maxCTAs = kMaxChannels;
   }
-  stream_.Select();
+  ASSIGN_OR_RETURN(std::unique_ptr<SideStream> side, SideStream::Create(stream_));
   ncclComm_t communicator = nullptr;
   RETURN_IF_ERROR(NcclStatus(ncclCommInitRankConfig(&communicator, size, id, rank, &config),
                              fmt::format("joining as rank {} of {}", rank, size)));
   return std::make_unique<NcclCommunicator>(
-      *this, links_.insert(links_.end(), {communicator, std::move(give_up)}));
+      *this, links_.insert(links_.end(), {communicator, std::move(give_up), std::move(side)}));
 }
 
 }  // namespace

@@ -97,6 +97,7 @@ absl::Status RuntimeStream::Synchronize() {
 }
 
 void RuntimeStream::Drain() {
+  if (peers_ != nullptr) peers_->RejoinAll();
   if (Await().ok()) return;
   peers_->Abort();
   Check(cudaStreamSynchronize(Use()), "giving up its links");

@@ -1,4 +1,4 @@
-// A card's one stream, which the kernels, cuBLAS and NCCL share.
+// A card's main stream, which the kernels, cuBLAS and NCCL share.
 #ifndef PLIMSOLL_KERNELS_CUDA_RUNTIME_RUNTIME_STREAM_H_
 #define PLIMSOLL_KERNELS_CUDA_RUNTIME_RUNTIME_STREAM_H_
 
@@ -35,6 +35,8 @@ class Peers {
   virtual absl::Status Check() = 0;
   // Makes all such work end, with garbage for its results.
   virtual void Abort() = 0;
+  // Makes the main stream wait for such work on other streams.
+  virtual void RejoinAll() = 0;
 };
 
 class RuntimeStream {
