@@ -15,7 +15,7 @@ plimsoll_library(grpc_support
 plimsoll_library(scheduler
   SOURCES
     scheduling/entry_cache.cc scheduling/scheduler.cc scheduling/scheduler_admission.cc
-    scheduling/state_pools.cc
+    scheduling/scheduler_drafts.cc scheduling/state_pools.cc
   PUBLIC base
   PRIVATE absl::hash)
 
@@ -31,6 +31,8 @@ plimsoll_library(coordinator_core
     replica/plan_proto.cc replica/plan_review.cc replica/replica.cc replica/status_report.cc
     scheduling/dispatcher.cc scheduling/mask_queue.cc scheduling/readout_queue.cc
     scheduling/suspicion.cc
+    speculation/draft_lengths.cc speculation/ngram_drafter.cc speculation/scored_drafter.cc
+    speculation/speculator.cc
   PUBLIC coordinator_request model planner scheduler text worker_messages
   PRIVATE absl::random_random constraint shard_spec version)
 plimsoll_unity_build(coordinator_core WHOLE)

@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "fmt/ranges.h"
 #include "model/families/binder.h"
+#include "model/families/drafters.h"
 #include "model/families/model_config.h"
 #include "model/families/ollama_keys.h"
 #include "model/files/damage.h"
@@ -122,6 +123,21 @@ absl::StatusOr<Contents> ReadContents(const Source& source) {
   return (source.is_gguf ? ReadGguf : ReadSafetensors)(*source.folder, *source.weights);
 }
 
+// Returns Model::draft_source.
+absl::StatusOr<std::string> AddDraft(std::string_view argument, ModelHeaders& model_headers) {
+  ASSIGN_OR_RETURN(const Source source, ResolveSource(argument));
+  ASSIGN_OR_RETURN(Contents contents, ReadContents(source));
+  ModelHeaders& draft = contents.model_headers;
+  for (auto& [key, value] : draft.settings.values) {
+    if (key == "_name_or_path" || key == "transformers_version") continue;
+    model_headers.settings.values[kDraftSettings + key] = std::move(value);
+  }
+  model_headers.draft_files = static_cast<int>(draft.headers.size());
+  model_headers.draft_is_gguf = draft.is_gguf;
+  std::ranges::move(draft.headers, std::back_inserter(model_headers.headers));
+  return source.canonical;
+}
+
 // Returns Model::adapter_source.
 absl::StatusOr<std::string> AddAdapter(std::string_view path, ModelHeaders& model_headers) {
   if (IsHubSource(path)) {
@@ -178,28 +194,35 @@ absl::StatusOr<Model> BindModel(ModelHeaders model_headers) {
   ASSIGN_OR_RETURN(const ModelConfig model_config, ConfigOf(model_headers));
   Model model;
   ASSIGN_OR_RETURN(model.spec, BindTensors(model_config, model_headers));
+  RETURN_IF_ERROR(BindDrafter(model_config, model_headers, model.spec));
   for (const Header& header : model_headers.headers) model.files.push_back(header.file);
   model.fingerprint = Fingerprint(model_headers);
   model.model_headers = std::make_shared<const ModelHeaders>(std::move(model_headers));
   return model;
 }
 
-absl::StatusOr<Model> OpenModel(std::string_view source, std::string_view adapter) {
+absl::StatusOr<Model> OpenModel(std::string_view source, std::string_view adapter,
+                                std::string_view draft) {
   ASSIGN_OR_RETURN(const Source resolved, ResolveSource(source));
-  return OpenResolved(resolved, adapter);
+  return OpenResolved(resolved, adapter, draft);
 }
 
-absl::StatusOr<Model> OpenResolved(const Source& resolved, std::string_view adapter) {
+absl::StatusOr<Model> OpenResolved(const Source& resolved, std::string_view adapter,
+                                   std::string_view draft) {
   if (!adapter.empty() && !resolved.adapter.empty()) {
     return InvalidArgument("{} has a LoRA adapter of its own; leave out --lora", resolved.name);
   }
   if (adapter.empty()) adapter = resolved.adapter;
   ASSIGN_OR_RETURN(Contents contents, ReadContents(resolved));
+  absl::StatusOr<std::string> draft_source = "";
+  if (!draft.empty()) draft_source = AddDraft(draft, contents.model_headers);
+  RETURN_IF_ERROR(WithContext(draft_source.status(), "--draft"));
   absl::StatusOr<std::string> adapter_source = "";
   if (!adapter.empty()) adapter_source = AddAdapter(adapter, contents.model_headers);
   RETURN_IF_ERROR(WithContext(adapter_source.status(), "the LoRA adapter"));
   ASSIGN_OR_RETURN(Model model, BindModel(std::move(contents.model_headers)));
   model.adapter_source = *std::move(adapter_source);
+  model.draft_source = *std::move(draft_source);
   model.source = resolved.canonical;
   if (!resolved.name.empty()) {
     model.spec.name = resolved.name;

@@ -29,6 +29,9 @@ struct Model {
   std::string source;
   // The absolute path of its LoRA adapter, which is the last of `files`. Empty if it has none.
   std::string adapter_source;
+  // As `source`, for a draft model or a prediction layer in a file of its own; otherwise empty. Its
+  // files follow the model's.
+  std::string draft_source;
   // A digest of the settings, headers and file sizes: equal for two copies of a model, but also for
   // two fine-tunes of one base. worker/delivery/own_copy.h compares the weights.
   std::string fingerprint;
@@ -37,8 +40,10 @@ struct Model {
 
 // Reads headers only; a hub model that is not in the cache is read by range requests. Refuses an
 // unsupported family, option or tensor type by name. `adapter`, unless it is empty, is the path of
-// a LoRA adapter: a GGUF, or a folder that PEFT wrote.
-absl::StatusOr<Model> OpenModel(std::string_view source, std::string_view adapter = "");
+// a LoRA adapter: a GGUF, or a folder that PEFT wrote. `draft`, unless it is empty, names the
+// drafter as `source` names the model.
+absl::StatusOr<Model> OpenModel(std::string_view source, std::string_view adapter = "",
+                                std::string_view draft = "");
 
 struct DownloadProgress {
   std::string_view file;

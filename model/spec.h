@@ -3,6 +3,7 @@
 #define PLIMSOLL_MODEL_SPEC_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -47,6 +48,8 @@ struct LayerInputs {
   Tensor norm;        // [width]
 };
 
+struct DrafterSpec;
+
 struct ModelSpec {
   std::string name;          // For people and for the API's model list.
   std::string family;        // "llama", "qwen2"
@@ -76,6 +79,10 @@ struct ModelSpec {
   int64_t parameters = 0;
   std::optional<TensorType> quantised_on_load;  // See model/weights/quantize.h.
 
+  // Null if it has none. Otherwise it is held only by a plan with Limits::has_drafter.
+  std::shared_ptr<const DrafterSpec> drafter;
+  std::string drafter_problem;  // Why a prediction layer that its files have cannot be used.
+
   const Tensor& head_or_embedding() const { return head ? *head : embedding; }
   int layer_input_width() const { return layer_inputs ? layer_inputs->table.columns : 0; }
   // Floats of one token that go from stage to stage.
@@ -89,6 +96,24 @@ struct ModelSpec {
     }
     return nullptr;
   }
+};
+
+// What makes a prediction layer's input from a token's embedding e, and from the normalised result
+// h of the token before it:
+//   projection [embedding_norm(e) | hidden_norm(h)]
+struct PredictionInput {
+  Tensor embedding_norm, hidden_norm;  // [hidden]
+  // Both are the whole projection, [hidden, 2 * hidden]. A device holds its halves apart.
+  Tensor embedding_half, hidden_half;
+};
+
+// A small network that guesses a model's next tokens: its prediction layer (MTP), or a draft model.
+// Its tensors lie in the model's files. It is no wider than the model, has no more tokens, and
+// keeps no recurrent state.
+struct DrafterSpec {
+  ModelSpec model;
+  // Only for a prediction layer, whose embedding and head are those of the model that it serves.
+  std::optional<PredictionInput> input;
 };
 
 }  // namespace plimsoll

@@ -3,11 +3,13 @@ find_package(yaml-cpp REQUIRED)
 plimsoll_library(planner
   SOURCES
     advice.cc explanation.cc faster.cc make_plan.cc move_plan.cc plan.cc prediction.cc
+    speculation.cc
     core/options.cc core/wording.cc
     hardware/catalogue.cc hardware/cluster.cc hardware/cluster_builder.cc hardware/cluster_file.cc
     hardware/cluster_file_writer.cc hardware/cluster_flags.cc hardware/link_types.cc
     hardware/other_vendors.cc hardware/spelling.cc hardware/spill.cc
     cost/capacity.cc cost/host_ram.cc cost/runtime_bytes.cc cost/shard_bytes_table.cc
+    cost/draft_costs.cc
     cost/speed.cc cost/split_granularity.cc cost/step_limits.cc cost/step_work.cc
     search/context_choice.cc search/context_curve.cc search/spare_memory.cc
     search/device_order.cc search/fit_search.cc search/long_steps.cc search/search.cc

@@ -179,6 +179,9 @@ void StateProblem(const Cluster& cluster, Plan& plan) {
       FormatSize(sum.kv_bytes), FormatSize(sum.scratch_bytes), FormatSize(sum.total_bytes()),
       Counted(std::ssize(placements), "device"), FormatSize(available),
       FormatSize(sum.reserve_bytes));
+  if (plan.limits.has_drafter) {
+    plan.problem += " That includes the drafter, which --speculate auto leaves out if it must.";
+  }
   if (sum.total_bytes() <= available) {
     plan.problem += " Layers and heads cannot be cut finely enough to use all of that.";
   }

@@ -17,6 +17,7 @@
 #include "planner/search/long_steps.h"
 #include "planner/search/search.h"
 #include "planner/search/spare_memory.h"
+#include "planner/speculation.h"
 #include "shard/layout.h"
 
 namespace plimsoll {
@@ -84,7 +85,8 @@ absl::Status CheckInputs(const ModelSpec& model, const Cluster& cluster,
                            *options.context, options.concurrency, limit);
   }
   if (options.reserve_bytes.value_or(0) < 0) return InvalidArgument("the reserve is negative");
-  return CheckKvType(model, options.kv_type);
+  RETURN_IF_ERROR(CheckKvType(model, options.kv_type));
+  return CheckSpeculation(model, options);
 }
 
 void Place(const ShardBytesTable& bytes_table, const Cluster& cluster, const Solution& solution,
@@ -165,10 +167,9 @@ absl::StatusOr<Plan> Refuse(ShardBytesTable& bytes_table, Search& search, Plan p
   return plan;
 }
 
-}  // namespace
-
-absl::StatusOr<Plan> MakePlan(const ModelSpec& model, const Cluster& cluster,
-                              const PlanOptions& options) {
+// It has a drafter only if the options name one's method.
+absl::StatusOr<Plan> MakePlanAsAsked(const ModelSpec& model, const Cluster& cluster,
+                                     const PlanOptions& options) {
   RETURN_IF_ERROR(CheckInputs(model, cluster, options));
   ShardBytesTable bytes_table(model);
   RETURN_IF_ERROR(CheckStages(bytes_table, cluster, options));
@@ -189,9 +190,33 @@ absl::StatusOr<Plan> MakePlan(const ModelSpec& model, const Cluster& cluster,
   RETURN_IF_ERROR(CheckFit(cluster, plan));
   plan.max_concurrency = MostConcurrency(bytes_table, search, plan.limits.context);
   plan.predicted = Predict(model, cluster, options, plan.limits, solution.split);
+  plan.speculation = PlanSpeculation(model, cluster, plan);
   Explain(model, cluster, plan);
   plan.faster = FindFaster(bytes_table, curve, plan);
   return plan;
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> MakePlan(const ModelSpec& model, const Cluster& cluster,
+                              const PlanOptions& options) {
+  ASSIGN_OR_RETURN(Plan plan, MakePlanAsAsked(model, cluster, options));
+  if (!plan.fits || options.speculation != Speculation::kAuto) return plan;
+  if (!model.drafter) {
+    plan.speculation.against_drafter = model.drafter_problem;
+    return plan;
+  }
+  PlanOptions drafting = options;
+  drafting.speculation = MethodOfDrafter(model);
+  ASSIGN_OR_RETURN(Plan with_drafter, MakePlanAsAsked(model, cluster, drafting));
+  if (std::optional<std::string> reason = ReasonAgainstDrafter(with_drafter, plan)) {
+    plan.speculation.against_drafter = fmt::format("{}; --speculate {} insists on it", *reason,
+                                                   SpeculationName(drafting.speculation));
+    return plan;
+  }
+  with_drafter.options = options;
+  with_drafter.speculation.uses_ngrams = true;
+  return with_drafter;
 }
 
 }  // namespace plimsoll

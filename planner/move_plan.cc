@@ -4,6 +4,7 @@
 #include "planner/cost/runtime_bytes.h"
 #include "planner/explanation.h"
 #include "planner/prediction.h"
+#include "planner/speculation.h"
 
 namespace plimsoll {
 
@@ -35,6 +36,8 @@ std::optional<Plan> MovePlan(const ModelSpec& model, const Plan& plan, const Clu
     }
   }
   moved.predicted = Predict(model, cluster, plan.options, moved.limits, SplitOf(moved));
+  moved.speculation = PlanSpeculation(model, cluster, moved);
+  moved.speculation.against_drafter = plan.speculation.against_drafter;
   Explain(model, cluster, moved);
   return moved;
 }

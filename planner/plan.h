@@ -4,11 +4,13 @@
 #define PLIMSOLL_PLANNER_PLAN_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "model/spec.h"
 #include "planner/core/options.h"
+#include "planner/cost/draft_costs.h"
 #include "planner/cost/split.h"
 #include "planner/hardware/cluster.h"
 #include "shard/shard.h"
@@ -52,6 +54,17 @@ struct Prediction {
   std::string prefill_bottleneck;
 };
 
+struct SpeculationPlan {
+  Speculation method = Speculation::kNone;  // Never kAuto.
+  bool uses_ngrams = false;                 // Under `auto` it does beside a drafter too.
+  std::optional<int> fixed_length;          // As PlanOptions::draft_tokens.
+  DraftCosts costs;
+  int64_t drafter_bytes = 0;
+  std::string against_drafter;  // Why `auto` leaves out the one that the model has, if it does.
+  double assumed_acceptance = 0;
+  DraftCosts::Pace pace;  // Of one stream at that acceptance, and at a short context.
+};
+
 // A change that was planned and found to fit.
 struct Advice {
   std::string text;
@@ -91,7 +104,8 @@ struct Plan {
   int spilled_layers = 0;  // On the CPUs that are for spill only.
   ContextCause context_cause = ContextCause::kAsked;
   std::string context_reason;
-  Prediction predicted;  // Zeros when it does not fit.
+  Prediction predicted;         // Zeros when it does not fit.
+  SpeculationPlan speculation;  // The same.
   std::vector<std::string> warnings;
   std::vector<std::string> notes;  // What was assumed about the hardware.
   std::vector<Advice> faster;      // Changes that would make it much faster.

@@ -129,6 +129,8 @@ std::string EncodeModelHeaders(const ModelHeaders& model_headers) {
   v1::ModelHeaders message;
   message.set_is_gguf(model_headers.is_gguf);
   message.set_adapter(static_cast<int32_t>(model_headers.adapter));
+  message.set_draft_files(model_headers.draft_files);
+  message.set_draft_is_gguf(model_headers.draft_is_gguf);
   for (const auto& [key, value] : model_headers.settings.values) {
     Setting& setting = *message.add_settings();
     setting.set_key(key);
@@ -155,12 +157,15 @@ absl::StatusOr<ModelHeaders> DecodeModelHeaders(const std::string& bytes,
                                                 const FileMaker& make_file) {
   v1::ModelHeaders message;
   if (!message.ParseFromString(bytes) || message.headers().empty() ||
-      message.headers_size() > kMaxParts) {
+      message.headers_size() > kMaxParts || message.draft_files() < 0 ||
+      message.draft_files() >= message.headers_size() - (message.adapter() != 0 ? 1 : 0)) {
     return Internal("the model's headers are damaged");
   }
   ModelHeaders model_headers{.is_gguf = message.is_gguf(),
                              .settings_file = "the model's headers",
-                             .adapter = static_cast<AdapterFormat>(message.adapter())};
+                             .adapter = static_cast<AdapterFormat>(message.adapter()),
+                             .draft_files = message.draft_files(),
+                             .draft_is_gguf = message.draft_is_gguf()};
   for (const Setting& setting : message.settings()) {
     ASSIGN_OR_RETURN(model_headers.settings.values[setting.key()], ValueOf(setting));
   }

@@ -36,6 +36,7 @@ void ToProto(const Limits& limits, v1::LimitsSpec* out) {
   out->set_step_tokens(limits.step_tokens);
   out->set_sampled_rows(limits.sampled_rows);
   out->set_slots(limits.slots);
+  out->set_has_drafter(limits.has_drafter);
 }
 
 Shard FromProto(const v1::ShardSpec& spec) {
@@ -56,7 +57,8 @@ Limits FromProto(const v1::LimitsSpec& spec) {
                 .kv_type = static_cast<TensorType>(spec.kv_type()),
                 .step_tokens = spec.step_tokens(),
                 .sampled_rows = spec.sampled_rows(),
-                .slots = spec.slots()};
+                .slots = spec.slots(),
+                .has_drafter = spec.has_drafter()};
   for (int i = 0; i < std::min(spec.pools_size(), kStateKinds); ++i) {
     limits.pools.values[i] = {spec.pools(i).entries(), spec.pools(i).window()};
   }

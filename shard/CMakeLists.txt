@@ -1,2 +1,4 @@
 # The contract between the planner, the workers and the scheduler: what a device holds, and where.
-plimsoll_library(shard SOURCES layout.cc pool_sizes.cc validate_shard.cc PUBLIC model_blocks)
+plimsoll_library(shard
+  SOURCES drafter_layout.cc layout.cc pool_sizes.cc validate_shard.cc
+  PUBLIC model_blocks)

@@ -1,91 +1,21 @@
 #include "shard/layout.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "kernels/footprint.h"
+#include "shard/carver.h"
+#include "shard/drafter_layout.h"
 #include "shard/layout_parts.h"
 #include "shard/pool_sizes.h"
 
 namespace plimsoll {
 namespace {
 
-// Hands out consecutive aligned regions of an arena that does not exist yet.
-class Carver {
- public:
-  // Each weight that gets a place is added to `weights`, unless that is null.
-  explicit Carver(DeviceKind kind, std::vector<WeightSlice>* weights = nullptr)
-      : kind_(kind), weights_(weights) {}
-
-  int64_t used_bytes() const { return used_bytes_; }
-
-  Region Bytes(int64_t bytes) {
-    const Region region{used_bytes_, bytes};
-    used_bytes_ += RoundUp(bytes, kDeviceAlignment);
-    return region;
-  }
-
-  template <typename T>
-  Region Array(int64_t rows, int64_t columns = 1) {
-    return Bytes(rows * columns * static_cast<int64_t>(sizeof(T)));
-  }
-
-  void Weight(const WeightUse& use) {
-    WeightSlice slice{use};
-    if (use.is_packed()) {
-      const Tensor& tensor = *use.tensor;
-      const int64_t one =
-          PackedMatrixBytes(kind_, tensor.type, use.rows.size(), use.columns.size());
-      slice.region =
-          Bytes(tensor.stack > 1 ? use.experts.size() * RoundUp(one, kDeviceAlignment) : one);
-      slice.column_order = Array<int32_t>(tensor.reordered ? use.columns.size() : 0);
-    } else {
-      slice.region = Array<float>(use.values());
-    }
-    if (weights_ != nullptr) weights_->push_back(slice);
-  }
-
-  void Weights(const WeightList& list) {
-    for (const WeightUse& use : list) Weight(use);
-  }
-
- private:
-  DeviceKind kind_;
-  std::vector<WeightSlice>* weights_;
-  int64_t used_bytes_ = 0;
-};
-
 void CarveTables(const Limits& limits, Carver& carver, PerState<Region>& tables) {
   for (const StateKind kind : kEveryStateKind) {
     if (limits.pools[kind].entries == 0) continue;
     tables[kind] = carver.Array<int32_t>(limits.slots, RulesOf(kind, limits).table_columns);
-  }
-}
-
-// `ropes` may be null.
-void CarveOuterWeights(const ModelSpec& model, const Role& role, Range vocab, Carver& carver,
-                       std::vector<Region>* ropes) {
-  const StridedRange hidden{{0, model.hidden}};
-  const bool embedding_is_head = role.last_stage && !model.head;
-  if (role.first_stage && !embedding_is_head) {
-    carver.Weight({&model.embedding, WeightForm::kTable, {vocab}, hidden});
-  }
-  if (role.first_stage && model.layer_inputs) {
-    const LayerInputs& inputs = *model.layer_inputs;
-    const StridedRange all{{0, model.layer_input_width()}};
-    carver.Weight({&inputs.table, WeightForm::kTable, {vocab}, all});
-    carver.Weight({&inputs.projection, WeightForm::kMatrix, all, hidden});
-    carver.Weight({&inputs.norm, WeightForm::kFloats, {{0, 1}}, {{0, inputs.width}}});
-  }
-  if (role.last_stage) {
-    carver.Weight({&model.final_norm, WeightForm::kFloats, {{0, 1}}, hidden});
-    carver.Weight({&model.head_or_embedding(), WeightForm::kMatrix, {vocab}, hidden});
-  }
-  if (role.last_stage && role.leads && model.classifier) {
-    carver.Weight({&*model.classifier, WeightForm::kMatrix, {{0, model.classifier->rows}}, hidden});
-  }
-  for (const RopeSpec& rope : model.ropes) {
-    const Region region = carver.Array<float>(rope.dims() / 2);
-    if (ropes != nullptr) ropes->push_back(region);
   }
 }
 
@@ -150,6 +80,33 @@ void CarveScratch(const ModelSpec& model, const Role& role, const ScratchNeed& n
 
 }  // namespace
 
+void CarveOuterWeights(const ModelSpec& model, const Role& role, Range vocab, Carver& carver,
+                       std::vector<Region>* ropes) {
+  const StridedRange hidden{{0, model.hidden}};
+  const bool embedding_is_head = role.last_stage && !model.head;
+  if (role.first_stage && !embedding_is_head) {
+    carver.Weight({&model.embedding, WeightForm::kTable, {vocab}, hidden});
+  }
+  if (role.first_stage && model.layer_inputs) {
+    const LayerInputs& inputs = *model.layer_inputs;
+    const StridedRange all{{0, model.layer_input_width()}};
+    carver.Weight({&inputs.table, WeightForm::kTable, {vocab}, all});
+    carver.Weight({&inputs.projection, WeightForm::kMatrix, all, hidden});
+    carver.Weight({&inputs.norm, WeightForm::kFloats, {{0, 1}}, {{0, inputs.width}}});
+  }
+  if (role.last_stage) {
+    carver.Weight({&model.final_norm, WeightForm::kFloats, {{0, 1}}, hidden});
+    carver.Weight({&model.head_or_embedding(), WeightForm::kMatrix, {vocab}, hidden});
+  }
+  if (role.last_stage && role.leads && model.classifier) {
+    carver.Weight({&*model.classifier, WeightForm::kMatrix, {{0, model.classifier->rows}}, hidden});
+  }
+  for (const RopeSpec& rope : model.ropes) {
+    const Region region = carver.Array<float>(rope.dims() / 2);
+    if (ropes != nullptr) ropes->push_back(region);
+  }
+}
+
 Role RoleOf(const ModelSpec& model, DeviceKind kind, Range layers, int rank, int width) {
   return {.kind = kind,
           .first_stage = layers.begin == 0,
@@ -191,11 +148,27 @@ int64_t ScratchBytes(const ModelSpec& model, const Role& role, const ScratchNeed
   return carver.used_bytes();
 }
 
+Shard WholeShard(const ModelSpec& model, DeviceKind kind) {
+  Shard shard{.kind = kind,
+              .layers = {0, static_cast<int>(model.layers.size())},
+              .vocab = {0, model.vocab}};
+  for (const LayerSpec& layer : model.layers) {
+    LayerSlice& slice = shard.slices.emplace_back();
+    for (const BlockSpec& block : layer.blocks) slice.push_back(WholeOf(block).items);
+  }
+  return shard;
+}
+
 ShardLayout LayOutShard(const ModelSpec& model, const Shard& shard, const Limits& limits) {
   const Role role = RoleOf(model, shard.kind, shard.layers, shard.rank, shard.width);
   ShardLayout layout;
   Carver carver(shard.kind, &layout.weights);
   ScratchNeed scratch;
+  std::optional<DrafterCarver> drafter;
+  if (HoldsDrafter(role, limits)) {
+    drafter.emplace(model, role, limits, carver);
+    scratch = DrafterScratch(*model.drafter);
+  }
 
   CarveOuterWeights(model, role, shard.vocab, carver, &layout.rope_frequencies);
   ForEachBlock(model, shard, [&](const BlockSpec& block, const BlockSlice& slice) {
@@ -205,6 +178,7 @@ ShardLayout LayOutShard(const ModelSpec& model, const Shard& shard, const Limits
   for (int i = shard.layers.begin; i < shard.layers.end; ++i) {
     carver.Weights(OwnWeightsOf(model.layers[i]));
   }
+  if (drafter) drafter->CarveWeights();
   layout.weight_bytes = carver.used_bytes();
 
   for (int i = shard.layers.begin; i < shard.layers.end; ++i) {
@@ -219,10 +193,13 @@ ShardLayout LayOutShard(const ModelSpec& model, const Shard& shard, const Limits
     }
   }
   CarveTables(limits, carver, layout.tables);
+  if (drafter) drafter->CarveState();
   layout.kv_bytes = carver.used_bytes() - layout.weight_bytes;
 
   CarveScratch(model, role, scratch, shard.vocab.size(), limits, carver, layout);
+  if (drafter) drafter->CarveOwnScratch();
   layout.scratch_bytes = carver.used_bytes() - layout.weight_bytes - layout.kv_bytes;
+  if (drafter) layout.drafter = std::make_shared<const ShardLayout>(drafter->Within(layout));
   return layout;
 }
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include <array>
+#include <memory>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -82,6 +83,11 @@ struct ShardLayout {
   Region workspace;  // WorkspaceBytes(kind, workspace_shape)
   WorkspaceShape workspace_shape;
 
+  // Of the drafter's model as one whole shard; null unless this rank holds that. It lies in the
+  // same arena, and is counted below. It runs between steps, and so has the same tables and
+  // scratch.
+  std::shared_ptr<const ShardLayout> drafter;
+
   int64_t weight_bytes = 0;
   int64_t kv_bytes = 0;
   int64_t scratch_bytes = 0;
@@ -97,6 +103,9 @@ void ForEachBlock(const ModelSpec& model, const Shard& shard, Visit visit) {
     for (int i = 0; i < std::ssize(blocks); ++i) visit(blocks[i], shard.SliceOf(layer, i));
   }
 }
+
+// All of a model on one device.
+Shard WholeShard(const ModelSpec& model, DeviceKind kind);
 
 // The result points into `model`.
 ShardLayout LayOutShard(const ModelSpec& model, const Shard& shard, const Limits& limits);

@@ -32,6 +32,14 @@ int64_t TableBytes(const Limits& limits);  // Of every pool's table.
 int64_t ScratchBytes(const ModelSpec& model, const Role& role, const ScratchNeed& need,
                      int vocab_rows, const Limits& limits);
 
+inline bool HoldsDrafter(const Role& role, const Limits& limits) {
+  return limits.has_drafter && role.last_stage && role.leads;
+}
+// What a rank that holds the model's drafter takes for it. Its scratch must also cover the
+// drafter's.
+int64_t DrafterBytes(const ModelSpec& model, const Role& role, const Limits& limits);
+ScratchNeed DrafterScratch(const DrafterSpec& drafter);
+
 }  // namespace plimsoll
 
 #endif  // PLIMSOLL_SHARD_LAYOUT_PARTS_H_

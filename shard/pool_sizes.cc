@@ -15,6 +15,10 @@ int SequencesWithSnapshots(int entries) {
   return sequences;
 }
 
+// A run with drafts writes another state than it reads. It finds one among the snapshots if there
+// are many, but a plan that pays for a drafter must be sure of it.
+int StatesForDrafts(const Limits& limits) { return limits.has_drafter ? 1 : 0; }
+
 }  // namespace
 
 PoolRules RulesOf(StateKind kind, const Limits& limits) {
@@ -47,7 +51,7 @@ PoolRules RulesOf(StateKind kind, const Limits& limits) {
       return {.entry_name = "recurrent state",
               .table_columns = 2,  // A run reads one entry, and writes another or the same.
               .least_entries = limits.slots,
-              .most_slots = SequencesWithSnapshots(entries),
+              .most_slots = SequencesWithSnapshots(entries - StatesForDrafts(limits)),
               .pages_per_request = kTokensPerState / kPageTokens};
     }
     case StateKind::kCount:
@@ -65,7 +69,7 @@ int EntriesFor(StateKind kind, const Limits& limits, int sequences) {
           std::min<int64_t>(limits.kv_pages(),
                             WindowPages(limits.pools[kind].window, sequences, limits.step_tokens)));
     case StateKind::kRecurrent:
-      return sequences + SnapshotsFor(sequences);
+      return sequences + SnapshotsFor(sequences) + StatesForDrafts(limits);
     case StateKind::kCount:
       break;
   }

@@ -17,6 +17,7 @@ inline constexpr int kMaxDevices = 1024;
 inline constexpr int kMaxContext = 1 << 24;
 inline constexpr int kMaxConcurrency = 4096;
 inline constexpr int kMaxKvPages = 1 << 26;
+inline constexpr int kMaxDrafterTokens = 8;  // That a DrafterSpec guesses for one sequence at once.
 
 // A rank's part of one layer: its items of each block, as in BlockSlice.
 using LayerSlice = std::vector<Range>;
@@ -73,9 +74,10 @@ struct Limits {
   int context = 0;  // Tokens in one sequence.
   PerState<PoolSpec> pools;
   TensorType kv_type = TensorType::kF16;
-  int step_tokens = 0;   // In one step.
-  int sampled_rows = 0;  // In one step; at most step_tokens.
-  int slots = 0;         // Sequences that hold state at once.
+  int step_tokens = 0;       // In one step.
+  int sampled_rows = 0;      // In one step; at most step_tokens.
+  int slots = 0;             // Sequences that hold state at once.
+  bool has_drafter = false;  // The rank that samples holds ModelSpec::drafter too, whole.
 
   bool operator==(const Limits&) const = default;
   int pages_per_slot() const { return CeilDiv(context, kPageTokens); }

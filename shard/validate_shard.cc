@@ -105,6 +105,10 @@ absl::Status ValidateShard(const ModelSpec& model, const Shard& shard, const Lim
   RETURN_IF_ERROR(CheckLimits(limits));
   RETURN_IF_ERROR(CheckPools(PoolsOf(model), limits));
   RETURN_IF_ERROR(CheckKvType(model, limits.kv_type));
+  if (limits.has_drafter) {
+    if (!model.drafter) return InvalidArgument("the plan has a drafter, and the model none");
+    RETURN_IF_ERROR(CheckKvType(model.drafter->model, limits.kv_type));
+  }
   RETURN_IF_ERROR(CheckCount("the stage's width", shard.width, 1, kMaxDevices));
   RETURN_IF_ERROR(CheckCount("the rank", shard.rank, 0, shard.width - 1));
   RETURN_IF_ERROR(CheckRange("layers", shard.layers, std::ssize(model.layers)));

@@ -13,6 +13,7 @@ plimsoll_library(peer_sockets
 # Everything between a coordinator's stream and a device. No gRPC, so tests drive it directly.
 plimsoll_library(worker_core
   SOURCES
+    compute/drafter_runner.cc compute/penalty_history.cc
     compute/first_run_check.cc compute/forward_pass.cc compute/mask_inbox.cc compute/operators.cc
     compute/readouts.cc compute/shard_loader.cc compute/shard_runner.cc compute/step_inputs.cc
     compute/handover.cc compute/lane.cc compute/step_halves.cc

@@ -87,7 +87,8 @@ absl::Status PlanAllQuants(const Flags& flags, const Cluster& cluster, const Pla
   for (size_t i = 0; i < models.size(); ++i) {
     while (opening.size() < std::min(kFilesAtOnce, models.size() - i)) {
       opening.push_back(std::async(std::launch::async, OpenResolved,
-                                   std::cref(models[i + opening.size()].source), /*adapter=*/""));
+                                   std::cref(models[i + opening.size()].source), /*adapter=*/"",
+                                   /*draft=*/""));
     }
     const absl::StatusOr<Model> model = opening.front().get();
     opening.pop_front();

@@ -24,7 +24,8 @@ struct BenchWork {
   int max_tokens = 128;
   int streams = 1;
   int repeat = 3;
-  int cached_tokens = 0;  // Before the prompt.
+  int cached_tokens = 0;        // Before the prompt.
+  std::vector<int32_t> prompt;  // Of --prompt-file; otherwise empty.
 
   // On average, while decoding.
   int context() const { return cached_tokens + prompt_tokens + max_tokens / 2; }
@@ -34,11 +35,15 @@ struct BenchWork {
 struct Samples {
   std::vector<double> prefill_rates, decode_rates, first_token_seconds, cached_first_token_seconds;
   std::vector<double> inter_token_seconds;  // Of every token.
+  Usage usage;                              // Of all repeats.
 };
 
-// Every pass has the same cached tokens, and a prompt of its own. This puts the former in the
-// cache.
+// No pass finds another's prompt in the prefix cache. All have the same cached tokens, which this
+// puts there.
 absl::StatusOr<Prompts> PreparePrompts(Engine& engine, const BenchWork& work, int pass) {
+  if (!work.prompt.empty()) {
+    return Prompts{std::vector(work.streams, work.prompt), std::to_string(pass), /*may_end=*/true};
+  }
   const int vocab = engine.model_info().vocab;
   Prompts prompts = RandomPrompts(work.streams, work.prompt_tokens, vocab, pass);
   if (work.cached_tokens == 0) return prompts;
@@ -46,8 +51,8 @@ absl::StatusOr<Prompts> PreparePrompts(Engine& engine, const BenchWork& work, in
   const Prompts starts = RandomPrompts(work.streams, work.cached_tokens + 1, vocab, -1);
   RETURN_IF_ERROR(TimeTokens(engine, starts, 1).status());
   for (int stream = 0; stream < work.streams; ++stream) {
-    prompts[stream].insert(prompts[stream].begin(), starts[stream].begin(),
-                           starts[stream].end() - 1);
+    std::vector<int32_t>& prompt = prompts.tokens[stream];
+    prompt.insert(prompt.begin(), starts.tokens[stream].begin(), starts.tokens[stream].end() - 1);
   }
   return prompts;
 }
@@ -62,7 +67,12 @@ absl::StatusOr<Samples> Measure(Engine& engine, const BenchWork& work) {
   for (int pass = 1; pass <= work.repeat; ++pass) {
     ASSIGN_OR_RETURN(const Prompts prompts, PreparePrompts(engine, work, pass));
     ASSIGN_OR_RETURN(const Arrivals prefill, TimeTokens(engine, prompts, 1));
-    ASSIGN_OR_RETURN(const Arrivals decode, TimeTokens(engine, prompts, work.max_tokens));
+    ASSIGN_OR_RETURN(const Arrivals decode,
+                     TimeTokens(engine, prompts, work.max_tokens, &samples.usage));
+    if (decode.front().size() < 2) {
+      return InvalidArgument(
+          "the model ends its answer to --prompt-file at once, so there is no decoding to time");
+    }
     samples.prefill_rates.push_back(1.0 * work.streams * work.prompt_tokens /
                                     LastFirstToken(prefill));
     samples.decode_rates.push_back(DecodeTokensPerSecond(decode));
@@ -146,6 +156,10 @@ absl::StatusOr<Json> Benchmark(Server& server, const BenchWork& work, bool with_
       {"inter_token_seconds_median", Percentile(samples.inter_token_seconds, 50)},
       {"inter_token_seconds_p99", Percentile(samples.inter_token_seconds, 99)},
       {"bandwidth_share", shortest_step * decode_rate / work.streams},
+      {"speculation", SpeculationName(assignment.plan.speculation.method)},
+      {"generated_tokens", samples.usage.completion_tokens},
+      {"drafted_tokens", samples.usage.accepted_drafts + samples.usage.rejected_drafts},
+      {"accepted_tokens", samples.usage.accepted_drafts},
       {"predicted",
        {{"prefill_tokens_per_second", predicted.prefill_tokens_per_second},
         {"decode_tokens_per_second", predicted.decode_tokens_per_second}}},
@@ -181,6 +195,11 @@ std::string BenchTable(const Json& report) {
                        1e3 * number("inter_token_seconds_p99"));
   table += fmt::format("{:<16}{:10.1f} %         of what the devices were measured to read\n",
                        "Bandwidth", 100 * number("bandwidth_share"));
+  if (report["speculation"] != SpeculationName(Speculation::kNone)) {
+    table += fmt::format("{:<16}{:10}           accepted of {} drafted by {}, among {} tokens\n",
+                         "Drafts", number("accepted_tokens"), number("drafted_tokens"),
+                         report["speculation"].get<std::string>(), number("generated_tokens"));
+  }
   const Json profile = report.value("profile", Json::object());
   for (const auto& [phase, operations] : profile.items()) {
     double total = 0;
@@ -207,6 +226,18 @@ absl::Status Bench(const Flags& given) {
   ASSIGN_OR_RETURN(const bool with_profile, given.Switch("profile"));
 
   Flags flags = given;
+  if (flags.Has("prompt-file")) {
+    for (const char* other : {"prompt-tokens", "cached-tokens"}) {
+      if (flags.Has(other)) return InvalidArgument("give --prompt-file or --{}, not both", other);
+    }
+    ASSIGN_OR_RETURN(const std::string model, ReadModelArgument(flags));
+    const auto read = [&](const std::string& path) { return ReadPromptFile(path, model); };
+    RETURN_IF_ERROR(flags.Read("prompt-file", read, work.prompt));
+    work.prompt_tokens = static_cast<int>(work.prompt.size());
+  } else if (!flags.Has("speculate") && !flags.Has("draft")) {
+    // After random tokens a model soon repeats itself, which would flatter any drafter.
+    flags.Add("speculate", "none", "random prompts");
+  }
   const int context = work.cached_tokens + work.prompt_tokens + work.max_tokens;
   if (!flags.Has("context")) flags.Add("context", std::to_string(context), "the tokens asked for");
   if (!flags.Has("concurrency"))
@@ -232,6 +263,8 @@ Command BenchCommand() {
       .flags = {ModelArgument(),
                 {"prompt-tokens", "N", "In each stream's prompt (512)"},
                 {"cached-tokens", "N", "Before each prompt, already in the prefix cache (0)"},
+                {"prompt-file", "FILE",
+                 "A message to answer, in place of random tokens; --speculate is then auto"},
                 {"max-tokens", "N", "That each stream generates (128)"},
                 {"streams", "N", "Requests at once (1)"},
                 {"repeat", "N", "Times to measure (3)"},

@@ -7,7 +7,9 @@
 
 #include "base/clock.h"
 #include "base/status.h"
+#include "cli/terminal/files.h"
 #include "cli/terminal/signals.h"
+#include "text/chat/chat.h"
 
 namespace plimsoll {
 namespace {
@@ -25,31 +27,57 @@ absl::Status ReadStream(Generation& generation, absl::Time start, std::vector<do
 
 Prompts RandomPrompts(int streams, int tokens, int vocab, int seed) {
   std::mt19937 random(seed);
-  Prompts prompts(streams, std::vector<int32_t>(tokens));
-  for (std::vector<int32_t>& prompt : prompts) {
+  Prompts prompts{std::vector(streams, std::vector<int32_t>(tokens))};
+  for (std::vector<int32_t>& prompt : prompts.tokens) {
     std::ranges::generate(prompt, [&] { return static_cast<int32_t>(random() % vocab); });
   }
   return prompts;
 }
 
-absl::StatusOr<Arrivals> TimeTokens(Engine& engine, const Prompts& prompts, int max_tokens) {
+absl::StatusOr<std::vector<int32_t>> ReadPromptFile(const std::string& path,
+                                                    const std::string& model) {
+  ASSIGN_OR_RETURN(std::string content, ReadSmallFile(path, kMaxRequestBytes));
+  if (content.empty()) return InvalidArgument("{} is empty", path);
+  ASSIGN_OR_RETURN(const TextAssets assets, ReadTextAssets(model));
+  ASSIGN_OR_RETURN(const TextModel text, LoadTextModel(assets, std::nullopt));
+  if (!text.chat_template) return text.tokenizer.Encode(content, {});
+  ASSIGN_OR_RETURN(
+      const Conversation conversation,
+      ApplyDefaults({.messages = {{.role = "user", .content = std::move(content)}}}, text));
+  ASSIGN_OR_RETURN(ChatPrompt chat, EncodeChat(text, conversation, absl::Now()));
+  return std::move(chat.tokens);
+}
+
+absl::StatusOr<Arrivals> TimeTokens(Engine& engine, const Prompts& prompts, int max_tokens,
+                                    Usage* usage) {
   const absl::Time start = MonotonicNow();
-  Arrivals arrivals(prompts.size());
-  std::vector<absl::Status> results(prompts.size());
+  const size_t streams = prompts.tokens.size();
+  Arrivals arrivals(streams);
+  std::vector<absl::Status> results(streams);
+  std::vector<Usage> usages(streams);
   {
     std::vector<std::jthread> readers;
-    for (size_t i = 0; i < prompts.size(); ++i) {
+    for (size_t i = 0; i < streams; ++i) {
+      const std::string salt =
+          prompts.cache_salt.empty() ? "" : fmt::format("{} {}", prompts.cache_salt, i);
       ASSIGN_OR_RETURN(std::unique_ptr<Generation> generation,
-                       engine.Generate({.prompt = prompts[i],
+                       engine.Generate({.prompt = prompts.tokens[i],
                                         .sampling = {.temperature = 0, .repetition_penalty = 1},
                                         .max_tokens = max_tokens,
-                                        .ignore_eos = true}));
+                                        .ignore_eos = !prompts.may_end,
+                                        .cache_salt = salt}));
       readers.emplace_back([&, i, generation = std::move(generation)] {
         results[i] = ReadStream(*generation, start, arrivals[i]);
+        usages[i] = generation->usage();
       });
     }
   }
   for (const absl::Status& result : results) RETURN_IF_ERROR(result);
+  for (size_t i = 0; i < streams && usage != nullptr; ++i) {
+    usage->completion_tokens += usages[i].completion_tokens;
+    usage->accepted_drafts += usages[i].accepted_drafts;
+    usage->rejected_drafts += usages[i].rejected_drafts;
+  }
   return arrivals;
 }
 

@@ -128,9 +128,14 @@ absl::Status ShowPlan(const Flags& flags) {
   ASSIGN_OR_RETURN(const bool helm_values, flags.Switch("helm-values"));
   if (json && helm_values) return InvalidArgument("give --json or --helm-values, not both");
   ASSIGN_OR_RETURN(const bool all_quants, flags.Switch("all-quants"));
-  if (all_quants && (helm_values || flags.Has("html") || flags.Has("lora"))) {
+  if (all_quants && (helm_values || flags.Has("html") || flags.Has("lora") || flags.Has("draft"))) {
     return InvalidArgument(
-        "--html, --helm-values and --lora are for one file; leave out --all-quants");
+        "--html, --helm-values, --lora and --draft are for one file; leave out --all-quants");
+  }
+  if (helm_values && !flags.Text("draft").value_or("hf:").starts_with("hf:")) {
+    return InvalidArgument(
+        "the chart cannot bring a drafter from this host; name it as hf:ORG/REPO, or leave out "
+        "--draft and add it to coordinator.flags with a path on the model's volume");
   }
   if (helm_values && flags.Has("lora")) {
     return InvalidArgument(

@@ -88,10 +88,16 @@ std::vector<Row> WorkerRows(const v1::GetStatusResponse& status) {
 
 std::string ActivityLine(const v1::Activity& activity) {
   if (activity.kv_pages() + activity.window_pages() == 0) return "";
-  return fmt::format("\n{} running, {} waiting; {} of {} KV pages in use; {} tokens generated\n",
+  const std::string drafts =
+      activity.drafted_tokens() == 0
+          ? ""
+          : fmt::format(", with {} accepted of {} drafted", activity.accepted_tokens(),
+                        activity.drafted_tokens());
+  return fmt::format("\n{} running, {} waiting; {} of {} KV pages in use; {} tokens generated{}\n",
                      activity.running_sequences(), activity.waiting_sequences(),
                      activity.used_kv_pages() + activity.used_window_pages(),
-                     activity.kv_pages() + activity.window_pages(), activity.generated_tokens());
+                     activity.kv_pages() + activity.window_pages(), activity.generated_tokens(),
+                     drafts);
 }
 
 std::string StatusReport(const v1::GetStatusResponse& status) {

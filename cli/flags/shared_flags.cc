@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "base/log_format.h"
 #include "base/size.h"
+#include "cli/flags/draft_flags.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/host_memory.h"
 #include "model/weights/quantize.h"
@@ -96,6 +97,10 @@ std::vector<FlagSpec> PlanFlags() {
        "Memory to leave free on each device (more on a card with a display; 1/16 of free RAM)"},
       {"quantize", "TYPE", "Quantise a 16-bit model while loading: q8_0, q4_0 or none (none)"},
       {"lora", "PATH", "Apply a LoRA adapter: a GGUF, or a folder that PEFT wrote"},
+      {"speculate", "METHOD",
+       "Guess tokens, to make several a step: auto, none, ngram, mtp or draft (auto)"},
+      {"draft", "MODEL", "A small model with the same vocabulary to guess with, or an mtp-*.gguf"},
+      {"draft-tokens", "N", "Guess so many tokens in every step (as many as pay)"},
   };
   std::ranges::copy(SpillFlags(), std::back_inserter(flags));
   return flags;
@@ -111,6 +116,9 @@ absl::StatusOr<PlanOptions> ReadPlanOptions(const Flags& flags) {
   RETURN_IF_ERROR(flags.Read("stages", ParseStages, options.stage_widths));
   RETURN_IF_ERROR(flags.Read("reserve", ParseSize, options.reserve_bytes));
   ASSIGN_OR_RETURN(options.spill, flags.Switch("spill"));
+  RETURN_IF_ERROR(flags.Read("speculate", ParseSpeculation, options.speculation));
+  RETURN_IF_ERROR(
+      flags.Read("draft-tokens", WholeNumber{1, kMaxDraftTokens}, options.draft_tokens));
   // This only feeds advice, and a flag that it cannot read is refused where it is used.
   const absl::StatusOr<SpareCpu> cpu = ThisHostsCpu(flags);
   if (cpu.ok() && !absl::EqualsIgnoreCase(flags.Text("devices").value_or(""), "none")) {
@@ -120,7 +128,7 @@ absl::StatusOr<PlanOptions> ReadPlanOptions(const Flags& flags) {
 }
 
 absl::StatusOr<Model> OpenModelAsFlagged(const Source& source, const Flags& flags) {
-  ASSIGN_OR_RETURN(Model model, OpenResolved(source, flags.Text("lora").value_or("")));
+  ASSIGN_OR_RETURN(Model model, OpenWithDrafter(source, flags));
   ASSIGN_OR_RETURN(const auto type, flags.ReadOr("quantize", ParseQuantize, "none"));
   if (type) {
     ASSIGN_OR_RETURN(model.spec, QuantizeOnLoad(std::move(model.spec), *type));

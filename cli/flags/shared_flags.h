@@ -23,7 +23,7 @@ absl::StatusOr<std::string> ReadModelArgument(const Flags& flags);
 std::vector<FlagSpec> PlanFlags();
 absl::StatusOr<PlanOptions> ReadPlanOptions(const Flags& flags);
 
-// With --lora and --quantize applied.
+// With --lora, --draft and --quantize applied.
 absl::StatusOr<Model> OpenModelAsFlagged(const Source& source, const Flags& flags);
 
 // --spill and --host-memory, which are among PlanFlags too.

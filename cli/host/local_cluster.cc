@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/log_format.h"
 #include "cli/flags/answer_flags.h"
+#include "cli/flags/draft_flags.h"
 #include "cli/flags/shared_flags.h"
 #include "cli/host/local_workers.h"
 #include "cli/terminal/exit_status.h"
@@ -18,6 +19,7 @@
 #include "model/files/local_file.h"
 #include "model/formats/source.h"
 #include "planner/report/report.h"
+#include "planner/speculation.h"
 #include "shard/layout.h"
 #include "worker/daemon/host_agent.h"
 #include "worker/process/host_facts.h"
@@ -123,8 +125,10 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& f
   // The only client is the command itself, which has nowhere else to go.
   if (access.is_private) options.coordinator.queue_timeout = absl::InfiniteDuration();
   ASSIGN_OR_RETURN(const Source resolved, ResolveSource(source));
+  RETURN_IF_ERROR(FetchDraft(flags));
   ASSIGN_OR_RETURN(Model model, OpenModelAsFlagged(resolved, flags));
   RETURN_IF_ERROR(CheckKvType(model.spec, options.coordinator.plan.kv_type));
+  RETURN_IF_ERROR(CheckSpeculation(model.spec, options.coordinator.plan));
   ASSIGN_OR_RETURN(TextModel text, ReadTextModel(flags, resolved));
   // The tokenizer was read by name, and must be that of these weights.
   for (const auto& file : model.files) RETURN_IF_ERROR(CheckStillInPlace(*file));

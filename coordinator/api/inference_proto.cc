@@ -42,6 +42,11 @@ Request RequestWith(const v1::GenerationOptions& options) {
   request.min_tokens = options.min_tokens();
   request.stop_token_ids.assign(options.stop_token_ids().begin(), options.stop_token_ids().end());
   if (options.has_reasoning_budget()) request.reasoning_budget = options.reasoning_budget();
+  request.prediction = options.predicted_text();
+  if (options.has_predicted_token_ids()) {
+    const auto& ids = options.predicted_token_ids().ids();
+    request.prediction = std::vector<int32_t>(ids.begin(), ids.end());
+  }
   return request;
 }
 
@@ -223,6 +228,8 @@ void ToProto(const Usage& usage, v1::Usage& proto) {
   proto.set_prompt_tokens(usage.prompt_tokens);
   proto.set_cached_tokens(usage.cached_tokens);
   proto.set_completion_tokens(usage.completion_tokens);
+  proto.set_drafted_tokens(usage.accepted_drafts + usage.rejected_drafts);
+  proto.set_accepted_tokens(usage.accepted_drafts);
 }
 
 }  // namespace plimsoll

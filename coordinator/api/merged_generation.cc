@@ -37,6 +37,8 @@ class MergedGeneration final : public Generation {
       total.prompt_tokens += usage.prompt_tokens;
       total.cached_tokens += usage.cached_tokens;
       total.completion_tokens += usage.completion_tokens;
+      total.accepted_drafts += usage.accepted_drafts;
+      total.rejected_drafts += usage.rejected_drafts;
     }
     return total;
   }

@@ -70,6 +70,21 @@ absl::Status ReadStop(const JsonField& field, std::vector<std::string>& stop) {
   return absl::OkStatus();
 }
 
+absl::Status ReadPrediction(const JsonField& field, std::string& text) {
+  if (!field.present()) return absl::OkStatus();
+  RETURN_IF_ERROR(field.CheckObject());
+  if (field["type"].json() != "content") return field["type"].Error(R"(must be "content")");
+  const JsonField content = field["content"];
+  if (!content.json().is_array()) return content.Require(text);
+  ASSIGN_OR_RETURN(const std::vector<JsonField> parts, content.Objects(kMaxMessages));
+  for (const JsonField& part : parts) {
+    std::string piece;
+    RETURN_IF_ERROR(part["text"].Require(piece));
+    text += piece;
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<CompletionRequest> ReadCommonFields(const JsonField& body) {
   RETURN_IF_ERROR(RefuseUnsupported(body));
   CompletionRequest request;
@@ -84,6 +99,7 @@ absl::StatusOr<CompletionRequest> ReadCommonFields(const JsonField& body) {
   RETURN_IF_ERROR(Refuse(body, {"best_of", std::to_string(options.n)}));
   RETURN_IF_ERROR(ReadMaxTokens(body, request));
   RETURN_IF_ERROR(ReadConstraints(body, request));
+  RETURN_IF_ERROR(ReadPrediction(body["prediction"], options.prediction.emplace<std::string>()));
   RETURN_IF_ERROR(body["stream"].Read(request.stream));
   RETURN_IF_ERROR(body["stream_options"].CheckObject());
   RETURN_IF_ERROR(body["stream_options"]["include_usage"].Read(request.include_usage));
@@ -175,6 +191,8 @@ absl::StatusOr<CompletionRequest> ReadTextRequest(const JsonField& body) {
   // It is tokenised once for each prompt, which would multiply a request's size.
   if (options.suffix && request.prompts.size() > 1)
     return body["suffix"].Error("needs a single prompt");
+  if (body["prediction"].present() && request.prompts.size() > 1)
+    return body["prediction"].Error("needs a single prompt");
   return request;
 }
 

@@ -72,6 +72,8 @@ class ReplicaGeneration : public Generation {
     ReplyWriter& writer = writers_[sampled.choice];
     writer.Write(sampled, event);
     if (!sampled.in_prompt) ++usage_.completion_tokens;
+    usage_.accepted_drafts += sampled.was_drafted ? 1 : 0;
+    usage_.rejected_drafts += sampled.rejected_drafts;
     if (sampled.choice == 0) usage_.cached_tokens = sampled.cached_tokens;
     if (!writer.finished()) return;
     --unfinished_;
@@ -96,7 +98,7 @@ int64_t HeldBytes(const Request& request, const Job& job, int context) {
   constexpr int64_t kBytesPerStopByte = 11;  // Two copies, the matcher's table and the held text.
   // A prompt that is too long is about to be refused for that, which is the better message.
   const int64_t prompt_bytes = std::ssize(job.prompt) > context ? 0 : 4 * std::ssize(job.prompt);
-  int64_t shared = kBytesPerRequest + prompt_bytes;
+  int64_t shared = kBytesPerRequest + prompt_bytes + 4 * std::ssize(job.prediction);
   shared += std::ssize(job.biases) * int64_t{2 * sizeof(LogitBias)};
   int64_t each = kBytesPerChoice + prompt_bytes;
   for (const std::string& stop : request.stop) {
@@ -234,6 +236,11 @@ class Router final : public Engine {
   // Refuses by its size a text that is far too long for the context or for the memory budget, since
   // tokenising megabytes takes seconds, and many times their size.
   absl::Status CheckMayFit(const Request& request) const {
+    if (const auto* predicted = std::get_if<std::string>(&request.prediction);
+        predicted != nullptr && predicted->size() > kQuickToCountBytes) {
+      RETURN_IF_ERROR(budget_.CheckWork(
+          BytesToTokenize(std::min<size_t>(predicted->size(), kMaxPredictionBytes))));
+    }
     ASSIGN_OR_RETURN(const size_t bytes, PromptBytes(request));
     if (bytes <= kQuickToCountBytes) return absl::OkStatus();
     const int context = replica_.context();

@@ -37,14 +37,16 @@ class ChargedGuide final : public TokenGuide {
     return matched_bytes > 0 ? claim_.ResizeRunning(bytes) : claim_.Resize(bytes);
   }
 
-  absl::StatusOr<NextMask> Advance(std::span<const int32_t> sampled) override {
+  absl::StatusOr<NextMask> Advance(std::span<const int32_t> sampled,
+                                   std::span<const int32_t> draft) override {
     const absl::Duration start = ThreadTime();
     for (const int32_t token : sampled) RETURN_IF_ERROR(Explained(guide_.Accept(token)));
     if (guide_.is_free()) return NextMask{.is_free = true};
     absl::StatusOr<std::vector<uint32_t>> mask = guide_.Mask();
     RETURN_IF_ERROR(Explained(mask.status()));
     const absl::Duration taken = ThreadTime() - start;
-    time_left_ = std::min(time_left_ + time_per_token_, kMostTimeAhead) - taken;
+    const absl::Duration earned = time_per_token_ * std::max<int64_t>(1, std::ssize(sampled));
+    time_left_ = std::min(time_left_ + earned, kMostTimeAhead) - taken;
     if (time_left_ < absl::ZeroDuration()) {
       return InvalidArgument(
           "the constraint takes too long to follow, at {} ms for the last token; make it less "
@@ -52,11 +54,17 @@ class ChargedGuide final : public TokenGuide {
           absl::ToInt64Milliseconds(taken));
     }
     RETURN_IF_ERROR(Charge());
+    // The masks for guesses do not count against the request. Slow ones only pause the guessing.
+    auto after_draft = guide_.MasksAfter(draft, *mask);
+    RETURN_IF_ERROR(Explained(after_draft.status()));
+    const absl::Duration taken_in_all = ThreadTime() - start;
     // A grammar grows when a state is first reached, which takes time if it adds much.
-    if (grammar_ && (taken > absl::Milliseconds(1) || ++masks_ % 64 == 0)) {
+    if (grammar_ && (taken_in_all > absl::Milliseconds(1) || ++masks_ % 64 == 0)) {
       RETURN_IF_ERROR(grammar_->Recharge());
     }
-    return NextMask{*std::move(mask)};
+    return NextMask{.words = *std::move(mask),
+                    .after_draft = *std::move(after_draft),
+                    .is_slow = taken_in_all > time_per_token_};
   }
 
  private:

@@ -8,6 +8,7 @@
 #include "base/bounds.h"
 #include "base/status.h"
 #include "text/fill_in.h"
+#include "text/utf8.h"
 
 namespace plimsoll {
 namespace {
@@ -209,6 +210,26 @@ absl::Status EncodePrompt(const Request& request, const TextModel& text, int voc
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::vector<int32_t>> EncodePrediction(const Request& request,
+                                                      const Tokenizer& tokenizer, int vocab) {
+  std::vector<int32_t> tokens;
+  if (const auto* text = std::get_if<std::string>(&request.prediction)) {
+    if (text->empty()) return tokens;
+    size_t size = std::min<size_t>(text->size(), kMaxPredictionBytes);
+    while (size > 0 && size < text->size() && IsContinuationByte((*text)[size])) --size;
+    auto encoded =
+        tokenizer.Encode(std::string_view(*text).substr(0, size), {.add_special = false});
+    if (!encoded.ok()) return FieldError("prediction", Message(encoded.status()));
+    tokens = *std::move(encoded);
+  } else {
+    tokens = std::get<std::vector<int32_t>>(request.prediction);
+  }
+  tokens.resize(std::min<size_t>(tokens.size(), kMaxPredictionTokens));
+  tokens.shrink_to_fit();
+  for (const int32_t token : tokens) RETURN_IF_ERROR(CheckToken("prediction", token, vocab));
+  return tokens;
+}
+
 }  // namespace
 
 absl::StatusOr<PreparedJob> BuildJob(const Request& request, const TextModel& text, int vocab) {
@@ -238,6 +259,7 @@ absl::StatusOr<PreparedJob> BuildJob(const Request& request, const TextModel& te
     return FieldError("reasoning_budget", "needs messages, since a raw prompt has no reasoning");
   }
   RETURN_IF_ERROR(EncodePrompt(request, text, vocab, prepared));
+  ASSIGN_OR_RETURN(job.prediction, EncodePrediction(request, text.tokenizer, vocab));
   if (job.max_tokens == 0 && job.prompt.size() == 1) {
     return FieldError("max_tokens", "is 0, and a prompt of one token has nothing to score");
   }

@@ -56,6 +56,10 @@ constexpr Reading<v1::Activity> kActivityReadings[] = {
      Field<&v1::Activity::waiting_sequences>},
     {"plimsoll_preemptions_total", kCounter, "Times that a sequence gave up its KV pages.",
      Field<&v1::Activity::preemptions>},
+    {"plimsoll_drafted_tokens_total", kCounter, "Tokens that were guessed and then checked.",
+     Field<&v1::Activity::drafted_tokens>},
+    {"plimsoll_accepted_tokens_total", kCounter, "Drafted tokens that were right.",
+     Field<&v1::Activity::accepted_tokens>},
 };
 
 struct PoolUse {

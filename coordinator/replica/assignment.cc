@@ -104,6 +104,7 @@ v1::Load Assignment::LoadFor(const Seat& seat, const Model& model) const {
   load.set_source(model.source);
   load.set_fingerprint(model.fingerprint);
   load.set_adapter_source(model.adapter_source);
+  load.set_draft_source(model.draft_source);
   if (const auto type = model.spec.quantised_on_load) load.set_quantize(static_cast<int>(*type));
   ToProto(PlacementOf(seat).shard, load.mutable_shard());
   ToProto(plan.limits, load.mutable_limits());

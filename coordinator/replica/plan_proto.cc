@@ -50,6 +50,14 @@ void Fill(const Prediction& predicted, v1::Plan::Prediction* out) {
   }
 }
 
+void Fill(const SpeculationPlan& speculation, v1::Plan::Speculation* out) {
+  out->set_method(SpeculationName(speculation.method));
+  out->set_drafter_bytes(speculation.drafter_bytes);
+  out->set_assumed_acceptance(speculation.assumed_acceptance);
+  out->set_draft_tokens(speculation.pace.length);
+  out->set_decode_tokens_per_second(speculation.pace.tokens_per_second);
+}
+
 void Fill(const Advice& advice, v1::Plan::Advice* out) {
   out->set_text(advice.text);
   out->mutable_flags()->Assign(advice.flags.begin(), advice.flags.end());
@@ -152,6 +160,7 @@ void ToProto(const Plan& plan, const ModelSpec& model, const Cluster& cluster, v
   Fill(model, plan.limits.kv_type, out->mutable_model());
   FillHardware(plan, model, cluster, out);
   Fill(plan.predicted, out->mutable_predicted());
+  if (plan.fits) Fill(plan.speculation, out->mutable_speculation());
   out->set_problem(plan.problem);
   out->set_shortfall_bytes(plan.shortfall_bytes);
   for (const Advice& advice : plan.advice) Fill(advice, out->add_advice());

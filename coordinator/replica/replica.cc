@@ -74,7 +74,7 @@ void Replica::Dispatch() {
     dispatched_epoch_ = epochs_.epoch();
     context_ = plan.limits.context;
     outage_ = absl::ZeroDuration();
-    dispatcher_.Restart(plan.limits, std::ssize(plan.stages));
+    dispatcher_.Restart(plan.limits, std::ssize(plan.stages), plan.speculation);
   }
   for (const Incident& incident : epochs_.TakeIncidents()) dispatcher_.Weigh(incident);
   while (epochs_.phase() == EpochMachine::Phase::kServing) {

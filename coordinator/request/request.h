@@ -24,6 +24,9 @@ inline constexpr int kMaxTools = 512;
 inline constexpr int kMaxStopStrings = 64;
 inline constexpr int kMaxStopStringBytes = 1024;
 inline constexpr int kMaxStopTokens = 300;
+// The rest of a prediction is not used.
+inline constexpr int kMaxPredictionBytes = 256 << 10;
+inline constexpr int kMaxPredictionTokens = 1 << 16;
 inline constexpr int kMaxEmbedInputs = 2048;
 inline constexpr int kMaxJsonValues = 2'000'000;
 inline constexpr int kMaxRequestBytes = 16 << 20;  // Enforced by the front ends.
@@ -58,6 +61,8 @@ struct Request {
   // Absent: text gets the model's BOS, and a conversation what EncodeChat gives it. If true, a
   // conversation is sure to start with the BOS; if false, text gets nothing added.
   std::optional<bool> add_special_tokens;
+  // What the answer is expected to repeat. It changes only how fast that comes.
+  std::variant<std::string, std::vector<int32_t>> prediction;
 };
 
 // Asks for a vector for each input, or with a query for a score.
@@ -117,6 +122,8 @@ struct Usage {
   int prompt_tokens = 0;
   int cached_tokens = 0;  // Of the prompt, those found in the prefix cache.
   int completion_tokens = 0;
+  int accepted_drafts = 0;  // Of those, the ones that had been guessed.
+  int rejected_drafts = 0;
 };
 
 // `prefix`, a dash and 96 random bits.

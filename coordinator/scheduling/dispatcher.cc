@@ -16,7 +16,9 @@ SampledToken ToSampledToken(const v1::StepDone::Sample& sample, const Outcome& o
                        .token = sample.token(),
                        .logprob = sample.logprob(),
                        .in_prompt = outcome.in_prompt,
-                       .cached_tokens = outcome.cached_tokens};
+                       .cached_tokens = outcome.cached_tokens,
+                       .was_drafted = outcome.was_drafted,
+                       .rejected_drafts = outcome.rejected_drafts};
   for (int i = 0; i < std::min(sample.top_tokens_size(), sample.top_logprobs_size()); ++i) {
     sampled.top_logprobs.emplace_back(sample.top_tokens(i), sample.top_logprobs(i));
   }
@@ -47,7 +49,8 @@ void DescribePool(StateKind kind, const EntryCache& pool, v1::Activity& activity
 
 }  // namespace
 
-void Dispatcher::Restart(const Limits& limits, int stages) {
+void Dispatcher::Restart(const Limits& limits, int stages, SpeculationPlan speculation) {
+  speculator_.Restart(std::move(speculation), limits, stages);
   outgrown_ = scheduler_.Restart(limits, stages);
 }
 
@@ -109,8 +112,13 @@ std::shared_ptr<Mailbox> Dispatcher::Submit(Job job) {
     masks_.Add(next_sequence_ + choice, std::move(job.guides[choice]), std::ssize(job.prompt));
   }
   if (job.readout) readouts_.Add(next_sequence_, *job.readout);
-  for (int choice = 0; choice < job.choices; ++choice) mailboxes_[next_sequence_++] = mailbox;
   mailbox->job = std::move(job);
+  const Job& kept = mailbox->job;
+  for (int choice = 0; choice < kept.choices; ++choice) {
+    if (kept.max_tokens > 1)
+      speculator_.Add(next_sequence_, kept.prediction, std::ssize(kept.prompt));
+    mailboxes_[next_sequence_++] = mailbox;
+  }
   if (isolated_) UpdatePause(*mailbox);
   return mailbox;
 }
@@ -120,6 +128,7 @@ void Dispatcher::Stop(const Mailbox& mailbox, int choice) {
   scheduler_.Remove(id);
   masks_.Remove(id);
   readouts_.Remove(id);
+  speculator_.Remove(id);
   std::erase(outgrown_, id);
   mailboxes_.erase(id);
 }
@@ -149,6 +158,7 @@ void Dispatcher::FailOutgrown(absl::Duration timeout, const absl::Status& error)
 
 bool Dispatcher::NextStep(v1::Step& step) {
   if (may_have_suspects_) ChooseIsolated();
+  if (!speculator_.Propose(scheduler_, masks_)) return false;
   const std::vector<ScheduledRun> runs = scheduler_.Schedule();
   if (runs.empty()) return false;
   step.set_number(++steps_sent_);
@@ -173,7 +183,10 @@ bool Dispatcher::NextStep(v1::Step& step) {
     out.mutable_forced_tokens()->Add(run.forced_tokens.begin(), run.forced_tokens.end());
     if (run.first_sample_in_slot) FillSamplingParams(run.id, *out.mutable_sampling());
     out.set_is_masked(run.samples > std::ssize(run.forced_tokens) &&
-                      masks_.Expect(steps_sent_, run.id, end));
+                      masks_.Expect(steps_sent_, run.id, end - run.drafts,
+                                    std::span(run.tokens).last(run.drafts)));
+    out.set_next_token(run.next_token);
+    out.set_wanted_drafts(run.wanted_drafts);
     readouts_.Ask(steps_sent_, run.id, out);
   }
   return true;
@@ -215,6 +228,9 @@ absl::Status Dispatcher::FinishStep(const v1::StepDone& done) {
   for (const v1::StepDone::Sample& sample : done.samples()) {
     if (sample.token() >= vocab_) return Internal("got token {} of {}", sample.token(), vocab_);
     tokens.push_back(sample.token());
+    for (const int32_t draft : sample.drafts()) {
+      if (draft < 0 || draft >= vocab_) return Internal("got draft token {} of {}", draft, vocab_);
+    }
   }
   RETURN_IF_ERROR(readouts_.Finish(done));
   ++steps_done_;
@@ -223,31 +239,44 @@ absl::Status Dispatcher::FinishStep(const v1::StepDone& done) {
     if (mailboxes_.contains(chunk.id)) mailboxes_.at(chunk.id)->suspicion.NotePromptRead(chunk.end);
     chunks_in_flight_.pop_front();
   }
-  for (const Outcome& outcome : scheduler_.Complete(tokens)) {
-    const auto found = mailboxes_.find(outcome.id);
-    if (found == mailboxes_.end()) continue;
-    if (tokens[outcome.row] < 0) {
-      Fail(found->second, Internal("the model's logits are not finite; its file may be damaged, or "
-                                   "its values may overflow the KV cache: try --kv-type bf16"));
-      continue;
-    }
-    Mailbox& mailbox = *changed_.emplace_back(found->second);
-    SampledToken& sampled =
-        mailbox.sampled.emplace_back(ToSampledToken(done.samples(outcome.row), outcome, mailbox));
-    ++mailbox.unread;
-    mailbox.waits_since = recovery_clock_;
-    mailbox.suspicion.NoteToken();
-    if (mailbox.job.readout) {
-      sampled.readout = readouts_.Take(outcome.id);
-    } else if (!sampled.in_prompt) {
-      ++generated_tokens_;
-      masks_.NoteToken(outcome.id, sampled.token);
-    }
-    if (outcome.outgrown) outgrown_.push_back(outcome.id);
-    if (sampled.end != SampledToken::kNone) Stop(mailbox, sampled.choice);
-    if (mailbox.sampled.size() >= kMailboxTokens) SetPaused(mailbox, true);
-  }
+  for (const Outcome& outcome : scheduler_.Complete(tokens)) Post(done, outcome);
   return absl::OkStatus();
+}
+
+// A sequence may have ended with an earlier token of the same step.
+void Dispatcher::Post(const v1::StepDone& done, const Outcome& outcome) {
+  const auto found = mailboxes_.find(outcome.id);
+  if (found == mailboxes_.end()) return;
+  const v1::StepDone::Sample& sample = done.samples(outcome.row);
+  if (sample.token() < 0) {
+    return Fail(found->second,
+                Internal("the model's logits are not finite; its file may be damaged, or "
+                         "its values may overflow the KV cache: try --kv-type bf16"));
+  }
+  if (!outcome.in_prompt && !masks_.NoteToken(outcome.id, sample.token())) {
+    return Fail(found->second,
+                InvalidArgument("the constraint cannot be followed past the last token"));
+  }
+  Mailbox& mailbox = *changed_.emplace_back(found->second);
+  SampledToken& sampled = mailbox.sampled.emplace_back(ToSampledToken(sample, outcome, mailbox));
+  ++mailbox.unread;
+  mailbox.waits_since = recovery_clock_;
+  mailbox.suspicion.NoteToken();
+  if (mailbox.job.readout) {
+    sampled.readout = readouts_.Take(outcome.id);
+  } else if (!sampled.in_prompt) {
+    ++generated_tokens_;
+    accepted_drafts_ += outcome.was_drafted ? 1 : 0;
+    rejected_drafts_ += outcome.rejected_drafts;
+  }
+  if (!sample.drafts().empty()) {
+    speculator_.Deliver(outcome.id, outcome.position + 1,
+                        {sample.drafts().data(), size_t{1} * sample.drafts_size()},
+                        {sample.draft_logprobs().data(), size_t{1} * sample.draft_logprobs_size()});
+  }
+  if (outcome.outgrown) outgrown_.push_back(outcome.id);
+  if (sampled.end != SampledToken::kNone) Stop(mailbox, sampled.choice);
+  if (mailbox.sampled.size() >= kMailboxTokens) SetPaused(mailbox, true);
 }
 
 Demand Dispatcher::demand() const {
@@ -269,6 +298,8 @@ void Dispatcher::Describe(v1::Activity& activity) const {
   }
   activity.set_preemptions(scheduler_.preemptions());
   activity.set_generated_tokens(generated_tokens_);
+  activity.set_drafted_tokens(accepted_drafts_ + rejected_drafts_);
+  activity.set_accepted_tokens(accepted_drafts_);
 }
 
 void Dispatcher::Fail(std::shared_ptr<Mailbox> mailbox, const absl::Status& error) {

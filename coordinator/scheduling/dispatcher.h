@@ -21,6 +21,7 @@
 #include "coordinator/scheduling/readout_queue.h"
 #include "coordinator/scheduling/scheduler.h"
 #include "coordinator/scheduling/suspicion.h"
+#include "coordinator/speculation/speculator.h"
 #include "kernels/shapes.h"
 
 namespace plimsoll {
@@ -48,6 +49,7 @@ struct Job {
   std::function<void()> on_progress;  // If set, is called whenever its reader is woken.
   std::vector<std::shared_ptr<TokenGuide>> guides;  // One for each choice, or none.
   std::optional<ReadoutSpec> readout;               // Only with one choice of one token.
+  std::vector<int32_t> prediction;                  // What its client expects the answer to repeat.
 };
 
 struct SampledToken {
@@ -61,6 +63,8 @@ struct SampledToken {
   End end = kNone;
   int cached_tokens = 0;
   std::vector<float> readout;  // See Job.
+  bool was_drafted = false;    // These two are as in Outcome.
+  int rejected_drafts = 0;
 };
 
 // Shared between the dispatcher and a request's reader, under the coordinator's lock.
@@ -92,7 +96,7 @@ class Dispatcher {
   explicit Dispatcher(int vocab) : vocab_(vocab) {}
 
   // Starts again on workers that hold no cache. What was sampled before is not sampled again.
-  void Restart(const Limits& limits, int stages);
+  void Restart(const Limits& limits, int stages, SpeculationPlan speculation = {});
   // The epoch that was serving has ended, with whatever steps were in flight.
   void Interrupt(int64_t epoch);
   // Call after that epoch's Interrupt. Fails the requests that it shows to be poison.
@@ -138,6 +142,7 @@ class Dispatcher {
     int end = 0;
   };
 
+  void Post(const v1::StepDone& done, const Outcome& outcome);
   void Fail(std::shared_ptr<Mailbox> mailbox, const absl::Status& error);
   void SetPaused(Mailbox& mailbox, bool paused);
   bool IsHeldBack(const Mailbox& mailbox, SequenceId id) const;
@@ -150,6 +155,7 @@ class Dispatcher {
   Scheduler scheduler_;
   MaskQueue masks_;
   ReadoutQueue readouts_;
+  Speculator speculator_;
   std::map<SequenceId, std::shared_ptr<Mailbox>> mailboxes_;  // Of unfinished sequences.
   std::vector<std::shared_ptr<Mailbox>> changed_;
   std::vector<SequenceId> outgrown_;
@@ -164,6 +170,8 @@ class Dispatcher {
   int64_t steps_sent_ = 0;
   int64_t steps_done_ = 0;
   int64_t generated_tokens_ = 0;
+  int64_t accepted_drafts_ = 0;
+  int64_t rejected_drafts_ = 0;
 };
 
 }  // namespace plimsoll

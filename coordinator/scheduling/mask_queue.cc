@@ -10,20 +10,27 @@ void MaskQueue::Add(SequenceId id, std::shared_ptr<TokenGuide> guide, int positi
   guided_[id] = {.guide = std::move(guide), .position = position};
 }
 
-bool MaskQueue::Expect(int64_t step, SequenceId id, int position) {
+bool MaskQueue::Expect(int64_t step, SequenceId id, int position, std::span<const int32_t> draft) {
   if (!guided_.contains(id)) return false;
   if (steps_.empty() || steps_.back().number != step) steps_.push_back({step});
-  steps_.back().rows.push_back({id, position});
+  steps_.back().rows.push_back({id, position, {draft.begin(), draft.end()}});
   return true;
 }
 
-void MaskQueue::NoteToken(SequenceId id, int32_t token) {
+std::optional<int> MaskQueue::MostDrafts(SequenceId id) const {
+  constexpr int kMostMaskedDrafts = 7;  // Each mask takes time, and 32 KiB for a large vocabulary.
   const auto found = guided_.find(id);
-  if (found == guided_.end()) return;
+  if (found == guided_.end()) return std::nullopt;
+  return found->second.is_slow ? 0 : kMostMaskedDrafts;
+}
+
+bool MaskQueue::NoteToken(SequenceId id, int32_t token) {
+  const auto found = guided_.find(id);
+  if (found == guided_.end()) return true;
   Guided& guided = found->second;
   guided.unseen.push_back(token);
   guided.mask.reset();
-  ++guided.position;
+  return guided.position++ < guided.masked_end;
 }
 
 std::vector<MaskOrder> MaskQueue::TakeOrders() {
@@ -32,9 +39,11 @@ std::vector<MaskOrder> MaskQueue::TakeOrders() {
     for (const Row& row : step.rows) {
       Guided* guided = GuideOf(row);
       if (guided == nullptr || guided->position != row.position) continue;
-      if (guided->mask || guided->ordered) continue;
+      if (HasMasksFor(*guided, row) || guided->ordered) continue;
+      guided->mask.reset();
+      guided->draft = row.draft;
       guided->ordered = absl::ZeroDuration();
-      orders.push_back({*row.id, guided->guide, std::exchange(guided->unseen, {})});
+      orders.push_back({*row.id, guided->guide, std::exchange(guided->unseen, {}), row.draft});
     }
   }
   return orders;
@@ -45,6 +54,8 @@ void MaskQueue::Deliver(SequenceId id, NextMask mask) {
   if (found == guided_.end()) return;
   if (mask.is_free) return Remove(id);
   Guided& guided = found->second;
+  guided.is_slow = mask.is_slow;
+  guided.masked_end = guided.position + 1 + static_cast<int>(mask.after_draft.size());
   guided.mask = std::move(mask);
   guided.ordered.reset();
   guided.is_late = false;
@@ -55,13 +66,16 @@ bool MaskQueue::NextMasks(v1::Masks& message) {
   const WaitingStep& step = steps_.front();
   for (const Row& row : step.rows) {
     const Guided* guided = GuideOf(row);
-    if (guided != nullptr && (guided->position != row.position || !guided->mask)) return false;
+    if (guided != nullptr && !HasMasksFor(*guided, row)) return false;
   }
   message.set_step(step.number);
   for (const Row& row : step.rows) {
-    std::string& bytes = *message.add_masks();
-    if (const Guided* guided = GuideOf(row)) {
-      const std::span<const uint32_t> words = guided->mask->words;
+    const Guided* guided = GuideOf(row);
+    for (size_t i = 0; i <= row.draft.size(); ++i) {
+      std::string& bytes = *message.add_masks();
+      if (guided == nullptr || i > guided->mask->after_draft.size()) continue;
+      const std::span<const uint32_t> words =
+          i == 0 ? guided->mask->words : guided->mask->after_draft[i - 1];
       bytes.assign(reinterpret_cast<const char*>(words.data()), words.size_bytes());
     }
   }
@@ -91,6 +105,12 @@ void MaskQueue::Withdraw(SequenceId id) {
 bool MaskQueue::IsLate(SequenceId id) const {
   const auto found = guided_.find(id);
   return found != guided_.end() && found->second.is_late;
+}
+
+// After a recovery, the same position may come with another draft.
+bool MaskQueue::HasMasksFor(const Guided& guided, const Row& row) {
+  return guided.position == row.position && guided.mask &&
+         (row.draft.empty() || row.draft == guided.draft);
 }
 
 MaskQueue::Guided* MaskQueue::GuideOf(const Row& row) {

@@ -11,6 +11,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -33,9 +34,14 @@ class MaskQueue {
   void Add(SequenceId id, std::shared_ptr<TokenGuide> guide, int position);
   void Remove(SequenceId id) { guided_.erase(id); }
 
-  // For each sample of a step that is being filled, in order. True if it is to wait for a mask.
-  bool Expect(int64_t step, SequenceId id, int position);
-  void NoteToken(SequenceId id, int32_t token);
+  // For each run of a step that is being filled, in order, which samples at `position` and after
+  // each token of `draft`. True if those samples are to wait for masks.
+  bool Expect(int64_t step, SequenceId id, int position, std::span<const int32_t> draft = {});
+  // How many drafts a run may have. Absent if the sequence has no guide; one that has can have no
+  // run of drafts alone, since that would start at a place that the guide has not reached.
+  std::optional<int> MostDrafts(SequenceId id) const;
+  // False if it was sampled without a mask, since the guide failed on a draft that proved right.
+  [[nodiscard]] bool NoteToken(SequenceId id, int32_t token);
   // The orders that have become due.
   std::vector<MaskOrder> TakeOrders();
   void Deliver(SequenceId id, NextMask mask);
@@ -58,11 +64,15 @@ class MaskQueue {
     std::vector<int32_t> unseen;            // The tokens that the guide has not been given.
     std::optional<NextMask> mask;           // For `position`.
     std::optional<absl::Duration> ordered;  // How long ago, while that mask is being made.
+    std::vector<int32_t> draft;             // That the mask was ordered for.
+    int masked_end = 0;                     // Masks have been made for the positions before this.
     bool is_late = false;
+    bool is_slow = false;
   };
   struct Row {
     std::optional<SequenceId> id;  // Absent once it is withdrawn.
     int position = 0;
+    std::vector<int32_t> draft;
   };
   struct WaitingStep {
     int64_t number = 0;
@@ -71,6 +81,7 @@ class MaskQueue {
 
   // Null if the row may sample anything.
   Guided* GuideOf(const Row& row);
+  static bool HasMasksFor(const Guided& guided, const Row& row);
 
   std::map<SequenceId, Guided> guided_;
   std::deque<WaitingStep> steps_;

@@ -53,7 +53,7 @@ class PagedPool final : public StatePool {
     return {StateKind::kPaged, first, {table.pages.begin() + first, table.pages.end()}};
   }
   // What lies past a sequence's end is never read, and is written over.
-  int Truncate(int /*slot*/, int position) override { return position; }
+  void Truncate(int /*slot*/, int /*position*/) override {}
 
   // A page may be shared as soon as its tokens are scheduled: workers run steps in order, and
   // within a step each layer writes all keys and values before it attends.

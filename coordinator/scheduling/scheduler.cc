@@ -72,11 +72,6 @@ void Scheduler::SetPaused(SequenceId id, bool paused) {
   }
 }
 
-void Scheduler::Propose(SequenceId id, std::vector<int32_t> draft) {
-  const auto entry = running_.find(id);
-  if (entry != running_.end()) entry->second.allocation.draft = std::move(draft);
-}
-
 void Scheduler::DiscardSamples(SequenceId id) {
   const auto entry = running_.find(id);
   if (entry == running_.end() || entry->second.allocation.steps_in_flight == 0) return;
@@ -86,22 +81,22 @@ void Scheduler::DiscardSamples(SequenceId id) {
 }
 
 std::vector<ScheduledRun> Scheduler::Schedule() {
-  // One step for each stage, and one more so that none waits for the coordinator.
-  if (stages_ == 0 || Size(in_flight_) > stages_) return {};
-  for (auto& [id, sequence] : running_) {
-    const Allocation& allocation = sequence.allocation;
-    // A run with drafts may be taken back whole, with the one known token that it starts with.
-    const int drafts = Size(allocation.unconfirmed);
-    pools_.Commit(allocation.slot, allocation.scheduled - (drafts > 0 ? drafts + 1 : 0));
-  }
   StepBuilder step{.tokens_left = limits_.step_tokens, .samples_left = limits_.sampled_rows};
-  ScheduleDecodes(step);
-  SchedulePrompts(step);
-  AdmitNewcomers(step, /*longest_prompt=*/limits_.context);
+  if (CanSchedule()) {
+    for (auto& [id, sequence] : running_)
+      pools_.Commit(sequence.allocation.slot, CertainEnd(sequence));
+    ScheduleDecodes(step);
+    SchedulePrompts(step);
+    AdmitNewcomers(step, /*longest_prompt=*/limits_.context);
+    FollowDrafts(step);
+  }
+  proposals_.clear();
   if (!step.runs.empty()) {
     ++steps_;
     std::vector<InFlightRun>& runs_in_flight = in_flight_.emplace_back();
-    for (const ScheduledRun& run : step.runs) runs_in_flight.push_back({run.id, run.samples});
+    for (const ScheduledRun& run : step.runs) {
+      runs_in_flight.push_back({run.id, run.samples, run.drafts + run.wanted_drafts > 0});
+    }
   }
   return std::move(step.runs);
 }
@@ -118,20 +113,19 @@ std::vector<Outcome> Scheduler::Complete(std::span<const int32_t> sampled) {
   int first_row = 0;
   for (const InFlightRun& run : in_flight_.front()) {
     Sequence& sequence = running_.at(run.id);
-    --sequence.allocation.steps_in_flight;
-    const int kept = KeepConfirmed(sequence, sampled.subspan(first_row, run.samples));
-    for (int row = first_row; row < first_row + kept; ++row) {
-      if (sequence.removed || sequence.allocation.discards_samples) continue;
-      const bool in_prompt = sequence.next_outcome < Size(sequence.tokens);
-      if (!in_prompt) sequence.tokens.push_back(sampled[row]);
-      const bool is_at_end = ++sequence.next_outcome == sequence.end;
-      sequence.outgrown = is_at_end && sequence.end < sequence.promised_end;
-      sequence.removed = is_at_end && !sequence.outgrown;
-      outcomes.push_back(
-          {run.id, row, in_prompt, sequence.removed, sequence.cached_tokens, sequence.outgrown});
+    Allocation& allocation = sequence.allocation;
+    --allocation.steps_in_flight;
+    bool counts = allocation.void_runs == 0 && !allocation.discards_samples;
+    if (allocation.void_runs > 0) --allocation.void_runs;
+    for (int row = first_row; row < first_row + run.samples && counts && !sequence.removed; ++row) {
+      Outcome& outcome = outcomes.emplace_back(Record(run.id, sequence, sampled[row]));
+      outcome.row = row;
+      counts = outcome.rejected_drafts == 0;
     }
     first_row += run.samples;
     PublishFullPages(sequence);
+    // What the drafts held is free for the next ones, before Look is asked.
+    if (run.speculates) pools_.Commit(allocation.slot, CertainEnd(sequence));
     if (sequence.removed) {
       Remove(run.id);
     } else if (sequence.outgrown || sequence.allocation.yields) {
@@ -140,6 +134,21 @@ std::vector<Outcome> Scheduler::Complete(std::span<const int32_t> sampled) {
   }
   in_flight_.pop_front();
   return outcomes;
+}
+
+Outcome Scheduler::Record(SequenceId id, Sequence& sequence, int32_t token) {
+  Outcome outcome{.id = id,
+                  .in_prompt = sequence.next_outcome < Size(sequence.tokens),
+                  .cached_tokens = sequence.cached_tokens,
+                  .position = sequence.next_outcome};
+  if (!outcome.in_prompt) {
+    sequence.tokens.push_back(token);
+    CheckDrafts(sequence, outcome);
+  }
+  const bool is_at_end = ++sequence.next_outcome == sequence.end;
+  outcome.outgrown = sequence.outgrown = is_at_end && sequence.end < sequence.promised_end;
+  outcome.last = sequence.removed = is_at_end && !sequence.outgrown;
+  return outcome;
 }
 
 std::span<const int32_t> Scheduler::tokens(SequenceId id) const { return running_.at(id).tokens; }
@@ -174,7 +183,12 @@ void Scheduler::ScheduleDecodes(StepBuilder& step) {
   // Growing may preempt any other sequence, so those that are ready are listed afterwards.
   std::vector<SequenceId> grown;
   for (auto entry = running_.begin(); entry != running_.end(); ++entry) {
-    if (ComputableTokens(entry->second) > 0 && TryGrow(entry)) grown.push_back(entry->first);
+    if (ComputableTokens(entry->second) <= 0) continue;
+    if (TryGrow(entry)) {
+      grown.push_back(entry->first);
+    } else {
+      proposals_.clear();  // Guesses take no page that another sequence waits for.
+    }
   }
   struct Ready {
     Sequences::iterator entry;
@@ -183,7 +197,7 @@ void Scheduler::ScheduleDecodes(StepBuilder& step) {
   std::vector<Ready> ready;
   for (const SequenceId id : grown) {
     const auto entry = running_.find(id);
-    if (entry != running_.end() && ComputableTokens(entry->second) == 1) ready.push_back({entry});
+    if (entry != running_.end() && IsDecoding(entry->second)) ready.push_back({entry});
   }
   // An equal share for each stage of a pipeline, and a sample to spare for a newcomer.
   const bool may_admit = !waiting_.empty() && !free_slots_.empty() && step.samples_left > 1;
@@ -199,7 +213,17 @@ void Scheduler::ScheduleDecodes(StepBuilder& step) {
     });
     ready.resize(most);
   }
-  for (const Ready& one : ready) AddRun(step, one.entry);
+  // A run with drafts leaves each of the others its one row.
+  const int spared = Size(ready) + (may_admit ? 1 : 0);
+  step.tokens_left -= spared;
+  step.samples_left -= spared;
+  for (const Ready& one : ready) {
+    ++step.tokens_left;
+    ++step.samples_left;
+    AddRun(step, one.entry);
+  }
+  step.tokens_left += spared - Size(ready);
+  step.samples_left += spared - Size(ready);
 }
 
 // The oldest prompt under way is sure of half the step, and the shortest get the other half.
@@ -210,7 +234,7 @@ void Scheduler::SchedulePrompts(StepBuilder& step) {
   std::pair<int, SequenceId> shortest = {std::numeric_limits<int>::max(), 0};
   for (const auto& [id, sequence] : running_) {
     const int computable = ComputableTokens(sequence);
-    if (computable <= 1) continue;
+    if (computable <= 1 || IsDecoding(sequence)) continue;
     prompts.emplace_back(sequence.share->turn, id);
     shortest = std::min(shortest, {computable, id});
   }
@@ -235,23 +259,12 @@ void Scheduler::SchedulePrompts(StepBuilder& step) {
   for (const auto& [turn, id] : prompts) add_chunk(id);
 }
 
-// As much of the sequence as the step and the pools have room for.
-RunSpan Scheduler::NextSpan(const StepBuilder& step, Sequence& sequence) {
-  Allocation& allocation = sequence.allocation;
-  RunSpan span{.begin = allocation.scheduled};
-  span.end = span.certain_end = span.begin + ComputableTokens(sequence);
-  const bool decodes_known_token = span.end == span.begin + 1 && span.end == Size(sequence.tokens);
-  if (decodes_known_token && allocation.steps_in_flight == 0 && !allocation.draft.empty()) {
-    span.end = std::min(span.end + Size(allocation.draft), sequence.end - 1);
-    // Nobody is preempted for a guess.
-    const int pages = CeilDiv(span.end, kPageTokens);
-    if (pools_.TryGrow(allocation.slot, pages))
-      allocation.pages = std::max(allocation.pages, pages);
-  }
+// As much of `span` as the step and the pools have room for.
+RunSpan Scheduler::NextSpan(const StepBuilder& step, const Sequence& sequence, RunSpan span) const {
   // The token at position p is followed by the sample for position p + 1.
   span.end = std::min(
       {span.end, span.begin + step.tokens_left, sequence.next_sample - 1 + step.samples_left});
-  span.end = pools_.Reach(allocation.slot, span);
+  span.end = pools_.Reach(sequence.allocation.slot, span);
   span.certain_end = std::min(span.certain_end, span.end);
   return span;
 }
@@ -259,11 +272,15 @@ RunSpan Scheduler::NextSpan(const StepBuilder& step, Sequence& sequence) {
 void Scheduler::AddRun(StepBuilder& step, Sequences::iterator entry) {
   Sequence& sequence = entry->second;
   Allocation& allocation = sequence.allocation;
-  const RunSpan span = NextSpan(step, sequence);
+  RunSpan span{.begin = allocation.scheduled};
+  span.end = span.certain_end = span.begin + ComputableTokens(sequence);
+  const Proposal proposal = TakeProposal(entry, span);
+  span.end += Size(proposal.draft);
+  span = NextSpan(step, sequence, span);
   const auto [begin, certain_end, end] = span;
   if (end <= begin) return;
-  allocation.unconfirmed = std::exchange(allocation.draft, {});
-  allocation.unconfirmed.resize(end - certain_end);
+  const std::span draft = std::span(proposal.draft).first(end - certain_end);
+  allocation.unconfirmed.insert(allocation.unconfirmed.end(), draft.begin(), draft.end());
 
   const int known = Size(sequence.tokens);
   const auto tokens = sequence.tokens.begin();
@@ -271,15 +288,20 @@ void Scheduler::AddRun(StepBuilder& step, Sequences::iterator entry) {
   run.id = entry->first;
   run.slot = allocation.slot;
   run.first_position = begin;
-  run.tokens.assign(tokens + begin, tokens + std::min(end, known));
+  run.tokens.assign(tokens + std::min(begin, known), tokens + std::min(end, known));
   run.tokens.resize(certain_end - begin, kLastSampled);
-  run.tokens.insert(run.tokens.end(), allocation.unconfirmed.begin(), allocation.unconfirmed.end());
+  run.tokens.insert(run.tokens.end(), draft.begin(), draft.end());
+  run.drafts = Size(draft);
   run.tables = pools_.Extend(allocation.slot, span);
   run.samples = std::max(0, end + 1 - sequence.next_sample);
   if (run.samples > 0) {
     run.forced_tokens.assign(tokens + std::min(sequence.next_sample, known),
                              tokens + std::min(end + 1, known));
     run.first_sample_in_slot = !std::exchange(allocation.has_sampled, true);
+    const int room = std::min(allocation.pages * kPageTokens, sequence.end - 1) - end;
+    run.wanted_drafts = std::min(proposal.wanted_drafts, room);
+  } else {
+    run.next_token = sequence.tokens[end];
   }
 
   sequence.next_sample += run.samples;
@@ -291,18 +313,6 @@ void Scheduler::AddRun(StepBuilder& step, Sequences::iterator entry) {
   step.samples_left -= run.samples;
   if (known - end > 3 * kPageTokens) step.unfinished.push_back(sequence.share.get());
   PublishFullPages(sequence);
-}
-
-// Takes back the drafts that their run's samples do not confirm. Returns how many samples count.
-int Scheduler::KeepConfirmed(Sequence& sequence, std::span<const int32_t> sampled) {
-  Allocation& allocation = sequence.allocation;
-  const std::vector<int32_t> draft = std::exchange(allocation.unconfirmed, {});
-  const auto rejected = static_cast<int>(draft.end() - std::ranges::mismatch(draft, sampled).in1);
-  if (rejected > 0) {
-    allocation.scheduled = pools_.Truncate(allocation.slot, allocation.scheduled - rejected);
-    sequence.next_sample -= rejected;
-  }
-  return Size(sampled) - rejected;
 }
 
 void Scheduler::PublishFullPages(Sequence& sequence) {

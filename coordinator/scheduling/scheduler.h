@@ -3,13 +3,15 @@
 //
 // There is no separate prefill or decode phase. A sequence has tokens that are known and not yet
 // computed, and a step fills one token budget with them in this order:
-//   1. Decodes: sequences with exactly one such token. If there are too many, requests take turns.
+//   1. Decodes: sequences with exactly one such token, and any drafts after it. If there are too
+//      many, requests take turns.
 //   2. With half of what is left: short prompts, whether they are waiting or under way.
 //   3. Chunks of the long prompts that are under way (chunked prefill), oldest first.
 //   4. Other waiting sequences.
 //
 // scheduler.cc fills the steps. scheduler_admission.cc decides who holds slots and state, and
-// states the rules by which requests share them.
+// states the rules by which requests share them. scheduler_drafts.cc says where guessed tokens can
+// go, and takes back those that were wrong; what to guess is for the caller to say.
 #ifndef PLIMSOLL_COORDINATOR_SCHEDULING_SCHEDULER_H_
 #define PLIMSOLL_COORDINATOR_SCHEDULING_SCHEDULER_H_
 
@@ -20,6 +22,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "coordinator/scheduling/state_pools.h"
@@ -42,6 +45,9 @@ struct ScheduledRun {
   int samples = 0;
   std::vector<int32_t> forced_tokens;
   bool first_sample_in_slot = false;
+  int drafts = 0;  // The last of `tokens`.
+  int32_t next_token = 0;
+  int wanted_drafts = 0;
 };
 
 // One sample of a finished step, for a sequence that is still wanted.
@@ -52,6 +58,31 @@ struct Outcome {
   bool last = false;      // The sequence has reached its length, and is gone.
   int cached_tokens = 0;  // Of its prompt, when it was first admitted.
   bool outgrown = false;  // It has filled a context that has shrunk, and waits for a larger one.
+  int position = 0;
+  bool was_drafted = false;
+  int rejected_drafts = 0;  // That it has shown to be wrong, with those that followed.
+};
+
+// A sequence that could be given drafts. The spans last until the scheduler next changes.
+struct Opening {
+  SequenceId id = 0;
+  std::span<const int32_t> tokens;       // All that are known.
+  std::span<const int32_t> unconfirmed;  // The drafts after those that are in flight.
+  // The known tokens that its next run must compute. 0 if the token after `unconfirmed` is being
+  // sampled; then a run of drafts alone may follow in a pipeline.
+  int certain = 0;
+  int room = 0;  // For so many more drafts.
+};
+
+// What the next step is likely to hold.
+struct Outlook {
+  std::vector<Opening> openings;  // None unless a step can go out, and no prompt is under way.
+  int steps_in_flight = 0;
+};
+
+struct Proposal {
+  std::vector<int32_t> draft;  // Follows the sequence's drafts in flight, if it has any.
+  int wanted_drafts = 0;       // From the workers' drafter, when the run has been sampled.
 };
 
 class Scheduler {
@@ -75,10 +106,11 @@ class Scheduler {
   void Remove(SequenceId id);
   // A paused sequence is not computed, and is the first to lose its pages.
   void SetPaused(SequenceId id, bool paused);
-  // Guesses at the sequence's next tokens. If its next run is a decode of a known token, that run
-  // computes as many of them as it has room for, and samples after each. Those that the samples
-  // confirm are kept, and the rest are taken back. Otherwise they are dropped.
-  void Propose(SequenceId id, std::vector<int32_t> draft);
+  Outlook Look() const;
+  // For the next call of Schedule alone. If the sequence has an opening, its run computes as many
+  // of the drafts as there is room for, and samples after each. Those that the samples confirm are
+  // kept, and the rest are taken back.
+  void Propose(SequenceId id, Proposal proposal) { proposals_[id] = std::move(proposal); }
   // Forgets the samples that the sequence has in flight. It is preempted, and samples them again.
   void DiscardSamples(SequenceId id);
 
@@ -112,11 +144,12 @@ class Scheduler {
   // What a running sequence holds. Preemption takes it away.
   struct Allocation {
     int slot = 0;
-    int pages = 0;               // The length that the pools have made room for.
-    int scheduled = 0;           // Tokens whose state is computed or in flight.
-    std::vector<int32_t> draft;  // Proposed for its next run.
-    std::vector<int32_t>
-        unconfirmed;  // The last of the scheduled tokens, while their run is in flight.
+    int pages = 0;      // The length that the pools have made room for.
+    int scheduled = 0;  // Tokens whose state is computed or in flight.
+    // The scheduled tokens that come after the known ones, if they are drafts.
+    std::vector<int32_t> unconfirmed;
+    int void_runs = 0;     // The oldest of those in flight, which followed a wrong draft.
+    int repeated_end = 0;  // Tokens before this were taken back with a wrong draft.
     int pages_published = 0;
     PrefixId prefix = kEmptyPrefix;  // Of the published pages.
     int steps_in_flight = 0;
@@ -159,6 +192,7 @@ class Scheduler {
   struct InFlightRun {
     SequenceId id;
     int samples;
+    bool speculates;  // It has drafts, or asks for some.
   };
   // The step that Schedule is filling, and what is left of its budgets.
   struct StepBuilder {
@@ -182,10 +216,19 @@ class Scheduler {
   int ComputableTokens(const Sequence& sequence) const;
   void ScheduleDecodes(StepBuilder& step);
   void SchedulePrompts(StepBuilder& step);
-  RunSpan NextSpan(const StepBuilder& step, Sequence& sequence);
+  RunSpan NextSpan(const StepBuilder& step, const Sequence& sequence, RunSpan span) const;
   void AddRun(StepBuilder& step, Sequences::iterator entry);
-  int KeepConfirmed(Sequence& sequence, std::span<const int32_t> sampled);
+  Outcome Record(SequenceId id, Sequence& sequence, int32_t token);
   void PublishFullPages(Sequence& sequence);
+
+  // scheduler_drafts.cc
+  bool CanSchedule() const;
+  static int CertainEnd(const Sequence& sequence);
+  bool IsDecoding(const Sequence& sequence) const;
+  static bool IsSamplingItsLast(const Sequence& sequence);
+  Proposal TakeProposal(Sequences::iterator entry, const RunSpan& span);
+  void FollowDrafts(StepBuilder& step);
+  void CheckDrafts(Sequence& sequence, Outcome& outcome);
 
   // scheduler_admission.cc
   static int Weight(const Sequence& sequence);
@@ -214,6 +257,7 @@ class Scheduler {
   Sequences waiting_;
   std::map<std::string, std::weak_ptr<Share>> shares_;  // By request id.
   std::deque<std::vector<InFlightRun>> in_flight_;
+  std::map<SequenceId, Proposal> proposals_;
   int64_t steps_ = 0;  // That have been scheduled.
   int64_t turns_ = 0;
   int64_t preemptions_ = 0;

@@ -197,7 +197,8 @@ bool Scheduler::TryGrow(Sequences::iterator entry) {
     const bool pages_are_coming = std::ranges::any_of(running_, [](const auto& other) {
       const Sequence& sequence = other.second;
       return sequence.allocation.steps_in_flight > 0 &&
-             (sequence.removed || sequence.paused || sequence.allocation.yields);
+             (sequence.removed || sequence.paused || sequence.allocation.yields ||
+              !sequence.allocation.unconfirmed.empty());
     });
     if (pages_are_coming) return false;
     auto victim = FindPaused();

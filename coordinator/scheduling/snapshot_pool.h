@@ -10,11 +10,15 @@
 //      and the sequence itself if it is preempted.
 // Through a series of tool calls, the snapshot from the start of the turn is kept fresh, and those
 // that the calls have gone past are given up first.
+//
+// A run with drafts also writes another entry than it reads, and the one that it read is kept until
+// the drafts are confirmed. If one is not, the sequence goes back to the start of that run.
 #ifndef PLIMSOLL_COORDINATOR_SCHEDULING_SNAPSHOT_POOL_H_
 #define PLIMSOLL_COORDINATOR_SCHEDULING_SNAPSHOT_POOL_H_
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <utility>
 #include <vector>
 
@@ -69,55 +73,81 @@ class SnapshotPool final : public StatePool {
   void Commit(int slot, int position) override {
     Table& table = tables_[slot];
     if (std::exchange(table.is_in_step, false)) notes_[table.current].is_being_written = false;
-    if (table.source == kNone || position < table.position) return;
-    const bool is_passed = table.turn_start != kNone && table.source != table.turn_start &&
-                           table.source_position < table.prompt_stop;
-    cache_.Release(std::exchange(table.source, kNone), /*is_expendable=*/is_passed);
+    const auto kept = position < table.position ? SourceFor(table, position) : table.sources.cend();
+    for (auto source = table.sources.cbegin(); source != kept; ++source) {
+      const bool is_passed = table.turn_start != kNone && source->entry != table.turn_start &&
+                             source->position < table.prompt_stop;
+      if (source->entry != kNone) cache_.Release(source->entry, /*is_expendable=*/is_passed);
+    }
+    table.sources.erase(table.sources.cbegin(), kept);
   }
 
   int Reach(int slot, const RunSpan& run) const override {
     const Table& table = tables_[slot];
     if (table.current != kNone && notes_[table.current].is_being_written) return run.begin;
+    if (cache_.available() == 0 && !IsOwn(table)) return run.begin;
     const int end = std::min(run.end, NextStop(table));
-    if (cache_.available() > 0) return end;
-    // Drafts need the state before them kept, which takes a second entry.
-    return IsOwn(table) ? std::min(end, run.certain_end) : run.begin;
+    return end > run.certain_end && !AllowsDrafts(slot) ? run.certain_end : end;
+  }
+
+  // Drafts take no entry that another sequence needs to go on, nor one of the latest snapshots.
+  bool AllowsDrafts(int slot) const override {
+    const auto needs_one = [&](const Table& table) {
+      return &table != &tables_[slot] && table.prompt_end > 0 && !IsOwn(table);
+    };
+    const int64_t spare = cache_.available() - std::ranges::count_if(tables_, needs_one);
+    if (spare <= 0) return false;
+    return !cache_.IsPublished(cache_.next()) ||
+           (spare > kSnapshotsKeptFromDrafts && cache_.next() != tables_[slot].turn_start);
   }
 
   TableUpdate Extend(int slot, const RunSpan& run) override {
     Table& table = tables_[slot];
+    const EntryId read = table.current;
     if (cache_.available() > 0 &&
         (!IsOwn(table) || run.end > run.certain_end || IsWorthKeeping(table))) {
-      table.source = std::exchange(table.current, cache_.Take());
-      table.source_position = table.position;
+      table.sources.push_back({read, table.position, table.is_at_stop});
+      table.current = cache_.Take();
     }
     cache_.Withdraw(table.current);
     notes_[table.current] = {.is_being_written = true};
     table.is_in_step = true;
     table.is_at_stop = run.end == NextStop(table);
     table.position = run.end;
-    const std::array row = {table.source != kNone ? table.source : table.current, table.current};
+    const std::array row = {read != kNone ? read : table.current, table.current};
     if (std::exchange(table.sent, row) == row) return {};
     return {StateKind::kRecurrent, 0, {row.begin(), row.end()}};
   }
 
-  // Back to before the run, whose accepted tokens are then computed again.
-  int Truncate(int slot, int /*position*/) override {
+  int FallBackFrom(int slot, int position) const override {
+    const Table& table = tables_[slot];
+    return position < table.position ? SourceFor(table, position)->position : position;
+  }
+
+  void Truncate(int slot, int position) override {
+    Commit(slot, position);
     Table& table = tables_[slot];
-    Commit(slot, table.source_position);
-    cache_.Release(std::exchange(table.current, std::exchange(table.source, kNone)));
-    table.is_at_stop = false;
-    return table.position = table.source_position;
+    for (; !table.sources.empty(); table.sources.pop_back()) {
+      cache_.Release(std::exchange(table.current, table.sources.back().entry));
+      table.is_at_stop = table.sources.back().is_at_stop;
+    }
+    table.position = position;
   }
 
   void Publish(int slot, int index, PrefixId parent, PageTokens tokens) override {
     Table& table = tables_[slot];
-    if (!table.is_at_stop || table.position != (index + 1) * kPageTokens) return;
-    cache_.Publish(table.current, parent, tokens);
-    if (table.position == table.prompt_stop || table.position == table.branch_stop) return;
+    const int position = (index + 1) * kPageTokens;
+    // Further drafts may have gone on from the stop before its page was confirmed.
+    const auto source = std::ranges::find(table.sources, position, &State::position);
+    const State state = source != table.sources.end()
+                            ? *source
+                            : State{table.current, table.position, table.is_at_stop};
+    if (!state.is_at_stop || state.position != position) return;
+    cache_.Publish(state.entry, parent, tokens);
+    if (position == table.prompt_stop || position == table.branch_stop) return;
     if (table.latest != kNone && notes_[table.latest].latest_of == slot)
       cache_.Withdraw(table.latest);
-    notes_[table.latest = table.current].latest_of = slot;
+    notes_[table.latest = state.entry].latest_of = slot;
   }
 
  private:
@@ -127,15 +157,21 @@ class SnapshotPool final : public StatePool {
   // A stop cuts a prompt's chunk short, but costs an answer nothing.
   static constexpr int kPromptInterval = 2048;
   static constexpr int kAnswerInterval = 128;
+  static constexpr int kSnapshotsKeptFromDrafts = 2;  // One conversation's.
 
+  struct State {
+    EntryId entry = kNone;  // None at the start of a sequence.
+    int position = 0;
+    bool is_at_stop = false;
+  };
   struct Table {
     EntryId current = kNone;  // Has the state at `position`.
     int position = 0;
-    EntryId source = kNone;  // What the last run read instead, until that run is certain.
-    int source_position = 0;
+    // What its runs read instead, oldest first, each until that run is certain.
+    std::vector<State> sources;
     EntryId latest = kNone;      // Its snapshot under rule 3, which it does not hold.
     EntryId turn_start = kNone;  // The snapshot at Newcomer::turn_pages, which it does not hold.
-    int prompt_end = 0;
+    int prompt_end = 0;          // 0 if the slot is free.
     int prompt_stop = 0;
     int branch_stop = 0;
     bool is_at_stop = false;
@@ -149,6 +185,11 @@ class SnapshotPool final : public StatePool {
 
   std::optional<EntryCache::Hit> SnapshotAfter(const Newcomer& newcomer, int pages) const {
     return cache_.Find(newcomer.prefixes[pages - 1], TokensOfPage(newcomer.tokens, pages - 1));
+  }
+
+  // That of the run which has the uncertain token at `position`.
+  static std::vector<State>::const_iterator SourceFor(const Table& table, int position) {
+    return std::prev(std::ranges::upper_bound(table.sources, position, {}, &State::position));
   }
 
   bool IsOwn(const Table& table) const {

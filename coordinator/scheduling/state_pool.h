@@ -76,9 +76,15 @@ class StatePool {
   virtual int Reach(int slot, const RunSpan& run) const = 0;
   // Schedules a run that is within reach, and says what the workers have not been told.
   virtual TableUpdate Extend(int slot, const RunSpan& run) = 0;
-  // Takes back the last run's tokens from `position` on. Returns where the sequence must go on
-  // from, which is earlier if the pool cannot stop just there.
-  virtual int Truncate(int slot, int position) = 0;
+  // Whether it could now schedule a run with drafts, and later take those back.
+  virtual bool AllowsDrafts(int /*slot*/) const { return true; }
+  // Where the sequence would go on from, if its tokens from `position` on were taken back. That is
+  // earlier if the pool cannot stop just there.
+  virtual int FallBackFrom(int /*slot*/, int position) const { return position; }
+  // Takes them back. Steps in flight may still compute them, but workers run steps in order, so
+  // what they leave is written over. `position` is not committed, and is one that FallBackFrom
+  // gave.
+  virtual void Truncate(int slot, int position) = 0;
   // Page `index` is full and scheduled, so others with the same prefix may use what it led to.
   // `parent` is the prefix before it.
   virtual void Publish(int slot, int index, PrefixId parent, PageTokens tokens) = 0;

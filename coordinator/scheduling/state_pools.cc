@@ -82,7 +82,8 @@ bool StatePools::TryGrow(int slot, int pages) {
 }
 
 void StatePools::Commit(int slot, int position) {
-  for (const auto& pool : pools_) pool->Commit(slot, position);
+  const int certain = FallBackFrom(slot, position);
+  for (const auto& pool : pools_) pool->Commit(slot, certain);
 }
 
 int StatePools::Reach(int slot, RunSpan run) const {
@@ -99,9 +100,18 @@ std::vector<TableUpdate> StatePools::Extend(int slot, const RunSpan& run) {
   return updates;
 }
 
+bool StatePools::AllowsDrafts(int slot) const {
+  return std::ranges::all_of(pools_, [&](const auto& pool) { return pool->AllowsDrafts(slot); });
+}
+
+int StatePools::FallBackFrom(int slot, int position) const {
+  for (const auto& pool : pools_) position = pool->FallBackFrom(slot, position);
+  return position;
+}
+
 int StatePools::Truncate(int slot, int position) {
-  int resume = position;
-  for (const auto& pool : pools_) resume = std::min(resume, pool->Truncate(slot, position));
+  const int resume = FallBackFrom(slot, position);
+  for (const auto& pool : pools_) pool->Truncate(slot, resume);
   return resume;
 }
 

@@ -37,11 +37,15 @@ class StatePools {
   void Commit(int slot, int position);
   int Reach(int slot, RunSpan run) const;
   std::vector<TableUpdate> Extend(int slot, const RunSpan& run);
+  bool AllowsDrafts(int slot) const;
+  // Returns where the sequence goes on from.
   int Truncate(int slot, int position);
   // Returns the prefix that ends with the page.
   PrefixId Publish(int slot, int index, PrefixId parent, PageTokens tokens);
 
  private:
+  int FallBackFrom(int slot, int position) const;
+
   // The paged pool is first. Its cache names the prefixes for all.
   std::vector<std::unique_ptr<StatePool>> pools_;
   PerState<const StatePool*> by_kind_;

@@ -15,6 +15,9 @@ namespace plimsoll {
 struct NextMask {
   std::vector<uint32_t> words;  // [MaskWords(vocab)], or empty to allow every token.
   bool is_free = false;         // Every token is allowed from now on.
+  // As `words`, after each token of a draft. It ends early where the draft cannot be right.
+  std::vector<std::vector<uint32_t>> after_draft;
+  bool is_slow = false;  // Masks take too long to be made for guesses.
 };
 
 // Follows one sequence. It may be slow, so it is never called under the coordinator's lock. Calls
@@ -23,8 +26,10 @@ class TokenGuide {
  public:
   virtual ~TokenGuide() = default;
 
-  // Takes the tokens that were sampled since the last call, and says which may come next.
-  virtual absl::StatusOr<NextMask> Advance(std::span<const int32_t> sampled) = 0;
+  // Takes the tokens that were sampled since the last call, and says which may come next. The
+  // `draft` of those leaves no trace.
+  virtual absl::StatusOr<NextMask> Advance(std::span<const int32_t> sampled,
+                                           std::span<const int32_t> draft) = 0;
 };
 
 struct MadeMask {
@@ -34,11 +39,12 @@ struct MadeMask {
 
 // A call to a guide that is due.
 struct MaskOrder {
-  MadeMask Make() const { return {id, guide->Advance(sampled)}; }
+  MadeMask Make() const { return {id, guide->Advance(sampled, draft)}; }
 
   SequenceId id = 0;
   std::shared_ptr<TokenGuide> guide;
   std::vector<int32_t> sampled;
+  std::vector<int32_t> draft;
 };
 
 }  // namespace plimsoll

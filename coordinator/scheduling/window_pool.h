@@ -87,8 +87,14 @@ class WindowPool final : public StatePool {
             {table.pages.begin() + (first - table.first), table.pages.end()}};
   }
 
-  // The window has not slid past what is certain.
-  int Truncate(int /*slot*/, int position) override { return position; }
+  // The window has not slid past what is certain. Pages that only the drafts needed are others'
+  // again.
+  void Truncate(int slot, int position) override {
+    Table& table = tables_[slot];
+    const int kept_end = std::max(position / kPageTokens + 1, table.first + MostPages());
+    for (; table.end() > kept_end; table.pages.pop_back()) cache_.Release(table.pages.back());
+    table.sent_end = std::min(table.sent_end, table.end());
+  }
 
   void Publish(int slot, int index, PrefixId parent, PageTokens tokens) override {
     const Table& table = tables_[slot];
@@ -131,9 +137,11 @@ class WindowPool final : public StatePool {
   }
 
   // It slides as it grows, so it never needs more than one window.
+  int MostPages() const {
+    return static_cast<int>(WindowPages(window_, /*sequences=*/1, /*step_tokens=*/0));
+  }
   int ShortfallOf(const Table& table, int pages) const {
-    const auto most = static_cast<int>(WindowPages(window_, /*sequences=*/1, /*step_tokens=*/0));
-    return std::max(0, std::min(pages, table.first + most) - table.end());
+    return std::max(0, std::min(pages, table.first + MostPages()) - table.end());
   }
 
   int window_;

@@ -30,6 +30,8 @@ absl::StatusOr<PlanOptions> OptionsOf(const v1::PlanRequest& request) {
   RETURN_IF_ERROR(ParseField("objective", request.objective(), ParseObjective, options.objective));
   RETURN_IF_ERROR(ParseField("stages", request.stages(), ParseStages, options.stage_widths));
   RETURN_IF_ERROR(ParseField("reserve", request.reserve(), ParseSize, options.reserve_bytes));
+  RETURN_IF_ERROR(
+      ParseField("speculate", request.speculate(), ParseSpeculation, options.speculation));
   return options;
 }
 

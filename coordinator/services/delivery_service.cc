@@ -100,9 +100,9 @@ class DeliveryService : public v1::Delivery::SplitStreamedService {
     const bool must_relay =
         absl::IsFailedPrecondition(fetched) || absl::IsPermissionDenied(fetched);
     if (!must_relay) RETURN_IF_ERROR(fetched);
-    ASSIGN_OR_RETURN(Model verified, must_relay
-                                         ? Relay(fetched, report)
-                                         : OpenModel(before->source, before->adapter_source));
+    ASSIGN_OR_RETURN(Model verified, must_relay ? Relay(fetched, report)
+                                                : OpenModel(before->source, before->adapter_source,
+                                                            before->draft_source));
     if (verified.fingerprint != before->fingerprint) {
       return FailedPrecondition(
           "the download of {} has other headers than the hub sent before; start Plimsoll again",

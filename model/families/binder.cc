@@ -51,7 +51,8 @@ void Binder::Bind() {
 
 void Binder::BindLayers(const std::function<LayerSpec(const LayerConfig&)>& bind_layer) {
   for (size_t i = 0; i < config_.layers.size() && table_.ok(); ++i) {
-    prefix_ = fmt::format("{}{}.", names_.layer_prefix, i);
+    prefix_ = config_.lone_layer_prefix;
+    if (prefix_.empty()) prefix_ = fmt::format("{}{}.", names_.layer_prefix, i);
     spec_.layers.push_back(bind_layer(config_.layers[i]));
   }
   prefix_.clear();
@@ -302,24 +303,28 @@ ExpertsSpec Binder::BindExperts(const LayerConfig& shape) {
   return op;
 }
 
-absl::StatusOr<ModelSpec> BindTensors(ModelConfig model_config, const ModelHeaders& model_headers) {
-  std::span<const Header> headers = model_headers.headers;
-  std::optional<Adapter> adapter;
-  if (model_headers.adapter != AdapterFormat::kNone && headers.size() > 1) {
-    adapter.emplace(model_headers, model_config);
-    headers = headers.first(headers.size() - 1);
-  }
+absl::StatusOr<ModelSpec> BindTensors(ModelConfig model_config, std::span<const Header> headers,
+                                      Range files, Adapter* adapter) {
   TensorTable table(model_config.quantization, model_config.is_multimodal);
   table.Skip(model_config.skipped_prefixes);
-  for (int i = 0; i < std::ssize(headers); ++i) {
+  for (int i = files.begin; i < files.end; ++i) {
     RETURN_IF_ERROR(WithContext(table.Add(headers[i], i), headers[i].file->name()));
   }
-  const std::string& name = headers.front().file->name();
+  const std::string& name = headers[files.begin].file->name();
   if (table.empty()) return InvalidArgument("{} holds no weights", name);
-  Binder(model_config, table, adapter ? &*adapter : nullptr).Bind();
+  Binder(model_config, table, adapter).Bind();
   RETURN_IF_ERROR(WithContext(table.Finish(model_config.spec), name));
-  if (adapter) RETURN_IF_ERROR(adapter->Finish(model_config.spec));
+  if (adapter != nullptr) RETURN_IF_ERROR(adapter->Finish(model_config.spec));
   return std::move(model_config.spec);
+}
+
+absl::StatusOr<ModelSpec> BindTensors(const ModelConfig& model_config,
+                                      const ModelHeaders& model_headers) {
+  const Range draft = model_headers.DraftHeaders();
+  std::optional<Adapter> adapter;
+  if (draft.end < std::ssize(model_headers.headers)) adapter.emplace(model_headers, model_config);
+  return BindTensors(model_config, model_headers.headers, {0, draft.begin},
+                     adapter ? &*adapter : nullptr);
 }
 
 }  // namespace plimsoll

@@ -18,9 +18,14 @@ namespace plimsoll {
 
 // Every tensor must have a supported type and the shape that the config implies, lie inside its
 // file apart from the others, and have a place.
-absl::StatusOr<ModelSpec> BindTensors(ModelConfig model_config, const ModelHeaders& model_headers);
+absl::StatusOr<ModelSpec> BindTensors(const ModelConfig& model_config,
+                                      const ModelHeaders& model_headers);
 
 class Adapter;
+
+// The same for the model that lies in those `files` of `headers`. `adapter` may be null.
+absl::StatusOr<ModelSpec> BindTensors(ModelConfig model_config, std::span<const Header> headers,
+                                      Range files, Adapter* adapter);
 
 // What a family's own code builds its layers with. A `role` is a tensor's name within its layer,
 // with or without ".weight". Errors stick in the table.

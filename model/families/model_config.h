@@ -45,6 +45,9 @@ struct ModelConfig {
   Clamping clamping;
   bool yarn_truncates = true;                 // Where a GGUF does not say.
   std::vector<std::string> skipped_prefixes;  // Of tensors that generating text does not use.
+  bool may_have_prediction_layer = false;
+  // If set, the config has one layer, and the names of its tensors start with this.
+  std::string lone_layer_prefix;
   int original_context = 0;  // Of a GGUF, for the LongRoPE tensors that it may have.
   bool may_tie_head = true;
   bool norms_lack_one = false;

@@ -41,6 +41,7 @@ void FinishQwen35(ConfigReader& settings, ModelConfig& model_config) {
     model_config.layers[i].is_recurrent = (i + 1) % interval != 0;
   model_config.spec.layer_kernels = kMixerKernels + kFeedForwardKernels;
   if (model_config.experts > 0) model_config.spec.layer_kernels += kMixtureKernels;
+  model_config.may_have_prediction_layer = true;
   // Ollama's files, and some folders that claim to be of text alone, have the vision tower too.
   model_config.skipped_prefixes.insert(model_config.skipped_prefixes.end(),
                                        {"mtp.", "v.", "mm.", "model.visual."});
@@ -102,7 +103,7 @@ void ReadQwen35Gguf(ConfigReader& settings, ModelConfig& model_config) {
   if (extra >= static_cast<double>(layers.size())) {
     return settings.Fail(
         Unsupported("this file has only layers for predicting further tokens (MTP); name the model "
-                    "published beside it"));
+                    "published beside it, and give this file to --draft"));
   }
   for (int i = 0; i < static_cast<int>(extra); ++i) {
     layers.pop_back();

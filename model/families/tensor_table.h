@@ -49,6 +49,7 @@ class TensorTable {
 
   void Fail(const absl::Status& error) { status_.Update(error); }
   bool ok() const { return status_.ok(); }
+  const absl::Status& status() const { return status_; }
   // Fails if a tensor is left. Otherwise sets the totals, and the quantisation if it has no name.
   absl::Status Finish(ModelSpec& spec) const;
 

@@ -165,6 +165,30 @@ absl::StatusOr<Source> ResolveLocalSource(std::string_view argument) {
                 .name = is_gguf ? "" : FolderName(directory)};
 }
 
+// The two may differ in their quantisation, which is the last word of a name.
+std::string PredictionFileBeside(const Source& resolved) {
+  const fs::path path = resolved.canonical;
+  if (!resolved.is_gguf || !path.is_absolute()) return "";
+  std::vector<std::string> paths =
+      ListDirectory(path.parent_path()).value_or(std::vector<std::string>());
+  std::ranges::sort(paths);
+  const std::string whole = fs::path(WithoutPartNumber(path.filename())).stem();
+  const auto without_last_word = [](const std::string& name) {
+    return name.substr(0, name.rfind('-'));
+  };
+  std::string other_quantisation;
+  for (const fs::path other : paths) {
+    const std::string stem = other.stem();
+    if (other.extension() != ".gguf" || !stem.starts_with("mtp-")) continue;
+    const std::string name = stem.substr(stem.find('-') + 1);
+    if (name == whole) return path.parent_path() / other;
+    if (name == without_last_word(whole) || without_last_word(name) == without_last_word(whole)) {
+      other_quantisation = path.parent_path() / other;
+    }
+  }
+  return other_quantisation;
+}
+
 absl::StatusOr<std::string> ChooseSafetensors(const std::string& folder,
                                               const std::vector<std::string>& paths) {
   const auto has = [&](const char* path) { return std::ranges::count(paths, path) > 0; };

@@ -36,8 +36,13 @@ absl::StatusOr<Source> ResolveLocalSource(std::string_view argument);
 absl::Status CheckLinkLeadsSomewhere(const std::filesystem::path& path);
 
 // OpenModel and ReadTextAssets, for an argument that is already resolved.
-absl::StatusOr<Model> OpenResolved(const Source& resolved, std::string_view adapter = {});
+absl::StatusOr<Model> OpenResolved(const Source& resolved, std::string_view adapter = {},
+                                   std::string_view draft = {});
 absl::StatusOr<TextAssets> ReadResolvedText(const Source& resolved);
+
+// The path of the `mtp-*.gguf` that lies beside a local GGUF and is named after it. Empty if there
+// is none.
+std::string PredictionFileBeside(const Source& resolved);
 
 // The entry for Source::weights among the `paths` of a folder without a GGUF model, or with
 // safetensors as well.

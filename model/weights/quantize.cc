@@ -35,6 +35,16 @@ std::vector<WeightUse> PackedWeightsOf(const ModelSpec& spec) {
   return packed;
 }
 
+// One that cannot be quantised, as when it is already, stays as it is.
+DrafterSpec QuantizedDrafter(DrafterSpec drafter, const ModelSpec& model, TensorType type) {
+  drafter.model = QuantizeOnLoad(drafter.model, type).value_or(drafter.model);
+  if (drafter.input) {
+    drafter.model.embedding = model.embedding;
+    drafter.model.head = model.head;
+  }
+  return drafter;
+}
+
 }  // namespace
 
 absl::StatusOr<TensorType> ParseQuantizeType(std::string_view name) {
@@ -71,6 +81,9 @@ absl::StatusOr<ModelSpec> QuantizeOnLoad(ModelSpec spec, TensorType type) {
   }
   spec.quantisation = info.name;
   spec.quantised_on_load = type;
+  if (spec.drafter) {
+    spec.drafter = std::make_shared<const DrafterSpec>(QuantizedDrafter(*spec.drafter, spec, type));
+  }
   return spec;
 }
 

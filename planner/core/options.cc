@@ -58,6 +58,20 @@ std::string ObjectiveName(Objective objective) {
   return objective == Objective::kLatency ? "latency" : "throughput";
 }
 
+absl::StatusOr<Speculation> ParseSpeculation(std::string_view text) {
+  using enum Speculation;
+  for (const Speculation method : {kAuto, kNone, kNgram, kMtp, kDraft}) {
+    if (SpeculationName(method) == Folded(text)) return method;
+  }
+  return InvalidArgument("'{}' is not a way to speculate; choose auto, none, ngram, mtp or draft",
+                         text);
+}
+
+std::string SpeculationName(Speculation method) {
+  constexpr const char* kNames[] = {"auto", "none", "ngram", "mtp", "draft"};
+  return kNames[static_cast<int>(method)];
+}
+
 absl::StatusOr<std::vector<int>> ParseStages(std::string_view text) {
   const std::string list = Folded(text);
   std::vector<int> widths;

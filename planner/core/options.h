@@ -17,6 +17,15 @@ namespace plimsoll {
 
 enum class Objective { kLatency, kThroughput };
 
+// How tokens are guessed. docs/speculation.md describes each.
+enum class Speculation { kAuto, kNone, kNgram, kMtp, kDraft };
+
+inline constexpr int kMaxDraftTokens = 31;  // In one step, for one sequence.
+
+constexpr bool NeedsDrafter(Speculation method) {
+  return method == Speculation::kMtp || method == Speculation::kDraft;
+}
+
 // A host's CPU, as `--spill` adds it to the devices.
 struct SpareCpu {
   std::string host;
@@ -46,6 +55,8 @@ struct PlanOptions {
   std::vector<SpareCpu> spare_cpus;
   // Whether `--host-memory` describes the only host, so that advice may give it more.
   bool describes_host_memory = false;
+  Speculation speculation = Speculation::kAuto;
+  std::optional<int> draft_tokens;  // Absent: as many as pay, in each step.
 };
 
 // The parsers ignore letter case and surrounding spaces, and read what the names write.
@@ -62,6 +73,9 @@ absl::StatusOr<std::optional<TensorType>> ParseQuantize(std::string_view text);
 
 absl::StatusOr<Objective> ParseObjective(std::string_view text);
 std::string ObjectiveName(Objective objective);
+
+absl::StatusOr<Speculation> ParseSpeculation(std::string_view text);
+std::string SpeculationName(Speculation method);
 
 // `auto`, which is no widths, or `2,1`.
 absl::StatusOr<std::vector<int>> ParseStages(std::string_view text);

@@ -90,16 +90,30 @@ AxisBytes& ShardBytesTable::Columns(const Role& role, bool closes, int units) {
   return entry;
 }
 
+const ShardBytesTable::Drafter& ShardBytesTable::DrafterOf(const Role& role, const Limits& limits) {
+  Drafter& entry = drafters_[role.kind == DeviceKind::kCuda][role.first_stage][role.width == 1];
+  if (entry.limits != limits) {
+    entry = {limits, DrafterBytes(model_, role, limits), DrafterScratch(*model_.drafter)};
+  }
+  return entry;
+}
+
 int64_t ShardBytesTable::ArenaBytes(const Role& role, bool closes, Range layers, AxisBytes& heads,
                                     int column_units, const Limits& limits) {
   AxisBytes& columns = Columns(role, closes, column_units);
   ScratchNeed scratch = heads.scratch();
   scratch.Cover(columns.scratch());
+  int64_t drafter_bytes = 0;
+  if (HoldsDrafter(role, limits)) {
+    const Drafter& drafter = DrafterOf(role, limits);
+    drafter_bytes = drafter.bytes;
+    scratch.Cover(drafter.scratch);
+  }
   const int vocab_rows = granularity_.MostVocabRows(role.width, column_units);
   return heads.WeightBytes(layers) + columns.WeightBytes(layers) +
          OuterWeightBytes(model_, role, vocab_rows) + heads.StateBytes(layers, limits) +
          columns.StateBytes(layers, limits) + TableBytes(limits) +
-         ScratchBytes(model_, role, scratch, vocab_rows, limits);
+         ScratchBytes(model_, role, scratch, vocab_rows, limits) + drafter_bytes;
 }
 
 std::vector<ShardBytesTable::Uncut> ShardBytesTable::UncutLayers(DeviceKind kind,

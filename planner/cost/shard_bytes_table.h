@@ -99,7 +99,14 @@ class ShardBytesTable {
   std::vector<Uncut> UncutLayers(DeviceKind kind, const Limits& limits);
 
  private:
+  struct Drafter {
+    Limits limits;
+    int64_t bytes = 0;
+    ScratchNeed scratch;
+  };
+
   AxisBytes& Columns(const Role& role, bool closes, int units);
+  const Drafter& DrafterOf(const Role& role, const Limits& limits);
 
   const ModelSpec& model_;
   SplitGranularity granularity_;
@@ -107,6 +114,7 @@ class ShardBytesTable {
   std::map<std::tuple<DeviceKind, bool, int>, HeadBytesTable> heads_;
   // [on a GPU][leads][closes][how many of the cuts deal whole experts][units]
   std::vector<std::vector<AxisBytes>> columns_[2][2][2];
+  Drafter drafters_[2][2][2];  // [on a GPU][in the first stage][alone in its stage]
 };
 
 }  // namespace plimsoll

@@ -43,6 +43,7 @@ std::vector<Limits> LimitChoices(const ModelSpec& model, const Cluster& cluster,
     Limits limits = HalvedLimits(kind, halvings);
     limits.context = context;
     limits.kv_type = options.kv_type;
+    limits.has_drafter = NeedsDrafter(options.speculation);
     limits.pools = PoolsOf(model);
     limits.kv_pages() = EntriesFor(StateKind::kPaged, limits, options.concurrency);
     // The pool bounds both: a token needs a place in a page, and a sequence a page of its own.

@@ -115,6 +115,24 @@ std::string DescribeSpill(const Plan& plan, const ModelSpec& model, const Cluste
                      Counted(std::ssize(model.layers), "layer"), FormatSize(weight_bytes));
 }
 
+std::string DescribeSpeculation(const Plan& plan) {
+  const SpeculationPlan& speculation = plan.speculation;
+  std::string text =
+      fmt::format("{} tokens/s (estimate) by {}, if {:.0f}% of guesses are right{}",
+                  FormatRate(speculation.pace.tokens_per_second),
+                  SpeculationName(speculation.method), 100 * speculation.assumed_acceptance,
+                  plan.limits.has_drafter ? "" : ", as when a file is edited");
+  if (plan.limits.has_drafter) {
+    text += fmt::format("; it guesses {} a step, and takes {}",
+                        Counted(speculation.pace.length, "token"),
+                        FormatSize(speculation.drafter_bytes));
+  }
+  if (!speculation.against_drafter.empty()) {
+    text += ". The drafter is left out: " + speculation.against_drafter;
+  }
+  return text;
+}
+
 }  // namespace
 
 std::array<int64_t, 4> PartsOf(const Placement& placement) {
@@ -216,6 +234,9 @@ std::vector<Fact> KeyFacts(const Plan& plan, const ModelSpec& model, const Clust
                                                     predicted.decode_bottleneck,
                                                     FormatRate(full.tokens_per_second),
                                                     Counted(full.context, "token")))});
+    if (plan.speculation.method != Speculation::kNone) {
+      facts.push_back({"Drafts", DescribeSpeculation(plan)});
+    }
     facts.push_back({"Prefill", estimate(predicted.prefill_tokens_per_second,
                                          "limited by " + predicted.prefill_bottleneck)});
     facts.push_back(

@@ -171,9 +171,17 @@ std::string Summary(const Plan& plan, const ModelSpec& model, const Cluster& clu
         fmt::format(", with {} of {} spilled to the CPU, limited by {}", plan.spilled_layers,
                     Counted(std::ssize(model.layers), "layer"), plan.predicted.decode_bottleneck);
   }
+  if (plan.limits.has_drafter) {
+    first += fmt::format(", or {} with --speculate {}",
+                         FormatRate(plan.speculation.pace.tokens_per_second),
+                         SpeculationName(plan.speculation.method));
+  }
   first += ".";
   std::string second =
       fmt::format("Context {}: {}.", Counted(plan.limits.context, "token"), plan.context_reason);
+  if (!plan.speculation.against_drafter.empty()) {
+    second += fmt::format(" The drafter is left out: {}.", plan.speculation.against_drafter);
+  }
   for (const Advice& advice : plan.faster) {
     second += fmt::format(" {}: {}.", advice.text, DescribeFlags(advice));
   }

@@ -126,7 +126,7 @@ class Chaos:
 
     def _serve(self) -> Server:
         flags = ["--devices", "none", "--stages", self.options.stages, "--listen", COORDINATOR]
-        flags += ["--context", "128", "--concurrency", "2"]
+        flags += ["--context", "128", "--concurrency", "2", *self.options.serve]
         return Server(self.options.plimsoll, self.options.model, *flags)
 
     def _await_log(self, pattern: str, start: int) -> int:
@@ -224,6 +224,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--stages", default="2,1")
     parser.add_argument("--kinds", nargs="+", choices=list(WEIGHTS), default=list(WEIGHTS))
     parser.add_argument("--singly", dest="mixed", action="store_false", help="to time each pause")
+    parser.add_argument("--serve", nargs=argparse.REMAINDER, default=[], help="more flags for it")
     parser.add_argument("--kbit", type=int, default=200, help="the coordinator's link; 0: no limit")
     return parser.parse_args()
 

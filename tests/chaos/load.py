@@ -19,7 +19,7 @@ LEAST_MARGIN_NATS = 0.005
 Prompt = tuple[int, ...]
 
 
-def _generate(server: Server, prompt: Prompt, count: int, **options: int) -> Iterator[Any]:
+def _generate(server: Server, prompt: Prompt, count: int, **options: Any) -> Iterator[Any]:
     request = inference.GenerateRequest(
         token_ids={"ids": prompt},
         options={"max_tokens": count, "temperature": 0, "ignore_eos": True, **options},
@@ -78,9 +78,12 @@ class Load:
             if self._stopping:
                 return
             expected, received = self._answers[prompt], []
+            # Every other client predicts its answer, but for one token in eight.
+            guesses = [token + (token % 8 == 0) for token in expected] if first % 2 else []
+            options = {"predicted_token_ids": {"ids": guesses}}
             restarts = self.coordinator_restarts
             try:
-                for token in _generate(self._server, prompt, len(expected)):
+                for token in _generate(self._server, prompt, len(expected), **options):
                     received.append(token.id)
                     self.token_times.append(time.monotonic())
                 self.answered += 1

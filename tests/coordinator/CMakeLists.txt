@@ -2,7 +2,7 @@ plimsoll_library(fake_workers SOURCES fake_workers.cc PUBLIC coordinator_core PR
 
 plimsoll_test(coordinator_test
   SOURCES blame_test.cc coordinator_test.cc mask_test.cc planning_test.cc rdma_test.cc
-          recovery_test.cc scheduler_test.cc
+          recovery_test.cc scheduler_test.cc speculation_test.cc
   LIBRARIES fake_workers)
 
 plimsoll_test_tool(recovery_simulation

@@ -1,6 +1,7 @@
 #include "tests/coordinator/fake_workers.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/status.h"
 #include "base/version.h"
@@ -46,6 +47,14 @@ Model FakeModel() {
           .parameters = int64_t{kLayers} * 7 * kHidden * kHidden}};
 }
 
+Model FakeModelWithDrafter() {
+  Model model = FakeModel();
+  DrafterSpec drafter{model.spec};
+  drafter.model.layers.resize(1);
+  model.spec.drafter = std::make_shared<const DrafterSpec>(std::move(drafter));
+  return model;
+}
+
 v1::Hello FakeHello(const std::string& host, int64_t free_bytes) {
   v1::Hello hello;
   hello.set_build(Version());
@@ -83,6 +92,20 @@ v1::StepDone Answer(const v1::Step& step, PageOracle& oracle) {
   v1::StepDone done;
   done.set_number(step.number());
   for (const int32_t token : oracle.Run(runs)) done.add_samples()->set_token(token);
+  int first_sample = 0;
+  for (const v1::Step::Run& run : step.runs()) {
+    int sample = std::exchange(first_sample, first_sample + run.samples());
+    if (run.wanted_drafts() == 0) continue;
+    int row = run.tokens_size() - run.samples();
+    for (; row + 1 < run.tokens_size() && run.tokens(row + 1) == done.samples(sample).token();
+         ++row)
+      ++sample;
+    for (const int32_t guess :
+         oracle.Guess(run.slot(), run.first_position() + row, run.wanted_drafts())) {
+      done.mutable_samples(sample)->add_drafts(guess);
+      done.mutable_samples(sample)->add_draft_logprobs(-0.1f);
+    }
+  }
   return done;
 }
 
@@ -181,6 +204,7 @@ void FakeWorker::Step(const v1::Step& step, v1::WorkerMessage& reply) {
       return SetFailure(poison_error, reply);
     }
   }
+  if (keeps_steps) steps.push_back(step);
   if (!Samples(*load)) return;
   *reply.mutable_step_done() = Answer(step, *oracle_);
   if (!samples_nan) return;

@@ -16,6 +16,8 @@ namespace plimsoll {
 
 // Four layers, with PageOracle's vocabulary and no files. It takes about 5 MiB of a device.
 Model FakeModel();
+// With a draft model of one layer.
+Model FakeModelWithDrafter();
 // Of a CPU that has its host to itself.
 v1::Hello FakeHello(const std::string& host, int64_t free_bytes);
 // Whether the worker that was sent this samples the tokens.
@@ -53,6 +55,8 @@ class FakeWorker : public WorkerConnection {
   std::optional<v1::Load> load;
   std::vector<v1::Masks> masks;  // Those that its steps have used. Its samples ignore them.
   int shards_read = 0;
+  std::vector<v1::Step> steps;  // Only if it `keeps_steps`.
+  bool keeps_steps = false;
   bool leaving = false;
   bool hangs_in_connect = false;
   bool is_slow = false;  // It makes progress with a step or a load, and does not finish it.
@@ -72,8 +76,9 @@ class FakeWorker : public WorkerConnection {
 
 class FakeCluster {
  public:
-  explicit FakeCluster(const CoordinatorOptions& options)
-      : coordinator(
+  explicit FakeCluster(const CoordinatorOptions& options, Model served = FakeModel())
+      : model(std::move(served)),
+        coordinator(
             model, options,
             [this] { return absl::UnixEpoch() + absl::Milliseconds(now_ms_.load()); },
             [this](PlanQuery query) { Plan(std::move(query)); },
@@ -90,7 +95,7 @@ class FakeCluster {
   void Sleep(absl::Duration duration) { now_ms_ += absl::ToInt64Milliseconds(duration); }
   void AnswerOldestQuery();
 
-  const Model model = FakeModel();
+  const Model model;
   std::deque<FakeWorker> workers;
   Coordinator coordinator;
   bool holds_queries = false;  // Otherwise the planner answers at once.

@@ -7,14 +7,21 @@ namespace {
 
 // Its mask is the number of tokens that it has seen.
 struct CountingGuide : TokenGuide {
-  absl::StatusOr<NextMask> Advance(std::span<const int32_t> sampled) override {
+  absl::StatusOr<NextMask> Advance(std::span<const int32_t> sampled,
+                                   std::span<const int32_t> draft) override {
     seen.insert(seen.end(), sampled.begin(), sampled.end());
     RETURN_IF_ERROR(error);
-    return NextMask{{static_cast<uint32_t>(seen.size())}, std::ssize(seen) >= free_from};
+    NextMask next{{static_cast<uint32_t>(seen.size())}, std::ssize(seen) >= free_from};
+    while (next.after_draft.size() < draft.size() && follows_drafts) {
+      next.after_draft.push_back(
+          {static_cast<uint32_t>(seen.size() + next.after_draft.size() + 1)});
+    }
+    return next;
   }
 
   std::vector<int32_t> seen;
   int free_from = 1000;
+  bool follows_drafts = true;
   absl::Status error;
 };
 
@@ -60,6 +67,31 @@ TEST_P(MaskTest, EachSampleGetsItsOwnMaskAndOnlyTheSamplerIsSentAny) {
   ASSERT_EQ(Sampler().masks.size(), kTokens);
   for (int i = 0; i < kTokens; ++i) EXPECT_EQ(Sampler().masks[i].masks(0)[0], i);
   EXPECT_EQ(cluster_.workers[0].masks.size() + cluster_.workers[1].masks.size(), kTokens);
+}
+
+TEST_P(MaskTest, EachDraftGetsAMaskOrTheRequestFails) {
+  cluster_.Work();
+  for (const bool follows_drafts : {true, false}) {
+    Sampler().masks.clear();
+    const auto guide = std::make_shared<CountingGuide>();
+    guide->follows_drafts = follows_drafts;
+    const std::vector<int32_t> answer = PageOracle::Continue(kPrompt, kTokens);
+    mailbox_ =
+        cluster_.coordinator.replica()
+            .Submit(
+                {.prompt = kPrompt, .max_tokens = kTokens, .guides = {guide}, .prediction = answer})
+            .value();
+    cluster_.Work();
+    ASSERT_EQ(mailbox_->error.ok(), follows_drafts);
+    if (!follows_drafts) continue;
+    EXPECT_EQ(Sampled(), answer);
+    EXPECT_LT(Sampler().masks.size(), kTokens / 2);
+    int position = 0;
+    for (const v1::Masks& step : Sampler().masks) {
+      for (const std::string& mask : step.masks()) EXPECT_EQ(mask[0], position++);
+    }
+    EXPECT_EQ(position, kTokens);
+  }
 }
 
 TEST_P(MaskTest, AGuideThatIsDoneCostsNothingMore) {

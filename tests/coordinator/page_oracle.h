@@ -61,6 +61,18 @@ class PageOracle {
     return sampled;
   }
 
+  // A drafter's guesses at what follows the sample after `position`, in a run of the last step.
+  // About one in five is wrong.
+  std::vector<int32_t> Guess(int slot, int position, int count) const {
+    uint64_t digest = digests_.at(slot).at(position);
+    std::vector<int32_t> guesses;
+    while (std::ssize(guesses) < count) {
+      const int32_t token = TokenOf(digest = Mix(digest, TokenOf(digest)));
+      guesses.push_back(token % 5 == 0 ? token + 1 : token);
+    }
+    return guesses;
+  }
+
  private:
   static uint64_t Mix(uint64_t digest, int32_t token) {
     return (digest + token + 1) * 0x9e3779b97f4a7c15;

@@ -57,6 +57,8 @@ class Bench {
       EXPECT_TRUE(slots.insert(run.slot).second && run.slot < limits_.slots);
       EXPECT_LE(run.first_position + std::ssize(run.tokens), limits_.context);
       NotePages(run, flight);
+      EXPECT_LE(run.first_position + std::ssize(run.tokens) + run.wanted_drafts,
+                std::ssize(tables_[run.slot]) * kPageTokens);
     }
     EXPECT_LE(tokens, limits_.step_tokens);
     EXPECT_LE(samples, limits_.sampled_rows);
@@ -108,7 +110,9 @@ class Bench {
       flight.touched.emplace_back(table.at(index), run.id);
       if (index * kPageTokens < run.first_position) continue;
       for (const InFlightRun& earlier : in_flight_) {
-        for (const auto& [page, id] : earlier.touched) EXPECT_NE(page, table[index]);
+        // Its own runs may be void, after a wrong draft.
+        for (const auto& [page, id] : earlier.touched)
+          EXPECT_TRUE(page != table[index] || id == run.id);
       }
     }
   }
@@ -471,13 +475,44 @@ TEST(SchedulerTest, KeepsTheDraftsThatSamplesConfirmAndTakesBackTheRest) {
     const std::vector<int32_t> answer = PageOracle::Continue(Prompt(28), 20);
     bench.scheduler.Add(0, Prompt(28), 20, false);
     while (bench.answers[0].empty()) bench.Send(), bench.Finish();
-    bench.scheduler.Propose(0, {answer[1], answer[2], answer[3] + 1, answer[4], answer[5]});
+    bench.scheduler.Propose(0, {{answer[1], answer[2], answer[3] + 1, answer[4], answer[5]}});
     EXPECT_THAT(bench.Send(), ElementsAre(Pair(0, 6)));
-    EXPECT_THAT(bench.Send(), IsEmpty()) << "nothing is built on a guess";
+    EXPECT_THAT(bench.Send(), IsEmpty()) << "only more drafts can follow a guess";
+    bench.scheduler.Propose(0, {{answer[6], answer[7]}});
+    EXPECT_THAT(bench.Send(), ElementsAre(Pair(0, 2)));
     bench.Finish();
-    EXPECT_EQ(bench.answers[0].size(), 4);
+    bench.Finish();
+    EXPECT_EQ(bench.answers[0].size(), 4) << "the second run is void";
     bench.RunToRest();
     EXPECT_EQ(bench.answers[0], answer);
+  }
+}
+
+// Proposes the true next tokens at every opening.
+void ProposeAnswer(Bench& bench, const std::vector<int32_t>& whole, int length) {
+  for (const Opening& opening : bench.scheduler.Look().openings) {
+    const auto next = whole.begin() + std::ssize(opening.tokens) + std::ssize(opening.unconfirmed);
+    bench.scheduler.Propose(opening.id, {{next, next + std::min(length, opening.room)}});
+  }
+}
+
+TEST(SchedulerTest, DraftsLeaveAConversationItsSnapshots) {
+  for (const int states : {3, 6}) {
+    Bench bench(Recurrent(states), /*stages=*/2);
+    const std::vector<int32_t> whole = Joined(Prompt(300), PageOracle::Continue(Prompt(300), 400));
+    bench.scheduler.Add(0, Prompt(300), 400, false);
+    int steps = 0;
+    do {
+      for (ProposeAnswer(bench, whole, 7); !bench.Send().empty(); ++steps)
+        ProposeAnswer(bench, whole, 7);
+    } while (bench.Finish());
+    EXPECT_LT(steps, states > 3 ? 80 : 400);
+    bench.scheduler.Add(1, Joined(whole, Prompt(9)), 1, false);
+    bench.RunToRest();
+    bench.scheduler.Add(2, Joined(Prompt(300), Prompt(9)), 1, false);
+    bench.RunToRest();
+    EXPECT_EQ(bench.cached[1], 640);
+    EXPECT_TRUE(states == 3 || bench.cached[2] == 272);
   }
 }
 
@@ -549,11 +584,15 @@ class RandomSchedule {
   }
 
   // The true next tokens, often with a wrong one among them.
-  void Propose(SequenceId id, const std::vector<int32_t>& answer) {
-    std::vector<int32_t> draft(answer.begin() + std::ssize(bench_.answers[id]), answer.end());
+  void Propose(SequenceId id, const std::vector<int32_t>& answer, const Outlook& outlook) {
+    int64_t first = std::ssize(bench_.answers[id]);
+    for (const Opening& opening : outlook.openings) {
+      if (opening.id == id) first += std::ssize(opening.unconfirmed);
+    }
+    std::vector<int32_t> draft(answer.begin() + first, answer.end());
     draft.resize(Below(20) + 1);
     if (Below(3) > 0) draft[Below(std::ssize(draft))] = Below(PageOracle::kVocab);
-    bench_.scheduler.Propose(id, draft);
+    bench_.scheduler.Propose(id, {draft, Below(3)});
   }
 
   void Act() {
@@ -568,8 +607,12 @@ class RandomSchedule {
       bench_.scheduler.SetPaused(any, Below(2) == 0);
     } else if (action < 21) {
       bench_.Restart(NewLimits(), Below(4) + 1);
-    } else if (action < 50) {
-      for (const auto& [id, wanted] : wanted_) Propose(id, wanted.answer);
+    } else if (action < 70) {
+      const Outlook outlook = bench_.scheduler.Look();
+      for (const auto& [id, wanted] : wanted_) {
+        if (std::ranges::count(bench_.finished, id) == 0) Propose(id, wanted.answer, outlook);
+      }
+      bench_.Send();
     } else if (action < 130) {
       bench_.Send();
     } else {

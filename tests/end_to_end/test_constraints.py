@@ -325,7 +325,8 @@ def complete(client, seed, **fields):
 @pytest.mark.parametrize("stages", ["1", "2", "1,2"])
 def test_a_batch_preemption_and_the_split_change_no_text(plimsoll, weights, stages):
     requests = [LONG, {"max_tokens": 300, "ignore_eos": True}] * 3
-    flags = [*split_flags(stages), "--context", 512, "--concurrency", 2]
+    # Speculation could finish one request before the next has come.
+    flags = [*split_flags(stages), "--context", 512, "--concurrency", 2, "--speculate", "none"]
     with Server(plimsoll, weights, *flags) as server:
         client = openai_client(server.await_ready())
         together = in_parallel(lambda i: complete(client, i, **requests[i]), range(6))
@@ -338,7 +339,8 @@ def test_a_batch_preemption_and_the_split_change_no_text(plimsoll, weights, stag
 def test_a_lost_worker_changes_no_text(plimsoll, weights):
     fields = {"regex": r"((\d[a-f]){100};){6}", "max_tokens": 4000}
     with contextlib.ExitStack() as stack:
-        flags = ["--devices", "none", "--wait-for", 2, "--stages", "1,1"]
+        # Short drafts, so that the answer is still under way when the worker is stopped.
+        flags = ["--devices", "none", "--wait-for", 2, "--stages", "1,1", "--draft-tokens", 1]
         server = stack.enter_context(Server(plimsoll, weights, *flags))
         flags = ["--join", server.grpc, "--devices", "cpu", "--threads", 1]
         victim, _ = (stack.enter_context(Process(plimsoll, "worker", *flags)) for _ in range(2))

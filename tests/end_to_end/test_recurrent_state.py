@@ -64,7 +64,9 @@ def test_each_turn_of_a_chat_computes_little_more_than_its_new_tokens(plimsoll, 
 
 def test_batching_and_preemption_change_no_text(plimsoll, hybrid):
     prompts = [list(range(i, 40 + 3 * i)) for i in range(8)]
-    with Server(plimsoll, hybrid, *split_flags("1,1"), "--context", 256) as server:
+    # Long drafts could finish one request before the next has come.
+    flags = [*split_flags("1,1"), "--context", 256, "--draft-tokens", 1]
+    with Server(plimsoll, hybrid, *flags) as server:
         server.await_ready()
         alone = [list(stream(server, prompt, max_tokens=190)) for prompt in prompts]
         with ThreadPoolExecutor(len(prompts)) as pool:

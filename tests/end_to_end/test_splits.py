@@ -77,7 +77,8 @@ def test_batching_preemption_and_prefix_hits_change_no_text(plimsoll, tiny_gguf,
         responses = generate(server, request[0], max_tokens=150, **request[1])
         return ids_of(responses), responses[-1].usage.cached_tokens
 
-    flags = [*split_flags(stages), "--context", 256]
+    # Long drafts could finish one request before the next has come.
+    flags = [*split_flags(stages), "--context", 256, "--draft-tokens", 1]
     with Server(plimsoll, tiny_gguf, *flags) as server:
         server.await_ready()
         alone = []

@@ -12,6 +12,7 @@
 #include "planner/make_plan.h"
 #include "planner/prediction.h"
 #include "planner/search/search.h"
+#include "planner/speculation.h"
 #include "shard/layout.h"
 #include "tests/planner/brute_force.h"
 #include "tests/planner/command.h"
@@ -182,6 +183,42 @@ TEST(PlanProperty, NoDeviceIsOverfilled) {
                 problem.cluster.devices[placement->device].free_bytes);
     }
   });
+}
+
+// A copy of the model's first layer, as a prediction layer or as a draft model.
+std::shared_ptr<const DrafterSpec> DrafterFor(const ModelSpec& model, bool is_prediction_layer) {
+  DrafterSpec drafter{model};
+  drafter.model.layers.resize(1);
+  const Tensor both{.type = TensorType::kF16, .rows = model.hidden, .columns = 2 * model.hidden};
+  if (is_prediction_layer) drafter.input = {model.final_norm, model.final_norm, both, both};
+  return std::make_shared<const DrafterSpec>(std::move(drafter));
+}
+
+TEST(PlanProperty, ADrafterIsChargedToTheSamplerAndAutoNeverLosesAFitToIt) {
+  int drafters = 0;
+  ForRandomProblems(80, kSmall, [&](Problem problem, const Plan& without) {
+    if (problem.model.Find<DeltaNetSpec>() != nullptr) return;
+    problem.model.drafter = DrafterFor(problem.model, problem.cluster.devices.size() % 2 == 0);
+    const Plan chosen = PlanOf(problem);
+    EXPECT_EQ(chosen.fits, without.fits);
+    EXPECT_GE(4 * chosen.limits.context, 3 * without.limits.context);
+    EXPECT_EQ(chosen.speculation.against_drafter.empty(),
+              chosen.limits.has_drafter || !chosen.fits);
+    problem.options.speculation = MethodOfDrafter(problem.model);
+    const Plan with = PlanOf(problem);  // Which fails if the search and the layouts disagree.
+    EXPECT_LE(with.max_context, without.max_context);
+    drafters += with.fits;
+    for (const Placement* placement : with.Placements()) {
+      ASSERT_OK(ValidateShard(problem.model, placement->shard, with.limits));
+      Limits plain = with.limits;
+      plain.has_drafter = false;
+      const int64_t added = placement->arena_bytes() -
+                            LayOutShard(problem.model, placement->shard, plain).total_bytes();
+      EXPECT_EQ(added > 0, placement == &with.stages.back().ranks.front());
+      EXPECT_TRUE(added == 0 || added >= with.speculation.drafter_bytes);
+    }
+  });
+  EXPECT_GT(drafters, 10);
 }
 
 TEST(PlanProperty, MoreMemoryNeverTurnsAFitIntoARefusal) {

@@ -110,6 +110,15 @@ def test_every_split_agrees_with_transformers(
         assert_masks_and_readouts(server, folder)
 
 
+def test_drafts_are_made_and_checked_on_cards(simulated, folder, quantised):
+    host = simulated("2x3090")
+    flags = ["--stages", "1,1", *BRIEF, "--speculate", "draft", "--draft", folder]
+    with Server(host.plimsoll, quantised, *flags, "--draft-tokens", 2, env=host.env) as server:
+        assert_like_transformers(folder, list(generate(server.await_ready(), count=6)))
+        assert status_of(server).activity.accepted_tokens > 0
+        assert " warning " not in server.log
+
+
 @pytest.mark.parametrize(
     ("name", "gpus", "stages"),
     [

@@ -4,7 +4,8 @@
 //   split_probe MODEL DEVICES STAGES KV_TYPE QUANTIZE CONTEXT LOGITS_FILE NEW_TOKENS
 //   PROMPT_TOKEN...
 //
-// MODEL may be "PATH with ADAPTER".
+// MODEL may be "PATH with ADAPTER", or "PATH guessing FILE", where FILE has its prediction layer or
+// is empty. LOGITS_FILE then gets that layer's rows instead, each after its position and its token.
 // DEVICES lists `cpu`, `cuda` and `emulated` (the CUDA kernels on the host model). LOGITS_FILE gets
 // a row of floats for every token after the first; with `-` it is left out and steps are replayed
 // from graphs. QUANTIZE is a type or `-`. Stdout is JSON.
@@ -103,14 +104,28 @@ class Spy : public ForwardingBackend, public DeviceNetwork {
   }
 
   void Queue(Operation operation) override {
+    ForwardingBackend::Queue(operation);
     const auto* const* sample = std::get_if<const SampleArgs*>(&operation);
     // Before any upload, this is the warm-up.
-    if (sample != nullptr && logits_ != nullptr && uploaded_bytes > 0) {
-      const SampleArgs& args = **sample;
-      std::string rows(sizeof(float) * args.num_rows * args.vocab, '\0');
-      if (CopyOut(rows.data(), args.logits, std::ssize(rows)).ok()) *logits_ << rows << std::flush;
+    if (sample != nullptr && logits_ != nullptr && uploaded_bytes > 0)
+      WriteLogits(**sample).IgnoreError();
+  }
+
+  absl::Status WriteLogits(const SampleArgs& args) {
+    std::vector<float> rows(size_t{1} * args.num_rows * args.vocab);
+    RETURN_IF_ERROR(CopyOut(rows.data(), args.logits, std::span(rows).size_bytes()));
+    if (watches_drafter) {
+      SampleSettings settings;
+      SampleResult result{};
+      RETURN_IF_ERROR(CopyOut(&settings, args.settings, sizeof(settings)));
+      RETURN_IF_ERROR(CopyOut(&result, args.results, sizeof(result)));
+      if (settings.top_logprobs < 0) return absl::OkStatus();  // It is the model's sample.
+      rows.insert(rows.begin(),
+                  {static_cast<float>(settings.position), static_cast<float>(result.token)});
     }
-    ForwardingBackend::Queue(operation);
+    logits_->write(reinterpret_cast<const char*>(rows.data()), std::span(rows).size_bytes())
+        .flush();
+    return absl::OkStatus();
   }
 
   absl::Status Replay(int key, const std::function<absl::Status()>& work) override {
@@ -121,6 +136,7 @@ class Spy : public ForwardingBackend, public DeviceNetwork {
     return logits_ != nullptr ? absl::OkStatus() : ForwardingBackend::Record(key, work);
   }
 
+  bool watches_drafter = false;
   std::atomic<int64_t> held_bytes = 0;
   std::atomic<int64_t> uploaded_bytes = 0;
   std::atomic<int> late_allocations = 0;
@@ -134,7 +150,8 @@ class Spy : public ForwardingBackend, public DeviceNetwork {
 // The supply of a worker in the coordinator's own process.
 absl::StatusOr<Model> OpenSharedModel(const v1::Load& load, const std::stop_token& /*stop*/,
                                       const SupplyProgress& /*progress*/) {
-  ASSIGN_OR_RETURN(Model model, OpenModel(load.source(), load.adapter_source()));
+  ASSIGN_OR_RETURN(Model model,
+                   OpenModel(load.source(), load.adapter_source(), load.draft_source()));
   return AsLoaded(std::move(model), load);
 }
 
@@ -208,8 +225,10 @@ absl::StatusOr<std::vector<int32_t>> Generate(Coordinator& coordinator, Job job)
 }
 
 absl::Status Probe(const std::vector<std::string>& args) {
-  const std::pair<std::string, std::string> sources = absl::StrSplit(args[0], " with ");
-  ASSIGN_OR_RETURN(Model model, OpenModel(sources.first, sources.second));
+  const std::pair<std::string, std::string> guessing = absl::StrSplit(args[0], " guessing ");
+  const bool watches_drafter = guessing.first != args[0];
+  const std::pair<std::string, std::string> sources = absl::StrSplit(guessing.first, " with ");
+  ASSIGN_OR_RETURN(Model model, OpenModel(sources.first, sources.second, guessing.second));
   if (args[4] != "-") {
     ASSIGN_OR_RETURN(const TensorType type, ParseQuantizeType(args[4]));
     ASSIGN_OR_RETURN(model.spec, QuantizeOnLoad(model.spec, type));
@@ -221,7 +240,11 @@ absl::Status Probe(const std::vector<std::string>& args) {
   ASSIGN_OR_RETURN(options.plan.context, ParseContext(args[5]));
   std::ofstream logits;
   if (args[6] != "-") logits.open(args[6], std::ios::binary);
-  Job job{.max_tokens = std::stoi(args[7]), .score_prompt = logits.is_open()};
+  Job job{.max_tokens = std::stoi(args[7]), .score_prompt = logits.is_open() && !watches_drafter};
+  options.plan.speculation = watches_drafter ? Speculation::kMtp : Speculation::kNone;
+  options.plan.draft_tokens = 3;
+  // So hot that the noise, which they share, makes a random layer's guesses often right.
+  if (watches_drafter) job.settings.temperature = 6;
   for (size_t i = 8; i < args.size(); ++i) job.prompt.push_back(std::stoi(args[i]));
 
   Rendezvous host_links(
@@ -235,6 +258,7 @@ absl::Status Probe(const std::vector<std::string>& args) {
                      is_emulated ? cuda::CreateEmulatedBackend() : OpenDevice(device));
     auto spy = std::make_unique<Spy>(std::move(backend), is_emulated ? &host_links : nullptr,
                                      logits.is_open() ? &logits : nullptr);
+    spy->watches_drafter = watches_drafter;
     v1::Hello hello;
     RETURN_IF_ERROR(Introduce(device, *spy, hello));
     hello.set_address("127.0.0.1");

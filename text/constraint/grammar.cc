@@ -105,6 +105,14 @@ absl::StatusOr<bool> GrammarMatcher::Accept(int32_t token) {
   return WithoutExceptions([&] { return matcher_->AcceptToken(token); });
 }
 
+absl::Status GrammarMatcher::TakeBack(int tokens) {
+  return WithoutExceptions([&] {
+           matcher_->Rollback(tokens);
+           return true;
+         })
+      .status();
+}
+
 absl::StatusOr<std::vector<uint32_t>> GrammarMatcher::Mask() {
   int64_t size = xgrammar::GetBitmaskSize(ReasoningToken(vocab_) + 1);
   std::vector<uint32_t> words(size);

@@ -51,6 +51,8 @@ class GrammarMatcher {
 
   // False, with nothing changed, if the grammar does not allow the token here.
   absl::StatusOr<bool> Accept(int32_t token);
+  // Undoes the last calls of Accept that returned true.
+  absl::Status TakeBack(int tokens);
   // A bit for each of the model's tokens, 32 to a word. End tokens are set where the text may end.
   absl::StatusOr<std::vector<uint32_t>> Mask();
 

@@ -65,10 +65,12 @@ absl::Status ReplyGuide::Follow(int32_t token) {
   if (!matcher_) return absl::OkStatus();
   ASSIGN_OR_RETURN(const bool is_allowed, matcher_->Accept(token));
   if (!is_allowed) return InvalidArgument("does not allow token {}, which was sampled", token);
+  ++matched_tokens_;
   matched_bytes_ += std::ssize(piece);
   // An answer may itself start like reasoning, and then the grammar has none here.
   if (is_reasoning_) {
     ASSIGN_OR_RETURN(is_reasoning_, matcher_->Accept(ReasoningToken(rules_->vocab)));
+    matched_tokens_ += is_reasoning_ ? 1 : 0;
   }
   return absl::OkStatus();
 }
@@ -134,6 +136,25 @@ absl::StatusOr<std::vector<uint32_t>> ReplyGuide::Mask() {
   std::vector<uint32_t> going_on = mask;
   for (const int32_t token : rules_->end_tokens) BarToken(going_on, token);
   return AllowsNone(going_on) ? mask : going_on;
+}
+
+// Where the guide fails after a draft, the masks just end: a wrong guess must fail no request.
+absl::StatusOr<std::vector<std::vector<uint32_t>>> ReplyGuide::MasksAfter(
+    std::span<const int32_t> draft, const std::vector<uint32_t>& mask) {
+  std::vector<std::vector<uint32_t>> masks;
+  ReplyGuide ahead = *this;  // It shares the matcher.
+  for (const int32_t token : draft) {
+    const std::vector<uint32_t>& before = masks.empty() ? mask : masks.back();
+    if (!before.empty() && (before[token / 32] >> (token % 32) & 1) == 0) break;
+    if (std::ranges::count(rules_->end_tokens, token) > 0 || !ahead.Accept(token).ok()) break;
+    absl::StatusOr<std::vector<uint32_t>> next = ahead.Mask();
+    if (!next.ok()) break;
+    masks.push_back(*std::move(next));
+  }
+  if (const auto matched = static_cast<int>(ahead.matched_tokens_ - matched_tokens_); matched > 0) {
+    RETURN_IF_ERROR(matcher_->TakeBack(matched));
+  }
+  return masks;
 }
 
 bool ReplyGuide::is_free() const {

@@ -5,6 +5,7 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -38,6 +39,10 @@ class ReplyGuide {
   absl::Status Accept(int32_t token);
   // As GrammarMatcher's. It allows at least one token. Empty if it allows all.
   absl::StatusOr<std::vector<uint32_t>> Mask();
+  // What Mask would give after each token of `draft`, as far as that may be sampled and does not
+  // end the reply. `mask` is what it gives now. The guide is left as it was.
+  absl::StatusOr<std::vector<std::vector<uint32_t>>> MasksAfter(std::span<const int32_t> draft,
+                                                                const std::vector<uint32_t>& mask);
 
   // Every token is allowed from now on.
   bool is_free() const;
@@ -57,6 +62,7 @@ class ReplyGuide {
   bool is_reasoning_ = false;  // The matcher waits meanwhile.
   int tokens_ = 0;
   int reasoning_tokens_ = 0;
+  int64_t matched_tokens_ = 0;  // That the matcher has accepted in Follow.
   int64_t matched_bytes_ = 0;
   std::deque<int32_t> forced_;  // What closes reasoning that has used its budget.
 };

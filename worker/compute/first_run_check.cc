@@ -17,6 +17,7 @@
 #include "kernels/check/kernel_check.h"
 #include "kernels/cuda/footprint.h"
 #include "shard/layout.h"
+#include "worker/compute/drafter_runner.h"
 #include "worker/compute/operators.h"
 #include "worker/process/hang_timer.h"
 #include "worker/process/watchdog.h"
@@ -37,7 +38,9 @@ KernelUse KernelUseOf(const ModelSpec& model, const Shard& shard, const Limits& 
   ForEachBlock(model, shard, [&](const BlockSpec& block, const BlockSlice& slice) {
     AddKernelUse(block, slice, model, limits, use);
   });
-  for (const WeightSlice& weight : LayOutShard(model, shard, limits).weights) {
+  const ShardLayout layout = LayOutShard(model, shard, limits);
+  if (layout.drafter) AddKernelUse(*model.drafter, limits, use);
+  for (const WeightSlice& weight : layout.weights) {
     const Tensor& tensor = *weight.tensor;
     if (weight.form == WeightForm::kTable) use.embeddings.insert(tensor.type);
     if (weight.form != WeightForm::kMatrix || tensor.stack > 1) continue;

@@ -23,6 +23,15 @@ ForwardPass::ForwardPass(const ShardContext& context, Communicator* group,
 absl::Status ForwardPass::Compute(const StepShape& shape) const {
   std::vector<Lane> lanes = LanesOf(shape);
   RETURN_IF_ERROR(Start(shape.tokens, lanes));
+  return RunLayers(shape, lanes);
+}
+
+absl::Status ForwardPass::ComputeFromResidual(const StepShape& shape) const {
+  std::vector<Lane> lanes = LanesOf(shape);
+  return RunLayers(shape, lanes);
+}
+
+absl::Status ForwardPass::RunLayers(const StepShape& shape, std::span<Lane> lanes) const {
   for (int layer = context_.shard.layers.begin; layer < context_.shard.layers.end; ++layer) {
     backend_.BeginLayer(shape.tokens, context_.model.hidden);
     RETURN_IF_ERROR(RunLayer(layer, lanes));
@@ -31,11 +40,12 @@ absl::Status ForwardPass::Compute(const StepShape& shape) const {
   return context_.is_last_stage() && shape.samples > 0 ? Logits(shape.samples) : absl::OkStatus();
 }
 
-absl::Status ForwardPass::Sample(const StepShape& shape) const {
+absl::Status ForwardPass::Sample(const StepShape& shape, std::span<const HistoryEdit> edits) const {
   if (!context_.sees_samples() || shape.samples == 0) return absl::OkStatus();
   auto* results = arena_.At<SampleResult>(layout_.sample_results);
   if (context_.samples()) {
-    backend_.Sample({.logits = arena_.At<float>(layout_.logits),
+    SampleWithEdits(backend_, edits,
+                    {.logits = arena_.At<float>(layout_.logits),
                      .num_rows = shape.samples,
                      .vocab = context_.model.vocab,
                      .settings = arena_.At<SampleSettings>(layout_.sample_settings),

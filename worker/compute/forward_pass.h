@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "kernels/communicator.h"
 #include "worker/compute/lane.h"
+#include "worker/compute/penalty_history.h"
 #include "worker/compute/shard_context.h"
 #include "worker/compute/step_halves.h"
 
@@ -32,8 +33,10 @@ class ForwardPass {
   // From the tokens in the first stage, and from rank 0's residual stream in the others. Ends with
   // the residual stream on every rank and, in the last stage, the logits on rank 0.
   absl::Status Compute(const StepShape& shape) const;
+  // The same, from a residual stream that every rank has already.
+  absl::Status ComputeFromResidual(const StepShape& shape) const;
   // In the last stage: from the logits to the sample results, on every rank that sees samples.
-  absl::Status Sample(const StepShape& shape) const;
+  absl::Status Sample(const StepShape& shape, std::span<const HistoryEdit> edits = {}) const;
   // What goes from one stage to the next: the residual stream, and any layer inputs.
   std::vector<std::span<float>> Streams(int tokens) const;
 
@@ -41,6 +44,8 @@ class ForwardPass {
   std::vector<Lane> LanesOf(const StepShape& shape) const;
   absl::Status Start(int tokens, std::span<Lane> lanes) const;
   absl::Status MakeLayerInputs(int tokens) const;
+  // Up to the logits, in the last stage.
+  absl::Status RunLayers(const StepShape& shape, std::span<Lane> lanes) const;
   // The lanes take turns, from one all-reduce to the next.
   absl::Status RunLayer(int layer, std::span<Lane> lanes) const;
   absl::Status RunAlone(int layer, int block, Lane& lane) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/status.h"
@@ -32,6 +33,16 @@ void AddPieces(const WeightUse& use, std::vector<TensorPiece>& pieces) {
   }
 }
 
+// With those of the drafter, if the shard has that.
+std::vector<std::pair<const RopeSpec*, Region>> RopesOf(const ModelSpec& model,
+                                                        const ShardLayout& layout) {
+  std::vector<std::pair<const RopeSpec*, Region>> ropes;
+  if (layout.drafter) ropes = RopesOf(model.drafter->model, *layout.drafter);
+  for (size_t i = 0; i < model.ropes.size(); ++i)
+    ropes.emplace_back(&model.ropes[i], layout.rope_frequencies[i]);
+  return ropes;
+}
+
 class Loader {
  public:
   Loader(const Model& model, const ShardContext& context, const LoadProgress& progress)
@@ -39,8 +50,8 @@ class Loader {
 
   absl::Status Run() {
     const ShardLayout& layout = context_.layout;
-    for (size_t i = 0; i < model_.spec.ropes.size(); ++i) {
-      RETURN_IF_ERROR(LoadRope(model_.spec.ropes[i], layout.rope_frequencies[i]));
+    for (const auto& [rope, region] : RopesOf(model_.spec, layout)) {
+      RETURN_IF_ERROR(LoadRope(*rope, region));
     }
     for (const WeightSlice& slice : layout.weights) {
       if (slice.is_packed()) total_bytes_ += slice.file_bytes();
@@ -158,8 +169,8 @@ class Loader {
 std::vector<TensorPiece> PiecesOf(const ModelSpec& model, const ShardLayout& layout,
                                   const Limits& limits) {
   std::vector<TensorPiece> pieces;
-  for (const RopeSpec& rope : model.ropes) {
-    const RopeRates& rates = rope.RatesFor(limits.context);
+  for (const auto& [rope, region] : RopesOf(model, layout)) {
+    const RopeRates& rates = rope->RatesFor(limits.context);
     if (rates.divisors) AddPieces(WholeVector(*rates.divisors), pieces);
   }
   for (const WeightSlice& slice : layout.weights) AddPieces(slice, pieces);

@@ -103,7 +103,7 @@ absl::Status ShardRunner::RunStep(const v1::Step& step, MaskInbox& masks,
     ASSIGN_OR_RETURN(const MaskInbox::StepMasks delivered, masks.Await(step.number()));
     RETURN_IF_ERROR(inputs_.UploadMasks(delivered));
   }
-  RETURN_IF_ERROR(forward_.Sample(shape));
+  RETURN_IF_ERROR(forward_.Sample(shape, inputs_.history_edits()));
   RETURN_IF_ERROR(handover_.Send(streams, shape.tokens));
   done.set_number(step.number());
   if (context_.samples()) RETURN_IF_ERROR(TakeReadouts(context_, step, done));

@@ -24,16 +24,10 @@ absl::Status CheckEach(const char* what, const google::protobuf::RepeatedField<i
   return absl::OkStatus();
 }
 
-// A history entry after one more occurrence of its token.
-uint16_t WithOccurrence(uint16_t entry, bool in_prompt) {
-  if (in_prompt) return entry | kInPrompt;
-  return (entry & kCountMask) < kCountMask ? entry + 1 : entry;
-}
-
 }  // namespace
 
-StepInputs::StepInputs(const ShardContext& context)
-    : context_(context), slots_(context.limits.slots), halves_(context) {
+StepInputs::StepInputs(const ShardContext& context, int sampled_ahead)
+    : context_(context), sampled_ahead_(sampled_ahead), slots_(context.limits.slots), halves_(context) {
   const ShardLayout& layout = context.layout;
   const Region& last = context.samples()         ? layout.sample_settings
                        : context.is_last_stage() ? layout.sampled_rows
@@ -47,6 +41,7 @@ absl::StatusOr<StepShape> StepInputs::Upload(const v1::Step& step) {
   RETURN_IF_ERROR(CheckRange("number of runs", step.runs_size(), 1, context_.limits.slots));
   biases_.clear();
   sampling_slots_.clear();
+  history_edits_.clear();
   masked_rows_ = 0;
   StepShape shape;
   for (const v1::Step::Run& run : step.runs()) {
@@ -90,8 +85,10 @@ absl::Status StepInputs::UploadMasks(std::span<const std::string> masks) {
 
 void StepInputs::RememberSamples(std::span<const SampleResult> results) {
   for (size_t row = 0; row < results.size(); ++row) {
+    Slot& slot = slots_[sampling_slots_[row]];
     // After a failed sample any token will do: the coordinator is ending that request.
-    slots_[sampling_slots_[row]].last_sampled = std::max(results[row].token, 0);
+    slot.last_sampled = std::max(results[row].token, 0);
+    if (slot.forced_rows-- <= 0 && slot.history) slot.history->NoteSample(results[row].token);
   }
 }
 
@@ -114,9 +111,8 @@ absl::Status StepInputs::Check(const v1::Step::Run& run, const StepShape& before
   RETURN_IF_ERROR(CheckEach("token", run.tokens(), -1, last_token));
   RETURN_IF_ERROR(CheckRange("sample count", run.samples(), 0,
                              std::min(count, limits.sampled_rows - before.samples)));
-  // Rows are sampled in parallel, and two of one sequence would race on its history.
   RETURN_IF_ERROR(CheckRange("count of free samples", run.samples() - run.forced_tokens_size(),
-                             run.is_masked() || !run.read_logits().empty() ? 1 : 0, 1));
+                             run.is_masked() || !run.read_logits().empty() ? 1 : 0, count));
   RETURN_IF_ERROR(CheckRange("count of pooled tokens", run.pooled_tokens(), 0, count));
   return CheckEach("forced token", run.forced_tokens(), 0, last_token);
 }
@@ -156,44 +152,16 @@ absl::Status StepInputs::StartSampling(int slot, const v1::SamplingParams& spec)
     RETURN_IF_ERROR(CheckRange("biased token", token, 0, vocab - 1));
     state.biases.push_back({token, bias});
   }
-  state.penalty_window = spec.history().empty() ? 0 : std::max(spec.penalty_window(), 0);
-  state.prompt_tokens = spec.prompt_tokens();
-  state.tokens.clear();
+  state.history.reset();
   if (spec.history().empty()) return absl::OkStatus();
 
-  int first = 0;
-  if (state.penalty_window > 0) {
-    state.tokens.assign(spec.history().begin(), spec.history().end());
-    first = std::max(spec.history_size() - state.penalty_window, 0);
-  }
-  std::vector<uint16_t> history(vocab);
-  for (int position = first; position < spec.history_size(); ++position) {
-    uint16_t& entry = history[spec.history(position)];
-    entry = WithOccurrence(entry, position < spec.prompt_tokens());
-  }
+  state.history.emplace(slot, std::vector(spec.history().begin(), spec.history().end()),
+                        spec.prompt_tokens(), spec.penalty_window());
+  const std::vector<uint16_t> history = state.history->FirstRow(vocab);
   context_.backend.CopyIn(
       context_.arena.At<uint16_t>(context_.layout.history) + int64_t{slot} * vocab, history.data(),
       std::span(history).size_bytes());
   return absl::OkStatus();
-}
-
-// The sampler counts each token as it comes. This takes out the one that has left the window, now
-// that the sequence has `length` tokens.
-void StepInputs::SlidePenaltyWindow(int slot, int32_t newest, int length) {
-  Slot& state = slots_[slot];
-  if (state.penalty_window == 0 || std::ssize(state.tokens) != length - 1) return;
-  state.tokens.push_back(newest);
-  const int first = length - state.penalty_window;
-  if (first <= 0) return;
-  const int32_t leaving = state.tokens[first - 1];
-  uint16_t entry = 0;
-  for (int position = first; position < length; ++position) {
-    if (state.tokens[position] != leaving) continue;
-    entry = WithOccurrence(entry, position < state.prompt_tokens);
-  }
-  uint16_t* row =
-      context_.arena.At<uint16_t>(context_.layout.history) + int64_t{slot} * context_.model.vocab;
-  context_.backend.CopyIn(row + leaving, &entry, sizeof(entry));
 }
 
 // A graph may compute more tokens, runs and samples than the step has.
@@ -218,12 +186,14 @@ void StepInputs::StageTokens(const v1::Step::Run& run, const StepShape& before) 
     Staged<int32_t>(layout.tokens)[before.tokens + i] = token;
     Staged<int32_t>(layout.positions)[before.tokens + i] = run.first_position() + i;
     Staged<int32_t>(layout.slots)[before.tokens + i] = run.slot();
+    if (auto& history = slots_[run.slot()].history) history->Place(run.first_position() + i, token);
   }
 }
 
 void StepInputs::StageSamples(const v1::Step::Run& run, const StepShape& before) {
   const ShardLayout& layout = context_.layout;
-  const Slot& slot = slots_[run.slot()];
+  Slot& slot = slots_[run.slot()];
+  slot.forced_rows = run.forced_tokens_size();
   for (int sample = 0; sample < run.samples(); ++sample) {
     const int token_in_run = run.tokens_size() - run.samples() + sample;
     Staged<int32_t>(layout.sampled_rows)[before.samples + sample] = before.tokens + token_in_run;
@@ -238,10 +208,12 @@ void StepInputs::StageSamples(const v1::Step::Run& run, const StepShape& before)
     } else {
       if (run.is_masked()) settings.mask_row = masked_rows_++;
       biases_.insert(biases_.end(), slot.biases.begin(), slot.biases.end());
-      SlidePenaltyWindow(run.slot(), Staged<int32_t>(layout.tokens)[before.tokens + token_in_run],
-                         run.first_position() + token_in_run + 1);
+      if (slot.history) {
+        slot.history->Prepare(run.first_position() + token_in_run + 1, before.samples + sample,
+                              history_edits_);
+      }
     }
-    settings.position = run.first_position() + token_in_run + 1;
+    settings.position = run.first_position() + token_in_run + sampled_ahead_;
     settings.first_bias = first_bias;
     settings.num_biases = static_cast<int>(biases_.size()) - first_bias;
     Staged<SampleSettings>(layout.sample_settings)[before.samples + sample] = settings;

@@ -56,7 +56,7 @@ void WarnOfDifference(const v1::Load& load, std::string_view where) {
 // One with the coordinator's headers. A device's process runs with HF_HUB_OFFLINE, so that of a hub
 // model is in the hub's cache.
 std::optional<Model> OpenOwnCopy(const v1::Load& load) {
-  absl::StatusOr<Model> own = OpenModel(load.source(), load.adapter_source());
+  absl::StatusOr<Model> own = OpenModel(load.source(), load.adapter_source(), load.draft_source());
   if (own.ok() && own->fingerprint == load.fingerprint()) {
     if (IsOnDisk(*own)) return *std::move(own);
   } else if (own.ok()) {

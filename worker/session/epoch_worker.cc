@@ -53,6 +53,7 @@ EpochWorker::EpochWorker(DeviceState& device, const ModelSupply& supply,
 }
 
 EpochWorker::~EpochWorker() {
+  drafter_.reset();
   runner_.reset();
   links_ = {};
   if (!device_.shard || !device_.shard->key.empty()) return;
@@ -200,7 +201,10 @@ absl::Status EpochWorker::StartRunner(const v1::Load& request) {
   std::vector<Range> stage_vocab;
   for (const auto& share : request.stage_vocab()) stage_vocab.push_back(FromProto(share));
   ASSIGN_OR_RETURN(runner_, ShardRunner::Create(*device_.shard->context, stage_vocab, links_));
-  return absl::OkStatus();
+  const ShardContext& context = runner_->context();
+  if (!context.layout.drafter) return absl::OkStatus();
+  drafter_ = std::make_unique<DrafterRunner>(context);
+  return context.shard.kind == DeviceKind::kCuda ? drafter_->WarmUp() : absl::OkStatus();
 }
 
 // Otherwise a GPU would wait for a peer's download inside a spinning collective. The peer's own
@@ -234,7 +238,11 @@ absl::Status EpochWorker::Step(const v1::Step& step) {
   const absl::Time start = MonotonicNow();
   v1::WorkerMessage message;
   RETURN_IF_ERROR(backend_.TimeStep([&] {
-    return runner_->RunStep(step, *masks_, next_step_tokens_, *message.mutable_step_done());
+    v1::StepDone& done = *message.mutable_step_done();
+    RETURN_IF_ERROR(runner_->RunStep(step, *masks_, next_step_tokens_, done));
+    // Work that was left out has left any numbers in the samples.
+    const bool follows = drafter_ && !rendezvous_->ended().stop_requested();
+    return follows ? drafter_->Follow(step, done) : absl::OkStatus();
   }));
   if (rendezvous_->ended().stop_requested()) return Cancelled("the step was cut short");
   ++device_.steps;

@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "worker/compute/drafter_runner.h"
 #include "worker/compute/shard_runner.h"
 #include "worker/delivery/model_supply.h"
 #include "worker/links/links.h"
@@ -68,7 +69,8 @@ class EpochWorker {
   // While it is open, the host's other devices do not evict it from the cache.
   std::optional<absl::StatusOr<Model>> prefetched_;
   Links links_;
-  std::unique_ptr<ShardRunner> runner_;  // Uses the links and the shard, so it goes first.
+  std::unique_ptr<ShardRunner> runner_;     // Uses the links and the shard, so it goes first.
+  std::unique_ptr<DrafterRunner> drafter_;  // Null unless the shard has one.
 };
 
 }  // namespace plimsoll

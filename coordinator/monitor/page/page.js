@@ -100,6 +100,10 @@ function drawActivity({ activity, recoveries, epoch }) {
   show("kv-pages", `${number(used)} of ${counted(pages, "page")}`);
   const compact = { notation: "compact", maximumSignificantDigits: 3 };
   show("generated", activity.generated_tokens.toLocaleString("en", compact));
+  const [accepted, drafted] = [activity.accepted_tokens, activity.drafted_tokens].map((count) =>
+    count.toLocaleString("en", compact),
+  );
+  show("drafts", activity.drafted_tokens ? `${accepted} accepted of ${drafted} drafted` : "");
   show("preemptions", activity.preemptions ? counted(activity.preemptions, "preemption") : "");
   show("recoveries", number(recoveries));
   show("epoch", `epoch ${epoch}`);

@@ -70,6 +70,7 @@ struct Tally {
   int64_t faults = 0;
   int64_t recoveries = 0;
   int64_t answers = 0;
+  int64_t accepted_drafts = 0;
   int64_t poison_requests = 0;
   int64_t bad_devices = 0;
   int64_t automatic_contexts = 0;
@@ -87,7 +88,8 @@ int ContextHeldBy(const Model& model, int workers, int64_t bytes) {
   for (int i = 0; i < workers; ++i) {
     roster.Add(FakeHello(fmt::format("host{}", i), bytes), nullptr, {}).IgnoreError();
   }
-  return MakePlan(model.spec, roster.ClusterOf(roster.All()), {})->max_context;
+  return MakePlan(model.spec, roster.ClusterOf(roster.All()), {.speculation = Speculation::kNgram})
+      ->max_context;
 }
 
 class Schedule {
@@ -111,6 +113,10 @@ class Schedule {
       plan_ = {.concurrency = static_cast<int>(world_.Between(1, 4))};
       ++tally_.automatic_contexts;
     }
+    // Only the roomy workers have memory for the drafter, and only at the fixed context.
+    const bool has_drafter = needed_workers == 1 && plan_.context;
+    plan_.speculation = has_drafter ? Speculation::kDraft : Speculation::kNgram;
+    if (has_drafter || seed % 5 < 2) plan_.draft_tokens = 3;
     const std::vector<int> splits[] = {{}, {1, 1}, {2}, {2, 1}, {1, 1, 1}};
     StartCoordinator(splits[world_.Between(0, count > 2 ? 4 : 2)], count);
     is_harmless_ = world_.OneIn(6);
@@ -136,6 +142,7 @@ class Schedule {
     const v1::GetStatusResponse status = world_.coordinator->Describe();
     tally_.recoveries += status.recoveries();
     tally_.lowered_concurrencies += has_lowered_concurrency_;
+    tally_.accepted_drafts += status.activity().accepted_tokens();
     tally_.bad_devices += has_bad_device_;
     tally_.loads += world_.loads;
     tally_.kept_shards += world_.kept_shards;
@@ -281,9 +288,12 @@ class Schedule {
       client.max_tokens = std::min(client.max_tokens, room - 1);
       client.prompt.resize(std::min<size_t>(client.prompt.size(), room - client.max_tokens));
       client.tokens.clear();
-      ASSIGN_OR_RETURN(
-          client.mailbox,
-          coordinator.replica().Submit({.prompt = client.prompt, .max_tokens = client.max_tokens}));
+      Job job{.prompt = client.prompt, .max_tokens = client.max_tokens};
+      if (client.max_tokens % 2 == 1) {  // It predicts its answer, but for one token in ten.
+        job.prediction = PageOracle::Continue(client.prompt, client.max_tokens);
+        for (int32_t& token : job.prediction) token += token % 10 == 0 ? 1 : 0;
+      }
+      ASSIGN_OR_RETURN(client.mailbox, coordinator.replica().Submit(std::move(job)));
     }
     if (world_.now >= client.cancels_at) {
       coordinator.replica().Cancel(*client.mailbox);
@@ -377,7 +387,7 @@ class Schedule {
 
 int Simulate(uint64_t first_seed, uint64_t count) {
   SetLogLevel(count == 1 ? LogLevel::kInfo : LogLevel::kError);
-  const Model model = FakeModel();
+  const Model model = FakeModelWithDrafter();
   Tally tally;
   int failures = 0;
   for (uint64_t seed = first_seed; seed < first_seed + count; ++seed) {
@@ -393,10 +403,10 @@ int Simulate(uint64_t first_seed, uint64_t count) {
   fmt::print(
       "{} of {} schedules failed. {} faults, {} recoveries and {} answers in {} simulated hours; "
       "{} shards loaded and {} kept; {} automatic contexts, and {} schedules with a lowered "
-      "concurrency; {} bad devices; {} poison requests failed\n",
+      "concurrency; {} bad devices; {} poison requests failed; {} drafts accepted\n",
       failures, count, tally.faults, tally.recoveries, tally.answers,
       tally.simulated_ms / 3'600'000, tally.loads, tally.kept_shards, tally.automatic_contexts,
-      tally.lowered_concurrencies, tally.bad_devices, tally.poison_requests);
+      tally.lowered_concurrencies, tally.bad_devices, tally.poison_requests, tally.accepted_drafts);
   return failures > 0;
 }
 

@@ -20,8 +20,9 @@ inline absl::StatusOr<Plan> RememberedPlan(const ModelSpec& model, const Cluster
                                            const PlanOptions& options) {
   static std::map<std::string, absl::StatusOr<Plan>> plans;
   std::string key =
-      fmt::format("{} {} {} {}", options.context.value_or(0), options.promised_context,
-                  options.concurrency, StagesName(options.stage_widths));
+      fmt::format("{} {} {} {} {} {}", options.context.value_or(0), options.promised_context,
+                  options.concurrency, StagesName(options.stage_widths),
+                  SpeculationName(options.speculation), options.draft_tokens.value_or(0));
   for (const Device& device : cluster.devices) {
     const Host& host = cluster.hosts[device.host];
     key += fmt::format("; {} {} {}", host.name, host.free_bytes, device.free_bytes);
