@@ -48,7 +48,7 @@ class PredictingModel:
 
     def gguf(self, name: str) -> Path:
         """Without the layer."""
-        return to_gguf(self._plain, self.root / name)
+        return Path(to_gguf(self._plain, self.root / name))
 
     def layer_gguf(self, name: str, *, with_model: bool) -> Path:
         """The layer as the last block, after the model's own or alone. It has no tokenizer."""
@@ -76,7 +76,6 @@ class PredictingModel:
         writer.close()
         return self.root / name
 
-    @torch.no_grad()
     def draft_logits(
         self, rounds: Sequence[tuple[Sequence[int], Sequence[int]]]
     ) -> NDArray[np.float32]:
@@ -86,7 +85,7 @@ class PredictingModel:
 
         def normed(values: Any, name: str) -> Any:
             norm = type(layer.norm)(self.shape.hidden, eps=layer.config.rms_norm_eps)
-            norm.weight.copy_(torch.tensor(self._own[f"mtp.pre_fc_norm_{name}.weight"]))
+            norm.weight.data.copy_(torch.tensor(self._own[f"mtp.pre_fc_norm_{name}.weight"]))
             return norm(values)
 
         longest = max((known for known, _ in rounds), key=len)
@@ -101,4 +100,4 @@ class PredictingModel:
                 rows.append(model.lm_head(own[0, -1]))
                 tokens.append(draft)
                 results = torch.cat([results, own[:, -1:]], 1)
-        return np.asarray(torch.stack(rows))
+        return np.asarray(torch.stack(rows).detach())
