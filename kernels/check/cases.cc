@@ -44,13 +44,17 @@ Trial OneOperation(Fixture& fixture, void (Backend::*operation)(const Args&), co
           [=] { return CopyOut(*backend, out, int64_t{rows} * width); }, width};
 }
 
-Trial ProductTrial(Fixture& fixture, TensorType type, int tokens, int columns) {
+Trial ProductOfRows(Fixture& fixture, TensorType type, int tokens, int columns, int rows) {
   const ProjectArgs args{.x = fixture.RandomFloats(tokens * columns),
                          .num_tokens = tokens,
-                         .weight = fixture.RandomMatrix(type, kRows, columns),
+                         .weight = fixture.RandomMatrix(type, rows, columns),
                          .accumulate = true,
-                         .out = fixture.RandomFloats(tokens * kRows, 0.5f)};
-  return OneOperation(fixture, &Backend::Project, args, args.out, tokens, kRows);
+                         .out = fixture.RandomFloats(tokens * rows, 0.5f)};
+  return OneOperation(fixture, &Backend::Project, args, args.out, tokens, rows);
+}
+
+Trial ProductTrial(Fixture& fixture, TensorType type, int tokens, int columns) {
+  return ProductOfRows(fixture, type, tokens, columns, kRows);
 }
 
 Trial GateUpTrial(Fixture& fixture, const FeedForwardKind& kind, int tokens) {
@@ -460,6 +464,9 @@ std::vector<KernelCase> CasesFor(const KernelUse& use) {
         type);
   }
   for (const TensorType type : use.wide_products) {
+    // Long enough for a block to refill its buffers, where a missing barrier would show.
+    add(fmt::format("{} product of long rows", InfoOf(type).name), ToleranceOf(type), ProductOfRows,
+        type, 17, Fixture::kShape.matrix_columns, 67);
     add(fmt::format("{} product in slabs", InfoOf(type).name), ToleranceOf(type), ProductTrial,
         type, 5, Fixture::kShape.matrix_columns);
     cases.back().thresholds = kInBlas;
