@@ -79,8 +79,8 @@ class Backend {
   // Zeroed, really backed by memory, and aligned to kDeviceAlignment.
   virtual absl::StatusOr<DeviceBuffer> Allocate(int64_t bytes) = 0;
   // Lends WorkspaceBytes(kind, shape) zeroed bytes to the operations, and forgets every recording.
-  // Null takes the memory back. Weights that an operation has read stay allocated until the next
-  // call, since a GPU may fetch them ahead of a later step.
+  // Null takes the memory back. Weights that an operation has read stay allocated until then,
+  // since a GPU may fetch them ahead of a later step.
   virtual void SetWorkspace(std::byte* workspace, const WorkspaceShape& shape) = 0;
 
   // Packs whole rows, given in the file's format, into `matrix`. `first_row` is a multiple of

@@ -25,6 +25,7 @@ Fixture::~Fixture() { backend_.SetWorkspace(nullptr, {}); }
 void Fixture::Reset() {
   backend_.Zero(memory_.get(), std::exchange(used_bytes_, 0));
   random_.seed();
+  backend_.SetWorkspace(nullptr, {});
   backend_.SetWorkspace(Take(WorkspaceBytes(backend_.info().kind, kShape)), kShape);
 }
 

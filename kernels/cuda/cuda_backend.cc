@@ -62,7 +62,7 @@ class CudaBackend final : public Backend {
 
   void SetWorkspace(std::byte* memory, const WorkspaceShape& shape) override {
     device_->ForgetRecordings();
-    weight_order_ = {};
+    if (std::exchange(lent_, memory) != memory) weight_order_ = {};
     shape_ = {};
     workspace_ = {};
     if (memory == nullptr) return;
@@ -164,7 +164,11 @@ class CudaBackend final : public Backend {
   void Execute(const AttendArgs& args) {
     if (args.batch.num_tokens == 0) return;
     PathSwitches& paths = device_->paths();
-    if (CanAttendInTiles(device_->limits(), args.cache) &&
+    // A GTX 16 runs mma without tensor cores, and in decoding a tile is mostly padding.
+    const bool suits_split = args.batch.num_tokens == args.batch.num_runs &&
+                             paths.IsOn(KernelPath::kAttentionSplit) &&
+                             info().name.find("GTX") != std::string::npos;
+    if (!suits_split && CanAttendInTiles(device_->limits(), args.cache) &&
         paths.Take(KernelPath::kAttentionTiles)) {
       LaunchAttendTiles(*device_, args, workspace_);
     } else if (paths.Take(KernelPath::kAttentionSplit)) {
@@ -260,6 +264,7 @@ class CudaBackend final : public Backend {
   DeviceBuffer file_blocks_;  // Quantised blocks, between their upload and their packing.
   WorkspaceShape shape_;
   Workspace workspace_;
+  const std::byte* lent_ = nullptr;  // The workspace.
   WeightOrder weight_order_;
   absl::Status misuse_;
 };
