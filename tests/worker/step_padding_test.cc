@@ -36,5 +36,16 @@ TEST(StepPadding, AVerifyingStepIsReplayedAndAPromptIsNot) {
             std::nullopt);
 }
 
+TEST(MostGraphRows, LeaveOutStepsThatUnpackWeightsInSlabs) {
+  const DeviceInfo pascal{.compute_capability = 61}, ampere{.compute_capability = 86};
+  PathSwitches paths;
+  EXPECT_EQ(MostGraphRows(pascal, {32, 0, 0}, paths), 8);
+  EXPECT_EQ(MostGraphRows(ampere, {4, kAnyTokens, 128}, paths), kAnyTokens);
+  EXPECT_EQ(MostGraphRows(ampere, {4, 32, 64}, paths), 64);
+  EXPECT_EQ(MostGraphRows({.compute_capability = 86, .driver_cuda_version = 12020}, {2}, paths), 2);
+  paths.off = Only(KernelPath::kInt8Matmul) | Only(KernelPath::kMatmul);
+  EXPECT_EQ(MostGraphRows(ampere, {4, kAnyTokens, 128}, paths), 4);
+}
+
 }  // namespace
 }  // namespace plimsoll

@@ -143,8 +143,10 @@ absl::Status ShardRunner::WarmUp() {
   }
   const int most_runs = std::min(limits.slots, limits.sampled_rows);
   const int driver = backend.info().driver_cuda_version;
-  // The ranks must take the same steps, although their drivers may differ.
-  ASSIGN_OR_RETURN(const int wanted_graphs, LeastInStage(cuda::GraphCount(driver, most_runs)));
+  const int most_rows =
+      std::min(most_runs, MostGraphRows(backend.info(), *backend.thresholds(), *backend.paths()));
+  // The ranks must take the same steps, although their cards and drivers may differ.
+  ASSIGN_OR_RETURN(const int wanted_graphs, LeastInStage(cuda::GraphCount(driver, most_rows)));
   const auto run_sizes_of = [&](int graphs) {
     for (int graph = 0; graph < graphs; ++graph) {
       RETURN_IF_ERROR(run(DummyStep(cuda::GraphTokens(graph), 1)));
@@ -178,8 +180,9 @@ absl::StatusOr<int> ShardRunner::RecordGraphs(int wanted) {
     if (recorded.ok()) continue;
     // A communicator is of no use after an error. The next epoch has new ones, and no graphs.
     const absl::Status health = backend.Synchronize();
-    // The graphs so far may have left too little for the libraries, so only half are kept.
-    const int kept = health.ok() ? graph / 2 : 0;
+    // The graphs so far may have left too little for the libraries, so only half are kept. The
+    // first eight, which are not padded, are given up last.
+    const int kept = !health.ok() ? 0 : graph > 8 ? std::max(8, graph / 2) : graph / 2;
     LogWarning("decoding{} will be slower, without graphs: {}{}",
                kept > 0 ? fmt::format(" more than {} at once", cuda::GraphTokens(kept - 1)) : "",
                Message(recorded),
