@@ -32,19 +32,15 @@ double ExpectedImbalance(int routes, int width) {
   return std::min(1 - 1.0 / width, 0.9 * std::sqrt(std::log(width) / routes / width));
 }
 
-bool IsMultipliedInInt8(const ModelSpec& model) {
-  const BlockSpec& block = model.layers.front().blocks.back();
-  return std::ranges::any_of(WeightsOf(block, WholeOf(block)), [](const WeightUse& use) {
-    return TakesInt8Inputs(use.tensor->type);
-  });
-}
-
-// Of the rated figure, which is for F16 with F32 sums. int8 runs twice as fast, or four times on
-// GeForce cards, which sum in F32 at half speed. A GTX card has no tensor cores.
-double ArithmeticShare(const Device& device, const GpuEfficiency& efficiency, bool is_in_int8) {
+// How many times faster than other arithmetic the int8 product is. int8 runs at twice the rated
+// figure, or four times on GeForce cards, which sum in F32 at half speed. GTX and MX cards have no
+// tensor cores.
+double Int8Gain(const Device& device) {
+  if (device.kind == DeviceKind::kCpu) return 1;
+  const GpuEfficiency& efficiency = ArchitectureOf(device.compute_capability).efficiency;
   const auto is_a = [&](const char* brand) { return device.name.find(brand) != std::string::npos; };
-  if (!is_in_int8 || efficiency.int8_arithmetic == 0 || is_a("GTX")) return efficiency.arithmetic;
-  return efficiency.int8_arithmetic * (is_a("GeForce") ? 4 : 2);
+  if (efficiency.int8_arithmetic == 0 || is_a("GTX") || is_a(" MX")) return 1;
+  return efficiency.int8_arithmetic * (is_a("GeForce") ? 4 : 2) / efficiency.arithmetic;
 }
 
 // What the device gets done in a second.
@@ -56,8 +52,7 @@ Work RatesOf(const Device& device, const ModelSpec& model) {
   const bool quantised = 8 * model.weight_bytes < kFloatBits * model.parameters;
   const double share = quantised ? efficiency.quantised_bandwidth : efficiency.float_bandwidth;
   return {share * device.bandwidth_bytes_per_second,
-          ArithmeticShare(device, efficiency, quantised && IsMultipliedInInt8(model)) *
-              device.operations_per_second};
+          efficiency.arithmetic * device.operations_per_second};
 }
 
 double TransferSeconds(const Link& link, double bytes) {
@@ -125,7 +120,7 @@ SpeedModel::Timing SpeedModel::TimingOf(const Pass& pass, const Device& device,
                                         TensorType kv_type) const {
   const Work rates = RatesOf(device, model_);
   const Pace pace{rates, device.kind == DeviceKind::kCpu ? &CpuNamed(device.name) : nullptr,
-                  device.rates};
+                  device.rates, Int8Gain(device)};
   Work seconds_in_all;
   const auto seconds = [&](const Work& work) {
     const Work taken{work.bytes / rates.bytes, work.operations / rates.operations};

@@ -42,7 +42,10 @@ Work ProductWork(const Pace& pace, const WeightUse& use, int tokens) {
     const Rate& rate = found->second;
     return AtMeasuredRate(work(pace.cpu != nullptr ? UnpackingTokens(type, rate) : 0), rate, pace);
   }
-  if (pace.cpu == nullptr) return work(0);
+  if (pace.cpu == nullptr) {
+    const auto [bytes, operations] = work(0);
+    return {bytes, operations / (TakesInt8Inputs(type) ? pace.int8_gain : 1)};
+  }
   const auto [bytes, operations] = work(kCpuUnpackingTokens);
   return {bytes, operations / pace.cpu->ShareOf(type)};
 }

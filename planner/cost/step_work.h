@@ -26,6 +26,7 @@ struct Pace {
   Work usual;                     // In a second. For a CPU, with Q4_K weights.
   const CpuFigures* cpu;          // Null for a GPU.
   const MeasuredRates& measured;  // These come first.
+  double int8_gain = 1;           // Of a GPU, for the weights that it multiplies in int8.
 };
 
 // Of multiplying `tokens` by a weight, which is read once whatever their number.
