@@ -192,6 +192,9 @@ absl::StatusOr<MeasuredRates> MeasureRates(Backend& backend, std::span<const Ten
       work.emplace_back([&, type, tokens] { model.FeedForward(size, type, tokens); });
     }
   }
+  if (backend.info().kind == DeviceKind::kCuda) {
+    for (const auto& piece : work) piece();  // Each kernel is loaded at its first use.
+  }
   ASSIGN_OR_RETURN(const std::vector<double> seconds, MedianSeconds(*timer, work, deadline));
 
   const double attended = size.tokens * (size.prompt_context() + size.tokens / 2.0);

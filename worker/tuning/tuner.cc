@@ -10,6 +10,8 @@
 #include "base/log.h"
 #include "base/version.h"
 #include "worker/compute/first_run_check.h"
+#include "worker/process/hang_timer.h"
+#include "worker/process/watchdog.h"
 #include "worker/tuning/device_timer.h"
 #include "worker/tuning/measure_rates.h"
 #include "worker/tuning/tier_timing.h"
@@ -18,10 +20,12 @@ namespace plimsoll {
 namespace {
 
 constexpr absl::Duration kTimeForCpu = absl::Seconds(5);
-// From the start of a GPU's tuning. With the last round of each they come to under 20 seconds.
-constexpr absl::Duration kTimeForTiers = absl::Seconds(14);
-constexpr absl::Duration kTimeForGpu = absl::Seconds(18);
+// From when a GPU's tiers have been checked. With that and a last round they come to under 20 s.
+constexpr absl::Duration kTimeForTiers = absl::Seconds(10);
+constexpr absl::Duration kTimeForGpu = absl::Seconds(14);
 constexpr absl::Duration kRetryPause = absl::Minutes(10);
+// Less than the pause, so that the process which follows a hang does not try again.
+constexpr absl::Duration kLongestTuning = absl::Minutes(5);
 // A CPU's threads that ran for less of the time were sharing their cores.
 constexpr double kLeastBusyShare = 0.8;
 
@@ -121,10 +125,11 @@ absl::Status Tuner::Prepare(const ModelSpec& model, const Shard& shard, const Li
   RETURN_IF_ERROR(ProveKernels(model, shard, limits, backend_, cache_dir_));
   if (!device_.tunes) return absl::OkStatus();
   const absl::Status tuned = TuneGpu(model, shard, limits);
-  if (!absl::IsResourceExhausted(tuned)) return tuned;
+  if (tuned.ok() || !backend_.Synchronize().ok()) return tuned;
+  // A card that works with its usual tiers serves with those.
   LogInfo("it was not tuned: {}", Message(tuned));
   *backend_.thresholds() = usual_;
-  return absl::OkStatus();
+  return ProveKernels(model, shard, limits, backend_, cache_dir_);
 }
 
 absl::Status Tuner::TuneGpu(const ModelSpec& model, const Shard& shard, const Limits& limits) {
@@ -148,23 +153,25 @@ absl::Status Tuner::TuneGpu(const ModelSpec& model, const Shard& shard, const Li
     return use(tuning_.thresholds.contains(key) ? tuning_.thresholds[key] : usual_);
   }
 
+  // If this ends the process, the next one serves untuned.
+  tuning_.retry_at = UnixSecondsIn(kRetryPause);
+  file.Write(tuning_).IgnoreError();
+  const HangTimer hang_timer(kLongestTuning, [] { ExitForRestart("timing the card hung"); });
   const absl::Time start = MonotonicNow();
   for (const ProductThresholds& forced : kForcedTiers) {
     if (lacks_tiers) RETURN_IF_ERROR(use(forced));
   }
-  // If timing ends this process, the next one serves untuned.
-  tuning_.retry_at = UnixSecondsIn(kRetryPause);
-  file.Write(tuning_).IgnoreError();
+  const absl::Time checked = MonotonicNow();
   ASSIGN_OR_RETURN(const int64_t spare_bytes, SpareBytes());
   if (lacks_tiers) {
     ASSIGN_OR_RETURN(const auto timings, TimeTiers(backend_, shapes, layout.workspace_shape,
-                                                   spare_bytes, start + kTimeForTiers));
+                                                   spare_bytes, checked + kTimeForTiers));
     tuning_.thresholds[key] = BestThresholds(timings, usual_);
   }
   RETURN_IF_ERROR(use(shapes.empty() ? usual_ : tuning_.thresholds[key]));
   if (!types.empty()) {
     ASSIGN_OR_RETURN(MeasuredRates measured,
-                     MeasureRates(backend_, types, spare_bytes, start + kTimeForGpu));
+                     MeasureRates(backend_, types, spare_bytes, checked + kTimeForGpu));
     measured.products.merge(tuning_.rates.products);
     tuning_.rates = std::move(measured);
   }

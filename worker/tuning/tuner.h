@@ -15,7 +15,7 @@ namespace plimsoll {
 // Unless DeviceSpec::tunes, it neither measures nor reads what was measured.
 //
 // A CPU is measured for every type when the tuner is made, so even its first plan has rates. A GPU
-// may run only kernels that have been checked, so it is measured when it loads a shard.
+// is measured when it loads a shard, after that shard's kernels have been checked.
 class Tuner {
  public:
   // The back end must outlive it, and have no workspace when it is made or prepared.
