@@ -6,6 +6,7 @@
 
 #include "fmt/core.h"
 #include "planner/move_plan.h"
+#include "planner/prediction.h"
 #include "proto/shard_spec.h"
 
 namespace plimsoll {
@@ -130,6 +131,24 @@ bool PlanChooser::Improves(const Assignment& candidate, const Assignment& curren
              ? kWorthwhileGain * ours.predicted.request_seconds < theirs.predicted.request_seconds
              : ours.predicted.batch_tokens_per_second >
                    kWorthwhileGain * theirs.predicted.batch_tokens_per_second;
+}
+
+Assignment PlanChooser::WithRatesOf(const Cluster& newer, Assignment assignment) const {
+  Cluster& cluster = assignment.cluster;
+  bool has_changed = false;
+  for (Device& device : cluster.devices) {
+    const auto same = std::ranges::find_if(newer.devices, [&](const Device& other) {
+      return other.name == device.name &&
+             newer.hosts[other.host].name == cluster.hosts[device.host].name;
+    });
+    if (same == newer.devices.end() || same->rates == device.rates) continue;
+    device.rates = same->rates;
+    has_changed = true;
+  }
+  Plan& plan = assignment.plan;
+  if (has_changed)
+    plan.predicted = Predict(*model_, cluster, plan.options, plan.limits, SplitOf(plan));
+  return assignment;
 }
 
 std::string PlanChooser::ShardKey(const Assignment& assignment,

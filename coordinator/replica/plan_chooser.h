@@ -33,6 +33,9 @@ class PlanChooser {
   // Whether it is worth loading again: for a longer context, the concurrency or stages that were
   // asked for, or clearly more speed.
   bool Improves(const Assignment& candidate, const Assignment& current) const;
+  // A card is timed at its first load, after it was planned for. This predicts that plan again, so
+  // that it can be compared with one for `newer`.
+  Assignment WithRatesOf(const Cluster& newer, Assignment assignment) const;
 
   // Equal only for shards that are the same in every byte. Two copies of a model may differ in
   // their weights alone, so no key outlasts the coordinator that opened one.

@@ -104,7 +104,8 @@ void PlanReview::OnPlanned(const absl::StatusOr<Assignment>& best, Current curre
     state_ = WithoutLeavers{best.ok() && best->plan.fits ? best->plan.limits.context : 0};
     return;
   }
-  if (!best.ok() || !chooser_.Improves(*best, current.assignment)) {
+  if (!best.ok() ||
+      !chooser_.Improves(*best, chooser_.WithRatesOf(best->cluster, current.assignment))) {
     return LogInfo("the spare devices would not improve the plan, so they stand by");
   }
   Better better{.context = best->plan.limits.context};
