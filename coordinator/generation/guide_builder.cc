@@ -62,9 +62,10 @@ class ChargedGuide final : public TokenGuide {
     if (grammar_ && (taken_in_all > absl::Milliseconds(1) || ++masks_ % 64 == 0)) {
       RETURN_IF_ERROR(grammar_->Recharge());
     }
+    overdrawn_ = std::max(overdrawn_ + taken_in_all - earned, absl::ZeroDuration());
     return NextMask{.words = *std::move(mask),
                     .after_draft = *std::move(after_draft),
-                    .is_slow = taken_in_all > time_per_token_};
+                    .is_slow = overdrawn_ > absl::ZeroDuration()};
   }
 
  private:
@@ -83,6 +84,7 @@ class ChargedGuide final : public TokenGuide {
   const absl::Duration time_per_token_;
   Claim claim_;
   absl::Duration time_left_ = kMostTimeAhead;
+  absl::Duration overdrawn_;  // By all masks. There are no guesses until it is earned back.
   int masks_ = 0;
 };
 

@@ -228,6 +228,9 @@ absl::Status Dispatcher::FinishStep(const v1::StepDone& done) {
   for (const v1::StepDone::Sample& sample : done.samples()) {
     if (sample.token() >= vocab_) return Internal("got token {} of {}", sample.token(), vocab_);
     tokens.push_back(sample.token());
+    if (sample.drafts_size() > kMaxDrafterTokens) {
+      return Internal("got {} drafts of at most {}", sample.drafts_size(), kMaxDrafterTokens);
+    }
     for (const int32_t draft : sample.drafts()) {
       if (draft < 0 || draft >= vocab_) return Internal("got draft token {} of {}", draft, vocab_);
     }

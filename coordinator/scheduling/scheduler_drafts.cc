@@ -47,6 +47,8 @@ Outlook Scheduler::Look() const {
       if (ComputableTokens(sequence) > 1) return {};
       continue;
     }
+    if (Size(outlook.openings) == limits_.sampled_rows && stages_ == 1)
+      return {};  // No row is left.
     const int known = Size(sequence.tokens);
     Opening& opening =
         outlook.openings.emplace_back(Opening{id, sequence.tokens, allocation.unconfirmed,
@@ -71,7 +73,7 @@ Proposal Scheduler::TakeProposal(Sequences::iterator entry, const RunSpan& span)
           : IsDecoding(sequence) && span.end == known && sequence.next_sample == known;
   const int room = sequence.end - 1 - span.end;
   proposal.draft.resize(has_opening ? std::min(Size(proposal.draft), room) : 0);
-  // Nobody is preempted for a guess.
+  // Only free pages are taken for a guess. After a wrong one they stay, for the tokens to come.
   const int pages = CeilDiv(
       span.end + std::min(Size(proposal.draft) + proposal.wanted_drafts, room), kPageTokens);
   if (pools_.TryGrow(sequence.allocation.slot, pages)) {

@@ -13,6 +13,8 @@ constexpr int kLengthOfGrade[kGuessGrades] = {1, 2, 3, 4, 6, 9, 16, 32};
 constexpr double kPriorOfGrade[kGuessGrades] = {0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.96};
 constexpr int kLongestMatch = kLengthOfGrade[kGuessGrades - 1];
 constexpr int kAnchoringMatch = 12;
+// That one search compares. It runs under the coordinator's lock, on text that a client chose.
+constexpr int kMostCandidates = 1024;
 
 // After an edit, a copy goes on near where it left off. For so many tokens, a match within this
 // distance of that place counts as longer than it is.
@@ -70,10 +72,14 @@ NgramDrafter::Match NgramDrafter::FindMatch(std::span<const int32_t> tokens) con
   const bool may_resume = anchor_ && size - anchor_->tokens <= kLongestMatch + kLongestEdit;
   Match best;
   int best_distance = 0;
-  for (const bool in_prediction : {true, false}) {
+  // From `last` back to `first`.
+  const auto search = [&](bool in_prediction, int first, int last) {
     const std::span<const int32_t> source = in_prediction ? prediction_ : tokens;
-    for (int index = static_cast<int>(source.size()) - 1; index > 0; --index) {
+    int candidates = 0;
+    for (int index = std::min(last, static_cast<int>(source.size()) - 1);
+         index >= std::max(first, 1) && candidates < kMostCandidates; --index) {
       if (source[index - 1] != tokens.back()) continue;
+      ++candidates;
       const int distance = in_prediction == expected.in_prediction
                                ? std::abs(index - expected.index)
                                : std::numeric_limits<int>::max();
@@ -84,7 +90,12 @@ NgramDrafter::Match NgramDrafter::FindMatch(std::span<const int32_t> tokens) con
         best_distance = distance;
       }
     }
+  };
+  for (const bool in_prediction : {true, false}) {
+    search(in_prediction, 0, std::numeric_limits<int>::max());
   }
+  // Those may have stopped short of it.
+  search(expected.in_prediction, expected.index - kLongestEdit, expected.index + kLongestEdit);
   return best;
 }
 
