@@ -208,7 +208,12 @@ absl::StatusOr<Plan> MakePlan(const ModelSpec& model, const Cluster& cluster,
   }
   PlanOptions drafting = options;
   drafting.speculation = MethodOfDrafter(model);
-  ASSIGN_OR_RETURN(Plan with_drafter, MakePlanAsAsked(model, cluster, drafting));
+  absl::StatusOr<Plan> made = MakePlanAsAsked(model, cluster, drafting);
+  if (!made.ok()) {
+    plan.speculation.against_drafter = Message(made.status());
+    return plan;
+  }
+  Plan with_drafter = *std::move(made);
   if (std::optional<std::string> reason = ReasonAgainstDrafter(with_drafter, plan)) {
     plan.speculation.against_drafter = fmt::format("{}; --speculate {} insists on it", *reason,
                                                    SpeculationName(drafting.speculation));

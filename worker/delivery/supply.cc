@@ -61,6 +61,9 @@ std::optional<Model> OpenOwnCopy(const v1::Load& load) {
     if (IsOnDisk(*own)) return *std::move(own);
   } else if (own.ok()) {
     WarnOfDifference(load, "in its headers or its size");
+  } else if (!load.draft_source().empty() && OpenModel(load.source(), load.adapter_source()).ok()) {
+    LogWarning("it has {} but not the drafter {}, so it fetches its shard; copy that here too",
+               load.source(), load.draft_source());
   } else if (!absl::IsNotFound(own.status()) && !IsHubSource(load.source())) {
     WarnOfDifference(load, fmt::format("({})", Message(own.status())));
   }

@@ -407,7 +407,7 @@ int Simulate(uint64_t first_seed, uint64_t count) {
       failures, count, tally.faults, tally.recoveries, tally.answers,
       tally.simulated_ms / 3'600'000, tally.loads, tally.kept_shards, tally.automatic_contexts,
       tally.lowered_concurrencies, tally.bad_devices, tally.poison_requests, tally.accepted_drafts);
-  return failures > 0;
+  return failures > 0 || (count >= 100 && tally.accepted_drafts == 0);
 }
 
 }  // namespace
