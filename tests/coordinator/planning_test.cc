@@ -156,6 +156,23 @@ TEST(PlanQueryTest, StartsNoSearchOnceItIsStopped) {
   EXPECT_TRUE(absl::IsCancelled(query.Answer().assignment.status()));
 }
 
+TEST(PlanChooserTest, NewRatesAloneImproveNoPlan) {
+  const Model model = FakeModel();
+  const PlanChooser chooser(model.spec, {}, 0);
+  WorkersSnapshot workers{.ids = {1}, .shard_keys = {""}};
+  workers.cluster.hosts.emplace_back().name = "host";
+  Device& device = workers.cluster.devices.emplace_back();
+  device.kind = DeviceKind::kCpu;
+  device.free_bytes = kGiB;
+  device.bandwidth_bytes_per_second = device.operations_per_second = 1e6;
+  const absl::StatusOr<Assignment> before = chooser.Best(workers);
+  device.rates = {{{model.spec.embedding.type, {1e12, 1e12}}}, {1e12, 1e12}};
+  const absl::StatusOr<Assignment> after = chooser.Best(workers);
+  ASSERT_TRUE(before.ok() && after.ok());
+  EXPECT_TRUE(chooser.Improves(*after, *before));
+  EXPECT_FALSE(chooser.Improves(*after, chooser.WithRatesOf(after->cluster, *before)));
+}
+
 TEST(PlannerThreadTest, AnswersOnlyTheLatestOfTheQueriesThatWaited) {
   const auto model = std::make_shared<const ModelSpec>(FakeModel().spec);
   const auto query = [&](int64_t number) {
