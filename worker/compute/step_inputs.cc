@@ -27,7 +27,10 @@ absl::Status CheckEach(const char* what, const google::protobuf::RepeatedField<i
 }  // namespace
 
 StepInputs::StepInputs(const ShardContext& context, int sampled_ahead)
-    : context_(context), sampled_ahead_(sampled_ahead), slots_(context.limits.slots), halves_(context) {
+    : context_(context),
+      sampled_ahead_(sampled_ahead),
+      slots_(context.limits.slots),
+      halves_(context) {
   const ShardLayout& layout = context.layout;
   const Region& last = context.samples()         ? layout.sample_settings
                        : context.is_last_stage() ? layout.sampled_rows
