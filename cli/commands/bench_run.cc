@@ -5,6 +5,7 @@
 #include <random>
 #include <thread>
 
+#include "absl/time/clock.h"
 #include "base/clock.h"
 #include "base/status.h"
 #include "cli/terminal/files.h"

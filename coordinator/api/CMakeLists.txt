@@ -8,6 +8,10 @@ plimsoll_library(openai_api
           agents/responses_tools.cc
   PUBLIC http_server
   PRIVATE absl::flat_hash_map nlohmann_json::nlohmann_json text)
+# GCC 13 takes JsonField::json() for a reference into the field, where it is one into the document.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  target_compile_options(openai_api PRIVATE -Wno-dangling-reference)
+endif()
 
 protobuf_generate_cpp(health_source health_header health.proto)
 add_library(health_messages STATIC ${health_source})
