@@ -10,7 +10,6 @@
 #include "planner/hardware/link_types.h"
 #include "planner/hardware/spill.h"
 #include "planner/make_plan.h"
-#include "planner/prediction.h"
 #include "planner/search/search.h"
 #include "planner/speculation.h"
 #include "shard/layout.h"
@@ -278,11 +277,7 @@ bool ExpectTheContextRule(Problem problem) {
   const auto expect_keeps = [&](double part, int context) {
     problem.options.context = context;
     const Prediction& ours = plan.predicted;
-    // The rule is for batches of one size. Spare memory may give a bounded pool more streams.
-    Plan other = PlanOf(problem);
-    other.limits.slots = std::min(other.limits.slots, ours.batch_streams);
-    const Prediction theirs =
-        Predict(problem.model, problem.cluster, other.options, other.limits, SplitOf(other));
+    const Prediction theirs = PlanOf(problem).predicted;
     if (problem.options.objective == Objective::kThroughput) {
       // The rule is for equal streams. Memory that a shorter context leaves may then add some.
       const double streams = std::min(1.0, 1.0 * ours.batch_streams / theirs.batch_streams);
