@@ -56,6 +56,8 @@ class GenerationOptions(TypedDict, total=False):
     min_tokens: int
     stop_token_ids: Sequence[int]
     reasoning_budget: int
+    predicted_text: str
+    predicted_token_ids: Sequence[int]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -255,4 +257,8 @@ def _to_message(options: GenerationOptions) -> inference_pb2.GenerationOptions:
     if "choices" in fields:
         texts = fields["choices"]
         fields["choices"] = {"texts": [texts] if isinstance(texts, str) else texts}
+    if "predicted_token_ids" in fields:
+        if "predicted_text" in fields:
+            raise ValueError("give only one of predicted_text and predicted_token_ids")
+        fields["predicted_token_ids"] = {"ids": fields["predicted_token_ids"]}
     return inference_pb2.GenerationOptions(**fields)

@@ -85,7 +85,7 @@ def test_constraints_embeddings_and_scores(python, server):
         client = Client(address)
         result = [
             "".join(reply.text for reply in client.generate("Once", **constraint))
-            for constraint in ({"choices": ["up"]}, {"json_schema": {"const": 7}})
+            for constraint in ({"choices": ["up"], "predicted_token_ids": [7]}, {"json_schema": {"const": 7}})
         ]
         vectors = client.embed(["Once", client.tokenize("Once").ids], dimensions=8).embeddings
         result += [list(vector.values) for vector in vectors]
