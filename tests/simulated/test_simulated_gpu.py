@@ -225,9 +225,10 @@ def test_padded_steps_agree_with_transformers(simulated, tmp_path, name, gpus, s
 
 
 @pytest.mark.parametrize("stages", ["2", "1,1"])
-def test_survivor_of_a_killed_worker_gives_its_links_up(simulated, folder, quantised, stages):
+def test_survivor_of_a_killed_worker_gives_its_links_up(simulated, folder, stages):
+    """With float weights, since rounding to 8 bits would depend on when the worker is lost."""
     host = simulated("2x3090")
-    with Server(host.plimsoll, quantised, "--stages", stages, *BRIEF, env=host.env) as server:
+    with Server(host.plimsoll, folder, "--stages", stages, *BRIEF, env=host.env) as server:
         stream = generate(server.await_ready(), count=16)
         tokens = [next(stream)]
         victim, survivor = (worker.pid for worker in status_of(server).workers)
