@@ -53,6 +53,7 @@ class Chaos:
         self.injected: collections.Counter[tuple[str, str]] = collections.Counter()
         self.pauses: dict[str, list[float]] = collections.defaultdict(list)
         self.answered = 0
+        self.accepted_drafts = 0  # The most that one coordinator counted.
         self.growth: collections.Counter[str] = collections.Counter()
         self.past_logs = ""
         self._first_resources: dict[int, dict[str, int]] = {}
@@ -60,7 +61,7 @@ class Chaos:
         self._seats = sum(map(int, options.stages.split(",")))
 
         make_bridge(options.kbit)
-        self.server = self._serve()
+        self.server = self._serve({"PLIMSOLL_SPECULATE": "none"})  # For the expected answers.
         stack.callback(lambda: self.server.__exit__())
         self.hosts = []
         for index in range(options.workers):
@@ -68,6 +69,8 @@ class Chaos:
             stack.callback(self.hosts[-1].stop)
         self._settle()
         self._answers = undisturbed_answers(self.server, self.chance)
+        self.server.__exit__()
+        self.server = self._serve()
 
     def run_round(self) -> None:
         """One fault while serving, and perhaps more during the recovery from it."""
@@ -112,6 +115,8 @@ class Chaos:
     def check_leaks(self) -> None:
         self._settle()
         await_idle(self.server)
+        accepted = status_of(self.server).activity.accepted_tokens
+        self.accepted_drafts = max(self.accepted_drafts, accepted)
         pids = [self.server.popen.pid]
         for host in self.hosts:
             expected = {host.daemon.popen.pid, host.device_process()}
@@ -124,10 +129,10 @@ class Chaos:
                 self.growth[name] = max(self.growth[name], now[name] - first[name])
                 assert now[name] - first[name] <= allowed, f"{pid} grew from {first} to {now}"
 
-    def _serve(self) -> Server:
+    def _serve(self, env: dict[str, str] | None = None) -> Server:
         flags = ["--devices", "none", "--stages", self.options.stages, "--listen", COORDINATOR]
         flags += ["--context", "128", "--concurrency", "2", *self.options.serve]
-        return Server(self.options.plimsoll, self.options.model, *flags)
+        return Server(self.options.plimsoll, self.options.model, *flags, env=env)
 
     def _await_log(self, pattern: str, start: int) -> int:
         deadline = time.monotonic() + 120
@@ -208,6 +213,7 @@ def report(chaos: Chaos) -> str:
     )
     for phase in ["connecting", "loading"]:
         lines.append(f"{log.count(f'while {phase}')} workers lost while {phase}")
+    lines.append(f"at least {chaos.accepted_drafts} drafts accepted")
     lines.append(f"most growth of a process: {dict(chaos.growth)}")
     return "\n".join(lines)
 

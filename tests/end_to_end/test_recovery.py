@@ -175,3 +175,4 @@ def test_short_chaos(plimsoll, tiny):
     result = run(*command, env={"PYTHONPATH": str(TESTS)})
     assert result.returncode == 0, result.stderr
     assert "none lost or changed" in result.stdout
+    assert "at least 0 drafts" not in result.stdout

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import signal
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -77,6 +78,7 @@ def predict_with_mistakes(request, choices, chance):
     [
         ("llama", "1", "auto", None),
         ("llama", "2,1", "draft", 4),
+        ("mixtral", "1", "draft", 3),
         ("gemma4-e", "1,1", "ngram", 20),
         ("gpt-oss", "2", "draft", 3),
         ("qwen3.5", "1", "mtp", 3),
@@ -84,7 +86,8 @@ def predict_with_mistakes(request, choices, chance):
         ("qwen3.5-moe", "1,2", "mtp", 2),
     ],
 )
-def test_answers_equal_those_without(plimsoll, tmp_path, family, stages, method, length, seed=1):
+def test_answers_equal_those_without(plimsoll, tmp_path, family, stages, method, length):
+    seed = zlib.crc32(f"{family} {stages} {method}".encode())
     shape = SHAPES[family]
     flags = ["--speculate", method, *(["--draft-tokens", length] if length else [])]
     if method == "mtp":
