@@ -59,8 +59,8 @@ def perplexity(model: Any, windows: torch.Tensor) -> float:
     return math.exp(torch.stack(losses).mean())
 
 
-@torch.no_grad()
 def main() -> None:
+    torch.set_grad_enabled(False)
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

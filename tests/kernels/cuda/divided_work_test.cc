@@ -123,11 +123,12 @@ TEST_P(BackendSuite, PaddingLeavesNoStateAndChangesNoResult) {
     rig().SetWorkspace(shape.workspace());
     std::vector<float> x = RandomFloats(rig().random(), kTokens * kHidden);
     x.resize(kRows * kHidden, std::nanf(""));
+    const int64_t cache_bytes = 6 * KvPageBytes(kv_type, 1, 32);
     const auto run = [&] {
       backend().CopyIn(layer.residual, x.data(), std::ssize(x) * 4);
       layer.Run(backend());
       return std::pair(rig().GetRows(layer.residual, kTokens, kHidden),
-                       rig().Get(layer.cache.device.pages, 6 * KvPageBytes(kv_type, 1, 32)));
+                       rig().Get(layer.cache.device.pages, cache_bytes));
     };
     layer.SetStep(rig(), {{2, 20, 1}, {0, 0, 5}, {1, 14, 3}});
     const Batch batch = layer.qkv.batch;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "gmock/gmock.h"
+#include "kernels/cuda/launchers.h"
 #include "kernels/cuda/matmul/int8_tiling.h"
 #include "tests/kernels/cuda/emulated_backend.h"
 #include "tests/support/status_matchers.h"
@@ -43,6 +44,13 @@ struct SeenLaunch {
   std::string name;
   Grid blocks;
   Int8Tiling tiling;  // Of an int8 product.
+  int tile_bits = 0;  // Of a grouping of choices.
+};
+
+// The start of group_choices' parameters.
+struct SeenGrouping {
+  Routing routing;
+  int choices, experts, tile_bits;
 };
 
 // Every size up to a little past a tile, and a spread of longer ones.
@@ -58,6 +66,9 @@ class ProductLaunches : public testing::TestWithParam<RealCard> {
     const auto note = [this](const Kernel& kernel, const LaunchShape& shape, const void* bytes) {
       SeenLaunch& launch = launches_.emplace_back(SeenLaunch{kernel.name, shape.blocks});
       if (launch.name == "int8_matmul") std::memcpy(&launch.tiling, bytes, sizeof(Int8Tiling));
+      if (launch.name == "group_choices") {
+        launch.tile_bits = static_cast<const SeenGrouping*>(bytes)->tile_bits;
+      }
       EXPECT_LE(shape.shared_bytes, GetParam().limits.shared_bytes_per_block) << kernel.name;
     };
     ASSERT_OK_AND_ASSIGN(backend_, CreateWatchedBackend(GetParam().limits, note));
@@ -220,7 +231,7 @@ TEST_P(ProductLaunches, GroupedExpertsAreReadOnceForEach128Choices) {
     ASSERT_THAT(KernelNames(launches),
                 ElementsAre("score_experts", "choose_experts", "group_choices", "round_inputs",
                             "int8_matmul", "round_inputs", "int8_matmul", "mix_experts"));
-    for (const int product : {4, 6}) EXPECT_EQ(launches[product].tiling.tile_tokens, 128);
+    EXPECT_EQ(1 << launches[2].tile_bits, 128);
   }
 }
 
