@@ -84,8 +84,8 @@ def test_constraints_embeddings_and_scores(python, server):
     script = """
         client = Client(address)
         result = [
-            "".join(reply.text for reply in client.generate("Once", **constraint))
-            for constraint in ({"choices": ["up"], "predicted_token_ids": [7]}, {"json_schema": {"const": 7}})
+            "".join(r.text for r in client.generate("Once", predicted_token_ids=[7], **constraint))
+            for constraint in ({"choices": ["up"]}, {"json_schema": {"const": 7}})
         ]
         vectors = client.embed(["Once", client.tokenize("Once").ids], dimensions=8).embeddings
         result += [list(vector.values) for vector in vectors]
