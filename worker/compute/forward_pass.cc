@@ -21,22 +21,22 @@ ForwardPass::ForwardPass(const ShardContext& context, Communicator* group,
       residual_(arena_.At<float>(layout_.residual)) {}
 
 absl::Status ForwardPass::Compute(const StepShape& shape) const {
-  std::vector<Lane> lanes = LanesOf(shape);
+  std::vector<StepLane> lanes = LanesOf(shape);
   RETURN_IF_ERROR(Start(shape.tokens, lanes));
   return RunLayers(shape, lanes);
 }
 
 absl::Status ForwardPass::ComputeFromResidual(const StepShape& shape) const {
-  std::vector<Lane> lanes = LanesOf(shape);
+  std::vector<StepLane> lanes = LanesOf(shape);
   return RunLayers(shape, lanes);
 }
 
-absl::Status ForwardPass::RunLayers(const StepShape& shape, std::span<Lane> lanes) const {
+absl::Status ForwardPass::RunLayers(const StepShape& shape, std::span<StepLane> lanes) const {
   for (int layer = context_.shard.layers.begin; layer < context_.shard.layers.end; ++layer) {
     backend_.BeginLayer(shape.tokens, context_.model.hidden);
     RETURN_IF_ERROR(RunLayer(layer, lanes));
   }
-  for (Lane& lane : lanes) lane.Settle();
+  for (StepLane& lane : lanes) lane.Settle();
   return context_.is_last_stage() && shape.samples > 0 ? Logits(shape.samples) : absl::OkStatus();
 }
 
@@ -58,7 +58,7 @@ absl::Status ForwardPass::Sample(const StepShape& shape, std::span<const History
   return Broadcast(results, shape.samples * sizeof(SampleResult));
 }
 
-std::vector<Lane> ForwardPass::LanesOf(const StepShape& shape) const {
+std::vector<StepLane> ForwardPass::LanesOf(const StepShape& shape) const {
   const auto batch = [&](Range tokens, const Run* runs, int num_runs) {
     return Batch{.num_tokens = tokens.size(),
                  .num_runs = num_runs,
@@ -93,7 +93,7 @@ absl::Status ForwardPass::InPieces(std::span<float> stream, Send transfer) const
   return absl::OkStatus();
 }
 
-absl::Status ForwardPass::Start(int tokens, std::span<Lane> lanes) const {
+absl::Status ForwardPass::Start(int tokens, std::span<StepLane> lanes) const {
   if (!context_.is_first_stage()) {
     for (const std::span<float> stream : Streams(tokens)) {
       RETURN_IF_ERROR(InPieces(stream, [&](auto* values, int64_t count) {
@@ -109,9 +109,9 @@ absl::Status ForwardPass::Start(int tokens, std::span<Lane> lanes) const {
                   .tokens = arena_.At<int32_t>(layout_.tokens),
                   .num_tokens = tokens,
                   .out = residual_});
-  for (Lane& lane : lanes) RETURN_IF_ERROR(lane.Sum(lane.RowsOf(layout_.residual)));
+  for (StepLane& lane : lanes) RETURN_IF_ERROR(lane.Sum(lane.RowsOf(layout_.residual)));
   if (!context_.model.layer_inputs) return absl::OkStatus();
-  for (Lane& lane : lanes) lane.Settle();
+  for (StepLane& lane : lanes) lane.Settle();
   return MakeLayerInputs(tokens);
 }
 
@@ -151,7 +151,7 @@ std::vector<std::span<float>> ForwardPass::Streams(int tokens) const {
   return streams;
 }
 
-absl::Status ForwardPass::RunLayer(int layer, std::span<Lane> lanes) const {
+absl::Status ForwardPass::RunLayer(int layer, std::span<StepLane> lanes) const {
   const std::vector<BlockSpec>& blocks = context_.model.layers[layer].blocks;
   for (int block = 0; block < std::ssize(blocks);) {
     int end = block + 1;
@@ -159,14 +159,14 @@ absl::Status ForwardPass::RunLayer(int layer, std::span<Lane> lanes) const {
       while (end < std::ssize(blocks) && blocks[end].is_parallel) ++end;
       RETURN_IF_ERROR(RunParallel(layer, {block, end}, lanes));
     } else {
-      for (Lane& lane : lanes) RETURN_IF_ERROR(RunAlone(layer, block, lane));
+      for (StepLane& lane : lanes) RETURN_IF_ERROR(RunAlone(layer, block, lane));
     }
     block = end;
   }
   const float* scale = arena_.FloatsOf(context_.model.layers[layer].output_scale);
   if (scale == nullptr) return absl::OkStatus();
   const int hidden = context_.model.hidden;
-  for (Lane& lane : lanes) {
+  for (StepLane& lane : lanes) {
     const GateArgs scaling{.num_tokens = lane.tokens(),
                            .width = hidden,
                            .x = lane.RowsOf(layout_.residual),
@@ -180,7 +180,7 @@ absl::Status ForwardPass::RunLayer(int layer, std::span<Lane> lanes) const {
   return absl::OkStatus();
 }
 
-absl::Status ForwardPass::RunAlone(int layer, int block, Lane& lane) const {
+absl::Status ForwardPass::RunAlone(int layer, int block, StepLane& lane) const {
   const std::optional<Tensor>& post_norm = context_.model.layers[layer].blocks[block].post_norm;
   float* residual = lane.RowsOf(layout_.residual);
   if (!post_norm && !lane.narrows()) {
@@ -197,10 +197,10 @@ absl::Status ForwardPass::RunAlone(int layer, int block, Lane& lane) const {
   return absl::OkStatus();
 }
 
-absl::Status ForwardPass::RunParallel(int layer, Range blocks, std::span<Lane> lanes) const {
+absl::Status ForwardPass::RunParallel(int layer, Range blocks, std::span<StepLane> lanes) const {
   const LayerSpec& spec = context_.model.layers[layer];
   const auto& [totals, results] = layout_.hidden_buffers;
-  for (Lane& lane : lanes) {
+  for (StepLane& lane : lanes) {
     lane.Settle();
     // The results that have no norm of their own share one all-reduce.
     bool has_total = false;
@@ -216,19 +216,19 @@ absl::Status ForwardPass::RunParallel(int layer, Range blocks, std::span<Lane> l
   }
   for (int block = blocks.begin; block < blocks.end; ++block) {
     if (!spec.blocks[block].post_norm) continue;
-    for (Lane& lane : lanes) {
+    for (StepLane& lane : lanes) {
       RunPart(layer, block, lane, lane.RowsOf(results), /*accumulate=*/false);
       RETURN_IF_ERROR(lane.Sum(lane.RowsOf(results)));
       AddNormed(lane, lane.RowsOf(results), spec.blocks[block].post_norm, lane.RowsOf(totals));
     }
   }
-  for (Lane& lane : lanes) {
+  for (StepLane& lane : lanes) {
     AddNormed(lane, lane.RowsOf(totals), spec.parallel_norm, lane.RowsOf(layout_.residual));
   }
   return absl::OkStatus();
 }
 
-void ForwardPass::RunPart(int layer, int block, Lane& lane, float* out, bool accumulate) const {
+void ForwardPass::RunPart(int layer, int block, StepLane& lane, float* out, bool accumulate) const {
   lane.Settle();
   const BlockSpec& spec = context_.model.layers[layer].blocks[block];
   const BlockLayout& layout = layout_.layers[layer - context_.shard.layers.begin][block];
@@ -240,7 +240,7 @@ void ForwardPass::RunPart(int layer, int block, Lane& lane, float* out, bool acc
                         lane.RowsOf(layout_.residual), out, accumulate, lane.first_token()});
 }
 
-void ForwardPass::AddNormed(Lane& lane, const float* x, const std::optional<Tensor>& gain,
+void ForwardPass::AddNormed(StepLane& lane, const float* x, const std::optional<Tensor>& gain,
                             float* out) const {
   const AddNormedArgs args{x, lane.tokens(), context_.model.hidden, NormOf(gain), out};
   lane.Then([this, args] { backend_.AddNormed(args); });

@@ -41,19 +41,20 @@ class ForwardPass {
   std::vector<std::span<float>> Streams(int tokens) const;
 
  private:
-  std::vector<Lane> LanesOf(const StepShape& shape) const;
-  absl::Status Start(int tokens, std::span<Lane> lanes) const;
+  std::vector<StepLane> LanesOf(const StepShape& shape) const;
+  absl::Status Start(int tokens, std::span<StepLane> lanes) const;
   absl::Status MakeLayerInputs(int tokens) const;
   // Up to the logits, in the last stage.
-  absl::Status RunLayers(const StepShape& shape, std::span<Lane> lanes) const;
+  absl::Status RunLayers(const StepShape& shape, std::span<StepLane> lanes) const;
   // The lanes take turns, from one all-reduce to the next.
-  absl::Status RunLayer(int layer, std::span<Lane> lanes) const;
-  absl::Status RunAlone(int layer, int block, Lane& lane) const;
-  absl::Status RunParallel(int layer, Range blocks, std::span<Lane> lanes) const;
+  absl::Status RunLayer(int layer, std::span<StepLane> lanes) const;
+  absl::Status RunAlone(int layer, int block, StepLane& lane) const;
+  absl::Status RunParallel(int layer, Range blocks, std::span<StepLane> lanes) const;
   // Writes or adds this rank's part of the operator's result to `out`.
-  void RunPart(int layer, int block, Lane& lane, float* out, bool accumulate) const;
+  void RunPart(int layer, int block, StepLane& lane, float* out, bool accumulate) const;
   // Normalises `x` if there is a gain, and adds it to `out`.
-  void AddNormed(Lane& lane, const float* x, const std::optional<Tensor>& gain, float* out) const;
+  void AddNormed(StepLane& lane, const float* x, const std::optional<Tensor>& gain,
+                 float* out) const;
   absl::Status Logits(int rows) const;
   absl::Status GatherLogits(int rows) const;
   // Calls transfer(values, count) for each piece of `stream`, in order. Between GPUs the values are

@@ -5,7 +5,7 @@
 
 namespace plimsoll {
 
-Batch Lane::BatchFor(StateKind kind) const {
+Batch StepLane::BatchFor(StateKind kind) const {
   const ShardLayout& layout = context_.layout;
   const bool goes_on = half_ == 1 && kind == StateKind::kRecurrent;
   Batch batch = batch_;
@@ -15,7 +15,7 @@ Batch Lane::BatchFor(StateKind kind) const {
 }
 
 // BF16 has the range of a float. F16 would overflow on the few huge values that most models make.
-absl::Status Lane::Sum(float* x, float* add_to) {
+absl::Status StepLane::Sum(float* x, float* add_to) {
   if (group_ == nullptr) return absl::OkStatus();
   const int hidden = context_.model.hidden;
   const int64_t count = int64_t{tokens()} * hidden;
@@ -33,7 +33,7 @@ absl::Status Lane::Sum(float* x, float* add_to) {
   return absl::OkStatus();
 }
 
-void Lane::Settle() {
+void StepLane::Settle() {
   for (const std::function<void()>& work : held_back_) work();
   held_back_.clear();
 }

@@ -14,11 +14,11 @@ namespace plimsoll {
 
 // A half's all-reduce runs aside, and whatever needs its result is held back until Settle.
 // Meanwhile the other half's operations are queued. A whole step holds nothing back.
-class Lane {
+class StepLane {
  public:
   // `half` is 0 or 1, or absent for a whole step. `group` is null in a stage of one.
-  Lane(const ShardContext& context, Communicator* group, const Batch& batch, int first_token = 0,
-       std::optional<int> half = {})
+  StepLane(const ShardContext& context, Communicator* group, const Batch& batch,
+           int first_token = 0, std::optional<int> half = {})
       : context_(context), group_(group), batch_(batch), first_token_(first_token), half_(half) {}
 
   // With the table of that kind of state.
