@@ -26,7 +26,7 @@ size_t PairIndex(uint8_t first, uint8_t second) { return first * 256 + second; }
 void ReserveFor(std::string_view word, Bpe::Scratch& scratch) {
   size_t characters = word.size();
   if (word.size() > kLongWordBytes) {
-    characters = std::ranges::count_if(word, [](uint8_t byte) { return byte >> 6 != 0b10; });
+    characters = word.size() - std::ranges::count_if(word, IsContinuationByte);
   }
   scratch.symbols.reserve(characters);
   scratch.heap.reserve(characters + characters / 8 + 1);
