@@ -3,6 +3,7 @@
 #define PLIMSOLL_KERNELS_CPU_TILE_H_
 
 #include <algorithm>
+#include <cstring>
 
 #include "absl/types/span.h"
 #include "kernels/cpu/footprint.h"
@@ -97,6 +98,8 @@ class Tile {
       float* to = out + (tokens_.first + token) * stride + first_row_;
       if (accumulate) {
         Add(sums_ + token * kPanelRows, to);
+      } else if (rows_ == kPanelRows) {  // A copy of a fixed size needs no call.
+        std::memcpy(to, sums_ + token * kPanelRows, sizeof(float) * kPanelRows);
       } else {
         std::copy_n(sums_ + token * kPanelRows, rows_, to);
       }

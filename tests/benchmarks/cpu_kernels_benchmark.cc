@@ -60,6 +60,42 @@ void Project(benchmark::State& state, Backend* backend, std::byte* cold, TensorT
   SetRate(state, "flops", 2.0 * tokens * kFfnWidth * kHidden);
 }
 
+// A layer of Qwen3.6-35B-A3B's experts, of which 128 are held.
+constexpr int kExperts = 128, kActiveExperts = 8, kExpertWidth = 512, kExpertHidden = 2048;
+
+void Experts(benchmark::State& state, Backend* backend, std::byte* cold, TensorType type) {
+  const int tokens = static_cast<int>(state.range(0));
+  Random random;
+  std::vector<uint8_t> finite(kMiB);  // In any type.
+  for (uint8_t& byte : finite) byte = 0x44 + random() % 8;
+  for (int64_t offset = 0; offset < kColdBytes; offset += kMiB) {
+    backend->CopyIn(cold + offset, finite.data(), kMiB);
+  }
+  const int64_t bytes = PackedMatrixBytes(DeviceKind::kCpu, type, kExpertWidth, kExpertHidden);
+  const auto stack = [&](int index, int rows, int columns) {
+    return MatrixStack{{cold + index * kExperts * bytes, type, rows, columns}, bytes};
+  };
+  constexpr int kInputs = 509;
+  const std::vector<float> x = RandomFloats(random, (kInputs + tokens) * kExpertHidden);
+  const std::vector<float> router = RandomFloats(random, kExperts * kExpertHidden);
+  std::vector<float> out(tokens * kExpertHidden);
+  int turn = 0;
+  for (auto _ : state) {
+    backend->Experts({.x = &x[turn++ % kInputs * kExpertHidden],
+                      .num_tokens = tokens,
+                      .norm = {x.data(), 1e-5f},
+                      .router = router.data(),
+                      .experts = kExperts,
+                      .active = kActiveExperts,
+                      .gate = stack(0, kExpertWidth, kExpertHidden),
+                      .up = stack(1, kExpertWidth, kExpertHidden),
+                      .down = stack(2, kExpertHidden, kExpertWidth),
+                      .out = out.data()});
+  }
+  if (tokens == 1) SetRate(state, "bytes", 3.0 * kActiveExperts * bytes);
+  SetRate(state, "flops", 6.0 * tokens * kActiveExperts * kExpertWidth * kExpertHidden);
+}
+
 void Upload(benchmark::State& state, Backend* backend, std::byte* cold, TensorType type) {
   constexpr int kRows = 1024;
   Random random;
@@ -118,6 +154,11 @@ void RegisterAll(Backend* backend, std::byte* cold) {
     for (const int tokens : {1, 2, 4, 16, 128, kMaxTokens}) project->Arg(tokens);
     add(fmt::format("Upload/{}", info.name), Upload, backend, cold, info.type);
   }
+  for (const TensorType type : {TensorType::kQ4_K, TensorType::kMXFP4}) {
+    add(fmt::format("Experts/{}", InfoOf(type).name), Experts, backend, cold, type)
+        ->Arg(1)
+        ->Arg(128);
+  }
   for (const TensorType type : kKvTypes) {
     add(fmt::format("Attend/{}", InfoOf(type).name), Attend, backend, cold, type)
         ->Args({1, 4096})
@@ -141,8 +182,14 @@ int Main(int argc, char** argv) {
     return 2;
   }
   const std::unique_ptr<Backend> backend = OrExit(CreateCpuBackend(options));
-  const WorkspaceShape shape = {
-      .step_tokens = kMaxTokens, .sampled_rows = 1, .matrix_columns = kHidden, .vocab = kVocab};
+  const WorkspaceShape shape = {.step_tokens = kMaxTokens,
+                                .sampled_rows = 1,
+                                .matrix_columns = kHidden,
+                                .vocab = kVocab,
+                                .experts = kExperts,
+                                .active_experts = kActiveExperts,
+                                .expert_width = kExpertWidth,
+                                .hidden = kExpertHidden};
   const DeviceBuffer workspace = OrExit(backend->Allocate(WorkspaceBytes(DeviceKind::kCpu, shape)));
   const DeviceBuffer cold = OrExit(backend->Allocate(kColdBytes));
   backend->SetWorkspace(workspace.get(), shape);

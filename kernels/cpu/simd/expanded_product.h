@@ -133,23 +133,41 @@ struct Expander<V, Block, BlockKind::kFp4> {
     }
   }
 
+  // The quants of up to a chunk, looked up as they are asked for.
+  struct Quants {
+    PLIMSOLL_INLINE const auto& Slice(unsigned slice) const {
+      constexpr int kSlices = Packed<Block>::kSlices;
+      return blocks[slice / kSlices].slices[slice % kSlices];
+    }
+    PLIMSOLL_INLINE U Quad(unsigned slice, int pass, int step, int row) const {
+      const int quad = pass * S::kPassQuads + step;
+      const U codes = Load<U>(&Slice(slice).lines[quad / 2][row]) >> quad % 2 * 4 & 0x0f0f0f0fu;
+      return V::Lookup(kLevels.bytes, codes);
+    }
+
+    const Packed<Block>* blocks;
+  };
+
+  PLIMSOLL_INLINE static void ExpandScales(Quants quants, int slice, float matrix_scale,
+                                           ChunkFactors& factors) {
+    PLIMSOLL_UNROLL
+    for (int i = 0; i < S::kGroups * kPanelRows; i += V::kLanes) {
+      const int group = i / kPanelRows, row = i % kPanelRows;
+      Store(ScalesOf(V::LoadU8(&quants.Slice(slice).scales[group][row]), matrix_scale),
+            &factors.scales[slice][group][row]);
+    }
+  }
+
   static void Expand(const Packed<Block>* blocks, int slices, float matrix_scale,
                      ChunkFactors& factors, ChunkQuants& quants, Lookahead& lookahead) {
-    constexpr int kSlices = Packed<Block>::kSlices;
     Lookahead ahead = lookahead;
     for (int slice = 0; slice < slices; ++slice) {
       ahead.Fetch<5>();
-      const auto& packed = blocks[slice / kSlices].slices[slice % kSlices];
+      ExpandScales({blocks}, slice, matrix_scale, factors);
       for (int row = 0; row < kPanelRows; row += V::kLanes) {
         PLIMSOLL_UNROLL
-        for (int group = 0; group < S::kGroups; ++group) {
-          Store(ScalesOf(V::LoadU8(&packed.scales[group][row]), matrix_scale),
-                &factors.scales[slice][group][row]);
-        }
-        PLIMSOLL_UNROLL
         for (int quad = 0; quad < kSliceQuads; ++quad) {
-          const U codes = Load<U>(&packed.lines[quad / 2][row]) >> quad % 2 * 4 & 0x0f0f0f0fu;
-          Store(V::Lookup(kLevels.bytes, codes), &quants[slice][quad][row]);
+          Store(Quants{blocks}.Quad(slice, 0, quad, row), &quants[slice][quad][row]);
         }
       }
     }
@@ -172,10 +190,21 @@ void MultiplyExpandedPanel(const Packed<Block>* panel, const Activations& x, int
     const int slices = Smaller(kChunkColumns, x.columns - chunk * kChunkColumns) / kSliceColumns;
     const Packed<Block>* blocks = panel + chunk * kChunkBlocks;
     Lookahead ahead = LookAt(blocks, kBytes + 1024, kBytes * slices / kChunkSlices);
-    Expander<V, Block>::Expand(blocks, slices, matrix_scale, factors, unpacked.lines, ahead);
     const IntegerProduct product = {
         &factors, slices, x.slices + (ptrdiff_t{chunk} * x.num_tokens + first_token) * kChunkSlices,
         sums};
+    if constexpr (Block::kKind == BlockKind::kFp4) {
+      // One token uses each quant once, so a trip through the cache would only cost time.
+      if (num_tokens == 1) {
+        const typename Expander<V, Block>::Quants quants = {blocks};
+        for (int slice = 0; slice < slices; ++slice) {
+          Expander<V, Block>::ExpandScales(quants, slice, matrix_scale, factors);
+        }
+        IntegerTiles<V, S, 1>(quants, product, ahead);
+        continue;
+      }
+    }
+    Expander<V, Block>::Expand(blocks, slices, matrix_scale, factors, unpacked.lines, ahead);
     MultiplyIntegers<V, S, kIntegerTileSums<V> / 2>(unpacked, product, num_tokens, ahead);
   }
 }

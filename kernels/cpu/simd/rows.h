@@ -71,12 +71,18 @@ template <typename V>
 float DotFloats(const float* a, const float* b, int count) {
   // Four sums, so that each addition need not wait for the last.
   typename V::F sums[4] = {};
-  for (int first = 0; first < count; first += 4 * V::kLanes) {
+  int first = 0;
+  for (; first + 4 * V::kLanes <= count; first += 4 * V::kLanes) {
+    // A router's rows lie end to end in `a`, and come from memory.
+    LookAt(a + first, 2048, sizeof(sums)).template Fetch<V::kLanes / 4>();
     PLIMSOLL_UNROLL
     for (int v = 0; v < 4; ++v) {
       const int i = first + v * V::kLanes;
-      sums[v] = V::Fma(LoadSome<V>(a + i, count - i, 0), LoadSome<V>(b + i, count - i, 0), sums[v]);
+      sums[v] = V::Fma(Load<typename V::F>(a + i), Load<typename V::F>(b + i), sums[v]);
     }
+  }
+  for (int v = 0, i = first; i < count; ++v, i += V::kLanes) {
+    sums[v] = V::Fma(LoadSome<V>(a + i, count - i, 0), LoadSome<V>(b + i, count - i, 0), sums[v]);
   }
   return SumOfLanes<V>(sums[0] + sums[1] + sums[2] + sums[3]);
 }
