@@ -13,6 +13,8 @@ ROOT = Path(__file__).resolve().parent.parent
 
 # For the scripts and programs that tests start without support.cluster.
 os.environ["PLIMSOLL_NO_TUNE"] = "true"
+# PyTorch's idle threads would spin on the cores that other tests need.
+os.environ["OMP_WAIT_POLICY"] = "passive"
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Turns a Hugging Face folder into a GGUF, by the conventions of llama.cpp's converter."""
 
+import functools
 import json
 import re
 from collections import defaultdict
@@ -137,7 +138,11 @@ def _rope_tensors(config: Any) -> Tensors:
 
 def tensor_names(config: Any) -> Any:
     architecture = architecture_of(config).upper().replace("-", "_")
-    return gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture], config.num_hidden_layers)
+    return _name_map(gguf.MODEL_ARCH[architecture], config.num_hidden_layers)
+
+
+# It is asked for at every tensor, and takes time for every layer.
+_name_map = functools.cache(gguf.get_tensor_name_map)
 
 
 def _converted(config: Any, name: str, values: NDArray[np.float32]) -> Tensors:
