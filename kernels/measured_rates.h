@@ -28,13 +28,17 @@ struct MeasuredRates {
   std::map<TensorType, Rate> products;  // By the weights' type. A GPU has only those it has served.
   Rate attention;                       // Over an F16 cache.
   double layer_seconds = 0;             // What a Llama layer takes besides, whatever its size.
+  // For each token and each row or column of a product: the norms, rounding, RoPE and activations
+  // around it, which weigh most in narrow matrices. 0 on a GPU.
+  double value_seconds = 0;
 
   bool empty() const { return products.empty(); }
   bool IsUsable() const {
     for (const auto& [type, rate] : products) {
       if (!rate.IsUsable()) return false;
     }
-    return !empty() && attention.IsUsable() && layer_seconds >= 0 && layer_seconds <= 1e6;
+    const auto is_sane = [](double seconds) { return seconds >= 0 && seconds <= 1e6; };
+    return !empty() && attention.IsUsable() && is_sane(layer_seconds) && is_sane(value_seconds);
   }
   // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the comparison with 0.
   auto operator<=>(const MeasuredRates&) const = default;

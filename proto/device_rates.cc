@@ -16,6 +16,7 @@ void ToProto(const MeasuredRates& rates, v1::DeviceRates* out) {
   }
   write(rates.attention, *out->mutable_attention());
   out->set_layer_seconds(rates.layer_seconds);
+  out->set_value_seconds(rates.value_seconds);
 }
 
 MeasuredRates FromProto(const v1::DeviceRates& message) {
@@ -23,7 +24,8 @@ MeasuredRates FromProto(const v1::DeviceRates& message) {
     return Rate{rate.bytes_per_second(), rate.operations_per_second()};
   };
   MeasuredRates rates{.attention = read(message.attention()),
-                      .layer_seconds = message.layer_seconds()};
+                      .layer_seconds = message.layer_seconds(),
+                      .value_seconds = message.value_seconds()};
   for (const auto& [name, rate] : message.products()) {
     if (const std::optional<TensorType> type = TypeOfRate(name)) rates.products[*type] = read(rate);
   }

@@ -40,7 +40,9 @@ Work ProductWork(const Pace& pace, const WeightUse& use, int tokens) {
   };
   if (const auto found = pace.measured.products.find(type); found != pace.measured.products.end()) {
     const Rate& rate = found->second;
-    return AtMeasuredRate(work(pace.cpu != nullptr ? UnpackingTokens(type, rate) : 0), rate, pace);
+    const double values = 1.0 * tokens * use.active * (use.rows.size() + use.columns.size());
+    return AtMeasuredRate(work(pace.cpu != nullptr ? UnpackingTokens(type, rate) : 0), rate, pace) +
+           Work{0, values * pace.measured.value_seconds * pace.usual.operations};
   }
   if (pace.cpu == nullptr) {
     const auto [bytes, operations] = work(0);

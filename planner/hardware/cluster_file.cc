@@ -183,13 +183,15 @@ absl::StatusOr<Rate> ReadRate(const YAML::Node& node) {
 
 absl::Status ReadRates(const Fields& device, MeasuredRates& rates) {
   if (!device.Has("rates")) return absl::OkStatus();
-  std::vector<std::string> keys = {"layer", "attention"};
+  std::vector<std::string> keys = {"layer", "million_values", "attention"};
   for (const TensorTypeInfo& info : kTensorTypes) keys.emplace_back(info.name);
   ASSIGN_OR_RETURN(const Fields fields, Fields::Of(device["rates"], keys));
   for (const char* key : {"layer", "attention"}) {
     RETURN_IF_ERROR(fields.Require(key, "rates need layer, attention and a type such as Q4_K"));
   }
   RETURN_IF_ERROR(fields.ReadQuantity("layer", kTimes, rates.layer_seconds));
+  RETURN_IF_ERROR(fields.ReadQuantity("million_values", kTimes, rates.value_seconds));
+  rates.value_seconds /= 1e6;
   ASSIGN_OR_RETURN(rates.attention, ReadRate(fields["attention"]));
   for (const TensorTypeInfo& info : kTensorTypes) {
     if (!fields.Has(std::string(info.name))) continue;

@@ -28,6 +28,7 @@ YAML::Node RatesNode(const MeasuredRates& rates) {
   };
   YAML::Node node;
   node["layer"] = number(rates.layer_seconds * 1e3) + " ms";
+  if (rates.value_seconds > 0) node["million_values"] = number(rates.value_seconds * 1e9) + " ms";
   node["attention"] = rate_node(rates.attention);
   for (const auto& [type, rate] : rates.products) {
     node[std::string(InfoOf(type).name)] = rate_node(rate);

@@ -27,6 +27,9 @@ struct ProbeSize {
   int prompt_context() const { return hidden / 8; }  // Before the step.
   int decode_context() const { return hidden / 2; }
   int64_t weights() const { return int64_t{3} * hidden * width; }  // Of its feed-forward.
+  int64_t values() const {
+    return int64_t{3} * (hidden + width);
+  }  // Those matrices' rows and columns.
   int64_t largest_matrix_bytes() const { return int64_t{sizeof(float)} * hidden * width; }
   WorkspaceShape shape() const {
     return {.step_tokens = tokens,
@@ -91,11 +94,15 @@ class ProbeModel {
            int64_t{2} * size.hidden * kProbeHeadDim * (size.heads() + size.kv_heads());
   }
 
-  // The five operations of a Llama layer, for a sequence's first token.
-  void Layer(const ProbeSize& size, TensorType type, const Batch& first_token) {
+  static int64_t LayerValues(const ProbeSize& size) {
+    return size.values() + 6 * size.hidden + 2 * kProbeHeadDim * size.kv_heads();
+  }
+
+  // The five operations of a Llama layer, for a sequence's first tokens.
+  void Layer(const ProbeSize& size, TensorType type, const Batch& batch) {
     const int kv_rows = size.kv_heads() * kProbeHeadDim;
     auto* page = reinterpret_cast<std::byte*>(timer_.output(3));
-    backend_.Qkv({.batch = first_token,
+    backend_.Qkv({.batch = batch,
                   .x = timer_.input(),
                   .norm = norm(),
                   .query = timer_.ColdMatrix(type, size.hidden, size.hidden),
@@ -107,10 +114,11 @@ class ProbeModel {
                   .queries = timer_.output(),
                   .keys = timer_.output(1),
                   .values = timer_.output(2)});
-    Attend(size, first_token, page);
-    backend_.Project({timer_.input(), 1, timer_.ColdMatrix(type, size.hidden, size.hidden),
+    Attend(size, batch, page);
+    backend_.Project({timer_.input(), batch.num_tokens,
+                      timer_.ColdMatrix(type, size.hidden, size.hidden),
                       /*accumulate=*/false, timer_.output(1)});
-    FeedForward(size, type, 1);
+    FeedForward(size, type, batch.num_tokens);
   }
 
  private:
@@ -167,6 +175,16 @@ absl::StatusOr<std::vector<double>> MedianSeconds(DeviceTimer& timer,
   return medians;
 }
 
+// A token of a prompt takes some time for each weight and some for each value, and a small layer
+// and a large feed-forward tell the two apart. Both times are for one token, without attention.
+double ValueSeconds(const ProbeSize& small, double layer_seconds, const ProbeSize& large,
+                    double feed_forward_seconds) {
+  const double share = 1.0 * ProbeModel::LayerWeights(small) / large.weights();
+  const double seconds = (layer_seconds - share * feed_forward_seconds) /
+                         (ProbeModel::LayerValues(small) - share * large.values());
+  return std::clamp(seconds, 0.0, feed_forward_seconds / large.values() / 2);
+}
+
 }  // namespace
 
 absl::StatusOr<MeasuredRates> MeasureRates(Backend& backend, std::span<const TensorType> types,
@@ -182,6 +200,7 @@ absl::StatusOr<MeasuredRates> MeasureRates(Backend& backend, std::span<const Ten
   ASSIGN_OR_RETURN(const Batch first_token, model.NewBatch(0, 1));
   ASSIGN_OR_RETURN(const Batch decode, model.NewBatch(size.decode_context() - 1, 1));
   ASSIGN_OR_RETURN(const Batch prompt, model.NewBatch(size.prompt_context(), size.tokens));
+  ASSIGN_OR_RETURN(const Batch first_tokens, model.NewBatch(0, size.tokens));
 
   enum { kDecodeAttention, kPromptAttention, kSmallLayer, kFirstProduct };
   std::vector<std::function<void()>> work = {[&] { model.Attend(size, decode); },
@@ -192,6 +211,9 @@ absl::StatusOr<MeasuredRates> MeasureRates(Backend& backend, std::span<const Ten
       work.emplace_back([&, type, tokens] { model.FeedForward(size, type, tokens); });
     }
   }
+  // On a GPU a small layer leaves multiprocessors idle, which says nothing of its values.
+  const bool times_values = backend.info().kind == DeviceKind::kCpu && size.hidden > small.hidden;
+  if (times_values) work.emplace_back([&] { model.Layer(small, usual, first_tokens); });
   if (backend.info().kind == DeviceKind::kCuda) {
     for (const auto& piece : work) piece();  // Each kernel is loaded at its first use.
   }
@@ -208,11 +230,20 @@ absl::StatusOr<MeasuredRates> MeasureRates(Backend& backend, std::span<const Ten
   const double small_share = static_cast<double>(ProbeModel::LayerWeights(small)) / weights;
   rates.layer_seconds = std::max(0.0, seconds[kSmallLayer] - small_share * seconds[kFirstProduct]) /
                         (1 - kFixedShare * small_share);
+  if (times_values) {
+    const double attention =
+        2.0 * small.hidden * size.tokens / rates.attention.operations_per_second;
+    rates.value_seconds = ValueSeconds(small, seconds.back() / size.tokens - attention, size,
+                                       seconds[kFirstProduct + 1] / size.tokens);
+  }
   for (size_t i = 0; i < types.size(); ++i) {
+    const double prompt_token = seconds[kFirstProduct + 2 * i + 1] / size.tokens;
+    const double arithmetic =
+        std::max(prompt_token - rates.value_seconds * size.values(), prompt_token / 2);
     const double token = seconds[kFirstProduct + 2 * i];
     const double reading = std::max(token - kFixedShare * rates.layer_seconds, token / 2);
     rates.products[types[i]] = {static_cast<double>(RowBytes(types[i], size.weights())) / reading,
-                                2 * weights * size.tokens / seconds[kFirstProduct + 2 * i + 1]};
+                                2 * weights / arithmetic};
   }
   return rates;
 }

@@ -35,6 +35,7 @@ void ReadTuningLine(const std::string& line, Tuning& tuning) {
   };
   if (name == "retry") words >> tuning.retry_at;
   if (name == "layer") words >> tuning.rates.layer_seconds;
+  if (name == "value") words >> tuning.rates.value_seconds;
   if (name == "attention") read_rate(tuning.rates.attention);
   if (const std::optional<TensorType> type = TypeOfRate(name))
     read_rate(tuning.rates.products[*type]);
@@ -69,7 +70,8 @@ absl::Status TuningFile::Write(const Tuning& tuning) const {
                         most.most_int8_tokens, most.most_f16_tokens);
   }
   for (const auto& [type, rate] : tuning.rates.products) add_rate(InfoOf(type).name, rate);
-  text += fmt::format("layer {}\n", tuning.rates.layer_seconds);
+  text +=
+      fmt::format("layer {}\nvalue {}\n", tuning.rates.layer_seconds, tuning.rates.value_seconds);
   add_rate("attention", tuning.rates.attention);  // Last, since no rates are used without it.
   if (std::ofstream(path_) << text << std::flush) return absl::OkStatus();
   return FileError("write", path_, errno);
