@@ -16,7 +16,8 @@ set_property(SOURCE cpu/experts.cc cpu/operations.cc
 
 plimsoll_library(kernels
   SOURCES
-    dequantize.cc cpu/cpu_backend.cc cpu/experts.cc cpu/host_memory.cc cpu/kv_page.cc
+    dequantize.cc cpu/attention.cc cpu/topology.cc
+    cpu/cpu_backend.cc cpu/experts.cc cpu/host_memory.cc cpu/kv_page.cc
     cpu/operations.cc cpu/packing.cc cpu/sampler.cc cpu/thread_pool.cc ${simd_sources}
   PUBLIC base absl::function_ref)
 # GCC 12 can rewrite a loop's addresses relative to a null pointer, take that for a crash, and drop

@@ -9,11 +9,10 @@
 #include "absl/time/clock.h"
 #include "base/arithmetic.h"
 #include "base/clock.h"
-#include "base/size.h"
 #include "cli/commands/doctor_report.h"
 #include "cli/flags/command.h"
+#include "cli/host/device_arguments.h"
 #include "cli/terminal/signals.h"
-#include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda_module.h"
 #include "plimsoll/v1/doctor.pb.h"
 #include "proto/device_rates.h"
@@ -78,13 +77,10 @@ absl::Status RunDoctorDevice(const Flags& flags) {
     AskCudaDriver().IgnoreError();
     return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(DeviceSpec device, flags.ReadOr("device", ParseDevice, ""));
-  RETURN_IF_ERROR(flags.Read("threads", WholeNumber{1, kMaxThreads}, device.threads));
-  RETURN_IF_ERROR(flags.Read("memory-limit", ParseSize, device.memory_limit_bytes));
+  ASSIGN_OR_RETURN(const DeviceSpec device, ReadDeviceArguments(flags));
   ReserveNcclEnvironment();
   const absl::StatusOr<std::unique_ptr<Backend>> backend = OpenDevice(device);
   if (!backend.ok()) return absl::UnavailableError("");
-  device.tunes = flags.Has("tune");
   if (device.tunes) {
     v1::DeviceNotes notes;
     AddRates(Tuner(device, **backend, CacheDirOrDefault("")).rates(),
@@ -98,12 +94,6 @@ absl::Status RunDoctorDevice(const Flags& flags) {
     LeaveNote(notes.SerializeAsString());
   }
   return absl::OkStatus();
-}
-
-std::vector<std::string> ArgumentsFor(const DeviceSpec& device) {
-  return {program_invocation_name, "doctor-device", "--device=" + device.Id(),
-          fmt::format("--threads={}", device.threads),
-          fmt::format("--memory-limit={}B", device.memory_limit_bytes)};
 }
 
 bool AwaitUntil(absl::Time deadline, const std::function<bool()>& is_done) {
@@ -122,8 +112,7 @@ absl::Status FailureOf(ChildProcess& child, const DeviceSpec& device) {
 void OpenEach(const std::vector<DeviceSpec>& devices, bool checks_kernels, v1::HostFacts& host) {
   std::deque<ChildProcess> children;
   for (const DeviceSpec& device : devices) {
-    std::vector<std::string> arguments = ArgumentsFor(device);
-    if (device.tunes) arguments.emplace_back("--tune");
+    std::vector<std::string> arguments = DeviceCommandLine("doctor-device", device);
     if (checks_kernels) arguments.emplace_back("--check-kernels");
     children.emplace_back(std::move(arguments), std::vector<std::string>());
   }
@@ -149,7 +138,9 @@ void TestCardLinks(const std::vector<DeviceSpec>& cards, const std::vector<std::
   const absl::Time deadline = MonotonicNow() + kLongestOpening + pairs * absl::Seconds(2);
   std::deque<ChildProcess> children;
   const auto start_next = [&] {
-    std::vector<std::string> arguments = ArgumentsFor(cards[children.size()]);
+    DeviceSpec card = cards[children.size()];
+    card.tunes = false;  // Its rates were read when it was first opened.
+    std::vector<std::string> arguments = DeviceCommandLine("doctor-device", card);
     for (const std::string& uuid : uuids) arguments.push_back("--card=" + uuid);
     children.emplace_back(std::move(arguments), variables);
   };
@@ -181,14 +172,11 @@ void TestCardLinks(const std::vector<DeviceSpec>& cards, const std::vector<std::
 }  // namespace
 
 Command DoctorDeviceCommand() {
-  return {.name = "doctor-device",
-          .flags = {{"device"},
-                    {"threads"},
-                    {"memory-limit"},
-                    {"tune", "", "", FlagSpec::kSwitch},
-                    {"check-kernels", "", "", FlagSpec::kSwitch},
-                    {"card", "", "", FlagSpec::kRepeated}},
-          .run = RunDoctorDevice};
+  return Command{.name = "doctor-device",
+                 .flags = {{"check-kernels", "", "", FlagSpec::kSwitch},
+                           {"card", "", "", FlagSpec::kRepeated}},
+                 .run = RunDoctorDevice}
+      .Add(DeviceProcessFlags());
 }
 
 absl::Status CheckDriverAnswers() {

@@ -139,7 +139,7 @@ absl::StatusOr<Model> OpenModelAsFlagged(const Source& source, const Flags& flag
 std::vector<FlagSpec> DeviceFlags() {
   return {
       {"devices", "LIST",
-       "One process each, such as cuda:0,cuda:1 or cpu,cpu (every GPU, or the CPU)"},
+       "One process each, such as cuda:0,cuda:1 or cpu,cpu (every GPU, or each socket)"},
       {"memory-limit", "SIZE", "The most memory that each device may use"},
       {"threads", "N", "Threads for each CPU device (an equal share of the cores)"},
       {"no-tune", "", "Do not time the devices: use built-in speeds and kernel choices",

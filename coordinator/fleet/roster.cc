@@ -28,7 +28,8 @@ LiveDevice LiveDeviceOf(const std::string& host, const v1::DeviceReport& report)
           .context_bytes = report.context_bytes(),
           .driver_cuda_version = report.driver_cuda_version(),
           .host_free_bytes = report.compute_capability() > 0 ? 0 : report.free_bytes(),
-          .rates = FromProto(report.rates())};
+          .rates = FromProto(report.rates()),
+          .numa_nodes = {report.numa_nodes().begin(), report.numa_nodes().end()}};
 }
 
 std::string DeviceKey(const v1::Hello& hello) {

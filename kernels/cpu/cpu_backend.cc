@@ -101,7 +101,7 @@ class CpuBackend final : public Backend {
   }
   void SetWorkspace(std::byte* workspace, const WorkspaceShape& shape) override {
     context_.workspace = workspace;
-    workspace_bytes_ = workspace != nullptr ? WorkspaceBytes(shape) : 0;
+    context_.workspace_bytes = workspace != nullptr ? WorkspaceBytes(shape) : 0;
   }
 
   void UploadRows(const Matrix& matrix, int first_row, std::span<const std::byte> rows) override {
@@ -143,9 +143,9 @@ class CpuBackend final : public Backend {
  private:
   template <typename Args>
   void Run(const Args& args, int64_t needed_bytes) {
-    if (status_.ok() && needed_bytes > workspace_bytes_) {
+    if (status_.ok() && needed_bytes > context_.workspace_bytes) {
       status_ = Internal("an operation needs {} bytes of workspace, but {} were planned",
-                         needed_bytes, workspace_bytes_);
+                         needed_bytes, context_.workspace_bytes);
     }
     if (status_.ok()) Execute(context_, args);
   }
@@ -153,7 +153,6 @@ class CpuBackend final : public Backend {
   DeviceInfo info_;
   ThreadPool pool_;
   Context context_;
-  int64_t workspace_bytes_ = 0;
   absl::Status status_;
 };
 

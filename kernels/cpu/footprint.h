@@ -53,7 +53,7 @@ struct ExpertsScratch {
 };
 
 // No operation keeps anything for the next, so they all start at the workspace's first byte.
-// Attention works on its threads' stacks.
+// Attention works on its threads' stacks, and shares out sequences through whatever room there is.
 constexpr int64_t WorkspaceBytes(const WorkspaceShape& shape) {
   return std::max(
       {ActivationBytes(std::max(shape.step_tokens, shape.sampled_rows), shape.matrix_columns),

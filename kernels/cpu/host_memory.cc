@@ -1,9 +1,12 @@
 #include "kernels/cpu/host_memory.h"
 
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <bitset>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
@@ -12,8 +15,10 @@
 #include <string_view>
 
 #include "base/cgroup.h"
+#include "base/log.h"
 #include "base/size.h"
 #include "base/status.h"
+#include "kernels/cpu/topology.h"
 
 namespace plimsoll::cpu {
 namespace {
@@ -84,6 +89,27 @@ void ApplyMappingLimits(const std::string& proc, MemoryInfo& memory) {
   }
 }
 
+// Threads on several nodes all read every layer. Pages dealt out in turn keep each node's channels
+// busy, where the first touch would put whole layers on one node.
+void InterleaveOverNodes(void* mapping, int64_t bytes, int threads) {
+  const std::vector<NumaNode> nodes = NodesOf(AllowedCpus());
+  if (!FillsNodes(nodes, threads)) return;
+  // A policy from numactl or systemd is the user's choice.
+  int policy = MPOL_DEFAULT;
+  syscall(SYS_get_mempolicy, &policy, nullptr, 0, nullptr, 0);
+  if (policy != MPOL_DEFAULT) return;
+  std::bitset<1024> mask;  // The most nodes that Linux can be built for.
+  for (const NumaNode& node : nodes) mask.set(node.id);
+  if (syscall(SYS_mbind, mapping, bytes, MPOL_INTERLEAVE, &mask, mask.size(), 0) == 0) return;
+  [[maybe_unused]] static const bool has_warned = [&] {
+    LogWarning(
+        "cannot spread memory over {} NUMA nodes, so it is read more slowly: {}; in a container, "
+        "add the capability SYS_NICE",
+        nodes.size(), std::strerror(errno));
+    return true;
+  }();
+}
+
 }  // namespace
 
 absl::StatusOr<MemoryInfo> ReadHostMemory(const std::string& root) {
@@ -119,6 +145,7 @@ absl::StatusOr<DeviceBuffer> AllocateHostMemory(int64_t bytes, ThreadPool& pool)
   DeviceBuffer buffer(static_cast<std::byte*>(mapping),
                       [length](std::byte* data) { munmap(data, length); });
   madvise(mapping, length, MADV_HUGEPAGE);  // Only a hint: small pages work too.
+  InterleaveOverNodes(mapping, length, pool.threads());
 
   constexpr int64_t kTaskBytes = 16 * kMiB;
   const int64_t page_bytes = sysconf(_SC_PAGESIZE);

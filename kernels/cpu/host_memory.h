@@ -16,7 +16,7 @@ namespace plimsoll::cpu {
 // /proc and /sys are looked for under `root`.
 absl::StatusOr<MemoryInfo> ReadHostMemory(const std::string& root = "");
 
-// Zeroed and resident, in huge pages where the system gives them.
+// Zeroed and resident, in huge pages where the system gives them, and on the pool's NUMA nodes.
 absl::StatusOr<DeviceBuffer> AllocateHostMemory(int64_t bytes, ThreadPool& pool);
 
 }  // namespace plimsoll::cpu

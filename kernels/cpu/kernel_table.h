@@ -9,6 +9,19 @@
 namespace plimsoll::cpu {
 
 inline constexpr int kMaxAttentionRows = 64;
+// Attention over each segment of this many positions starts afresh, and the results are merged in
+// order. So threads can share out a sequence, and get the bits that one thread would.
+inline constexpr int kSegmentTokens = 256;
+
+// One row's softmax over some segments, before the division. Its weighted values follow it.
+struct alignas(64) PartialAttention {
+  float largest;  // Of the scores.
+  float total;    // Of the weights, which are exp(score - largest).
+};
+
+[[gnu::always_inline]] constexpr int64_t PartialAttentionBytes(int head_dim) {
+  return int64_t{sizeof(PartialAttention)} + RoundUp(head_dim, 32) * int64_t{sizeof(float)};
+}
 
 // Queries that read the same keys and values. Row r of a run is head first_head + r % num_heads of
 // its token r / num_heads.
@@ -19,6 +32,20 @@ struct AttentionTask {
   int num_heads;
   int first_row;
   int num_rows;  // At most kMaxAttentionRows.
+  // If null, the task reads every segment and writes the results. If not, it reads only `segment`,
+  // and leaves a PartialAttention at partials + (token * heads + head) * row_bytes.
+  std::byte* partials = nullptr;
+  int64_t row_bytes = 0;
+  int segment = 0;
+};
+
+// The partial results of one token's head, end to end. The rest are merged into the first.
+struct AttentionMerge {
+  std::byte* partials;
+  int count;
+  bool is_last;  // No segments remain, so the result is written.
+  int token;
+  int head;
 };
 
 struct Peak {
@@ -49,6 +76,7 @@ struct KernelTable {
   // What an RmsNorm multiplies `x` by, besides its gain.
   float (*norm_factor)(const float* x, int count, float epsilon);
   void (*attend)(const AttendArgs& args, const AttentionTask& task);
+  void (*merge_attention)(const AttendArgs& args, const AttentionMerge& merge);
   Peak (*find_peak)(const float* values, int count);
   // The sum of exp((value - largest) * factor).
   double (*sum_exp)(const float* values, int count, float largest, float factor);

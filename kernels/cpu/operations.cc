@@ -81,34 +81,6 @@ void Execute(const Context& context, const QkvArgs& args) {
                    [&](int token) { RotateAndStore(context.kernels, args, token); });
 }
 
-void Execute(const Context& context, const AttendArgs& args) {
-  if (args.heads == 0 || args.batch.num_tokens == 0) return;
-  const int kv_heads = CeilDiv(args.heads + args.group_offset, args.group_size);
-  // Rows of one task share the cost of reading the cache, but each thread needs a task.
-  const int task_rows = std::min(
-      kMaxAttentionRows, CeilDiv(args.batch.num_tokens * args.heads, context.pool.threads()));
-  const auto tasks_of = [&](const Run& run) {
-    return CeilDiv(run.num_tokens * args.group_size, task_rows);
-  };
-  int head_tasks = 0;
-  for (int i = 0; i < args.batch.num_runs; ++i) head_tasks += tasks_of(args.batch.runs[i]);
-
-  context.pool.Run(kv_heads * head_tasks, [&](int index) {
-    const int kv_head = index / head_tasks;
-    int block = index % head_tasks;
-    const Run* run = args.batch.runs;
-    while (block >= tasks_of(*run)) block -= tasks_of(*run++);
-    const int group_start = kv_head * args.group_size - args.group_offset;
-    const int first_head = std::max(0, group_start);
-    const int num_heads = std::min(args.heads, group_start + args.group_size) - first_head;
-    const int first_row = block * task_rows;
-    // A group that the slice holds only part of has tasks to spare.
-    const int num_rows = std::min(task_rows, run->num_tokens * num_heads - first_row);
-    if (num_rows <= 0) return;
-    context.kernels.attend(args, {*run, kv_head, first_head, num_heads, first_row, num_rows});
-  });
-}
-
 void Execute(const Context& context, const ProjectArgs& args) {
   Multiply(context, args.x, args.num_tokens, {}, args.weight, args.out, args.accumulate);
 }

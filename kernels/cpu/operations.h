@@ -14,6 +14,7 @@ struct Context {
   const KernelTable& kernels;
   ThreadPool& pool;
   std::byte* workspace;
+  int64_t workspace_bytes = 0;
 };
 
 void Execute(const Context& context, const EmbedArgs& args);

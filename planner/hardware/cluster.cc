@@ -26,15 +26,18 @@ MeasuredRates MeanRatesOfItsLike(const LiveDevice& live, const std::vector<LiveD
     }
     include(other.rates.attention, ++count, mean.attention);
     mean.layer_seconds += (other.rates.layer_seconds - mean.layer_seconds) / count;
+    mean.value_seconds += (other.rates.value_seconds - mean.value_seconds) / count;
   }
   return mean;
 }
 
-// The CPU workers of a host share its memory bus.
+// The CPU workers of a host share its memory bus, unless they are kept on different NUMA nodes.
 void EstimateCpu(const LiveDevice& live, const std::vector<LiveDevice>& all, Device& device) {
   int host_threads = 0;
   for (const LiveDevice& other : all) {
-    if (other.host == live.host && other.kind == live.kind) {
+    const bool is_apart = !live.numa_nodes.empty() && !other.numa_nodes.empty() &&
+                          live.numa_nodes != other.numa_nodes;
+    if (other.host == live.host && other.kind == live.kind && !is_apart) {
       host_threads += std::max(1, other.threads);
     }
   }

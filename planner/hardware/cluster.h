@@ -87,6 +87,7 @@ struct LiveDevice {
   int64_t host_free_bytes = 0;
   bool is_beside_coordinator = false;
   MeasuredRates rates;
+  std::vector<int> numa_nodes;  // That a CPU is kept on. Empty: any.
 };
 
 // A timed transfer between two hosts, or between two GPUs of one.

@@ -6,12 +6,15 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <numeric>
 
 #include "base/half.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/host_memory.h"
 #include "kernels/cpu/kernel_table.h"
 #include "kernels/cpu/thread_pool.h"
+#include "kernels/cpu/topology.h"
+#include "kernels/footprint.h"
 #include "planner/core/constants.h"
 #include "tests/kernels/avx512_model.h"
 #include "tests/kernels/backend_suite.h"
@@ -130,6 +133,44 @@ TEST_P(CpuPromises, NoBitDependsOnChunksCompanyOrThreads) {
     Rig single(*Create(GetParam().name, 2));
     EXPECT_EQ(reference::Distance(RunLayer(single, type, kv_type, {120, 1}, false), whole), 0)
         << InfoOf(type).name;
+  }
+}
+
+TEST_P(CpuPromises, ThreadsThatShareOutASequenceGetTheBitsOfOne) {
+  constexpr reference::Heads kShape = {.heads = 4, .head_dim = 32, .group_size = 2};
+  constexpr int kLength = 5 * cpu::kSegmentTokens + 3;
+  // The second run's rows end in different segments, and the third has only one.
+  const std::vector<Piece> pieces = {
+      {0, kLength - 1, 1}, {0, 3 * cpu::kSegmentTokens - 2, 5}, {0, 7, 1}};
+  constexpr int kTokens = 7;
+  const auto attend = [&](int threads, int window, int slots) {
+    Rig rig(*Create(GetParam().name, threads));
+    TestCache cache = rig.NewCache(kF16, kShape, 1, kLength);
+    std::vector<uint16_t> halves;
+    for (const float value :
+         RandomFloats(rig.random(), 2 * cache.pages_per_slot * kPageTokens * kShape.kv_width())) {
+      halves.push_back(FloatToF16(value));
+    }
+    cache.device.pages = reinterpret_cast<std::byte*>(rig.Put(halves));
+    std::vector<int32_t> table(cache.pages_per_slot);
+    std::iota(table.rbegin(), table.rend(), 0);
+    cache.page_table = rig.Put(table);
+    const int64_t bytes = slots * kTokens * kShape.heads * cpu::PartialAttentionBytes(32);
+    rig.SetWorkspace(
+        {.sampled_rows = 1, .vocab = static_cast<int>(bytes / cpu::SamplerBytes(1, 1))});
+    float* out = rig.Output(kTokens * kShape.width());
+    rig.backend().Attend({rig.NewBatch(cache, pieces),
+                          rig.Put(rig.RandomRows(kTokens, kShape.width())), kShape.heads,
+                          kShape.group_size, 0, 0.5f, window, cache.device, out, kShape.width(),
+                          rig.Put(std::vector<float>{1, -1, 4, 0})});
+    EXPECT_TRUE(rig.GuardsIntact());
+    return rig.Get(out, kTokens * kShape.width());
+  };
+  for (const int window : {0, 2 * cpu::kSegmentTokens}) {
+    const std::vector<float> alone = attend(1, window, 6);
+    for (const int slots : {0, 2, 3, 6}) {
+      EXPECT_EQ(attend(8, window, slots), alone) << "window " << window << ", slots " << slots;
+    }
   }
 }
 
@@ -252,6 +293,64 @@ TEST(ThreadPool, WakesAHelperThatHasGoneToSleep) {
     for (++arrived; arrived < 2;) std::this_thread::yield();
   });
   EXPECT_EQ(arrived, 2);
+}
+
+// Two sockets of two nodes of four cores, each with a second thread, numbered as Linux does.
+TEST(Topology, DevicesThatFillAHostGetNodesOfTheirOwn) {
+  const std::string root = fmt::format("{}/topology-{}", testing::TempDir(), getpid());
+  std::vector<int> cpus(32);
+  std::iota(cpus.begin(), cpus.end(), 0);
+  for (const int cpu : cpus) {
+    const std::filesystem::path folder = fmt::format("{}/sys/devices/system/cpu/cpu{}", root, cpu);
+    const int core = cpu % 16, node = core / 4;
+    std::filesystem::create_directories(folder / "topology");
+    std::filesystem::create_directory(folder / fmt::format("node{}", node));
+    std::ofstream(folder / "topology/physical_package_id") << node % 2 << "\n";
+    std::ofstream(folder / "topology/thread_siblings_list") << core << "," << core + 16 << "\n";
+  }
+  const std::vector<cpu::NumaNode> nodes = cpu::NodesOf(cpus, root);
+  const std::vector<cpu::NumaNode> uneven = cpu::NodesOf(std::span(cpus).first(6), root);
+  std::filesystem::remove_all(root);
+  EXPECT_EQ(cpu::CoresOf(nodes), 16);
+  EXPECT_EQ(cpu::SocketsOf(nodes), 2);
+  EXPECT_THAT(nodes[1].cpus, testing::ElementsAre(8, 9, 10, 11, 24, 25, 26, 27));
+
+  using Ids = std::vector<int>;
+  const auto ids = [&](int devices, int threads, int index) {
+    Ids found;
+    for (const auto& node : cpu::NodesForDevice(nodes, devices, threads, index)) {
+      found.push_back(node.id);
+    }
+    return found;
+  };
+  EXPECT_EQ(ids(2, 8, 0), (Ids{0, 2}));
+  EXPECT_EQ(ids(2, 6, 1), (Ids{1, 3}));
+  EXPECT_EQ(ids(8, 2, 7), Ids{3});
+  EXPECT_EQ(ids(1, 16, 0), Ids{});
+  EXPECT_EQ(ids(2, 4, 0), Ids{}) << "another program may have the other half";
+  EXPECT_EQ(ids(3, 5, 0), Ids{});
+  EXPECT_EQ(ids(2, 16, 0), Ids{});
+  EXPECT_TRUE(cpu::NodesForDevice(uneven, 2, 3, 0).empty());
+}
+
+TEST(Topology, AKernelWithoutNodesHasOne) {
+  const std::vector<cpu::NumaNode> nodes = cpu::NodesOf(std::vector{0, 1, 5}, "/nowhere");
+  ASSERT_EQ(nodes.size(), 1);
+  EXPECT_EQ(nodes[0].cores, 3);
+  EXPECT_FALSE(cpu::FillsNodes(nodes, 3));
+}
+
+TEST(Topology, APoolStaysWhereItsCallerWasConfined) {
+  const std::vector<int> last = {cpu::AllowedCpus().back()};
+  std::jthread([&] {
+    ASSERT_OK(cpu::ConfineTo(last));
+    cpu::ThreadPool pool(2);
+    std::atomic<int> arrived = 0;
+    pool.Run(2, [&](int) {
+      EXPECT_EQ(cpu::AllowedCpus(), last);
+      for (++arrived; arrived < 2;) std::this_thread::yield();
+    });
+  });
 }
 
 class HostMemory : public testing::Test {

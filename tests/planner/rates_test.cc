@@ -50,12 +50,38 @@ TEST(MeasuredRates, DoNotTellAHostsWorkersApartAndShareItsMemoryBus) {
   EXPECT_LT(cluster.devices[0].rates.products.at(TensorType::kQ8_0).bytes_per_second, 1e10);
 }
 
+TEST(MeasuredRates, OfWorkersOnTheirOwnNumaNodesAreNotShared) {
+  std::vector<LiveDevice> sockets(2, TimedCpu(2e11));
+  sockets[0].numa_nodes = {0, 1};
+  sockets[1].numa_nodes = {2, 3};
+  const Cluster cluster = ClusterOf(sockets);
+  for (const Device& device : cluster.devices) {
+    EXPECT_EQ(device.rates.products.at(TensorType::kQ8_0).bytes_per_second, 2e11);
+  }
+}
+
+TEST(MeasuredRates, ChargeAPromptForTheValuesAroundItsProducts) {
+  const ModelSpec model = Model("llama-2-7b", "Q8_0");
+  LiveDevice cpu = TimedCpu(1e10);
+  const auto token_seconds = [&] {
+    return 1 / PlanFor(model, "", ClusterOf({cpu})).plan.predicted.prefill_tokens_per_second;
+  };
+  const double without = token_seconds();
+  cpu.rates.value_seconds = 1e-8;
+  // In each of 32 layers, four square matrices and three of the feed-forward.
+  const double values = 32 * (4 * 2 * 4096 + 3 * (4096 + 11008));
+  EXPECT_NEAR((token_seconds() - without) / 1e-8 / values, 1, 0.01);
+}
+
 TEST(MeasuredRates, SurviveAClusterFile) {
-  const Cluster live = ClusterOf({TimedCpu(1e10)});
+  LiveDevice cpu = TimedCpu(1e10);
+  cpu.rates.value_seconds = 0.25e-9;
+  const Cluster live = ClusterOf({cpu});
   const std::string text = FormatClusterFile(live);
   ASSERT_OK_AND_ASSIGN(const Cluster saved, ParseClusterFile(text, "saved"));
   EXPECT_EQ(saved.devices[0].rates.products, live.devices[0].rates.products);
   EXPECT_EQ(saved.devices[0].rates.attention, live.devices[0].rates.attention);
+  EXPECT_DOUBLE_EQ(saved.devices[0].rates.value_seconds, 0.25e-9);
   EXPECT_EQ(saved.notes, live.notes);
 
   const auto error_with = [&](const std::string& from, const std::string& to) {

@@ -1,11 +1,10 @@
 #include "worker/process/device.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
-#include <set>
+#include <span>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
@@ -17,6 +16,7 @@
 #include "base/version.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/host_memory.h"
+#include "kernels/cpu/topology.h"
 #include "kernels/cuda_module.h"
 #include "planner/core/options.h"
 #include "planner/hardware/cluster.h"
@@ -31,21 +31,19 @@ namespace {
 
 // Physical cores, since a second thread on one adds no memory bandwidth, within the quota of a
 // container or a service.
-int UsableCores() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return 1;
-  std::set<std::string> cores;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
-    const std::string siblings = FirstWordOf(
-        fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
-    cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
-  }
-  const auto count = static_cast<double>(cores.size());
+int UsableCores(std::span<const cpu::NumaNode> nodes) {
+  const double count = cpu::CoresOf(nodes);
   return static_cast<int>(std::min(count, std::ceil(CpuQuota().value_or(count))));
 }
 
-std::vector<DeviceSpec> EveryGpuOrElseTheCpu() {
+// A device for each socket reads only that socket's memory, if they can be kept there.
+int UsualCpuDevices(std::span<const cpu::NumaNode> nodes, int threads) {
+  const int sockets = cpu::SocketsOf(nodes);
+  const int each = UsableCores(nodes) / sockets;
+  return threads == 0 && !cpu::NodesForDevice(nodes, sockets, each, 0).empty() ? sockets : 1;
+}
+
+std::vector<DeviceSpec> EveryGpuOrElseCpus(int cpu_devices) {
   const absl::StatusOr<int> gpus = CountCudaDevices();
   if (!gpus.ok()) LogWarning("using the CPU, not the GPU: {}", Message(gpus.status()));
   if (gpus.value_or(-1) == 0 && ScanPciBus().nvidia_cards > 0) {
@@ -55,7 +53,7 @@ std::vector<DeviceSpec> EveryGpuOrElseTheCpu() {
   }
   std::vector<DeviceSpec> devices;
   for (int i = 0; i < gpus.value_or(0); ++i) devices.push_back({DeviceKind::kCuda, i});
-  if (devices.empty()) devices.push_back({DeviceKind::kCpu});
+  if (devices.empty()) devices.assign(cpu_devices, {DeviceKind::kCpu});
   return devices;
 }
 
@@ -107,9 +105,10 @@ absl::StatusOr<DeviceSpec> ParseDevice(std::string_view id) {
 absl::StatusOr<std::vector<DeviceSpec>> ChooseDevices(std::string_view list, int threads,
                                                       int64_t memory_limit_bytes) {
   const std::string names = Folded(list);
+  const std::vector<cpu::NumaNode> nodes = cpu::NodesOf(cpu::AllowedCpus());
   std::vector<DeviceSpec> devices;
   if (names == "auto") {
-    devices = EveryGpuOrElseTheCpu();
+    devices = EveryGpuOrElseCpus(UsualCpuDevices(nodes, threads));
   } else if (names != "none") {
     for (const absl::string_view name : absl::StrSplit(names, ',')) {
       ASSIGN_OR_RETURN(const DeviceSpec device, ParseDevice(std::string(name)));
@@ -123,10 +122,16 @@ absl::StatusOr<std::vector<DeviceSpec>> ChooseDevices(std::string_view list, int
   }
   const int cpus =
       static_cast<int>(std::ranges::count(devices, DeviceKind::kCpu, &DeviceSpec::kind));
-  if (threads == 0 && cpus > 0) threads = UsableCores() / cpus;
+  if (threads == 0 && cpus > 0) threads = UsableCores(nodes) / cpus;
+  int cpu_index = 0;
   for (DeviceSpec& device : devices) {
     device.threads = std::max(threads, 1);
     device.memory_limit_bytes = memory_limit_bytes;
+    if (device.kind != DeviceKind::kCpu) continue;
+    for (const cpu::NumaNode& node :
+         cpu::NodesForDevice(nodes, cpus, device.threads, cpu_index++)) {
+      device.cpus.insert(device.cpus.end(), node.cpus.begin(), node.cpus.end());
+    }
   }
   return devices;
 }
@@ -136,6 +141,9 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const DeviceSpec& device) {
   if (device.kind == DeviceKind::kCuda) {
     backend = CreateCudaBackend(device.ordinal);
   } else {
+    const absl::Status confined =
+        device.cpus.empty() ? absl::OkStatus() : cpu::ConfineTo(device.cpus);
+    if (!confined.ok()) LogWarning("{}", Message(confined));
     backend = CreateCpuBackend({.threads = device.threads});
   }
   NoteOpening(device, backend);
@@ -163,6 +171,7 @@ absl::Status Introduce(const DeviceSpec& device, Backend& backend, v1::Hello& he
   report.set_context_bytes(info.context_bytes);
   report.set_compute_capability(info.compute_capability);
   report.set_threads(info.threads);
+  for (const cpu::NumaNode& node : cpu::NodesOf(device.cpus)) report.add_numa_nodes(node.id);
   report.set_multiprocessors(info.multiprocessors);
   report.set_bandwidth_bytes_per_second(info.bandwidth_bytes_per_second);
   report.set_has_display(info.has_display);

@@ -23,6 +23,7 @@ struct DeviceSpec {
   int64_t memory_limit_bytes = 0;  // 0: none.
   bool spill_only = false;         // A CPU that is to hold only what the GPUs cannot.
   bool tunes = false;              // See Tuner.
+  std::vector<int> cpus;  // The logical CPUs of the NUMA nodes that a CPU is kept on. Empty: any.
 
   // "cpu", "cpu:spill" or "cuda:1"
   std::string Id() const;
@@ -30,11 +31,12 @@ struct DeviceSpec {
 
 absl::StatusOr<DeviceSpec> ParseDevice(std::string_view id);
 
-// `list` is device ids with commas between, `none`, or `auto`: every GPU, or else the CPU. With
-// `threads` 0, the CPU devices share the host's cores equally.
+// `list` is device ids with commas between, `none`, or `auto`: every GPU, or else a CPU for each
+// socket. With `threads` 0, the CPU devices share the host's cores equally.
 absl::StatusOr<std::vector<DeviceSpec>> ChooseDevices(std::string_view list, int threads,
                                                       int64_t memory_limit_bytes);
 
+// Also keeps the calling thread on the device's `cpus`.
 absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const DeviceSpec& device);
 
 // Fills all of `hello` but the addresses.

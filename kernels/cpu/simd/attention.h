@@ -1,6 +1,6 @@
 // Attention with online softmax. A span of two pages is read once for all the rows of a task, as
-// float panels of keys and then of values. Spans start at fixed positions, so a row's arithmetic
-// does not depend on which rows share its task.
+// float panels of keys and then of values. Spans and segments start at fixed positions, so a row's
+// arithmetic does not depend on which rows share its task, nor on how the sequence is shared out.
 #ifndef PLIMSOLL_KERNELS_CPU_SIMD_ATTENTION_H_
 #define PLIMSOLL_KERNELS_CPU_SIMD_ATTENTION_H_
 
@@ -16,7 +16,7 @@
 namespace plimsoll::cpu {
 
 inline constexpr int kSpanTokens = kPanelRows;
-static_assert(kHalfRows == kPageTokens);
+static_assert(kHalfRows == kPageTokens && kSegmentTokens % kSpanTokens == 0);
 
 // Widens kLanes bytes of quantised blocks. In Q4_0 each also holds the value 16 places later, which
 // goes `high_distance` floats further on.
@@ -67,7 +67,49 @@ void WidenValues(HeadPage<Block> page, int first, BlockF32* out) {
   }
 }
 
-// The state of one task: about 275 KiB of the thread's stack.
+PLIMSOLL_INLINE float* SumsOf(PartialAttention& partial) {
+  return reinterpret_cast<float*>(&partial + 1);
+}
+
+// Adds a later segment to `merged`. One that its row sees nothing of changes no bit.
+template <typename V>
+void MergeSegment(const PartialAttention& next, const float* next_sums, int dim,
+                  PartialAttention& merged) {
+  using F = typename V::F;
+  const float largest = next.largest > merged.largest ? next.largest : merged.largest;
+  const F kept = Exp<V>(Splat<V>(merged.largest - largest));
+  const F added = Exp<V>(Splat<V>(next.largest - largest));
+  merged = {largest, merged.total * kept[0] + next.total * added[0]};
+  float* sums = SumsOf(merged);
+  for (int i = 0; i < dim; i += V::kLanes) {
+    Store(V::Fma(Load<F>(next_sums + i), added, Load<F>(sums + i) * kept), sums + i);
+  }
+}
+
+template <typename V>
+void WriteAttention(const AttendArgs& args, ptrdiff_t token, int head, PartialAttention& merged) {
+  const int dim = args.cache.head_dim;
+  const float sink = args.sinks != nullptr ? expf(args.sinks[head] - merged.largest) : 0;
+  const float factor = 1 / (merged.total + sink);
+  float* out = args.out + token * args.out_stride + head * dim;
+  for (int i = 0; i < dim; i += V::kLanes) {
+    StoreSome<V>(Load<typename V::F>(SumsOf(merged) + i) * factor, out + i, dim - i);
+  }
+}
+
+template <typename V>
+void MergeAttention(const AttendArgs& args, const AttentionMerge& merge) {
+  const int dim = args.cache.head_dim;
+  const auto partial = [&](int i) -> PartialAttention& {
+    return *reinterpret_cast<PartialAttention*>(merge.partials + i * PartialAttentionBytes(dim));
+  };
+  for (int i = 1; i < merge.count; ++i) {
+    MergeSegment<V>(partial(i), SumsOf(partial(i)), dim, partial(0));
+  }
+  if (merge.is_last) WriteAttention<V>(args, merge.token, merge.head, partial(0));
+}
+
+// The state of one task: about 400 KiB of the thread's stack.
 template <typename V>
 class alignas(64) Attention {
  public:
@@ -77,14 +119,33 @@ class alignas(64) Attention {
       const float* query = args.queries + (TokenOf(row) * args.heads + HeadOf(row)) * dim_;
       std::memcpy(queries_ + row * stride_, query, dim_ * sizeof(float));
       positions_[row] = task.run.first_position + (task.first_row + row) / task.num_heads;
-      largest_[row] = -FLT_MAX;  // Finite, since a row may see nothing of its first span.
-      totals_[row] = F{};
     }
-    std::memset(sums_, 0, sizeof(float) * task.num_rows * stride_);
   }
 
   template <typename Block>
-  void ReadCache() {
+  void Run() {
+    const bool is_whole = task_.partials == nullptr;
+    const int first = is_whole ? FirstSeenBy(0) / kSegmentTokens : task_.segment;
+    const int last = is_whole ? positions_[task_.num_rows - 1] / kSegmentTokens : first;
+    for (int segment = first; segment <= last; ++segment) {
+      ReadSegment<Block>(segment);
+      for (int row = 0; row < task_.num_rows; ++row) KeepSegment(row, segment == first);
+    }
+    for (int row = 0; is_whole && row < task_.num_rows; ++row) {
+      WriteAttention<V>(args_, TokenOf(row), HeadOf(row), PartialOf(row));
+    }
+  }
+
+ private:
+  using F = typename V::F;
+
+  template <typename Block>
+  void ReadSegment(int segment) {
+    for (int row = 0; row < task_.num_rows; ++row) {
+      largest_[row] = -FLT_MAX;  // Finite, since a row may see nothing of its first span.
+      totals_[row] = F{};
+    }
+    std::memset(sums_, 0, sizeof(float) * task_.num_rows * stride_);
     const int length = positions_[task_.num_rows - 1] + 1;
     const int last_page = (length - 1) / kPageTokens;
     const int first_page = FirstSeenBy(0) / kPageTokens;
@@ -100,7 +161,9 @@ class alignas(64) Attention {
       using Widened = std::conditional_t<Block::kQuantized, BlockF32, Block>;
       return Paced<V, Widened>(LookAt(page_at(index).values, 0, page_bytes), dim_, task_.num_rows);
     };
-    for (int first = first_page / 2 * kSpanTokens; first < length; first += kSpanTokens) {
+    const int end = Smaller(length, (segment + 1) * kSegmentTokens);
+    for (int first = segment * kSegmentTokens; first < end; first += kSpanTokens) {
+      if (first + kSpanTokens <= first_page * kPageTokens) continue;
       const int page = first / kPageTokens;
       const HeadPage<Block> span[] = {page_at(page), page_at(page + 1)};
       ahead_ = look_at(page + 2);
@@ -111,18 +174,20 @@ class alignas(64) Attention {
     }
   }
 
-  void WriteResults() {
-    for (int row = 0; row < task_.num_rows; ++row) {
-      const float sink =
-          args_.sinks != nullptr ? expf(args_.sinks[HeadOf(row)] - largest_[row]) : 0;
-      Rescale(row, Splat<V>(1 / (SumOfLanes<V>(totals_[row]) + sink)));
-      std::memcpy(args_.out + TokenOf(row) * args_.out_stride + HeadOf(row) * dim_,
-                  sums_ + row * stride_, dim_ * sizeof(float));
-    }
+  PartialAttention& PartialOf(int row) {
+    return *reinterpret_cast<PartialAttention*>(
+        task_.partials != nullptr
+            ? task_.partials + (TokenOf(row) * args_.heads + HeadOf(row)) * task_.row_bytes
+            : merged_ + row * PartialAttentionBytes(dim_));
   }
 
- private:
-  using F = typename V::F;
+  void KeepSegment(int row, bool is_first) {
+    const PartialAttention segment = {largest_[row], SumOfLanes<V>(totals_[row])};
+    const float* sums = sums_ + row * stride_;
+    if (!is_first) return MergeSegment<V>(segment, sums, dim_, PartialOf(row));
+    PartialOf(row) = segment;
+    std::memcpy(SumsOf(PartialOf(row)), sums, sizeof(float) * stride_);
+  }
 
   ptrdiff_t TokenOf(int row) const {
     return task_.run.first_token + (task_.first_row + row) / task_.num_heads;
@@ -218,6 +283,7 @@ class alignas(64) Attention {
 
   static constexpr int32_t kLaneNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
+  std::byte merged_[kMaxAttentionRows * PartialAttentionBytes(kMaxHeadDim)];  // Of a whole task.
   BlockF32 panel_[kPanelRows * kSpanTokens];
   float queries_[kMaxAttentionRows * kMaxHeadDim];  // [rows, stride_]
   float sums_[kMaxAttentionRows * kMaxHeadDim];     // [rows, stride_]: values, weighted
@@ -236,8 +302,7 @@ template <typename V>
 void Attend(const AttendArgs& args, const AttentionTask& task) {
   Attention<V> attention(args, task);
   VisitKvBlock(args.cache.type,
-               [&](auto tag) { attention.template ReadCache<typename decltype(tag)::Block>(); });
-  attention.WriteResults();
+               [&](auto tag) { attention.template Run<typename decltype(tag)::Block>(); });
 }
 
 }  // namespace plimsoll::cpu

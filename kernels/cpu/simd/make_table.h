@@ -33,9 +33,9 @@ void Multiply(const Matrix& matrix, int panel, const Activations& x, int first_t
 // Every kernel over the vector layer V, which kernels/cpu/simd/vector.h describes.
 template <typename V>
 consteval KernelTable MakeKernelTable(const char* name) {
-  return {name,         Prepare<V>,  Multiply<V>, Activate<V>,  ActivateClamped<V>,
-          GateToken<V>, SoftCap<V>,  DeltaNet<V>, DotFloats<V>, NormFactor<V>,
-          Attend<V>,    FindPeak<V>, SumExp<V>};
+  return {name,         Prepare<V>,        Multiply<V>, Activate<V>,  ActivateClamped<V>,
+          GateToken<V>, SoftCap<V>,        DeltaNet<V>, DotFloats<V>, NormFactor<V>,
+          Attend<V>,    MergeAttention<V>, FindPeak<V>, SumExp<V>};
 }
 
 }  // namespace plimsoll::cpu
