@@ -26,6 +26,7 @@ target_compile_options(kernels PRIVATE -fno-delete-null-pointer-checks)
 
 plimsoll_library(kernel_check
   SOURCES check/cases.cc check/fixture.cc check/kernel_check.cc check/random_weights.cc
+    check/repack_check.cc
   PUBLIC kernels)
 
 add_subdirectory(cuda)

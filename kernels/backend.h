@@ -56,6 +56,8 @@ class DeviceNetwork {
                                                              int size, std::stop_token give_up) = 0;
 };
 
+class OffloadSupport;
+
 // One device, used from one thread. Calls that return nothing are queued in order; the first
 // failure among them sticks, and Synchronize reports it. Only Allocate takes device memory, and
 // recording.
@@ -75,6 +77,8 @@ class Backend {
   virtual PathSwitches* paths() { return nullptr; }
   // Null for such a device too. Change them only while it has no recordings.
   virtual ProductThresholds* thresholds() { return nullptr; }
+  // Null for a device whose memory is the host's.
+  virtual OffloadSupport* offload_support() { return nullptr; }
 
   // Zeroed, really backed by memory, and aligned to kDeviceAlignment.
   virtual absl::StatusOr<DeviceBuffer> Allocate(int64_t bytes) = 0;

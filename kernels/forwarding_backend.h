@@ -15,6 +15,7 @@ class ForwardingBackend : public Backend {
   DeviceNetwork* network() override { return inner_.network(); }
   PathSwitches* paths() override { return inner_.paths(); }
   ProductThresholds* thresholds() override { return inner_.thresholds(); }
+  OffloadSupport* offload_support() override { return inner_.offload_support(); }
   absl::StatusOr<DeviceBuffer> Allocate(int64_t bytes) override { return inner_.Allocate(bytes); }
   void SetWorkspace(std::byte* workspace, const WorkspaceShape& shape) override {
     inner_.SetWorkspace(workspace, shape);

@@ -265,6 +265,13 @@ struct ExpertsArgs {
   float router_scale = 1;
   const float* router_bias = nullptr;    // [experts]
   const float* expert_scales = nullptr;  // [experts], which multiply p at the very end
+
+  // The operation can be done in two halves. Both arrays are [num_tokens, active].
+  // If set, it only routes, and writes the choices here, with their final weights. It then needs
+  // no more of the stacks than the gate's columns, and `held` must be all experts.
+  ExpertChoice* routed_to = nullptr;
+  // If set, it does not route, and applies these. Each expert is below `experts`, or -1 for none.
+  const ExpertChoice* given = nullptr;
 };
 
 // out += norm(x), or x itself if the gain is null.

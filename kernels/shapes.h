@@ -39,6 +39,12 @@ struct Run {
   int32_t slot;  // The sequence's row in the page table.
 };
 
+// One of the experts that a token goes to, and what multiplies that expert's result.
+struct ExpertChoice {
+  int32_t expert;
+  float weight;
+};
+
 struct LogitBias {
   int32_t token;
   float bias;

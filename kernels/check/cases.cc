@@ -286,7 +286,17 @@ Trial ExpertsTrial(Fixture& fixture, const ExpertsKind& kind, int tokens) {
       .router_gain = extra(side, 1),
       .router_bias = extra(kExperts, 1),
       .expert_scales = kind.has_extras ? fixture.Put<float>({0.8f, 1.5f, 1.1f}) : nullptr};
-  return OneOperation(fixture, &Backend::Experts, args, args.out, tokens, side);
+  Trial trial = OneOperation(fixture, &Backend::Experts, args, args.out, tokens, side);
+  if (!kind.in_halves) return trial;
+  ExpertsArgs routing = args, applying = args;
+  routing.held = {0, kMaxExperts};
+  applying.given = routing.routed_to =
+      reinterpret_cast<ExpertChoice*>(fixture.Output(2 * tokens * args.active));
+  trial.run = [=, backend = &fixture.backend()] {
+    backend->Experts(routing);
+    backend->Experts(applying);
+  };
+  return trial;
 }
 
 Trial EmbedTrial(Fixture& fixture, TensorType type) {
@@ -384,7 +394,8 @@ std::string NameOf(const AttentionKind& kind) {
 }
 
 std::string NameOf(const ExpertsKind& kind) {
-  return fmt::format("{} {}{}experts{}", InfoOf(kind.weights).name, kind.are_dealt ? "dealt " : "",
+  return fmt::format("{} {}{}{}experts{}", InfoOf(kind.weights).name,
+                     kind.in_halves ? "offloaded " : "", kind.are_dealt ? "dealt " : "",
                      kind.activation == Activation::kSilu ? "" : "GELU ",
                      kind.has_extras ? " with extras" : "");
 }
@@ -413,6 +424,7 @@ KernelUse EveryKernelUse() {
   for (const TensorTypeInfo& info : kTensorTypes) use.products.insert(info.type);
   use.embeddings = use.products;
   for (const TensorType type : use.products) use.experts.insert({type});
+  use.experts.insert({.weights = kQ4_K, .are_dealt = true, .in_halves = true});
   use.experts.insert({{kQ4_K, true},
                       {kQ8_0, false, Activation::kSilu, true},
                       {kQ8_0, false, Activation::kGeluTanh, true}});

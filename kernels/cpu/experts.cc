@@ -36,8 +36,20 @@ class Mixture {
   }
 
   void Run() {
-    Score();
-    context_.pool.Run(args_.num_tokens, [this](int token) { Choose(token); });
+    if (args_.given != nullptr) {
+      for (int i = 0; i < num_choices_; ++i) {
+        choices_[i] = {args_.given[i].expert, args_.given[i].weight};
+      }
+    } else {
+      Score();
+      context_.pool.Run(args_.num_tokens, [this](int token) { Choose(token); });
+    }
+    if (args_.routed_to != nullptr) {
+      for (int i = 0; i < num_choices_; ++i) {
+        args_.routed_to[i] = {choices_[i].expert, choices_[i].weight};
+      }
+      return;
+    }
     SortRoutes();
 
     const KernelTable& kernels = context_.kernels;
@@ -107,7 +119,9 @@ class Mixture {
 
   void SortRoutes() {
     std::array<int, kMaxExperts> next{};
-    for (int i = 0; i < num_choices_; ++i) ++next[choices_[i].expert];
+    for (int i = 0; i < num_choices_; ++i) {
+      if (choices_[i].expert >= 0) ++next[choices_[i].expert];
+    }
     const Range held = args_.held;
     for (int expert = held.begin; expert < std::min(held.end, args_.experts); ++expert) {
       if (next[expert] == 0) continue;

@@ -9,6 +9,7 @@ plimsoll_library(cuda_backend SOURCES cuda_backend.cc mixtures.cc products.cc ti
 set(kernel_sources
   attention/attend_plain.cu attention/attend_split.cu attention/attend_tiles.cu
   common/activations.cu common/gates.cu common/weights.cu
+  common/repack.cu experts/given_choices.cu
   experts/experts_matmul.cu experts/experts_matvec.cu experts/routing.cu
   matmul/int8_input.cu matmul/int8_matmul.cu
   matmul/matmul.cu matmul/matvec.cu matmul/read_through.cu

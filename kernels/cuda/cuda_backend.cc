@@ -40,6 +40,28 @@ class StagingRing {
   int64_t used_bytes_ = 0;
 };
 
+class CardOffloadSupport final : public OffloadSupport {
+ public:
+  explicit CardOffloadSupport(Device& device) : device_(device) {}
+
+  absl::StatusOr<DeviceBuffer> Pin(DeviceBuffer memory, int64_t bytes) override {
+    return device_.Pin(std::move(memory), bytes);
+  }
+  void StartUpload(int lane, std::span<const PinnedCopy> copies) override {
+    device_.StartUpload(lane, copies);
+  }
+  void AwaitUpload(int lane) override { device_.AwaitUpload(lane); }
+  void Repack(const MatrixStack& from, const MatrixStack& to, int count) override {
+    LaunchRepack(device_, from, to, count);
+  }
+  absl::Status OnHost(std::function<absl::Status()> work) override {
+    return device_.OnHost(std::move(work));
+  }
+
+ private:
+  Device& device_;
+};
+
 class CudaBackend final : public Backend {
  public:
   CudaBackend(std::unique_ptr<Device> device, DeviceBuffer file_blocks)
@@ -52,6 +74,7 @@ class CudaBackend final : public Backend {
   DeviceNetwork* network() override { return device_->network(); }
   PathSwitches* paths() override { return &device_->paths(); }
   ProductThresholds* thresholds() override { return &device_->thresholds(); }
+  OffloadSupport* offload_support() override { return &offload_support_; }
 
   absl::StatusOr<DeviceBuffer> Allocate(int64_t bytes) override {
     ASSIGN_OR_RETURN(DeviceBuffer buffer, device_->Allocate(bytes));
@@ -260,6 +283,7 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<Device> device_;
+  CardOffloadSupport offload_support_{*device_};
   StagingRing staging_;
   DeviceBuffer file_blocks_;  // Quantised blocks, between their upload and their packing.
   WorkspaceShape shape_;

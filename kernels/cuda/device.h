@@ -11,6 +11,7 @@
 #include "base/arithmetic.h"
 #include "kernels/backend.h"
 #include "kernels/cuda/stream.h"
+#include "kernels/offload_support.h"
 
 namespace plimsoll::cuda {
 
@@ -44,6 +45,12 @@ class Device : public Stream {
   virtual void ReleaseStaging(int slot) = 0;
   virtual void CopyToDevice(void* device, const std::byte* staging, int64_t bytes) = 0;
   virtual void CopyToHost(std::byte* staging, const void* device, int64_t bytes) = 0;
+
+  // As in OffloadSupport.
+  virtual absl::StatusOr<DeviceBuffer> Pin(DeviceBuffer memory, int64_t bytes) = 0;
+  virtual void StartUpload(int lane, std::span<const PinnedCopy> copies) = 0;
+  virtual void AwaitUpload(int lane) = 0;
+  virtual absl::Status OnHost(std::function<absl::Status()> work) = 0;
 
   virtual void Zero(void* device, int64_t bytes) = 0;
   virtual void Gemm(const GemmArgs& args) = 0;

@@ -14,12 +14,9 @@
 namespace plimsoll::cuda {
 
 // Token t's choice of rank r, counted from its likeliest expert, has the number t * active + r.
-// The experts that the rank holds come first.
-struct Choice {
-  int32_t expert;  // Counted from the first that is held; -1 if it is not.
-
-  float weight;
-};
+// The experts that the rank holds come first. They are counted from the first that is held, and the
+// others are -1.
+using Choice = ExpertChoice;
 
 // Some of the choices of one expert: `size` of them, from `first` on in Routing::order.
 struct ExpertTile {
@@ -28,7 +25,7 @@ struct ExpertTile {
   int32_t size;
 };
 
-// Which experts a step's tokens go to. The host never learns it.
+// Which experts a step's tokens go to.
 struct Routing {
   float* scores = nullptr;      // [tokens, experts], before the softmax
   Choice* choices = nullptr;    // [tokens, active]
@@ -105,6 +102,11 @@ struct Slab {
 void LaunchUnpack(Stream& stream, const Matrix& matrix, const Slab& slab, TensorType type,
                   void* out);
 void LaunchEmbed(Stream& stream, const EmbedArgs& args);
+
+// repack.cu
+
+// As OffloadSupport::Repack.
+void LaunchRepack(Stream& stream, const MatrixStack& from, const MatrixStack& to, int count);
 
 // matvec.cu: whole operations in one kernel, for a few tokens. They ignore column orders. As they
 // end, they fetch the upcoming weights.
@@ -195,9 +197,17 @@ void LaunchDeltaNet(Stream& stream, const DeltaNetArgs& args, bool in_chunks,
 
 // Fills the scores. A token's have the same bits in any batch, so that ranks agree on its experts.
 void LaunchScoreExperts(Stream& stream, const ExpertsArgs& args, const Routing& routing);
-// Fills the rest of `routing` from the scores. `tile_size` is a power of two.
+// Fills the choices from the scores.
+void LaunchChooseExperts(Stream& stream, const ExpertsArgs& args, const Routing& routing);
+// Fills the rest of `routing`, from the choices if they were given and otherwise from the scores.
+// `tile_size` is a power of two.
 void LaunchGroupChoices(Stream& stream, const ExpertsArgs& args, int tile_size,
                         const Routing& routing);
+
+// given_choices.cu
+
+// Fills the choices from those that were given.
+void LaunchTakeChoices(Stream& stream, const ExpertsArgs& args, const Routing& routing);
 
 // experts_matvec.cu
 

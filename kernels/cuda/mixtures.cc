@@ -74,11 +74,21 @@ void RunExpertsInInt8(Device& device, const Workspace& workspace, const ExpertsA
 
 }  // namespace
 
-void RunExperts(Device& device, const Workspace& workspace, const ExpertsArgs& args) {
+void RunExperts(Device& device, Workspace workspace, const ExpertsArgs& args) {
   using enum KernelPath;
+  if (args.routed_to != nullptr) {
+    workspace.routing.choices = args.routed_to;
+    LaunchScoreExperts(device, args, workspace.routing);
+    return LaunchChooseExperts(device, args, workspace.routing);
+  }
   const std::optional<KernelPath> path = ChooseExpertsPath(device, args);
   if (!path) return;
-  LaunchScoreExperts(device, args, workspace.routing);
+  if (args.given != nullptr) {
+    workspace.routing.scores = nullptr;
+    LaunchTakeChoices(device, args, workspace.routing);
+  } else {
+    LaunchScoreExperts(device, args, workspace.routing);
+  }
   if (path == kExpertsByToken) return LaunchExpertsByToken(device, args, workspace);
   if (path == kExpertsInInt8) return RunExpertsInInt8(device, workspace, args);
   RunExpertsInGroups(device, workspace, args,

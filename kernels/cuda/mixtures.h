@@ -7,7 +7,7 @@
 
 namespace plimsoll::cuda {
 
-void RunExperts(Device& device, const Workspace& workspace, const ExpertsArgs& args);
+void RunExperts(Device& device, Workspace workspace, const ExpertsArgs& args);
 
 }  // namespace plimsoll::cuda
 

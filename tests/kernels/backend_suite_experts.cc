@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/check/repack_check.h"
 #include "tests/kernels/backend_suite.h"
 
 namespace plimsoll {
@@ -42,7 +43,8 @@ class Mixture {
     }
   }
 
-  Rows Run(const Rows& x) {
+  // In halves, it routes first, and then applies those choices with no router.
+  Rows Run(const Rows& x, bool in_halves = false) {
     const int tokens = static_cast<int>(x.size());
     const int widest = std::max(shape_.hidden, shape_.width);
     rig_.SetWorkspace({.step_tokens = tokens,
@@ -53,9 +55,18 @@ class Mixture {
                        .expert_width = shape_.width,
                        .hidden = shape_.hidden});
     float* stream = rig_.Put(x);
-    rig_.backend().Experts({stream, tokens, norm_.device, rig_.Put(router_), shape_.experts,
-                            shape_.active, shape_.renormalises, Held(gate_), Held(up_), Held(down_),
-                            shape_.accumulate, stream, shape_.held});
+    ExpertsArgs args{stream,         tokens,        norm_.device,        rig_.Put(router_),
+                     shape_.experts, shape_.active, shape_.renormalises, Held(gate_),
+                     Held(up_),      Held(down_),   shape_.accumulate,   stream,
+                     shape_.held};
+    if (in_halves) {
+      ExpertsArgs routing = args;
+      routing.held = {0, kMaxExperts};
+      args.given = routing.routed_to = rig_.Put(std::vector<ExpertChoice>(tokens * shape_.active));
+      args.router = nullptr;
+      rig_.backend().Experts(routing);
+    }
+    rig_.backend().Experts(args);
     return rig_.GetRows(stream, tokens, shape_.hidden);
   }
 
@@ -113,6 +124,26 @@ TEST_P(BackendSuite, ExpertsMatchForEveryTokenCount) {
                 ProductTolerance(shape.gate) + ProductTolerance(shape.down))
           << InfoOf(shape.gate).name << ", " << tokens << " tokens";
     }
+  }
+}
+
+TEST_P(BackendSuite, ExpertsRoutedFirstAndAppliedLaterGiveTheSameBits) {
+  for (const Case& shape : {Case{kQ4_0, kQ4_0, kQ8_0, 64, 32, 9, 3, true, true, /*held=*/{3, 6}},
+                            Case{kF16, kF16, kF16, 24, 40, 5, 2, false, /*accumulate=*/false}}) {
+    Mixture mixture(rig(), shape);
+    for (const int tokens : {1, 2, 20}) {
+      const Rows x = rig().RandomRows(tokens, shape.hidden, 2);
+      EXPECT_EQ(mixture.Run(x, /*in_halves=*/true), mixture.Run(x)) << tokens << " tokens";
+    }
+  }
+}
+
+TEST_P(BackendSuite, OnlyACardRepacksAndItGetsTheBytesOfAnUpload) {
+  Backend& backend = rig().backend();
+  ASSERT_EQ(backend.offload_support() != nullptr, backend.info().kind == DeviceKind::kCuda);
+  for (const TensorTypeInfo& info : kTensorTypes) {
+    if (backend.offload_support() == nullptr) break;
+    EXPECT_EQ(CheckRepacking(backend, info.type), absl::OkStatus()) << info.name;
   }
 }
 

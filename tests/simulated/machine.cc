@@ -92,6 +92,12 @@ void Refuse(std::string_view why) {
   std::ofstream(TheMachine().folder / "refusals", std::ios::app) << why << '\n';
 }
 
+void NoteTraffic(int card, std::string_view kind, int64_t bytes, int64_t ran_beside) {
+  const auto path = TheMachine().folder / "traffic";
+  if (!std::filesystem::exists(path)) return;
+  std::ofstream(path, std::ios::app) << fmt::format("{} {} {} {}\n", card, kind, bytes, ran_beside);
+}
+
 int64_t FreeBytes(int card) {
   const CardModel& model = *TheMachine().cards[card];
   int64_t bytes = (model.memory_mib - model.driver_mib) * kMiB;

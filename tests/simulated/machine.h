@@ -51,6 +51,9 @@ bool TakeFault(std::string_view name);
 // Notes a call that the manuals forbid, which fails the test even if Plimsoll gets round the error.
 void Refuse(std::string_view why);
 
+// Adds a line to the file `traffic`, if a test has made that.
+void NoteTraffic(int card, std::string_view kind, int64_t bytes, int64_t ran_beside = 0);
+
 // After all the living processes have had theirs.
 int64_t FreeBytes(int card);
 

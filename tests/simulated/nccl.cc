@@ -77,17 +77,11 @@ ncclResult_t Meet(const Rank& rank, int card) {
   return ncclSuccess;
 }
 
-// Adds a line for each message to the file `traffic`, if a test has made that.
-void NoteTraffic(const std::vector<Message>& messages, bool is_sum, int64_t ran_beside) {
-  const auto path = TheMachine().folder / "traffic";
-  if (access(path.c_str(), F_OK) != 0) return;
-  std::string lines;
+void NoteMessages(const std::vector<Message>& messages, bool is_sum, int64_t ran_beside) {
   for (const Message& message : messages) {
     const char* kind = is_sum ? "sum" : message.is_send ? "send" : "receive";
-    lines +=
-        fmt::format("{} {} {} {}\n", CardStream::Get().card(), kind, message.bytes, ran_beside);
+    NoteTraffic(CardStream::Get().card(), kind, message.bytes, ran_beside);
   }
-  std::ofstream(path, std::ios::app) << lines;
 }
 
 // An all-reduce has its type, and one message that stands for its memory.
@@ -119,7 +113,7 @@ ncclResult_t Enqueue(ncclComm& communicator, cudaStream_t handle, std::vector<Me
                                            sum_of == ncclBfloat16)
                            : ExchangeWork(communicator.rank, messages);
   const auto note = [=](int64_t ran_beside) {
-    NoteTraffic(messages, sum_of.has_value(), ran_beside);
+    NoteMessages(messages, sum_of.has_value(), ran_beside);
   };
   if (handle->side) {
     handle->side->Queue(std::move(borrowed), work.advance, note);

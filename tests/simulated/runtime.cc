@@ -38,6 +38,11 @@ constexpr int kSharedBytesWithoutOptIn = 48 << 10;
 struct RuntimeState {
   std::map<const void*, int> opted_in_bytes;  // By kernel.
   std::map<const std::byte*, std::vector<std::byte>> pinned;
+  struct Registered {
+    int64_t bytes;
+    std::unique_ptr<Charge> page_tables;
+  };
+  std::map<const std::byte*, Registered> registered;
   int uploaded_graphs = 0;
   bool has_launched_a_graph = false;
 };
@@ -68,9 +73,26 @@ const cuda::Kernel* FindKernel(const void* entry) {
 
 bool IsPinned(const void* first, int64_t bytes) {
   const auto* begin = static_cast<const std::byte*>(first);
-  return std::ranges::any_of(State().pinned, [&](const auto& pinned) {
-    return pinned.first <= begin && begin + bytes <= pinned.first + pinned.second.size();
-  });
+  const auto is_within = [&](const std::byte* start, int64_t size) {
+    return start <= begin && begin + bytes <= start + size;
+  };
+  for (const auto& [start, pinned] : State().pinned) {
+    if (is_within(start, std::ssize(pinned))) return true;
+  }
+  for (const auto& [start, registered] : State().registered) {
+    if (is_within(start, registered.bytes)) return true;
+  }
+  return false;
+}
+
+void UploadAside(CardStream& stream, SideQueue& side, void* to, const void* from, int64_t bytes) {
+  std::vector<Borrowed> memory;
+  memory.push_back({static_cast<std::byte*>(to), true, std::vector<std::byte>(bytes)});
+  std::byte* arrival = memory[0].copy.data();
+  side.Queue(
+      std::move(memory), [=] { return std::memcpy(arrival, from, bytes) != nullptr; },
+      [=, card = stream.card()](int64_t beside) { NoteTraffic(card, "upload", bytes, beside); });
+  stream.PumpSideQueues();
 }
 
 cudaError_t CheckLaunch(CardStream& stream, const cudaLaunchConfig_t& config,
@@ -265,15 +287,37 @@ cudaError_t cudaFreeHost(void* memory) {
   });
 }
 
+cudaError_t cudaHostRegister(void* memory, size_t count, unsigned /*flags*/) {
+  return RuntimeCall(__func__, [&](CardStream& stream, auto&) {
+    const auto bytes = static_cast<int64_t>(count);
+    if (IsPinned(memory, 1)) return Invalid("cudaHostRegister of memory that is pinned already");
+    // The card has an entry of 8 bytes for each page.
+    auto page_tables = std::make_unique<Charge>(stream.card(), CeilDiv(bytes, 4096) * 8);
+    if (!*page_tables || HasFault("no-pinning")) return cudaErrorMemoryAllocation;
+    State().registered[static_cast<std::byte*>(memory)] = {bytes, std::move(page_tables)};
+    NoteTraffic(stream.card(), "pin", bytes);
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaHostUnregister(void* memory) {
+  return RuntimeCall(__func__, [&](CardStream&, auto&) {
+    if (State().registered.erase(static_cast<std::byte*>(memory)) == 1) return cudaSuccess;
+    return Invalid("cudaHostUnregister of memory that is not registered");
+  });
+}
+
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t count, cudaMemcpyKind kind,
-                            cudaStream_t /*stream*/) {
+                            cudaStream_t handle) {
   return RuntimeCall(__func__, [&](CardStream& stream, auto&) {
     const bool is_upload = kind == cudaMemcpyHostToDevice;
     const auto bytes = static_cast<int64_t>(count);
     if (!IsOnCard(is_upload ? to : from, bytes)) return Invalid("a copy outside any allocation");
     if (!IsPinned(is_upload ? from : to, bytes)) return Invalid("a copy of pageable memory");
     if (stream.capture() != nullptr) return Invalid("a graph would copy from a reused buffer");
-    stream.Queue(AtOnce(Work::kCopy, [=] { std::memcpy(to, from, count); }));
+    if (handle->side && !is_upload) return Invalid("a download on the second stream");
+    handle->side ? UploadAside(stream, *handle->side, to, from, bytes)
+                 : stream.Queue(AtOnce(Work::kCopy, [=] { std::memcpy(to, from, count); }));
     return cudaSuccess;
   });
 }
@@ -418,6 +462,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t /*stream*/) {
   return RuntimeCall(__func__, [&](CardStream& stream, auto&) {
     if (const cudaError_t error = Upload(stream, *graph)) return error;
     State().has_launched_a_graph = true;
+    if (!State().registered.empty()) NoteTraffic(stream.card(), "segment", 0);
     if (TakeFault("illegal-address")) {
       stream.Queue(AtOnce(Work::kCopy, [&stream] { stream.Fault(cudaErrorIllegalAddress); }));
     }

@@ -58,7 +58,8 @@ struct GroupQuants {
     }
   }
 
-  PLIMSOLL_DEVICE static GroupQuants From(const Block& block, int group) {
+  template <typename Source>
+  PLIMSOLL_DEVICE static GroupQuants From(const Source& block, int group) {
     uint32_t low[4] = {}, high[4] = {};
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
@@ -118,7 +119,8 @@ template <typename Block>
 struct ScaleFormat {
   static constexpr int kOwnBytes = Block::kHasOffset ? 4 : 2, kSharedBytes = 0;
 
-  PLIMSOLL_DEVICE static ScaleBits Encode(const Block& block, int /*group*/) {
+  template <typename Source>
+  PLIMSOLL_DEVICE static ScaleBits Encode(const Source& block, int /*group*/) {
     return {FactorsOf(block), {}};
   }
   PLIMSOLL_DEVICE static GroupScales Decode(const ScaleBits& bits, uint32_t /*group*/) {
@@ -136,7 +138,8 @@ requires(Block::kType == TensorType::kQ4_K ||
          Block::kType == TensorType::kQ5_K) struct ScaleFormat<Block> {
   static constexpr int kOwnBytes = 1, kSharedBytes = 8;
 
-  PLIMSOLL_DEVICE static ScaleBits Encode(const Block& block, int group) {
+  template <typename Source>
+  PLIMSOLL_DEVICE static ScaleBits Encode(const Source& block, int group) {
     uint32_t tops = 0;
     for (int g = 0; g < kGroupsPerKBlock; ++g) {
       tops |= static_cast<uint32_t>(block.GroupOffset(g) >> 2) << (4 * g);
@@ -157,7 +160,8 @@ template <>
 struct ScaleFormat<BlockQ6_K> {
   static constexpr int kOwnBytes = 2, kSharedBytes = 2;
 
-  PLIMSOLL_DEVICE static ScaleBits Encode(const BlockQ6_K& block, int group) {
+  template <typename Source>
+  PLIMSOLL_DEVICE static ScaleBits Encode(const Source& block, int group) {
     const auto byte = [&](int half) { return block.GroupScale(2 * group + half) & 0xffu; };
     return {byte(0) | byte(1) << 8, {block.scale, 0}};
   }
@@ -172,9 +176,12 @@ template <>
 struct ScaleFormat<BlockQ2_K> {
   static constexpr int kOwnBytes = 2, kSharedBytes = 4;
 
-  PLIMSOLL_DEVICE static ScaleBits Encode(const BlockQ2_K& block, int group) {
-    return {block.groups[2 * group] | uint32_t{block.groups[2 * group + 1]} << 8,
-            {FactorsOf(block), 0}};
+  template <typename Source>
+  PLIMSOLL_DEVICE static ScaleBits Encode(const Source& block, int group) {
+    const auto byte = [&](int g) {
+      return static_cast<uint32_t>(block.GroupScale(g) | block.GroupOffset(g) << 4);
+    };
+    return {byte(2 * group) | byte(2 * group + 1) << 8, {FactorsOf(block), 0}};
   }
   PLIMSOLL_DEVICE static GroupScales Decode(const ScaleBits& bits, uint32_t /*group*/) {
     const auto nibble = [&](int i) { return static_cast<float>((bits.own >> (4 * i)) & 15); };
@@ -189,7 +196,8 @@ template <>
 struct ScaleFormat<BlockQ3_K> {
   static constexpr int kOwnBytes = 1, kSharedBytes = 6;
 
-  PLIMSOLL_DEVICE static ScaleBits Encode(const BlockQ3_K& block, int group) {
+  template <typename Source>
+  PLIMSOLL_DEVICE static ScaleBits Encode(const Source& block, int group) {
     const auto both = [&](int g) {
       return (block.GroupScale(2 * g) & 63u) | (block.GroupScale(2 * g + 1) & 63u) << 6;
     };
@@ -212,7 +220,8 @@ template <>
 struct ScaleFormat<BlockIQ4_XS> {
   static constexpr int kOwnBytes = 0, kSharedBytes = 8;
 
-  PLIMSOLL_DEVICE static ScaleBits Encode(const BlockIQ4_XS& block, int /*group*/) {
+  template <typename Source>
+  PLIMSOLL_DEVICE static ScaleBits Encode(const Source& block, int /*group*/) {
     uint64_t all = block.scale;
     for (int g = 0; g < kGroupsPerKBlock; ++g) {
       all |= uint64_t{block.GroupScale(g) & 63u} << (16 + 6 * g);

@@ -97,9 +97,11 @@ struct Group {
             Scales(index)};
   }
 
-  // Packs group `index` out of the file's block that holds it.
+  // Packs group `index` out of the file's block that holds it, or out of a view with the same
+  // members.
+  template <typename Source>
   PLIMSOLL_DEVICE static void Write(const PackedMatrix& matrix, uint32_t index,
-                                    const Block& block) {
+                                    const Source& block) {
     const int in_block = static_cast<int>(index % (Block::kValues / kGroupValues));
     const Fields at = Find(matrix, index, 0);
     const Quants packed = Quants::From(block, in_block);

@@ -60,10 +60,11 @@ struct ChosenColumns {
   }
 };
 
-// The first launch leaves the token's choices on the device, for the second.
+// The first launch leaves the token's choices on the device, for the second. If they were
+// given, there are no scores, and they are there already.
 PLIMSOLL_DEVICE void FindChoices(const ByTokenParameters& p, int token, Ballot& ballot) {
   Choice* kept = p.routing.choices + token * p.rule.active;
-  if (p.is_gate_up) {
+  if (p.is_gate_up && p.routing.scores != nullptr) {
     ChooseExperts(p.rule, p.routing.scores + token * p.rule.experts, ballot);
     if (blockIdx.x == 0 && Thread() < p.rule.active) kept[Thread()] = ballot.choices[Thread()];
   } else {

@@ -181,10 +181,14 @@ void LaunchScoreExperts(Stream& stream, const ExpertsArgs& args, const Routing& 
   Score<8, 8>(stream, p);
 }
 
-void LaunchGroupChoices(Stream& stream, const ExpertsArgs& args, int tile_size,
-                        const Routing& routing) {
+void LaunchChooseExperts(Stream& stream, const ExpertsArgs& args, const Routing& routing) {
   Launch<ChooseKernel>(stream, {{args.num_tokens}, kChooseThreads, sizeof(Ballot)},
                        ChooseParameters{RuleOf(args), routing});
+}
+
+void LaunchGroupChoices(Stream& stream, const ExpertsArgs& args, int tile_size,
+                        const Routing& routing) {
+  if (args.given == nullptr) LaunchChooseExperts(stream, args, routing);
   const int choices = args.num_tokens * args.active;
   const auto tiles = static_cast<int>(MostExpertTiles(choices, args.experts, tile_size));
   Launch<GroupKernel>(stream, {{}, kMaxExperts, sizeof(Tally)},

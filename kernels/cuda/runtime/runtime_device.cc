@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/escaping.h"
+#include "base/size.h"
 #include "base/status.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/module_entry.h"
@@ -14,6 +15,7 @@
 #include "kernels/cuda/runtime/driver_memory.h"
 #include "kernels/cuda/runtime/nccl_network.h"
 #include "kernels/cuda/runtime/runtime_stream.h"
+#include "kernels/cuda/runtime/side_stream.h"
 
 namespace plimsoll::cuda {
 namespace {
@@ -167,6 +169,42 @@ class RuntimeDevice final : public Device {
                    "copying from the card");
   }
 
+  absl::StatusOr<DeviceBuffer> Pin(DeviceBuffer memory, int64_t bytes) override {
+    static_assert(OffloadSupport::kUploadLanes <= Communicator::kLanes);
+    if (uploads_ == nullptr) {
+      ASSIGN_OR_RETURN(uploads_, SideStream::Create(*stream_));
+    }
+    stream_->Select();
+    if (const cudaError_t error = cudaHostRegister(memory.get(), bytes, cudaHostRegisterDefault)) {
+      cudaGetLastError();  // Clears it, or cuBLAS would report it as its own.
+      return ResourceExhausted(
+          "{}; lend less with --host-memory",
+          Message(CudaStatus(error, fmt::format("pinning {} of host RAM", FormatSize(bytes)))));
+    }
+    const auto free = memory.get_deleter();
+    return DeviceBuffer(memory.release(), [this, free](std::byte* data) {
+      for (int lane = 0; lane < OffloadSupport::kUploadLanes; ++lane) AwaitUpload(lane);
+      stream_->Drain();
+      cudaHostUnregister(data);
+      free(data);
+    });
+  }
+
+  void StartUpload(int lane, std::span<const PinnedCopy> copies) override {
+    cudaStream_t side = uploads_->Fork();
+    for (const auto& [device, pinned, bytes] : copies) {
+      stream_->Check(cudaMemcpyAsync(device, pinned, bytes, cudaMemcpyHostToDevice, side),
+                     "copying weights to the card");
+    }
+    uploads_->Mark(lane);
+  }
+
+  void AwaitUpload(int lane) override { uploads_->Rejoin(lane); }
+
+  absl::Status OnHost(std::function<absl::Status()> work) override {
+    return stream_->OnHost(std::move(work));
+  }
+
   void Zero(void* device, int64_t bytes) override {
     stream_->Check(cudaMemsetAsync(device, 0, bytes, stream_->Use()), "zeroing memory");
   }
@@ -199,6 +237,7 @@ class RuntimeDevice final : public Device {
   DeviceLimits limits_;
   std::unique_ptr<RuntimeStream> stream_;
   StagingSlot staging_[kStagingSlots];
+  std::unique_ptr<SideStream> uploads_;  // From the first Pin on.
   std::unique_ptr<Blas> blas_;
   std::unique_ptr<DeviceNetwork> network_;
 };

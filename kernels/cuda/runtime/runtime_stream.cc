@@ -103,15 +103,18 @@ void RuntimeStream::Drain() {
   Check(cudaStreamSynchronize(Use()), "giving up its links");
 }
 
-absl::StatusOr<RuntimeStream::Recording> RuntimeStream::Capture(
-    const std::function<absl::Status()>& work) {
+absl::Status RuntimeStream::BeginSegment() {
   // Relaxed, because cuBLAS and NCCL may call CUDA for their own ends meanwhile.
   RETURN_IF_ERROR(CudaStatus(cudaStreamBeginCapture(Use(), cudaStreamCaptureModeRelaxed),
                              "starting to record a step"));
-  const absl::Status worked = work();
+  is_segment_open_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status RuntimeStream::EndSegment(absl::Status status) {
   // Nothing has run, so no harm is done to the card. A fault of its own shows at the next wait.
-  absl::Status status = std::exchange(status_, absl::OkStatus());
-  status.Update(worked);
+  if (!status_.ok()) status = std::exchange(status_, absl::OkStatus());
+  if (!std::exchange(is_segment_open_, false)) return status;
   cudaGraph_t captured = nullptr;
   status.Update(CudaStatus(cudaStreamEndCapture(Use(), &captured), "recording a step"));
   const Owned<cudaGraph_t, cudaGraphDestroy> graph(captured);
@@ -120,10 +123,30 @@ absl::StatusOr<RuntimeStream::Recording> RuntimeStream::Capture(
   cudaGraphExec_t executable = nullptr;
   RETURN_IF_ERROR(CudaStatus(cudaGraphInstantiateWithFlags(&executable, graph.get(), 0),
                              "preparing a recorded step"));
-  Recording recording(executable);
+  capturing_->emplace_back().graph.reset(executable);
   // Otherwise the first replay would take the graph's device memory, and might not get it.
-  RETURN_IF_ERROR(CudaStatus(cudaGraphUpload(executable, Use()), "uploading a recorded step"));
+  return CudaStatus(cudaGraphUpload(executable, Use()), "uploading a recorded step");
+}
+
+absl::StatusOr<RuntimeStream::Recording> RuntimeStream::Capture(
+    const std::function<absl::Status()>& work) {
+  RETURN_IF_ERROR(BeginSegment());
+  Recording recording;
+  capturing_ = &recording;
+  const absl::Status status = EndSegment(work());
+  capturing_ = nullptr;
+  RETURN_IF_ERROR(status);
   return recording;
+}
+
+absl::Status RuntimeStream::OnHost(std::function<absl::Status()> work) {
+  if (capturing_ == nullptr) return work();
+  // A failure is kept for the end of the recording. Capturing goes on meanwhile, since a collective
+  // that was not captured would run.
+  Check(EndSegment(absl::OkStatus()));
+  if (status_.ok()) capturing_->back().then = std::move(work);
+  Check(BeginSegment());
+  return absl::OkStatus();
 }
 
 absl::Status RuntimeStream::Record(int key, const std::function<absl::Status()>& work) {
@@ -139,7 +162,10 @@ absl::Status RuntimeStream::Record(int key, const std::function<absl::Status()>&
 }
 
 absl::Status RuntimeStream::Replay(int key) {
-  Check(cudaGraphLaunch(recordings_.at(key).get(), Use()), "replaying a step");
+  for (const Segment& segment : recordings_.at(key)) {
+    Check(cudaGraphLaunch(segment.graph.get(), Use()), "replaying a step");
+    if (status_.ok() && segment.then) RETURN_IF_ERROR(segment.then());
+  }
   return status_;
 }
 

@@ -9,6 +9,7 @@
 #include <memory>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/cuda/stream.h"
@@ -63,13 +64,22 @@ class RuntimeStream {
   absl::Status Record(int key, const std::function<absl::Status()>& work);
   absl::Status Replay(int key);
   void ForgetRecordings();
+  // As in OffloadSupport.
+  absl::Status OnHost(std::function<absl::Status()> work);
 
  private:
-  using Recording = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+  struct Segment {
+    Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph;
+    std::function<absl::Status()> then;  // On the host. Empty in the last.
+  };
+  using Recording = std::vector<Segment>;
 
   RuntimeStream(int ordinal, cudaStream_t stream) : ordinal_(ordinal), stream_(stream) {}
 
   absl::StatusOr<Recording> Capture(const std::function<absl::Status()>& work);
+  absl::Status BeginSegment();
+  // Adds it to `capturing_`, unless `status` or anything since its beginning has failed.
+  absl::Status EndSegment(absl::Status status);
   // Returns the peers' failure. The card's own goes into `status_`.
   absl::Status Await();
 
@@ -79,6 +89,8 @@ class RuntimeStream {
   Peers* peers_ = nullptr;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   std::map<int, Recording> recordings_;
+  Recording* capturing_ = nullptr;
+  bool is_segment_open_ = false;
 };
 
 }  // namespace plimsoll::cuda

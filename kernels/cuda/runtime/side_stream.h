@@ -1,4 +1,4 @@
-// A second stream, on which a communicator's transfers run beside the main stream's arithmetic.
+// A second stream, on which transfers run beside the main stream's arithmetic.
 #ifndef PLIMSOLL_KERNELS_CUDA_RUNTIME_SIDE_STREAM_H_
 #define PLIMSOLL_KERNELS_CUDA_RUNTIME_SIDE_STREAM_H_
 

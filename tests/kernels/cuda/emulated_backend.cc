@@ -71,6 +71,26 @@ class EmulatedDevice final : public Device {
     Queue([=] { std::memcpy(staging, device, bytes); });
   }
 
+  absl::StatusOr<DeviceBuffer> Pin(DeviceBuffer memory, int64_t /*bytes*/) override {
+    const auto free = memory.get_deleter();
+    return DeviceBuffer(memory.release(), [this, free](std::byte* data) {
+      RunUntil(queued_);
+      free(data);
+    });
+  }
+
+  // tests/simulated has the model of a second stream. Here an upload takes its turn.
+  void StartUpload(int /*lane*/, std::span<const PinnedCopy> copies) override {
+    for (const auto& [device, pinned, bytes] : copies) CopyToDevice(device, pinned, bytes);
+  }
+  void AwaitUpload(int /*lane*/) override {}
+
+  absl::Status OnHost(std::function<absl::Status()> work) override {
+    if (recording_ == nullptr) return work();
+    recording_->push_back({.on_host = std::move(work)});
+    return absl::OkStatus();
+  }
+
   void Zero(void* device, int64_t bytes) override {
     Queue([=] { std::memset(device, 0, bytes); });
   }
@@ -103,7 +123,7 @@ class EmulatedDevice final : public Device {
 
   absl::Status Record(int key, const std::function<absl::Status()>& work) override {
     if (recordings_.contains(key)) return absl::OkStatus();
-    std::vector<Work> recording;
+    std::vector<Recorded> recording;
     recording_ = &recording;
     const absl::Status status = work();
     recording_ = nullptr;
@@ -112,7 +132,10 @@ class EmulatedDevice final : public Device {
   }
 
   absl::Status Replay(int key) override {
-    for (const Work& item : recordings_.at(key)) Queue(item);
+    for (const auto& [on_card, on_host] : recordings_.at(key)) {
+      if (on_card) Queue(on_card);
+      if (on_host) RETURN_IF_ERROR(on_host());
+    }
     return status_;
   }
 
@@ -120,9 +143,14 @@ class EmulatedDevice final : public Device {
 
  private:
   using Work = std::function<void()>;
+  // One or the other.
+  struct Recorded {
+    Work on_card;
+    std::function<absl::Status()> on_host;
+  };
 
   void Queue(Work work) {
-    if (recording_ != nullptr) return recording_->push_back(std::move(work));
+    if (recording_ != nullptr) return recording_->push_back({std::move(work)});
     queue_.push_back(std::move(work));
     ++queued_;
   }
@@ -142,8 +170,8 @@ class EmulatedDevice final : public Device {
   int64_t released_at_[kStagingSlots] = {};
   std::deque<Work> queue_;
   int64_t queued_ = 0;
-  std::vector<Work>* recording_ = nullptr;
-  std::map<int, std::vector<Work>> recordings_;
+  std::vector<Recorded>* recording_ = nullptr;
+  std::map<int, std::vector<Recorded>> recordings_;
 };
 
 }  // namespace

@@ -17,8 +17,8 @@ def reads_weights(instruction: Instruction) -> bool:
     return bool(re.match(r"LDG\..*(EF|STRONG\.SM|CONSTANT)", instruction.opcode))
 
 
-# The two that are left out are launched without overlap.
-@rule("(?!PackKernel|ReadThroughKernel)", architectures=(90, 120))
+# The three that are left out are launched without overlap.
+@rule("(?!PackKernel|RepackKernel|ReadThroughKernel)", architectures=(90, 120))
 def only_weights_are_touched_before_the_wait(kernel: Kernel) -> Iterator[str]:
     """Until the wait, the kernel before this one may still be running."""
     early = [
