@@ -23,6 +23,15 @@ void ToProto(const Shard& shard, v1::ShardSpec* out) {
     v1::ShardSpec::Slice* added = out->add_slices();
     for (const Range items : slice) ToProto(items, added->add_blocks());
   }
+  if (shard.offload.empty()) return;
+  v1::ShardSpec::Offload& offload = *out->mutable_offload();
+  offload.set_threads(shard.offload.threads);
+  offload.set_most_cpu_tokens(shard.offload.most_cpu_tokens);
+  for (const LayerOffload& layer : shard.offload.layers) {
+    v1::ShardSpec::Offload::Layer* added = offload.add_layers();
+    added->set_host_parts(layer.host_parts);
+    added->set_cached_parts(layer.cached_parts);
+  }
 }
 
 void ToProto(const Limits& limits, v1::LimitsSpec* out) {
@@ -48,6 +57,11 @@ Shard FromProto(const v1::ShardSpec& spec) {
   for (const v1::ShardSpec::Slice& slice : spec.slices()) {
     LayerSlice& added = shard.slices.emplace_back();
     for (const v1::ShardSpec::Range& items : slice.blocks()) added.push_back(FromProto(items));
+  }
+  shard.offload = {.threads = spec.offload().threads(),
+                   .most_cpu_tokens = spec.offload().most_cpu_tokens()};
+  for (const v1::ShardSpec::Offload::Layer& layer : spec.offload().layers()) {
+    shard.offload.layers.push_back({layer.host_parts(), layer.cached_parts()});
   }
   return shard;
 }

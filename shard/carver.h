@@ -17,6 +17,7 @@ class Carver {
   explicit Carver(DeviceKind kind, std::vector<WeightSlice>* weights = nullptr)
       : kind_(kind), weights_(weights) {}
 
+  DeviceKind kind() const { return kind_; }
   int64_t used_bytes() const { return used_bytes_; }
 
   Region Bytes(int64_t bytes) {

@@ -7,6 +7,7 @@
 #include "shard/carver.h"
 #include "shard/drafter_layout.h"
 #include "shard/layout_parts.h"
+#include "shard/offload_layout.h"
 #include "shard/pool_sizes.h"
 
 namespace plimsoll {
@@ -171,8 +172,14 @@ ShardLayout LayOutShard(const ModelSpec& model, const Shard& shard, const Limits
   }
 
   CarveOuterWeights(model, role, shard.vocab, carver, &layout.rope_frequencies);
+  const std::vector<MovableBlock> movable =
+      shard.offload.uses_ram() ? MovableBlocksOf(model, shard) : std::vector<MovableBlock>();
   ForEachBlock(model, shard, [&](const BlockSpec& block, const BlockSlice& slice) {
-    carver.Weights(WeightsOf(block, slice));
+    const auto moved = std::ranges::find(movable, &block, &MovableBlock::block);
+    carver.Weights(moved == movable.end()
+                       ? WeightsOf(block, slice)
+                       : moved->WeightsWithout(
+                             shard.offload.layers[moved - movable.begin()].uncached_parts()));
     scratch.Cover(ScratchOf(block, slice));
   });
   for (int i = shard.layers.begin; i < shard.layers.end; ++i) {
@@ -198,6 +205,10 @@ ShardLayout LayOutShard(const ModelSpec& model, const Shard& shard, const Limits
 
   CarveScratch(model, role, scratch, shard.vocab.size(), limits, carver, layout);
   if (drafter) drafter->CarveOwnScratch();
+  if (!movable.empty()) {
+    layout.offload = std::make_shared<const OffloadLayout>(
+        LayOutOffload(model, shard, movable, limits.step_tokens, carver));
+  }
   layout.scratch_bytes = carver.used_bytes() - layout.weight_bytes - layout.kv_bytes;
   if (drafter) layout.drafter = std::make_shared<const ShardLayout>(drafter->Within(layout));
   return layout;

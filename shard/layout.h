@@ -38,6 +38,8 @@ struct BlockLayout {
   Region state;  // [its pool's entries, bytes of one]
 };
 
+struct OffloadLayout;
+
 struct ShardLayout {
   // All that is read from the model's files, with no tensor twice. The loader and delivery go
   // through this list, so whatever has a place is also filled.
@@ -87,6 +89,9 @@ struct ShardLayout {
   // same arena, and is counted below. It runs between steps, and so has the same tables and
   // scratch.
   std::shared_ptr<const ShardLayout> drafter;
+
+  // Null unless some weights are in host RAM. The figures below are of the device alone.
+  std::shared_ptr<const OffloadLayout> offload;
 
   int64_t weight_bytes = 0;
   int64_t kv_bytes = 0;

@@ -9,6 +9,10 @@
 
 namespace plimsoll {
 
+// While it decodes, a card takes at most one expert into its cache for so many that the CPU has had
+// to compute. Each costs a read of host RAM, which is what the CPU is short of.
+inline constexpr int kMissesPerAdmission = 8;
+
 struct OverlapSizes {
   static constexpr int kUsualStepTokens = 512;
 

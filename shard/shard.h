@@ -2,6 +2,7 @@
 #ifndef PLIMSOLL_SHARD_SHARD_H_
 #define PLIMSOLL_SHARD_SHARD_H_
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -22,6 +23,30 @@ inline constexpr int kMaxDrafterTokens = 8;  // That a DrafterSpec guesses for o
 // A rank's part of one layer: its items of each block, as in BlockSlice.
 using LayerSlice = std::vector<Range>;
 
+// How the parts of a layer's MovableBlock (shard/movable_block.h) lie in the two memory spaces.
+struct LayerOffload {
+  int host_parts = 0;  // The first so many are in host RAM, and the card has the rest.
+  // The card has room for a copy of so many of those too, at first the last ones. Only experts.
+  int cached_parts = 0;
+
+  bool operator==(const LayerOffload&) const = default;
+  int uncached_parts() const { return host_parts - cached_parts; }
+};
+
+// What a GPU's shard leaves to its host. Every rank of a stage has it, or none does.
+struct Offload {
+  std::vector<LayerOffload> layers;  // [Shard::layers.size()], or empty.
+  int threads = 0;                   // Of the CPU, in the GPU's own process.
+  // The CPU computes its parts for a step of so many tokens. For more, they stream to the card.
+  int most_cpu_tokens = 0;
+
+  bool operator==(const Offload&) const = default;
+  bool empty() const { return layers.empty(); }
+  bool uses_ram() const {
+    return std::ranges::any_of(layers, [](const LayerOffload& one) { return one.host_parts > 0; });
+  }
+};
+
 // Rank 0 of a stage exchanges activations with the neighbouring stages; in the last it samples.
 struct Shard {
   DeviceKind kind = DeviceKind::kCpu;
@@ -32,6 +57,7 @@ struct Shard {
   // Its rows of the embedding in the first stage and of the output head in the last. A stage's
   // ranges are not empty and cover the vocabulary in rank order. Unused in other stages.
   Range vocab;
+  Offload offload;
 
   bool operator==(const Shard&) const = default;
 

@@ -4,6 +4,7 @@
 #include "base/folded.h"
 #include "base/status.h"
 #include "shard/layout.h"
+#include "shard/movable_block.h"
 #include "shard/pool_sizes.h"
 
 namespace plimsoll {
@@ -81,6 +82,27 @@ absl::Status CheckSlice(const LayerSpec& layer, const LayerSlice& slice, const S
   return absl::OkStatus();
 }
 
+absl::Status CheckOffload(const ModelSpec& model, const Shard& shard, const Limits& limits) {
+  const Offload& offload = shard.offload;
+  if (offload.empty()) return absl::OkStatus();
+  if (shard.kind != DeviceKind::kCuda)
+    return InvalidArgument("only a GPU's shard can be offloaded");
+  if (std::ssize(offload.layers) != shard.layers.size()) {
+    return InvalidArgument("the shard has {} layers but offloads {}", shard.layers.size(),
+                           offload.layers.size());
+  }
+  RETURN_IF_ERROR(
+      CheckCount("the CPU's token count", offload.most_cpu_tokens, 0, limits.step_tokens));
+  const std::vector<MovableBlock> movable = MovableBlocksOf(model, shard);
+  for (size_t i = 0; i < movable.size(); ++i) {
+    const auto [host_parts, cached_parts] = offload.layers[i];
+    RETURN_IF_ERROR(CheckCount("the count of parts in RAM", host_parts, 0, movable[i].parts));
+    RETURN_IF_ERROR(CheckCount("the count of cached parts", cached_parts, 0,
+                               movable[i].mixture != nullptr ? host_parts : 0));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status CheckKvType(const ModelSpec& model, TensorType type) {
@@ -122,6 +144,7 @@ absl::Status ValidateShard(const ModelSpec& model, const Shard& shard, const Lim
                     fmt::format("layer {}", i)));
   }
   RETURN_IF_ERROR(CheckSharedState(model, shard));
+  RETURN_IF_ERROR(CheckOffload(model, shard, limits));
   if (shard.layers.begin == 0 || shard.layers.end == std::ssize(model.layers)) {
     return CheckRange("vocabulary rows", shard.vocab, model.vocab);
   }
