@@ -9,11 +9,13 @@ plimsoll_library(planner
     hardware/cluster_file_writer.cc hardware/cluster_flags.cc hardware/link_types.cc
     hardware/other_vendors.cc hardware/spelling.cc hardware/spill.cc
     cost/capacity.cc cost/host_ram.cc cost/runtime_bytes.cc cost/shard_bytes_table.cc
-    cost/draft_costs.cc
+    cost/draft_costs.cc cost/offload_bytes.cc cost/offload_speed.cc
     cost/speed.cc cost/split_granularity.cc cost/step_limits.cc cost/step_work.cc
     search/context_choice.cc search/context_curve.cc search/spare_memory.cc
     search/device_order.cc search/fit_search.cc search/long_steps.cc search/search.cc
     search/search_bounds.cc search/speed_search.cc search/stage_partitioner.cc
+    search/offload_choice.cc search/offload_packer.cc
+    report/offload_report.cc
     report/chart_parts.cc report/html_report.cc report/memory_chart.cc report/report_parts.cc
     report/speed_chart.cc report/text_report.cc
   PUBLIC base shard

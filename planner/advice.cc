@@ -10,6 +10,7 @@
 #include "model/weights/quantize.h"
 #include "planner/core/binary_search.h"
 #include "planner/core/wording.h"
+#include "planner/explanation.h"
 #include "planner/hardware/catalogue.h"
 #include "planner/hardware/cluster_flags.h"
 #include "planner/hardware/spill.h"
@@ -239,8 +240,11 @@ class Adviser {
                 std::string_view condition) {
     const absl::StatusOr<Plan> plan = MakePlan(model_, cluster, options);
     if (!plan.ok()) return;
-    Add(fmt::format("{}{} of {} run on the CPU: about {} tokens/s", condition, plan->spilled_layers,
-                    Counted(std::ssize(model_.layers), "layer"),
+    const std::string what = plan->OffloadedBytes() > 0
+                                 ? DescribeOffloaded(*plan, model_) + " stay in host RAM"
+                                 : fmt::format("{} of {} run on the CPU", plan->spilled_layers,
+                                               Counted(std::ssize(model_.layers), "layer"));
+    Add(fmt::format("{}{}: about {} tokens/s", condition, what,
                     FormatRate(plan->predicted.decode_tokens_per_second)),
         std::move(flags));
   }

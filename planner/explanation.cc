@@ -9,6 +9,7 @@
 #include "planner/core/wording.h"
 #include "planner/cost/host_ram.h"
 #include "planner/cost/runtime_bytes.h"
+#include "planner/hardware/spill.h"
 
 namespace plimsoll {
 namespace {
@@ -33,6 +34,7 @@ std::string ContextReason(const ModelSpec& model, const Plan& plan) {
       break;
     case ContextCause::kSpeed:
       reason = plan.spilled_layers > 0 ? "a longer one would move too many layers to the CPU"
+               : plan.spills() ? "a longer one would leave the GPUs too little room for weights"
                : plan.limits.context == plan.max_unspilled_context
                    ? fmt::format("the longest that fits with {} KV and nothing spilled", kv)
                    : "a longer one would need a slower split";
@@ -50,7 +52,7 @@ std::string ContextReason(const ModelSpec& model, const Plan& plan) {
 std::string UnusedReason(const ModelSpec& model, const Cluster& cluster, const Device& device,
                          const Plan& plan) {
   if (device.spill_only && !plan.options.spill) return "it is used only with --spill";
-  if (device.spill_only && plan.fits && plan.spilled_layers == 0) return "nothing needs to spill";
+  if (device.spill_only && plan.fits && !plan.spills()) return "nothing needs to spill";
   const int64_t kept = KeptBytes(cluster, device, plan.options) + ContextBytes(device);
   if (device.free_bytes <= kept) {
     return fmt::format("it has {} free, and the reserve and runtime alone take {}",
@@ -67,7 +69,12 @@ std::string UnusedReason(const ModelSpec& model, const Cluster& cluster, const D
 
 void FindUnused(const ModelSpec& model, const Cluster& cluster, Plan& plan) {
   std::vector<bool> used(cluster.devices.size());
-  for (const Placement* placement : plan.Placements()) used[placement->device] = true;
+  for (const Placement* placement : plan.Placements()) {
+    used[placement->device] = true;
+    if (placement->host_bytes == 0) continue;
+    for (const int cpu : LendersOf(cluster, cluster.devices[placement->device].host))
+      used[cpu] = true;
+  }
   for (int i = 0; i < std::ssize(used); ++i) {
     if (!used[i])
       plan.unused.push_back({i, UnusedReason(model, cluster, cluster.devices[i], plan)});
@@ -79,7 +86,7 @@ void CountHostMemory(const Cluster& cluster, Plan& plan) {
   for (const Placement* placement : plan.Placements()) {
     const Device& device = cluster.devices[placement->device];
     plan.host_memory_bytes[device.host] += device.kind == DeviceKind::kCuda
-                                               ? kGpuWorkerHostBytes
+                                               ? kGpuWorkerHostBytes + placement->host_bytes
                                                : kCpuWorkerHostBytes + placement->arena_bytes();
   }
 }
@@ -188,6 +195,11 @@ void StateProblem(const Cluster& cluster, Plan& plan) {
 }
 
 }  // namespace
+
+std::string DescribeOffloaded(const Plan& plan, const ModelSpec& model) {
+  return fmt::format("{} of {}", FormatSize(plan.OffloadedBytes()),
+                     model.Find<ExpertsSpec>() != nullptr ? "experts" : "feed-forward weights");
+}
 
 void Explain(const ModelSpec& model, const Cluster& cluster, Plan& plan) {
   plan.context_reason = ContextReason(model, plan);

@@ -2,6 +2,8 @@
 #ifndef PLIMSOLL_PLANNER_EXPLANATION_H_
 #define PLIMSOLL_PLANNER_EXPLANATION_H_
 
+#include <string>
+
 #include "model/spec.h"
 #include "planner/hardware/cluster.h"
 #include "planner/plan.h"
@@ -11,6 +13,9 @@ namespace plimsoll {
 // Fills the context's reason, unused devices, host memory, warnings and notes, and for a plan that
 // does not fit, the problem and the shortfall.
 void Explain(const ModelSpec& model, const Cluster& cluster, Plan& plan);
+
+// "75.2 GiB of experts"
+std::string DescribeOffloaded(const Plan& plan, const ModelSpec& model);
 
 }  // namespace plimsoll
 

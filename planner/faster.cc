@@ -18,7 +18,7 @@ constexpr int kLongestNamedPipeline = 16;
 // Nothing spilled, or else half of an automatic context that memory or speed has cut.
 std::optional<Advice> ShorterAndFaster(ContextCurve& curve, const Plan& plan) {
   const int context = plan.limits.context;
-  const bool spills = plan.spilled_layers > 0;
+  const bool spills = plan.spills();
   if (!spills && (plan.options.context || plan.context_cause == ContextCause::kTrained)) {
     return std::nullopt;
   }

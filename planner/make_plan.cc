@@ -19,6 +19,7 @@
 #include "planner/search/spare_memory.h"
 #include "planner/speculation.h"
 #include "shard/layout.h"
+#include "shard/offload_layout.h"
 
 namespace plimsoll {
 namespace {
@@ -89,6 +90,19 @@ absl::Status CheckInputs(const ModelSpec& model, const Cluster& cluster,
   return CheckSpeculation(model, options);
 }
 
+void CountOffload(const ShardLayout& layout, Placement& placement) {
+  if (!layout.offload) return;
+  placement.host_bytes = layout.offload->total_bytes;
+  placement.host_weight_bytes = layout.offload->weight_bytes;
+  placement.runtime_bytes += PinningBytes(placement.host_bytes);
+  for (size_t i = 0; const LayerOffload& layer : placement.shard.offload.layers) {
+    const MovableBlock& block = layout.offload->layers[i++].block;
+    if (layer.cached_parts == 0) continue;
+    placement.cached_bytes +=
+        WeightBytes(block.WeightsOfParts({0, layer.cached_parts}), DeviceKind::kCuda);
+  }
+}
+
 void Place(const ShardBytesTable& bytes_table, const Cluster& cluster, const Solution& solution,
            Plan& plan) {
   plan.limits = solution.limits;
@@ -97,7 +111,8 @@ void Place(const ShardBytesTable& bytes_table, const Cluster& cluster, const Sol
     if (cluster.devices[split.devices.front()].spill_only)
       plan.spilled_layers += split.layers.size();
     Stage& stage = plan.stages.emplace_back();
-    for (const Shard& shard : bytes_table.granularity().Shards(kind, split.layers, split.shares)) {
+    for (Shard& shard : bytes_table.granularity().Shards(kind, split.layers, split.shares)) {
+      if (!split.offloads.empty()) shard.offload = split.offloads[shard.rank];
       const Device& device = cluster.devices[split.devices[shard.rank]];
       const ShardLayout layout = LayOutShard(bytes_table.model(), shard, plan.limits);
       const Role role = RoleOf(bytes_table.model(), kind, shard.layers, shard.rank, shard.width);
@@ -110,6 +125,7 @@ void Place(const ShardBytesTable& bytes_table, const Cluster& cluster, const Sol
            .scratch_bytes = layout.scratch_bytes,
            .runtime_bytes = RuntimeBytes(cluster, device, role, shard.layers.size(), plan.limits),
            .reserve_bytes = KeptBytes(cluster, device, plan.options)});
+      CountOffload(layout, stage.ranks.back());
     }
   }
 }
@@ -122,6 +138,7 @@ absl::Status CheckFit(const Cluster& cluster, const Plan& plan) {
     const int64_t over = placement->total_bytes() + placement->reserve_bytes - device.free_bytes;
     if (over > 0) return Internal("the planner overfilled {} by {} bytes", device.id, over);
   }
+  if (!HostsHoldOffloads(cluster, plan)) return Internal("the planner overfilled a host's RAM");
   return absl::OkStatus();
 }
 
@@ -184,8 +201,11 @@ absl::StatusOr<Plan> MakePlanAsAsked(const ModelSpec& model, const Cluster& clus
       options.context ? ContextChoice{curve.At(*options.context)} : ChooseContext(curve);
   plan.context_cause = cause;
   Search& search = curve.SearchFor(solution.limits.context);
-  solution.limits = WithLongerSteps(bytes_table, cluster, options, solution);
-  solution = UseSpareMemory(search, solution);
+  // Cards that offload have nothing to spare.
+  if (!Offloads(solution.split)) {
+    solution.limits = WithLongerSteps(bytes_table, cluster, options, solution);
+    solution = UseSpareMemory(search, solution);
+  }
   Place(bytes_table, cluster, solution, plan);
   RETURN_IF_ERROR(CheckFit(cluster, plan));
   plan.max_concurrency = MostConcurrency(bytes_table, search, plan.limits.context);

@@ -27,7 +27,8 @@ std::optional<Plan> MovePlan(const ModelSpec& model, const Plan& plan, const Clu
       const Shard& shard = placement.shard;
       const Role role = RoleOf(model, shard.kind, shard.layers, shard.rank, shard.width);
       placement.runtime_bytes =
-          RuntimeBytes(cluster, device, role, shard.layers.size(), plan.limits);
+          RuntimeBytes(cluster, device, role, shard.layers.size(), plan.limits) +
+          PinningBytes(placement.host_bytes);
       placement.reserve_bytes = KeptBytes(cluster, device, plan.options);
       if (device.kind != shard.kind ||
           placement.total_bytes() + placement.reserve_bytes > device.free_bytes) {
@@ -35,6 +36,7 @@ std::optional<Plan> MovePlan(const ModelSpec& model, const Plan& plan, const Clu
       }
     }
   }
+  if (!HostsHoldOffloads(cluster, moved)) return std::nullopt;
   moved.predicted = Predict(model, cluster, plan.options, moved.limits, SplitOf(moved));
   moved.speculation = PlanSpeculation(model, cluster, moved);
   moved.speculation.against_drafter = plan.speculation.against_drafter;

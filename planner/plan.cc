@@ -1,5 +1,7 @@
 #include "planner/plan.h"
 
+#include "planner/cost/host_ram.h"
+
 namespace plimsoll {
 
 std::vector<const Placement*> Plan::Placements() const {
@@ -10,6 +12,20 @@ std::vector<const Placement*> Plan::Placements() const {
   return placements;
 }
 
+int64_t Plan::OffloadedBytes() const {
+  int64_t bytes = 0;
+  for (const Placement* placement : Placements()) bytes += placement->host_weight_bytes;
+  return bytes;
+}
+
+bool HostsHoldOffloads(const Cluster& cluster, const Plan& plan) {
+  std::vector<int64_t> left = LentRamBytes(cluster, plan.options);
+  for (const Placement* placement : plan.Placements()) {
+    if ((left[cluster.devices[placement->device].host] -= placement->host_bytes) < 0) return false;
+  }
+  return true;
+}
+
 Split SplitOf(const Plan& plan) {
   Split split;
   for (const Stage& stage : plan.stages) {
@@ -17,6 +33,8 @@ Split SplitOf(const Plan& plan) {
     for (const Placement& placement : stage.ranks) {
       split.back().devices.push_back(placement.device);
       split.back().shares.push_back(placement.share);
+      const Offload& offload = placement.shard.offload;
+      if (!offload.empty()) split.back().offloads.push_back(offload);
     }
   }
   return split;

@@ -27,6 +27,10 @@ struct Placement {
   int64_t scratch_bytes = 0;
   int64_t runtime_bytes = 0;  // What libraries take.
   int64_t reserve_bytes = 0;  // Left to others; not in the total.
+  // A GPU's second allocation, in host RAM, and the weights among it.
+  int64_t host_bytes = 0;
+  int64_t host_weight_bytes = 0;
+  int64_t cached_bytes = 0;  // Of `weight_bytes`: copies of some of those.
 
   int64_t arena_bytes() const { return weight_bytes + kv_bytes + scratch_bytes; }
   int64_t total_bytes() const { return arena_bytes() + runtime_bytes; }
@@ -52,6 +56,8 @@ struct Prediction {
   int batch_streams = 0;
   std::string decode_bottleneck;
   std::string prefill_bottleneck;
+  // One stream whose experts recur as the cache assumes; 0 if the plan has no cache.
+  double cached_decode_tokens_per_second = 0;
 };
 
 struct SpeculationPlan {
@@ -117,7 +123,12 @@ struct Plan {
   std::vector<std::string> hints;  // What would help, but is no flag of this command.
 
   std::vector<const Placement*> Placements() const;  // By stage, then by rank.
+  int64_t OffloadedBytes() const;                    // Weights that GPUs keep in host RAM.
+  bool spills() const { return spilled_layers > 0 || OffloadedBytes() > 0; }
 };
+
+// Whether each host lends the RAM that its GPUs' shards take.
+bool HostsHoldOffloads(const Cluster& cluster, const Plan& plan);
 
 // The split that a plan was placed from.
 Split SplitOf(const Plan& plan);

@@ -28,6 +28,16 @@ int PaceSetter(const SpeedModel& speed, const StageSplit& stage) {
   return stage.devices[slowest];
 }
 
+bool HasCaches(const Split& split) {
+  for (const StageSplit& stage : split) {
+    for (const Offload& offload : stage.offloads) {
+      if (std::ranges::max(offload.layers, {}, &LayerOffload::cached_parts).cached_parts > 0)
+        return true;
+    }
+  }
+  return false;
+}
+
 // What most of the time of a workload of one pass goes on.
 std::string Bottleneck(const ModelSpec& model, const Cluster& cluster, const SpeedModel& speed,
                        const Split& split) {
@@ -41,7 +51,10 @@ std::string Bottleneck(const ModelSpec& model, const Cluster& cluster, const Spe
                              : device.kind == DeviceKind::kCpu
                                  ? "host memory bandwidth"
                                  : "memory bandwidth of " + device.name;
-    Overhead overhead = speed.OverheadOf(stage.devices);
+    const OffloadTime offload = speed.OffloadTimeOf(stage);
+    causes[offload.limit] += offload.waiting;
+    causes["the fixed cost of each layer"] += offload.turns;
+    Overhead overhead = speed.OverheadOf(stage.devices, !stage.offloads.empty());
     causes[work] += speed.WorkSeconds(stage.devices, stage.layers, stage.shares) +
                     stage.layers.size() * std::exchange(overhead.repeats_per_layer, 0);
     causes["the fixed cost of each layer"] +=
@@ -75,6 +88,11 @@ Prediction Predict(const ModelSpec& model, const Cluster& cluster, const PlanOpt
   const SpeedModel decode = speed_at(OneToken(short_context));
   predicted.decode_tokens_per_second = 1 / decode.Seconds(split);
   predicted.decode_bottleneck = Bottleneck(model, cluster, decode, split);
+  if (HasCaches(split)) {
+    Workload recurring = decode.workload();
+    recurring.experts_recur = true;
+    predicted.cached_decode_tokens_per_second = 1 / speed_at(recurring).Seconds(split);
+  }
   predicted.decode_by_context = {{short_context, predicted.decode_tokens_per_second}};
   for (int part = 1; part <= kContextParts; ++part) {
     const int context = limits.context * part / kContextParts;

@@ -117,6 +117,15 @@ inline constexpr double kCpuLayerSeconds = 20e-6;  // Fitted to SmolLM2-135M.
 // Assumed, for the CPU of a host that is only described: a desktop's.
 inline constexpr int kUnknownCpuThreads = 8;
 
+// Assumed: what a layer pays for turning to the CPU and back. That is a wait, two small copies, the
+// start of a graph's segment, and the barriers of the CPU's threads.
+inline constexpr double kHostTurnSeconds = 50e-6;
+// Assumed: a cache with a share s of the experts in RAM has a share s^0.5 of those that one stream
+// chooses, so 35% with an eighth. llama.cpp#27861 reports 67% for one model.
+inline constexpr double kCacheHitExponent = 0.5;
+// A card's page tables have 8 bytes for each pinned page of 4 KiB.
+inline constexpr int kPinnedBytesPerCardByte = 512;
+
 // Links between the GPUs of a host, and between hosts.
 struct LinkFigures {
   const char* name;

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/arithmetic.h"
+#include "kernels/measured_rates.h"
 #include "model/spec.h"
 #include "shard/shard.h"
 
@@ -33,6 +34,7 @@ struct SpareCpu {
   int threads = 0;              // 0 when unknown.
   std::string name = "CPU";     // As its worker would report it, when the instruction set is known.
   int64_t host_free_bytes = 0;  // Measured, and before --host-memory; 0 on a described host.
+  MeasuredRates rates;          // If it has been timed.
 };
 
 struct PlanOptions {
@@ -45,7 +47,7 @@ struct PlanOptions {
   Objective objective = Objective::kLatency;
   std::vector<int> stage_widths;         // Empty: the planner chooses.
   std::optional<int64_t> reserve_bytes;  // Left free on each device.
-  bool spill = false;                    // CPU stages may hold what the GPUs cannot.
+  bool spill = false;                    // Host RAM may hold what the GPUs cannot.
   // RAM that the coordinator's process may take on its host. The default is for the process itself,
   // with a large vocabulary; a server adds its budget for what requests hold.
   int64_t coordinator_bytes = 128 * kMiB;

@@ -41,6 +41,17 @@ int64_t KeptBytes(const Cluster& cluster, const Device& device, const PlanOption
   return asked + device.free_bytes - static_cast<int64_t>(part * device.free_bytes);
 }
 
+std::vector<int64_t> LentRamBytes(const Cluster& cluster, const PlanOptions& options) {
+  std::vector<int64_t> bytes(cluster.hosts.size());
+  for (const Device& device : cluster.devices) {
+    if (!device.spill_only || !options.spill) continue;
+    const int64_t kept =
+        KeptBytes(cluster, device, options) + RuntimeBytes(cluster, device, {}, 0, {});
+    bytes[device.host] += std::max<int64_t>(0, device.free_bytes - kept);
+  }
+  return bytes;
+}
+
 bool KvTakesHalfOfRamAtMost(const ModelSpec& model, const Cluster& cluster, const Split& split,
                             const Limits& limits) {
   std::vector<int64_t> kv_bytes(cluster.hosts.size());

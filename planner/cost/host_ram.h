@@ -3,6 +3,7 @@
 #define PLIMSOLL_PLANNER_COST_HOST_RAM_H_
 
 #include <cstdint>
+#include <vector>
 
 #include "planner/core/options.h"
 #include "planner/cost/split.h"
@@ -22,6 +23,9 @@ int64_t CoordinatorBytes(const Host& host, const PlanOptions& options);
 // reserve, of the coordinator and of the workers' processes, unless a limit leaves them room
 // anyway.
 int64_t KeptBytes(const Cluster& cluster, const Device& device, const PlanOptions& options);
+
+// For each host, the RAM that its GPUs' shards may take together. None without --spill.
+std::vector<int64_t> LentRamBytes(const Cluster& cluster, const PlanOptions& options);
 
 // Whether the KV of a split's CPU stages takes at most half of each host's free RAM. A plan goes
 // past that only for sizes that the user gave.

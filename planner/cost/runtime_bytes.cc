@@ -61,6 +61,8 @@ int64_t WarmUpBytes(int driver_cuda_version, const Role& role, int layers, const
          usual_layers * cuda::GraphBytesPerLayer(driver_cuda_version, sequences, role.width > 1);
 }
 
+int64_t PinningBytes(int64_t host_bytes) { return CeilDiv(host_bytes, kPinnedBytesPerCardByte); }
+
 int64_t RuntimeBytes(const Cluster& cluster, const Device& device, const Role& role, int layers,
                      const Limits& limits) {
   if (device.spill_only) return WorkerProcessBytes(cluster, device.host);

@@ -21,6 +21,9 @@ int64_t ContextBytes(const Device& device);
 // The part that a GPU's worker takes after it has allocated its shard, graphs above all.
 int64_t WarmUpBytes(int driver_cuda_version, const Role& role, int layers, const Limits& limits);
 
+// What a card's driver takes of it to reach so much pinned host RAM.
+int64_t PinningBytes(int64_t host_bytes);
+
 // What libraries take on a device that holds `layers` layers in this role, the context included.
 // On a spill CPU, the RAM of its host's worker processes.
 int64_t RuntimeBytes(const Cluster& cluster, const Device& device, const Role& role, int layers,

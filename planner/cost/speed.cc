@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <string>
 
@@ -76,6 +77,12 @@ double ValueBytes(const Cluster& cluster, int from, int to) {
 
 }  // namespace
 
+Pace PaceOf(const Device& device, const ModelSpec& model) {
+  return {RatesOf(device, model),
+          device.kind == DeviceKind::kCpu ? &CpuNamed(device.name) : nullptr, device.rates,
+          Int8Gain(device)};
+}
+
 Workload OneToken(int context) { return {{{.context = context}}}; }
 
 Workload OneRequest() {
@@ -118,9 +125,8 @@ SpeedModel::SpeedModel(const ModelSpec& model, const Cluster& cluster, TensorTyp
 
 SpeedModel::Timing SpeedModel::TimingOf(const Pass& pass, const Device& device,
                                         TensorType kv_type) const {
-  const Work rates = RatesOf(device, model_);
-  const Pace pace{rates, device.kind == DeviceKind::kCpu ? &CpuNamed(device.name) : nullptr,
-                  device.rates, Int8Gain(device)};
+  const Pace pace = PaceOf(device, model_);
+  const Work rates = pace.usual;
   Work seconds_in_all;
   const auto seconds = [&](const Work& work) {
     const Work taken{work.bytes / rates.bytes, work.operations / rates.operations};
@@ -240,9 +246,9 @@ double SpeedModel::ImbalancePerLayer(int pass, Group group) const {
 }
 
 // What a layer's all-reduces add to its arithmetic.
-double SpeedModel::SumsPerLayerSeconds(int pass, Group group, double bytes) const {
+double SpeedModel::SumsPerLayerSeconds(int pass, Group group, double bytes, bool offloads) const {
   const Pass& steps = workload_.passes[pass];
-  if (cluster_.devices[group.front()].kind == DeviceKind::kCpu ||
+  if (cluster_.devices[group.front()].kind == DeviceKind::kCpu || offloads ||
       steps.tokens < least_halved_tokens_ || steps.tokens == steps.sequences) {
     return steps.steps * sums_per_layer_ * AllReduceSeconds(group, bytes);
   }
@@ -256,7 +262,7 @@ double SpeedModel::SumsPerLayerSeconds(int pass, Group group, double bytes) cons
   return sums - kOverlapShare * std::min(sums, 1 / layers_per_second);
 }
 
-Overhead SpeedModel::OverheadOf(Group group) const {
+Overhead SpeedModel::OverheadOf(Group group, bool offloads) const {
   double layer_seconds = 0;
   for (const int device : group) {
     layer_seconds = std::max(layer_seconds, LayerSeconds(cluster_.devices[device]));
@@ -275,7 +281,7 @@ Overhead SpeedModel::OverheadOf(Group group) const {
     const Link& link = SlowestLink(group);
     const double bytes = ValueBytes(cluster_, group[0], group[1]) * pass.tokens * model_.hidden;
     const double logit_bytes = 1.0 * sizeof(float) * pass.sequences * model_.vocab;
-    overhead.exchanges_per_layer += SumsPerLayerSeconds(index, group, bytes);
+    overhead.exchanges_per_layer += SumsPerLayerSeconds(index, group, bytes, offloads);
     overhead.if_first += pass.steps * AllReduceSeconds(group, bytes);
     overhead.if_later += pass.steps * TransferSeconds(link, others * bytes);
     overhead.if_last += pass.steps * TransferSeconds(link, logit_bytes * others / (others + 1));
@@ -328,13 +334,45 @@ double SpeedModel::WorkSeconds(Group group, Range layers, const std::vector<Shar
   return seconds;
 }
 
+OffloadTime SpeedModel::OffloadTimeOf(const StageSplit& stage) const {
+  OffloadTime all;
+  if (stage.offloads.empty()) return all;
+  const OffloadSpeed speed(model_, cluster_, granularity_, stage);
+  for (int index = 0; index < std::ssize(workload_.passes); ++index) {
+    const Pass& pass = workload_.passes[index];
+    const double attention = HeadSeconds(index, stage.devices.front(), stage.layers) / pass.steps /
+                             stage.layers.size() / static_cast<double>(stage.devices.size());
+    const OffloadTime step = pass.tokens <= stage.offloads.front().most_cpu_tokens
+                                 ? speed.OnCpu(pass.tokens, workload_.experts_recur)
+                                 : speed.Streamed(pass.tokens, attention);
+    all.waiting += pass.steps * step.waiting;
+    all.turns += pass.steps * step.turns;
+    all.on_cpu += pass.steps * step.on_cpu;
+    for (const auto& [host, busy] : step.busy_by_host) all.busy_by_host[host] += pass.steps * busy;
+    all.limit = step.limit;
+  }
+  return all;
+}
+
+double SpeedModel::BusiestHostSeconds(const Split& split) const {
+  std::map<int, double> hosts;
+  double busiest = 0;
+  for (const StageSplit& stage : split) {
+    for (const auto& [host, busy] : OffloadTimeOf(stage).busy_by_host) {
+      busiest = std::max(busiest, hosts[host] += busy);
+    }
+  }
+  return busiest;
+}
+
 std::vector<double> SpeedModel::StageSeconds(const Split& split) const {
   std::vector<double> seconds;
   for (size_t i = 0; i < split.size(); ++i) {
     const StageSplit& stage = split[i];
     seconds.push_back(
-        WorkSeconds(stage.devices, stage.layers, stage.shares) +
-        OverheadOf(stage.devices).Seconds(stage.layers, static_cast<int>(model_.layers.size())) +
+        WorkSeconds(stage.devices, stage.layers, stage.shares) + OffloadTimeOf(stage).added() +
+        OverheadOf(stage.devices, !stage.offloads.empty())
+            .Seconds(stage.layers, static_cast<int>(model_.layers.size())) +
         (i == 0 ? 0 : HandoverSeconds(split[i - 1].devices.front(), stage.devices.front())));
   }
   return seconds;
@@ -355,12 +393,14 @@ double SpeedModel::PromptPaceSeconds(const Split& split) const {
       stages[i] += handover;
     }
   }
-  return std::max(pace, std::ranges::max(stages));
+  return std::max({pace, std::ranges::max(stages), BusiestHostSeconds(split)});
 }
 
 double SpeedModel::Seconds(const Split& split) const {
   const std::vector<double> stages = StageSeconds(split);
-  return workload_.Seconds(std::reduce(stages.begin(), stages.end()), std::ranges::max(stages));
+  const double hosts = workload_.in_flight > 1 ? BusiestHostSeconds(split) : 0;
+  return workload_.Seconds(std::reduce(stages.begin(), stages.end()),
+                           std::max(hosts, std::ranges::max(stages)));
 }
 
 }  // namespace plimsoll

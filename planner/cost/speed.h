@@ -6,8 +6,10 @@
 #include <vector>
 
 #include "model/spec.h"
+#include "planner/cost/offload_speed.h"
 #include "planner/cost/split.h"
 #include "planner/cost/split_granularity.h"
+#include "planner/cost/step_work.h"
 #include "planner/hardware/cluster.h"
 
 namespace plimsoll {
@@ -23,6 +25,7 @@ struct Pass {
 struct Workload {
   std::vector<Pass> passes;
   int in_flight = 1;  // Independent copies of the passes, which keep different stages busy.
+  bool experts_recur = false;  // As a cache of them assumes. Otherwise they are chosen at random.
 
   // For all copies, given the sum and the largest of the stages' times for one.
   double Seconds(double all_stages, double slowest_stage) const {
@@ -55,6 +58,9 @@ struct Overhead {
   double Seconds(Range layers, int model_layers) const;
 };
 
+// Keeps a reference to the device.
+Pace PaceOf(const Device& device, const ModelSpec& model);
+
 // Keeps references to the model and the cluster.
 class SpeedModel {
  public:
@@ -71,7 +77,9 @@ class SpeedModel {
   bool BoundByArithmetic(int pass, int device) const;
 
   // These are for all passes.
-  Overhead OverheadOf(Group group) const;
+  // A stage that offloads does not halve its steps.
+  Overhead OverheadOf(Group group, bool offloads = false) const;
+  OffloadTime OffloadTimeOf(const StageSplit& stage) const;
   double HandoverSeconds(int from_device, int to_device) const;
   double WorkSeconds(Group group, Range layers, const std::vector<Share>& shares) const;
   std::vector<double> StageSeconds(const Split& split) const;  // Each with its incoming handover.
@@ -100,7 +108,9 @@ class SpeedModel {
   }
   size_t IndexOf(const BlockCut& cut) const;
   double AllReduceSeconds(Group group, double bytes) const;
-  double SumsPerLayerSeconds(int pass, Group group, double bytes) const;
+  double SumsPerLayerSeconds(int pass, Group group, double bytes, bool offloads) const;
+  // Stages of one host share its CPU and its RAM, and so cannot overlap their use of them.
+  double BusiestHostSeconds(const Split& split) const;
   double ImbalancePerLayer(int pass, Group group) const;
 
   const ModelSpec& model_;

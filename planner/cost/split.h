@@ -2,6 +2,7 @@
 #ifndef PLIMSOLL_PLANNER_COST_SPLIT_H_
 #define PLIMSOLL_PLANNER_COST_SPLIT_H_
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -16,10 +17,16 @@ using Group = std::span<const int>;
 struct StageSplit {
   std::vector<int> devices;
   Range layers;
-  std::vector<Share> shares;  // [devices.size()]; empty until they are assigned.
+  std::vector<Share> shares;      // [devices.size()]; empty until they are assigned.
+  std::vector<Offload> offloads;  // [devices.size()]; empty unless its GPUs use host RAM.
 };
 
 using Split = std::vector<StageSplit>;
+
+inline bool Offloads(const Split& split) {
+  return std::ranges::any_of(split,
+                             [](const StageSplit& stage) { return !stage.offloads.empty(); });
+}
 
 }  // namespace plimsoll
 

@@ -42,6 +42,7 @@ void EstimateCpu(const LiveDevice& live, const std::vector<LiveDevice>& all, Dev
     }
   }
   const int threads = std::max(1, live.threads);
+  device.threads = threads;
   const CpuFigures& cpu = CpuNamed(live.name);
   const auto read_by = [&](int count) {
     return std::min(

@@ -57,6 +57,7 @@ struct Device {
   std::optional<int> bridge;  // The two cards that an NVLink bridge joins have the same number.
   bool lacks_peer_access = false;  // Over PCIe.
   MeasuredRates rates;  // Speeds are predicted from these, and from the figures above for the rest.
+  int threads = 0;      // Of a CPU; 0 when unknown.
 };
 
 struct Cluster {

@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "planner/core/constants.h"
+#include "planner/hardware/cluster_builder.h"
 #include "planner/hardware/spelling.h"
 
 namespace plimsoll {
@@ -87,6 +88,14 @@ absl::StatusOr<Link> NetworkNamed(std::string_view name) {
     names.emplace_back(figures.name);
   }
   return InvalidArgument("'{}' is not a network; choose from {}", name, absl::StrJoin(names, ", "));
+}
+
+// NVLink says nothing of the slot.
+const Link& LinkToHost(const Cluster& cluster, int card) {
+  static const Link usual = *LinkNamed(kUsualLink);
+  const Device& device = cluster.devices[card];
+  const Link& link = device.slot ? *device.slot : cluster.hosts[device.host].link;
+  return link.name.empty() || link.name.starts_with("nvlink") ? usual : link;
 }
 
 const Link& SharedMemoryLink() {

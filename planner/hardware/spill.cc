@@ -28,7 +28,8 @@ void AddSpillCpus(Cluster& cluster, const std::vector<SpareCpu>& cpus) {
     const LiveDevice report{.id = kSpillCpuId,
                             .name = cpu.name,
                             .threads = cpu.threads > 0 ? cpu.threads : kUnknownCpuThreads,
-                            .free_bytes = cpu.memory_bytes};
+                            .free_bytes = cpu.memory_bytes,
+                            .rates = cpu.rates};
     cluster.devices.emplace_back(ClusterOf({report}).devices.front()).host = host;
     if (cpu.threads > 0) continue;
     AddNote(cluster, fmt::format("A CPU is taken to have {} cores that read {:.0f} GB/s together; "
@@ -55,6 +56,14 @@ void DescribeSpareCpus(std::optional<int64_t> host_memory_bytes, Cluster& cluste
     }
   }
   if (options.spill) AddSpillCpus(cluster, options.spare_cpus);
+}
+
+std::vector<int> LendersOf(const Cluster& cluster, int host) {
+  std::vector<int> lenders;
+  for (int i = 0; i < std::ssize(cluster.devices); ++i) {
+    if (cluster.devices[i].spill_only && cluster.devices[i].host == host) lenders.push_back(i);
+  }
+  return lenders;
 }
 
 std::vector<int> DevicesInPlay(const Cluster& cluster, const PlanOptions& options) {

@@ -20,6 +20,9 @@ void AddSpillCpus(Cluster& cluster, const std::vector<SpareCpu>& cpus);
 void DescribeSpareCpus(std::optional<int64_t> host_memory_bytes, Cluster& cluster,
                        PlanOptions& options);
 
+// The CPUs whose RAM and threads a host's GPUs may use under --spill.
+std::vector<int> LendersOf(const Cluster& cluster, int host);
+
 // The devices that a plan with these options may use, as indices into Cluster::devices.
 std::vector<int> DevicesInPlay(const Cluster& cluster, const PlanOptions& options);
 

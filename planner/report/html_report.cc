@@ -4,6 +4,7 @@
 #include "base/size.h"
 #include "fmt/core.h"
 #include "planner/report/memory_chart.h"
+#include "planner/report/offload_report.h"
 #include "planner/report/report.h"
 #include "planner/report/report_parts.h"
 #include "planner/report/speed_chart.h"
@@ -92,6 +93,7 @@ std::string RankCard(const Placement& placement, const ModelSpec& model, const C
     bar += fmt::format(R"(<i class="p{}" style="width:{:.2f}%"></i>)", i, parts[i] * percent);
     keys += Key(i, FormatSize(parts[i]));
   }
+  if (placement.host_bytes > 0) keys += "<br>" + Escaped(DescribeOffload(model, placement));
   bar += fmt::format(R"(<i class="limit" title="The load line" style="left:{:.2f}%"></i>)",
                      (placement.total_bytes() + spare) * percent);
   return fmt::format(R"(<div class="rank"><b>{}</b><p class="soft">{}</p><div class="bar">{}</div>)"

@@ -8,6 +8,7 @@
 #include "fmt/core.h"
 #include "planner/core/wording.h"
 #include "planner/cost/host_ram.h"
+#include "planner/report/offload_report.h"
 #include "planner/search/spare_memory.h"
 #include "shard/layout.h"
 #include "shard/pool_sizes.h"
@@ -28,7 +29,7 @@ std::string Shortened(std::vector<std::string> names) {
 std::string DescribeHostMemory(const Plan& plan, const Cluster& cluster) {
   std::vector<bool> holds_shard_in_ram(cluster.hosts.size());
   for (const Placement* placement : plan.Placements()) {
-    if (placement->shard.kind != DeviceKind::kCpu) continue;
+    if (placement->shard.kind != DeviceKind::kCpu && placement->host_bytes == 0) continue;
     holds_shard_in_ram[cluster.devices[placement->device].host] = true;
   }
   std::vector<std::string> hosts;
@@ -223,6 +224,7 @@ std::vector<Fact> KeyFacts(const Plan& plan, const ModelSpec& model, const Clust
       facts.push_back(*fact);
   }
   if (plan.spilled_layers > 0) facts.push_back({"Spill", DescribeSpill(plan, model, cluster)});
+  for (const Fact& fact : OffloadFacts(plan, model)) facts.push_back(fact);
   if (plan.fits) {
     const Prediction& predicted = plan.predicted;
     const auto estimate = [](double rate, const std::string& detail) {

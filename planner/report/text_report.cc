@@ -7,6 +7,8 @@
 #include "base/wrap.h"
 #include "fmt/core.h"
 #include "planner/core/wording.h"
+#include "planner/explanation.h"
+#include "planner/report/offload_report.h"
 #include "planner/report/report.h"
 #include "planner/report/report_parts.h"
 
@@ -93,6 +95,7 @@ class TextWriter {
       }
       if (placement.reserve_bytes > 0) out_ += "  reserve " + FormatSize(placement.reserve_bytes);
       out_ += "\n";
+      if (placement.host_bytes > 0) out_ += "  " + DescribeOffload(model_, placement) + "\n";
     }
   }
 
@@ -170,6 +173,10 @@ std::string Summary(const Plan& plan, const ModelSpec& model, const Cluster& clu
     first +=
         fmt::format(", with {} of {} spilled to the CPU, limited by {}", plan.spilled_layers,
                     Counted(std::ssize(model.layers), "layer"), plan.predicted.decode_bottleneck);
+  }
+  if (plan.OffloadedBytes() > 0) {
+    first += fmt::format(", with {} in host RAM, limited by {}", DescribeOffloaded(plan, model),
+                         plan.predicted.decode_bottleneck);
   }
   if (plan.limits.has_drafter) {
     first += fmt::format(", or {} with --speculate {}",

@@ -58,6 +58,7 @@ class ContextChooser {
     const int longest = context;
     const ContextCause cause_of_longest = cause;
     move_to(LongestWithinRam(context), ContextCause::kHostRam);
+    move_to(WithAttentionOnGpus(context), ContextCause::kSpeed);
     if (!CostsNoSpeed(context)) move_to(WithinTheRule(Worthiest(context)), ContextCause::kSpeed);
 
     Solution solution = WithSeveralSequences(curve_.At(context));
@@ -85,6 +86,16 @@ class ContextChooser {
       context = std::max(pages * kPageTokens, unspilled < context ? unspilled : 0);
     }
     return context;
+  }
+
+  // A short request does not show what it costs to give up offloading for whole layers on the CPU.
+  int WithAttentionOnGpus(int context) {
+    const int unspilled = curve_.max_unspilled_context();
+    if (context <= unspilled) return context;
+    const int edge = curve_.max_offloaded_context();
+    const bool is_worth_keeping = edge < context && edge > std::max(unspilled, kUsefulContext) &&
+                                  Offloads(curve_.At(edge).split);
+    return is_worth_keeping ? edge : context;
   }
 
   // The usual case, which takes one more search to see.

@@ -1,6 +1,7 @@
 #ifndef PLIMSOLL_PLANNER_SEARCH_CONTEXT_CURVE_H_
 #define PLIMSOLL_PLANNER_SEARCH_CONTEXT_CURVE_H_
 
+#include <algorithm>
 #include <map>
 
 #include "planner/search/search.h"
@@ -15,6 +16,10 @@ class ContextCurve {
 
   int max_context() const { return max_context_; }
   int max_unspilled_context() const { return max_unspilled_context_; }
+  // With all attention on the GPUs, and experts in host RAM; 0 without --spill.
+  int max_offloaded_context() {
+    return std::min(max_context_, with_spill_.LongestOffloadedContext());
+  }
 
   Search& SearchFor(int context) {
     return context <= max_unspilled_context_ ? unspilled_ : with_spill_;

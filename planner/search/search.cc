@@ -5,6 +5,7 @@
 #include "planner/core/binary_search.h"
 #include "planner/cost/step_limits.h"
 #include "planner/search/fit_search.h"
+#include "planner/search/offload_choice.h"
 #include "planner/search/speed_search.h"
 #include "planner/search/stage_partitioner.h"
 
@@ -32,7 +33,8 @@ Search::Search(ShardBytesTable& bytes_table, const Cluster& cluster, PlanOptions
     : bytes_table_(bytes_table),
       cluster_(cluster),
       options_(std::move(options)),
-      orders_(OrdersForFit(cluster, options_, bytes_table.granularity().max_width())) {}
+      orders_(OrdersForFit(cluster, options_, bytes_table.granularity().max_width())),
+      packer_(bytes_table, cluster, options_) {}
 
 Limits Search::SmallestLimits(int context) const {
   return LimitChoices(bytes_table_.model(), cluster_, options_, context).back();
@@ -46,7 +48,22 @@ std::optional<Split> Search::AnyFit(const Limits& limits, int64_t extra_bytes) {
   return std::nullopt;
 }
 
-bool Search::Fits(int context) { return AnyFit(SmallestLimits(context), 0).has_value(); }
+bool Search::Fits(int context) {
+  const Limits limits = SmallestLimits(context);
+  // Packing is greedy, so only the edge that was found says for sure what a plan will accept.
+  return AnyFit(limits, 0) || (packer_.AnyFit(limits) && context <= LongestContext());
+}
+
+int Search::LongestOffloadedContext() {
+  const auto fits = [&](int pages) {
+    return packer_.AnyFit(SmallestLimits(pages * kPageTokens)).has_value();
+  };
+  if (!longest_offloaded_) {
+    const int most_pages = ContextLimit(options_.concurrency) / kPageTokens;
+    longest_offloaded_ = fits(1) ? Largest(1, most_pages, fits) * kPageTokens : 0;
+  }
+  return *longest_offloaded_;
+}
 
 int Search::LongestContext() {
   const int most_pages = ContextLimit(options_.concurrency) / kPageTokens;
@@ -61,7 +78,10 @@ int Search::LongestContext() {
       longest_pages = Largest(longest_pages + 1, most_pages, fits);
     }
   }
-  return longest_pages * kPageTokens;
+  const int longest = longest_pages * kPageTokens;
+  const bool offloads_more = options_.spill && longest_pages < most_pages &&
+                             packer_.AnyFit(SmallestLimits(longest + kPageTokens));
+  return offloads_more ? std::max(longest, LongestOffloadedContext()) : longest;
 }
 
 bool Search::Fits(const Limits& limits, int64_t spare_bytes) {
@@ -70,8 +90,10 @@ bool Search::Fits(const Limits& limits, int64_t spare_bytes) {
 
 bool Search::Holds(const Split& split, const Limits& limits, int64_t spare_bytes) {
   StagePartitioner partitioner(bytes_table_, cluster_, options_, limits, -spare_bytes);
-  return std::ranges::all_of(split,
-                             [&](const StageSplit& stage) { return partitioner.Holds(stage); });
+  return std::ranges::all_of(split, [&](const StageSplit& stage) {
+    return stage.offloads.empty() ? partitioner.Holds(stage)
+                                  : packer_.bytes().Holds(stage, limits, spare_bytes);
+  });
 }
 
 int Search::LongestContext(const Solution& solution) {
@@ -122,10 +144,25 @@ std::optional<Solution> Search::Fastest(const Limits& limits, int64_t spare_byte
 
 Solution Search::Fastest(int context) {
   const std::vector<Limits> choices = LimitChoices(model(), cluster_, options_, context);
-  auto limits = choices.begin();
-  std::optional<Solution> fastest;
-  while (!(fastest = Fastest(*limits, 0))) ++limits;
-  return *std::move(fastest);
+  std::optional<Solution> whole;
+  for (auto limits = choices.begin(); !whole && limits != choices.end(); ++limits) {
+    whole = Fastest(*limits, 0);
+  }
+  std::optional<Solution> offloaded = FastestOffloaded(choices, /*must_fit=*/!whole);
+  const bool offloads = !whole || (offloaded && BeatsWholeLayers(*this, *offloaded, *whole));
+  return *std::move(offloads ? offloaded : whole);
+}
+
+std::optional<Solution> Search::FastestOffloaded(const std::vector<Limits>& choices,
+                                                 bool must_fit) {
+  for (const Limits& limits : choices) {
+    std::vector<Split> candidates = packer_.Candidates(limits);
+    if (!candidates.empty()) return ChooseOffload(*this, packer_, limits, std::move(candidates));
+  }
+  if (!must_fit) return std::nullopt;
+  // The stages that hold the longest context hold any shorter one, although packing missed them.
+  const Split longest = *packer_.AnyFit(SmallestLimits(LongestOffloadedContext()));
+  return ChooseOffload(*this, packer_, choices.back(), {*packer_.Refill(longest, choices.back())});
 }
 
 std::optional<Solution> Search::Nearest(int context) {

@@ -12,6 +12,7 @@
 #include "planner/cost/split.h"
 #include "planner/hardware/cluster.h"
 #include "planner/search/device_order.h"
+#include "planner/search/offload_packer.h"
 
 namespace plimsoll {
 
@@ -50,9 +51,12 @@ class Search {
   bool Fits(int context);
   // 0 if none fits.
   int LongestContext();
+  // The same, among the splits that offload.
+  int LongestOffloadedContext();
   // The context must fit.
   Solution Fastest(int context);
-  // With these limits, and leaving `spare_bytes` on each device. Absent if nothing fits so.
+  // With these limits, and leaving `spare_bytes` on each device. Absent if nothing fits so. These
+  // two do not offload.
   std::optional<Solution> Fastest(const Limits& limits, int64_t spare_bytes);
   bool Fits(const Limits& limits, int64_t spare_bytes);
   // Whether this split fits so with the shares that it has.
@@ -62,11 +66,13 @@ class Search {
   std::optional<Solution> Nearest(int context);
   // The longest context that this split holds with the same shares, and so at the same speed.
   int LongestContext(const Solution& solution);
+  // Those of the objective.
+  std::vector<Workload> Workloads(const Limits& limits) const;
 
  private:
   Limits SmallestLimits(int context) const;
   std::optional<Split> AnyFit(const Limits& limits, int64_t extra_bytes);
-  std::vector<Workload> Workloads(const Limits& limits) const;
+  std::optional<Solution> FastestOffloaded(const std::vector<Limits>& choices, bool must_fit);
   Solution Solve(const Limits& limits, int64_t extra_bytes, const Split& fitting,
                  const std::vector<DeviceOrder>& orders);
 
@@ -74,6 +80,8 @@ class Search {
   const Cluster& cluster_;
   PlanOptions options_;
   std::vector<DeviceOrder> orders_;
+  OffloadPacker packer_;
+  std::optional<int> longest_offloaded_;
 };
 
 }  // namespace plimsoll

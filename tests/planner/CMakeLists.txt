@@ -3,7 +3,7 @@ plimsoll_library(planner_test_support SOURCES brute_force.cc command.cc
   PUBLIC model_specs planner PRIVATE model absl::flat_hash_map)
 
 plimsoll_test(planner_test SOURCES cases_test.cc defaults_test.cc inputs_test.cc property_test.cc
-  rates_test.cc
+  offload_test.cc rates_test.cc
   LIBRARIES planner_test_support)
 target_compile_definitions(planner_test PRIVATE
   EXAMPLE_CLUSTERS="${PROJECT_SOURCE_DIR}/examples/clusters")

@@ -100,8 +100,7 @@ TEST(Llama33BOnTwoSmallCards, SpillsWithNoLayerCountToGuess) {
   EXPECT_THAT(planned.plan.unused, IsEmpty());
   EXPECT_LT(planned.SpareGpuLayers(), 2);
   EXPECT_THAT(planned.plan.host_memory_bytes, ElementsAre(testing::Le(14 * kGiB)));
-  EXPECT_THAT(planned.Text(), HasSubstr(fmt::format("Spill     {} of 60 layers on the CPU",
-                                                    planned.plan.spilled_layers)));
+  EXPECT_THAT(planned.Text(), HasSubstr("GiB of feed-forward weights in host RAM"));
 }
 
 TEST(Spill, WithUnknownRamAdvisesTheLeastThatIsEnough) {
@@ -120,10 +119,10 @@ TEST(Spill, IsNotUsedForALongerContextUnlessThatIsAskedFor) {
   const ModelSpec model = Model("llama-3.1-70b", "Q4_K_M");
   const std::string flags = "--gpu 2x3090 --spill --host-memory 64G ";
   const Plan automatic = PlanFor(model, flags).plan;
-  EXPECT_EQ(automatic.spilled_layers, 0);
+  EXPECT_FALSE(automatic.spills());
   EXPECT_EQ(automatic.limits.context, PlanFor(model, "--gpu 2x3090").plan.limits.context);
   const Plan asked = PlanFor(model, flags + "--context 64k").plan;
-  EXPECT_GT(asked.spilled_layers, 0);
+  EXPECT_TRUE(asked.spills());
   EXPECT_THAT(asked.faster, HasFlags({"--context", std::to_string(asked.max_unspilled_context)}));
 }
 

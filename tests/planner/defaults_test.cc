@@ -50,7 +50,7 @@ TEST(AutomaticContext, IsTheLongestWhereThatCostsNothing) {
 TEST(AutomaticContext, WithSpillIsLongWhereThatMovesFewLayers) {
   const Plan plan =
       PlanFor(Model("llama-3.1-70b", "Q4_K_M"), "--gpu 3090 --spill --host-memory 128G").plan;
-  EXPECT_GT(plan.spilled_layers, 0);
+  EXPECT_TRUE(plan.spills());
   EXPECT_GE(plan.limits.context, 32768);
 }
 

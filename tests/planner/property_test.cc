@@ -407,17 +407,18 @@ TEST(PlanProperty, OnlyWhatTheOthersCannotHoldSpillsAndOnlyWhenAsked) {
     AddSpillCpus(cluster, {{cluster.hosts[0].name, ram}});
     const Plan unasked = PlanOf(problem);
     EXPECT_EQ(unasked.max_context, before.max_context);
-    EXPECT_EQ(unasked.spilled_layers, 0);
+    EXPECT_FALSE(unasked.spills());
 
     problem.options.spill = true;
     const Plan plan = PlanOf(problem);
     EXPECT_EQ(plan.max_unspilled_context, before.max_context);
     EXPECT_GE(plan.max_context, before.max_context);
     if (!plan.fits) return;
-    EXPECT_EQ(plan.spilled_layers > 0, plan.limits.context > before.max_context);
-    if (plan.spilled_layers == 0) return;
-    ++spills;
+    EXPECT_EQ(plan.spills(), plan.limits.context > before.max_context);
+    if (!plan.spills()) return;
     EXPECT_LE(plan.host_memory_bytes[0], ram);
+    if (plan.spilled_layers == 0) return;  // Brute force knows only whole layers.
+    ++spills;
     if (problem.options.objective != Objective::kLatency || !HasOneLayerShape(problem.model))
       return;
     EXPECT_LE(plan.predicted.request_seconds / BestSeconds(problem, plan).value(), 1.02);

@@ -1,0 +1,284 @@
+// Plans that keep experts, or feed-forwards, in host RAM.
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "planner/hardware/cluster_file.h"
+#include "planner/move_plan.h"
+#include "planner/prediction.h"
+#include "shard/offload_layout.h"
+#include "tests/planner/planned.h"
+
+namespace plimsoll {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr char kThree3090s[] = "--gpu 3x3090 --spill --host-memory 128GiB --context 32768";
+
+// With its experts in one type, and all else in Q8_0.
+ModelSpec MixtureOf(const ModelShape& shape, TensorType experts) {
+  ModelSpec model = SpecOf(shape, "Q8_0");
+  for (LayerSpec& layer : model.layers) layer.blocks[1] = LayerOf(shape, experts).blocks[1];
+  Recount(model);
+  return model;
+}
+
+ModelSpec GptOss120B() {
+  return MixtureOf(
+      {"gpt-oss-120b", 36, 2880, 2880, 64, 8, 64, 201088, 131072, true, false, 128, 4, 128, 2},
+      TensorType::kMXFP4);
+}
+
+Cluster HostsOf(const std::string& hosts) {
+  return ParseClusterFile("network: 10gbe\nhosts: " + hosts, "test").value();
+}
+
+// What a worker checks, and that the parts of each block are all somewhere.
+void ExpectSoundShards(const ModelSpec& model, const Plan& plan) {
+  for (const Placement* placement : plan.Placements()) {
+    ASSERT_OK(ValidateShard(model, placement->shard, plan.limits));
+    Shard whole = placement->shard;
+    whole.offload = {};
+    const ShardLayout layout = LayOutShard(model, placement->shard, plan.limits);
+    EXPECT_EQ(layout.offload ? layout.offload->total_bytes : 0, placement->host_bytes);
+    if (!layout.offload) continue;
+    EXPECT_GE(placement->shard.offload.threads, 1);
+    const auto packed_values = [](const auto& weights) {
+      int64_t values = 0;
+      for (const WeightUse& use : weights) values += use.is_packed() ? use.values() : 0;
+      return values;
+    };
+    int64_t once = packed_values(layout.weights) + packed_values(layout.offload->weights);
+    for (size_t i = 0; const LayerOffload& layer : placement->shard.offload.layers) {
+      const MovableBlock& block = layout.offload->layers[i++].block;
+      if (layer.cached_parts > 0)
+        once -= packed_values(block.WeightsOfParts({0, layer.cached_parts}));
+    }
+    EXPECT_EQ(once, packed_values(LayOutShard(model, whole, plan.limits).weights));
+  }
+}
+
+TEST(Qwen235BOnThree3090s, KeepsItsKvOnTheCardsAndStreamsPrompts) {
+  const Planned planned = PlanFor(Model("qwen3-235b-a22b", "Q4_K_M"), kThree3090s);
+  ASSERT_TRUE(planned.plan.fits);
+  EXPECT_EQ(planned.plan.spilled_layers, 0);
+  EXPECT_GE(planned.decode(), 7.5);
+  EXPECT_GE(planned.plan.predicted.prefill_tokens_per_second, 250);
+  EXPECT_GT(planned.plan.predicted.cached_decode_tokens_per_second, 1.1 * planned.decode());
+  EXPECT_THAT(planned.Fullness(),
+              testing::AllOf(testing::SizeIs(3), testing::Each(testing::Gt(0.99))));
+  EXPECT_THAT(planned.plan.unused, testing::IsEmpty());
+  EXPECT_THAT(planned.Text(), HasSubstr("of experts in host RAM"));
+  EXPECT_THAT(HtmlReport(planned.plan, planned.model, planned.cluster), HasSubstr("in host RAM: "));
+  ExpectSoundShards(planned.model, planned.plan);
+}
+
+TEST(GptOss120B, FitsA3090With64GiBAndIsOfferedThat) {
+  const std::string flags = "--gpu 3090 --host-memory 64GiB";
+  const Advice offer = PlanFor(GptOss120B(), flags).plan.advice.back();
+  EXPECT_THAT(offer.flags, testing::ElementsAre("--spill"));
+  EXPECT_THAT(offer.text, HasSubstr("of experts stay in host RAM"));
+  const Plan plan = PlanFor(GptOss120B(), flags + " --spill").plan;
+  EXPECT_EQ(plan.spilled_layers, 0);
+  EXPECT_GE(plan.limits.context, 65536);
+  EXPECT_LE(plan.host_memory_bytes[0], 60 * kGiB);
+}
+
+TEST(Offload, ANarrowLinkNeitherStreamsNorCaches) {
+  const Planned planned =
+      PlanFor(GptOss120B(), "--gpu 3090 --host-memory 96G --spill --link pcie3x1");
+  const Placement& card = planned.plan.stages[0].ranks[0];
+  EXPECT_EQ(card.shard.offload.most_cpu_tokens, planned.plan.limits.step_tokens);
+  EXPECT_EQ(card.cached_bytes, 0);
+  EXPECT_THAT(planned.Text(), HasSubstr("streaming would be slower"));
+}
+
+TEST(Offload, WholeLayersSpillWhereAttentionHasNoRoomOrTheyAreFaster) {
+  const ModelSpec model = Model("llama-3.1-70b", "Q4_K_M");
+  const auto spilled = [&](const std::string& flags) {
+    return PlanFor(model, "--gpu 3090 --spill --host-memory 128G " + flags).plan.spilled_layers;
+  };
+  EXPECT_EQ(spilled("--context 8k"), 0);
+  EXPECT_GT(spilled("--context 128k"), 0);
+  EXPECT_GT(spilled("--context 8k --link pcie1x1"), 0);
+}
+
+TEST(Offload, EachHostLendsItsOwnRamAndTheFastestFirst) {
+  const ModelSpec model = Model("qwen3-235b-a22b", "Q4_K_M");
+  const Planned tight =
+      PlanFor(model, "--spill --context 8k",
+              HostsOf("[{memory: 72GiB, gpus: [3090]}, {memory: 40GiB, gpus: [3090]}]"));
+  ASSERT_TRUE(tight.plan.fits);
+  EXPECT_EQ(tight.plan.spilled_layers, 0);
+  EXPECT_THAT(tight.plan.host_memory_bytes,
+              testing::ElementsAre(testing::Le(68 * kGiB), testing::Le(38 * kGiB)));
+
+  const auto host = [](int gb_per_second) {
+    return fmt::format(
+        "{{gpus: [3090], cpus: [{{name: CPU, free: 200GiB, bandwidth: {} GB/s, tflops: 8, spill: "
+        "true}}]}}",
+        gb_per_second);
+  };
+  const Plan unequal =
+      PlanFor(model, "--spill --context 8k", HostsOf("[" + host(40) + "," + host(200) + "]")).plan;
+  EXPECT_LT(10 * unequal.host_memory_bytes[0], unequal.host_memory_bytes[1]);
+}
+
+TEST(Offload, ForcedStagesAreOfTheCardsAndShareTheThreads) {
+  const Planned planned =
+      PlanFor(Model("qwen3-235b-a22b", "Q4_K_M"), std::string(kThree3090s) + " --stages 2,1");
+  EXPECT_THAT(planned.PerDevice([](const Placement& rank) { return rank.shard.offload.threads; }),
+              testing::ElementsAre(4, 4, 8));
+}
+
+TEST(Offload, MeasuredRatesSetTheSpeedOfRam) {
+  const auto decode_at = [](double bytes_per_second) {
+    const MeasuredRates rates{.products = {{TensorType::kQ4_K, {bytes_per_second, 4e12}}},
+                              .attention = {1e11, 1e12}};
+    const Cluster cluster = ClusterOf({{.host = "here",
+                                        .id = "cuda:0",
+                                        .name = "RTX 3090",
+                                        .kind = DeviceKind::kCuda,
+                                        .compute_capability = 86,
+                                        .free_bytes = 23 * kGiB},
+                                       {.host = "here",
+                                        .id = kSpillCpuId,
+                                        .threads = 32,
+                                        .free_bytes = 200 * kGiB,
+                                        .rates = rates}});
+    return PlanFor(Model("qwen3-235b-a22b", "Q4_K_M"), "--spill --context 8k", cluster).decode();
+  };
+  EXPECT_GT(decode_at(160e9), 2.5 * decode_at(40e9));
+}
+
+TEST(Offload, APlanMovesOnlyToAHostThatLendsEnough) {
+  Planned planned = PlanFor(GptOss120B(), "--gpu 3090 --host-memory 64GiB --spill");
+  const std::optional<Plan> same = MovePlan(planned.model, planned.plan, planned.cluster, {0});
+  ASSERT_TRUE(same);
+  EXPECT_DOUBLE_EQ(same->predicted.decode_tokens_per_second, planned.decode());
+  planned.cluster.devices[1].free_bytes /= 2;
+  EXPECT_FALSE(MovePlan(planned.model, planned.plan, planned.cluster, {0}));
+}
+
+TEST(Offload, AWorkerRefusesPartsThatItsBlocksLack) {
+  const Planned planned = PlanFor(GptOss120B(), "--gpu 3090 --host-memory 64GiB --spill");
+  for (const LayerOffload bad : {LayerOffload{129, 0}, {-1, 0}, {4, 5}}) {
+    Shard shard = planned.plan.stages[0].ranks[0].shard;
+    shard.offload.layers[3] = bad;
+    EXPECT_FALSE(ValidateShard(planned.model, shard, planned.plan.limits).ok());
+  }
+}
+
+// MakePlan itself fails if the layouts overfill a card or a host.
+TEST(OffloadProperty, AwkwardModelsAreWhollyPlacedAndTheEdgeIsExact) {
+  int offloads = 0;
+  for (int seed = 0; seed < 250; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    ModelSpec model = RandomSpec(random, 6, 40);
+    const int cards = RandomInt(random, 1, 3);
+    Cluster cluster;
+    PlanOptions options;
+    ASSERT_OK(ApplyFlags({"--gpu", fmt::format("{}x3090", cards), "--spill", "--host-memory", "64G",
+                          "--context", "512"},
+                         model, cluster, options));
+    if (RandomInt(random, 0, 1) == 0) options.stage_widths = {cards};
+    for (int card = 0; card < cards; ++card) {
+      cluster.devices[card].free_bytes = (cards > 1 ? 860 : 610) * kMiB +
+                                         model.weight_bytes / cards * RandomInt(random, 3, 9) / 10;
+    }
+    const absl::StatusOr<Plan> plan = MakePlan(model, cluster, options);
+    if (absl::IsInvalidArgument(plan.status())) continue;  // Too wide a stage.
+    ASSERT_OK(plan);
+    if (plan->OffloadedBytes() == 0) continue;
+    ++offloads;
+    ExpectSoundShards(model, *plan);
+    if (plan->max_context == kMaxContext) continue;
+    for (const int more : {0, 1}) {
+      options.context = plan->max_context + more;
+      EXPECT_EQ(MakePlan(model, cluster, options).value().fits, more == 0);
+    }
+  }
+  EXPECT_GT(offloads, 30);
+}
+
+// One stream on other engines, with the first `layers_in_ram` layers' experts on the CPU. The
+// reports omit the RAM's speed, so it is 70% of the rated figure of the memory named here, as the
+// planner assumes of a desktop. Models that SpecOf cannot make stand in with the same bytes.
+struct PublishedOffload {
+  const char* source;
+  ModelSpec model;
+  const char* cards;
+  const char* ram;
+  double rated_gb_per_second;
+  int cores;
+  int layers_in_ram;
+  double tokens_per_second;
+};
+
+double PredictedDecode(const PublishedOffload& row) {
+  const Cluster cluster = HostsOf(fmt::format(
+      "[{{gpus: [{}], cpus: [{{name: CPU, free: 1TiB, bandwidth: {} GB/s, tflops: {}, spill: "
+      "true}}]}}]",
+      row.cards, 0.7 * row.rated_gb_per_second, row.cores * kCpus[0].operations_per_second / 1e12));
+  const auto layers = static_cast<int>(row.model.layers.size());
+  std::vector<int> gpus;
+  for (int i = 0; i < std::ssize(cluster.devices); ++i) {
+    if (cluster.devices[i].kind == DeviceKind::kCuda) gpus.push_back(i);
+  }
+  const auto cards = static_cast<int>(gpus.size());
+  Split split;
+  for (int card = 0; card < cards; ++card) {
+    const Range own{layers * card / cards, layers * (card + 1) / cards};
+    Offload offload{.most_cpu_tokens = 1};
+    for (int layer = own.begin; layer < own.end; ++layer) {
+      offload.layers.push_back(
+          {layer < row.layers_in_ram ? row.model.Find<ExpertsSpec>()->count : 0});
+    }
+    split.push_back({{gpus[card]}, own, {SplitGranularity(row.model).all(1)}, {offload}});
+  }
+  return 1 / SpeedModel(row.model, cluster, TensorType::kF16, OneToken(kShortDecodeContext))
+                 .Seconds(split);
+}
+
+// Hosts with more than two channels are predicted too high, and that puts the median of all rows
+// above the 25% that is aimed for.
+TEST(PublishedOffloads, DecodeIsNearOnTwoChannelsAndTooHighOnMore) {
+  // Their heads give the bytes of all that is not a routed expert.
+  const ModelSpec flash_next =
+      MixtureOf({"flash-next", 48, 2560, 640, 48, 4, 256, 248320, 262144, false, false, 512, 10},
+                TensorType::kQ4_K);
+  const ModelSpec deepseek = SpecOf(
+      {"deepseek-v3", 58, 7168, 2048, 136, 4, 128, 129280, 163840, false, false, 256, 8}, "Q4_K_M");
+  const ModelSpec minimax = SpecOf(
+      {"minimax-m2", 62, 3072, 1536, 48, 8, 128, 200064, 196608, false, false, 256, 8}, "Q8_0");
+  const PublishedOffload rows[] = {
+      {"llmfit#755", Model("qwen3-30b-a3b", "Q4_K_M"), "2080", "4 x DDR4-2933", 93.9, 10, 36, 36.7},
+      {"gokawiil.com", GptOss120B(), "3060ti", "2 x DDR5-5600", 89.6, 8, 36, 25.6},
+      {"ai-maestro.online", GptOss120B(), "3090", "unknown", 60, 8, 26, 32.3},
+      {"llama.cpp#27742", flash_next, "3090", "unknown", 60, 8, 48, 23.9},
+      {"llama.cpp#27742", flash_next, "3090", "unknown", 60, 8, 38, 25.9},
+      {"llama.cpp#27861", flash_next, "2x3090", "2 x DDR4-2400", 38.4, 16, 28, 18.4},
+      {"KTransformers", deepseek, "4090", "8 x DDR5-4800", 307.2, 32, 58, 8.7},
+      {"KTransformers", deepseek, "4090", "16 x DDR5-4800", 614.4, 64, 58, 12.2},
+      {"KTransformers", minimax, "5090", "24 x DDR5-4800", 921.6, 64, 62, 32.1}};
+  std::vector<double> errors, on_two_channels;
+  for (const PublishedOffload& row : rows) {
+    const double predicted = PredictedDecode(row), error = predicted / row.tokens_per_second - 1;
+    errors.push_back(std::abs(error));
+    if (row.rated_gb_per_second < 90) on_two_channels.push_back(std::abs(error));
+    fmt::print("{:18} {:14} {:2} layers  {:7} {:15} {:4.0f} GB/s  {:4.1f} for {:4.1f}  {:+4.0f}%\n",
+               row.source, row.model.name, row.layers_in_ram, row.cards, row.ram,
+               0.7 * row.rated_gb_per_second, predicted, row.tokens_per_second, 100 * error);
+  }
+  const auto median = [](std::vector<double> values) {
+    std::ranges::sort(values);
+    return values[values.size() / 2];
+  };
+  EXPECT_LT(median(on_two_channels), 0.25);
+  EXPECT_LT(median(errors), 0.35);
+}
+
+}  // namespace
+}  // namespace plimsoll
