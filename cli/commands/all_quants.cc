@@ -46,8 +46,9 @@ std::string Verdict(const v1::RepositoryPlans::File& file) {
         plan.max_context() == 0 ? "" : "; " + Counted(plan.max_context(), "token") + " would fit";
     return fmt::format("no    {} short{}", FormatSize(plan.shortfall_bytes()), shorter);
   }
-  const std::string spilled =
+  std::string spilled =
       plan.spilled_layers() == 0 ? "" : ", " + Counted(plan.spilled_layers(), "layer") + " spilled";
+  if (plan.offloaded_bytes() > 0) spilled = ", " + FormatSize(plan.offloaded_bytes()) + " in RAM";
   return fmt::format("yes  {:>10} {:>8} {:>8}  {}{}", WithCommas(plan.context()),
                      FormatRate(plan.predicted().decode_tokens_per_second()),
                      FormatRate(plan.predicted().prefill_tokens_per_second()),

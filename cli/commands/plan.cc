@@ -122,6 +122,21 @@ absl::Status LeaveRoomForRequests(const Flags& flags, const Cluster& cluster,
   return absl::OkStatus();
 }
 
+// A refusal may offer --spill, whose speed is above all that of this host's RAM. So the CPU that it
+// would add is timed, but only then.
+absl::StatusOr<Plan> PlanWithTimedAdvice(const Flags& flags, const ModelSpec& model,
+                                         const Cluster& cluster, PlanOptions options) {
+  ASSIGN_OR_RETURN(Plan plan, MakePlan(model, cluster, options));
+  ASSIGN_OR_RETURN(const bool no_tune, flags.Switch("no-tune"));
+  const bool is_live = !options.spare_cpus.empty() && options.spare_cpus[0].threads > 0;
+  const bool has_cpu = std::ranges::count(cluster.devices, DeviceKind::kCpu, &Device::kind) > 0;
+  if (plan.fits || no_tune || !is_live || has_cpu) return plan;
+  const DeviceSpec cpu{.threads = options.spare_cpus[0].threads, .spill_only = true, .tunes = true};
+  ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, OpenDevice(cpu));
+  options.spare_cpus[0].rates = Tuner(cpu, *backend, CacheDirOrDefault("")).rates();
+  return MakePlan(model, cluster, options);
+}
+
 absl::Status ShowPlan(const Flags& flags) {
   ASSIGN_OR_RETURN(const std::string source, ReadModelArgument(flags));
   ASSIGN_OR_RETURN(const bool json, flags.Switch("json"));
@@ -152,7 +167,7 @@ absl::Status ShowPlan(const Flags& flags) {
   if (all_quants) return PlanAllQuants(flags, cluster, options);
   ASSIGN_OR_RETURN(const Source resolved, ResolveSource(source));
   ASSIGN_OR_RETURN(Model model, OpenModelAsFlagged(resolved, flags));
-  ASSIGN_OR_RETURN(const Plan plan, MakePlan(model.spec, cluster, options));
+  ASSIGN_OR_RETURN(const Plan plan, PlanWithTimedAdvice(flags, model.spec, cluster, options));
 
   if (const std::optional<std::string> path = flags.Text("html")) {
     RETURN_IF_ERROR(WriteFile(*path, HtmlReport(plan, model.spec, cluster)));

@@ -79,7 +79,8 @@ absl::StatusOr<std::string> ReadModelArgument(const Flags& flags) {
 }
 
 std::vector<FlagSpec> SpillFlags() {
-  return {{"spill", "", "Let the CPU hold what the GPUs cannot", FlagSpec::kSwitch},
+  return {{"spill", "", "Let host RAM hold the experts or layers that the GPUs cannot",
+           FlagSpec::kSwitch},
           {"host-memory", "SIZE", "The RAM that Plimsoll may use on this host"}};
 }
 

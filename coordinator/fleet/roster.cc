@@ -123,12 +123,14 @@ void Roster::PoolReports() {
     int64_t shard_bytes = 0;
   };
   std::map<std::string, Pool> pools;
+  std::map<std::string, int64_t> offloaded_bytes;  // That GPUs' shards hold in each host's RAM.
   for (const auto& [id, member] : members_) {
     if (!member.report) continue;
     Pool& pool = pools[member.hello.memory_id()];
     pool.least_free_bytes = std::min(pool.least_free_bytes, member.report->free_bytes());
     pool.most_free_bytes = std::max(pool.most_free_bytes, member.report->free_bytes());
     pool.shard_bytes += member.report->shard_bytes();
+    offloaded_bytes[member.hello.host()] += member.report->shard_host_bytes();
   }
   for (auto& [id, member] : members_) {
     const auto found = pools.find(member.hello.memory_id());
@@ -136,8 +138,10 @@ void Roster::PoolReports() {
     // Workers on one device measure it at different moments, and a neighbour may take or drop a
     // shard in between. Neither of these can be too much.
     const Pool& pool = found->second;
-    const int64_t free_bytes =
-        std::max(pool.most_free_bytes, pool.least_free_bytes + pool.shard_bytes);
+    const bool is_cpu = member.hello.device().compute_capability() == 0;
+    const int64_t shard_bytes =
+        pool.shard_bytes + (is_cpu ? offloaded_bytes[member.hello.host()] : 0);
+    const int64_t free_bytes = std::max(pool.most_free_bytes, pool.least_free_bytes + shard_bytes);
     member.hello.mutable_device()->set_free_bytes(free_bytes);
     member.most_free_bytes = std::max(member.most_free_bytes, free_bytes);
   }

@@ -29,7 +29,7 @@ void SetEdge(const Plan& plan, int from, int rank, v1::LinkSpec* link) {
 // A worker's own limit, for when the coordinator sees progress elsewhere. GPUs get one near their
 // speed. The margin covers attention at a long context, which the prediction leaves out.
 absl::Duration StepTimeout(const Plan& plan) {
-  if (!std::ranges::all_of(plan.stages, IsOnGpus)) return kLongestStep;
+  if (!std::ranges::all_of(plan.stages, IsOnGpus) || plan.spills()) return kLongestStep;
   const double tokens_in_flight = 1.0 * plan.limits.step_tokens * (plan.stages.size() + 1);
   const absl::Duration expected =
       absl::Seconds(tokens_in_flight / plan.predicted.prefill_tokens_per_second);
@@ -110,6 +110,7 @@ v1::Load Assignment::LoadFor(const Seat& seat, const Model& model) const {
   ToProto(plan.limits, load.mutable_limits());
   load.set_step_timeout_seconds(absl::ToDoubleSeconds(StepTimeout(plan)));
   load.set_arena_bytes(PlacementOf(seat).arena_bytes());
+  load.set_host_arena_bytes(PlacementOf(seat).host_bytes);
   for (const Placement& peer : plan.stages[seat.stage].ranks) {
     ToProto(peer.shard.vocab, load.add_stage_vocab());
   }

@@ -93,6 +93,7 @@ void EpochMachine::OnPhaseReply(WorkerId id, const v1::WorkerMessage& message) {
   } else if (message.has_loaded() && finishes(Phase::kLoading)) {
     member.status.set_state(v1::WORKER_STATE_READY);
     member.status.set_allocated_bytes(message.loaded().allocated_bytes());
+    member.status.set_allocated_host_bytes(message.loaded().allocated_host_bytes());
     if (message.loaded().has_rates()) {
       *member.hello.mutable_device()->mutable_rates() = message.loaded().rates();
     }

@@ -178,7 +178,8 @@ std::optional<PlanChooser::Reseated> PlanChooser::Reseat(const Assignment& base,
     const auto held = std::ranges::find(keys, ShardKey(base, seat));
     const bool is_held = held != keys.end();
     devices.push_back(is_held ? static_cast<int>(held - keys.begin()) : kVacant);
-    if (is_held) kept_bytes += base.PlacementOf(seat).arena_bytes();
+    if (is_held)
+      kept_bytes += base.PlacementOf(seat).arena_bytes() + base.PlacementOf(seat).host_bytes;
   }
   if (kept_bytes == 0) return std::nullopt;
 

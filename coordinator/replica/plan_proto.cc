@@ -43,6 +43,7 @@ void Fill(const Prediction& predicted, v1::Plan::Prediction* out) {
   out->set_request_seconds(predicted.request_seconds);
   out->set_batch_tokens_per_second(predicted.batch_tokens_per_second);
   out->set_batch_streams(predicted.batch_streams);
+  out->set_cached_decode_tokens_per_second(predicted.cached_decode_tokens_per_second);
   for (const DecodeSpeed& speed : predicted.decode_by_context) {
     v1::Plan::DecodeSpeed* added = out->add_decode_by_context();
     added->set_context(speed.context);
@@ -103,6 +104,14 @@ void Fill(const Placement& placement, const ModelSpec& model, const Cluster& clu
   out->set_scratch_bytes(placement.scratch_bytes);
   out->set_runtime_bytes(placement.runtime_bytes);
   out->set_total_bytes(placement.total_bytes());
+  if (placement.host_bytes > 0) {
+    v1::Plan::Offload& offload = *out->mutable_offload();
+    offload.set_total_bytes(placement.host_bytes);
+    offload.set_weight_bytes(placement.host_weight_bytes);
+    offload.set_cached_bytes(placement.cached_bytes);
+    offload.set_threads(shard.offload.threads);
+    offload.set_most_cpu_tokens(shard.offload.most_cpu_tokens);
+  }
 
   Fill(shard.layers, out->mutable_layers());
   FillSlices(model, shard, out);
@@ -146,6 +155,7 @@ void ToProto(const Plan& plan, const ModelSpec& model, const Cluster& cluster, v
   out->set_max_context(plan.max_context);
   out->set_max_unspilled_context(plan.max_unspilled_context);
   out->set_spilled_layers(plan.spilled_layers);
+  out->set_offloaded_bytes(plan.OffloadedBytes());
   out->set_context_reason(plan.context_reason);
   out->set_concurrency(plan.options.concurrency);
   out->set_max_concurrency(plan.max_concurrency);

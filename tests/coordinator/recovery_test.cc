@@ -305,6 +305,22 @@ TEST(RecoveryTest, ShardLoadedBetweenTwoReportsOfOneDeviceIsNotCountedTwice) {
   EXPECT_EQ(roster.BudgetBytes(0, roster.All()), 4 * kMiB);
 }
 
+TEST(RecoveryTest, ExpertsThatACardHoldsInRamCountAsItsHostsFreeMemory) {
+  Roster roster;
+  for (const int capability : {0, 86}) {
+    v1::Hello hello = FakeHello(capability > 0 ? "card" : "RAM", 0);
+    hello.set_host("tower");
+    hello.mutable_device()->set_compute_capability(capability);
+    const WorkerId id = roster.Add(hello, nullptr, absl::UnixEpoch()).value();
+    v1::Report& report = roster.at(id).report.emplace();
+    report.set_free_bytes(2 * kMiB);
+    report.set_shard_host_bytes(capability > 0 ? 5 * kMiB : 0);
+  }
+  roster.PoolReports();
+  EXPECT_EQ(roster.BudgetBytes(0, roster.All()), 7 * kMiB);
+  EXPECT_EQ(roster.BudgetBytes(1, roster.All()), 2 * kMiB);
+}
+
 TEST(RecoveryTest, WorkerThatIsSetAsideLeavesItsPartOfADeviceToTheOthers) {
   FakeCluster cluster(Pipeline());
   for (int i = 0; i < 2; ++i) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <iterator>
 #include <optional>
 #include <set>
 #include <vector>
@@ -15,6 +16,7 @@
 #include "base/status.h"
 #include "base/version.h"
 #include "kernels/check/kernel_check.h"
+#include "kernels/check/repack_check.h"
 #include "kernels/cuda/footprint.h"
 #include "shard/layout.h"
 #include "worker/compute/drafter_runner.h"
@@ -39,8 +41,16 @@ KernelUse KernelUseOf(const ModelSpec& model, const Shard& shard, const Limits& 
     AddKernelUse(block, slice, model, limits, use);
   });
   const ShardLayout layout = LayOutShard(model, shard, limits);
+  if (layout.offload) {
+    for (ExpertsKind kind : std::set(use.experts)) {
+      kind.are_dealt = kind.in_halves = true;
+      use.experts.insert(kind);
+    }
+  }
   if (layout.drafter) AddKernelUse(*model.drafter, limits, use);
-  for (const WeightSlice& weight : layout.weights) {
+  std::vector<WeightSlice> weights = layout.weights;
+  if (layout.offload) std::ranges::copy(layout.offload->weights, std::back_inserter(weights));
+  for (const WeightSlice& weight : weights) {
     const Tensor& tensor = *weight.tensor;
     if (weight.form == WeightForm::kTable) use.embeddings.insert(tensor.type);
     if (weight.form != WeightForm::kMatrix || tensor.stack > 1) continue;
@@ -51,6 +61,21 @@ KernelUse KernelUseOf(const ModelSpec& model, const Shard& shard, const Limits& 
   if (shard.layers.end == std::ssize(model.layers))
     use.heads.insert(model.head_or_embedding().type);
   return use;
+}
+
+// It takes a millisecond for each type, and so is not remembered.
+absl::Status ProveRepacking(const ShardLayout& layout, Backend& backend) {
+  if (!layout.offload) return absl::OkStatus();
+  std::set<TensorType> checked;
+  for (const WeightSlice& weight : layout.offload->weights) {
+    if (!weight.is_packed() || !checked.insert(weight.tensor->type).second) continue;
+    const absl::Status status = CheckRepacking(backend, weight.tensor->type);
+    if (status.ok()) continue;
+    if (!absl::IsDataLoss(status)) return status;
+    return FailedPrecondition("this {} cannot be trusted with --spill: {}; {}", backend.info().name,
+                              Message(status), kReportIt);
+  }
+  return absl::OkStatus();
 }
 
 // Changes when the CUDA module is built again, or cuBLAS is replaced.
@@ -140,6 +165,7 @@ absl::Status ProveKernels(const ModelSpec& model, const Shard& shard, const Limi
     if ((off.paths & ~paths->off).any()) WarnOfPaths(off, card, verdicts);
     paths->off |= off.paths;
   }
+  RETURN_IF_ERROR(ProveRepacking(LayOutShard(model, shard, limits), backend));
   std::vector<KernelCase> cases = CasesFor(KernelUseOf(model, shard, limits));
   for (KernelCase& test : cases) test.name += variant;
   if (std::ranges::all_of(cases,

@@ -7,16 +7,18 @@
 
 #include "base/status.h"
 #include "worker/compute/operators.h"
+#include "worker/offload/offload_runner.h"
 
 namespace plimsoll {
 
 ForwardPass::ForwardPass(const ShardContext& context, Communicator* group,
-                         std::vector<Range> stage_vocab)
+                         std::vector<Range> stage_vocab, OffloadRunner* offload)
     : context_(context),
       layout_(context.layout),
       arena_(context.arena),
       backend_(context.backend),
       group_(group),
+      offload_(offload),
       stage_vocab_(std::move(stage_vocab)),
       residual_(arena_.At<float>(layout_.residual)) {}
 
@@ -236,8 +238,16 @@ void ForwardPass::RunPart(int layer, int block, StepLane& lane, float* out, bool
     if (!accumulate) backend_.Zero(out, sizeof(float) * lane.tokens() * context_.model.hidden);
     return;
   }
-  RunOperator(spec.op, {context_, layout, lane.BatchFor(layout.state_kind), NormOf(spec.norm),
-                        lane.RowsOf(layout_.residual), out, accumulate, lane.first_token()});
+  const BlockCall call{context_,
+                       layout,
+                       lane.BatchFor(layout.state_kind),
+                       NormOf(spec.norm),
+                       lane.RowsOf(layout_.residual),
+                       out,
+                       accumulate,
+                       lane.first_token()};
+  if (offload_ != nullptr && offload_->Runs(layer, block)) return offload_->Run(layer, call);
+  RunOperator(spec.op, call);
 }
 
 void ForwardPass::AddNormed(StepLane& lane, const float* x, const std::optional<Tensor>& gain,

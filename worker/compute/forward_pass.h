@@ -15,6 +15,8 @@
 
 namespace plimsoll {
 
+class OffloadRunner;
+
 struct StepShape {
   int tokens = 0;
   int runs = 0;
@@ -27,8 +29,10 @@ struct StepShape {
 class ForwardPass {
  public:
   // `group` joins the ranks of the stage, and is null in a stage of one. `stage_vocab` is each
-  // rank's share of the vocabulary. The context and the group must outlive it.
-  ForwardPass(const ShardContext& context, Communicator* group, std::vector<Range> stage_vocab);
+  // rank's share of the vocabulary. `offload` runs the blocks that have weights in host RAM, if
+  // any do. The context and both of those must outlive it.
+  ForwardPass(const ShardContext& context, Communicator* group, std::vector<Range> stage_vocab,
+              OffloadRunner* offload = nullptr);
 
   // From the tokens in the first stage, and from rank 0's residual stream in the others. Ends with
   // the residual stream on every rank and, in the last stage, the logits on rank 0.
@@ -69,6 +73,7 @@ class ForwardPass {
   const Arena& arena_;
   Backend& backend_;
   Communicator* const group_;
+  OffloadRunner* const offload_;
   const std::vector<Range> stage_vocab_;
   float* const residual_;  // [tokens, hidden]
 };

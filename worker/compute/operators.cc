@@ -285,27 +285,31 @@ void AddUseOfKind(const FeedForwardSpec& op, const UseOfBlock& block) {
 // Experts
 
 // Every rank routes alike, because it starts from the same bits.
-void RunKind(const ExpertsSpec& op, const BlockCall& call) {
+ExpertsArgs ArgsOf(const ExpertsSpec& op, const BlockCall& call) {
   const Arena& arena = call.context.arena;
-  call.context.backend.Experts({.x = call.x,
-                                .num_tokens = call.batch.num_tokens,
-                                .norm = call.norm,
-                                .router = arena.FloatsOf(op.router),
-                                .experts = op.count,
-                                .active = op.active,
-                                .renormalises = op.renormalises,
-                                .gate = arena.StackOf(op.gate),
-                                .up = arena.StackOf(op.up),
-                                .down = arena.StackOf(op.down),
-                                .accumulate = call.accumulate,
-                                .out = call.out,
-                                .held = op.ExpertsOf(call.layout.slice),
-                                .activation = op.activation,
-                                .clamping = op.clamping,
-                                .router_gain = arena.FloatsOf(op.router_gain),
-                                .router_scale = op.router_scale,
-                                .router_bias = arena.FloatsOf(op.router_bias),
-                                .expert_scales = arena.FloatsOf(op.expert_scales)});
+  return {.x = call.x,
+          .num_tokens = call.batch.num_tokens,
+          .norm = call.norm,
+          .router = arena.FloatsOf(op.router),
+          .experts = op.count,
+          .active = op.active,
+          .renormalises = op.renormalises,
+          .gate = arena.StackOf(op.gate),
+          .up = arena.StackOf(op.up),
+          .down = arena.StackOf(op.down),
+          .accumulate = call.accumulate,
+          .out = call.out,
+          .held = op.ExpertsOf(call.layout.slice),
+          .activation = op.activation,
+          .clamping = op.clamping,
+          .router_gain = arena.FloatsOf(op.router_gain),
+          .router_scale = op.router_scale,
+          .router_bias = arena.FloatsOf(op.router_bias),
+          .expert_scales = arena.FloatsOf(op.expert_scales)};
+}
+
+void RunKind(const ExpertsSpec& op, const BlockCall& call) {
+  call.context.backend.Experts(ArgsOf(op, call));
 }
 
 void AddUseOfKind(const ExpertsSpec& op, const UseOfBlock& block) {
@@ -347,6 +351,8 @@ void AddUseOfKind(const LayerInputSpec& op, const UseOfBlock& block) {
 void RunOperator(const Operator& op, const BlockCall& call) {
   std::visit([&](const auto& kind) { RunKind(kind, call); }, op);
 }
+
+ExpertsArgs ExpertsArgsOf(const ExpertsSpec& op, const BlockCall& call) { return ArgsOf(op, call); }
 
 void AddKernelUse(const BlockSpec& block, const BlockSlice& slice, const ModelSpec& model,
                   const Limits& limits, KernelUse& use) {

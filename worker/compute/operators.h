@@ -25,6 +25,9 @@ struct BlockCall {
 // Queues the operator's work. The rank's slice of it is not empty.
 void RunOperator(const Operator& op, const BlockCall& call);
 
+// What RunOperator asks of the back end for a mixture.
+ExpertsArgs ExpertsArgsOf(const ExpertsSpec& op, const BlockCall& call);
+
 // Adds the kernel paths that RunOperator will take for this block.
 void AddKernelUse(const BlockSpec& block, const BlockSlice& slice, const ModelSpec& model,
                   const Limits& limits, KernelUse& use);

@@ -1,13 +1,16 @@
 #ifndef PLIMSOLL_WORKER_COMPUTE_SHARD_CONTEXT_H_
 #define PLIMSOLL_WORKER_COMPUTE_SHARD_CONTEXT_H_
 
+#include <algorithm>
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <unordered_map>
 #include <utility>
 
 #include "kernels/backend.h"
 #include "shard/layout.h"
+#include "worker/offload/host_space.h"
 
 namespace plimsoll {
 
@@ -41,7 +44,7 @@ class Arena {
              .rows = slice.rows.size(),
              .columns = slice.columns.size(),
              .column_order = tensor.reordered ? At<int32_t>(slice.column_order) : nullptr},
-            slice.region.bytes / slice.experts.size()};
+            slice.region.bytes / std::max(1, slice.experts.size())};
   }
   MatrixStack StackOf(const Projection& projection) const {
     MatrixStack stack = StackOf(projection.weight);
@@ -65,7 +68,9 @@ struct ShardContext {
   ShardLayout layout;
   Backend& backend;
   Arena arena;
+  std::unique_ptr<HostSpace> host;  // Null unless the layout has an offload.
 
+  int64_t host_bytes() const { return layout.offload ? layout.offload->total_bytes : 0; }
   bool is_first_stage() const { return shard.layers.begin == 0; }
   bool is_last_stage() const { return shard.layers.end == std::ssize(model.layers); }
   bool samples() const { return is_last_stage() && shard.rank == 0; }

@@ -43,6 +43,10 @@ std::vector<std::pair<const RopeSpec*, Region>> RopesOf(const ModelSpec& model,
   return ropes;
 }
 
+std::span<const WeightSlice> HostWeightsOf(const ShardLayout& layout) {
+  return layout.offload ? std::span(layout.offload->weights) : std::span<const WeightSlice>();
+}
+
 class Loader {
  public:
   Loader(const Model& model, const ShardContext& context, const LoadProgress& progress)
@@ -53,16 +57,34 @@ class Loader {
     for (const auto& [rope, region] : RopesOf(model_.spec, layout)) {
       RETURN_IF_ERROR(LoadRope(*rope, region));
     }
-    for (const WeightSlice& slice : layout.weights) {
-      if (slice.is_packed()) total_bytes_ += slice.file_bytes();
+    for (const std::span<const WeightSlice> slices : {{layout.weights}, HostWeightsOf(layout)}) {
+      for (const WeightSlice& slice : slices) {
+        if (slice.is_packed()) total_bytes_ += slice.file_bytes();
+      }
     }
-    for (const WeightSlice& slice : layout.weights) {
-      RETURN_IF_ERROR(slice.is_packed() ? LoadPacked(slice) : LoadFloats(slice));
-    }
+    RETURN_IF_ERROR(LoadAll(layout.weights));
+    host_ = context_.host.get();
+    RETURN_IF_ERROR(LoadAll(HostWeightsOf(layout)));
     return context_.backend.Synchronize();
   }
 
  private:
+  absl::Status LoadAll(std::span<const WeightSlice> slices) {
+    for (const WeightSlice& slice : slices) {
+      RETURN_IF_ERROR(slice.is_packed() ? LoadPacked(slice) : LoadFloats(slice));
+    }
+    return absl::OkStatus();
+  }
+
+  Backend& backend() const { return host_ != nullptr ? *host_->cpu : context_.backend; }
+
+  MatrixStack StackOf(const WeightSlice& slice) const {
+    if (host_ == nullptr) return context_.arena.StackOf(*slice.tensor);
+    return {{host_->At<std::byte>(slice.region), slice.tensor->type, slice.rows.size(),
+             slice.columns.size()},
+            slice.region.bytes / slice.experts.size()};
+  }
+
   // Puts some rows of a slice into the staging buffer. They are counted as the device holds them.
   absl::Status Stage(const WeightUse& use, int expert, Range rows) {
     const int64_t row_bytes = RowBytes(use.tensor->type, use.columns.size());
@@ -106,8 +128,8 @@ class Loader {
 
   template <typename T>
   void Upload(const std::vector<T>& values, const Region& region) const {
-    context_.backend.CopyIn(context_.arena.At<T>(region), values.data(),
-                            std::span(values).size_bytes());
+    backend().CopyIn(host_ != nullptr ? host_->At<T>(region) : context_.arena.At<T>(region),
+                     values.data(), std::span(values).size_bytes());
   }
 
   absl::Status LoadRope(const RopeSpec& rope, const Region& region) {
@@ -145,11 +167,11 @@ class Loader {
     const int batch_rows = static_cast<int>(
         std::max<int64_t>(1, batch_bytes / row_bytes / Backend::kUploadRowMultiple) *
         Backend::kUploadRowMultiple);
-    Matrix matrix = context_.arena.StackOf(*slice.tensor)[expert - slice.experts.begin];
+    Matrix matrix = StackOf(slice)[expert - slice.experts.begin];
     ASSIGN_OR_RETURN(matrix.scale, ReadMatrixScale(model_, *slice.tensor, expert));
     for (int row = 0; row < matrix.rows; row += batch_rows) {
       RETURN_IF_ERROR(Stage(slice, expert, {row, std::min(row + batch_rows, matrix.rows)}));
-      context_.backend.UploadRows(matrix, row, staging_);
+      backend().UploadRows(matrix, row, staging_);
       done_bytes_ += std::ssize(staging_);
       if (!progress_(done_bytes_, total_bytes_)) return Cancelled("the load was cancelled");
     }
@@ -159,6 +181,7 @@ class Loader {
   const Model& model_;
   const ShardContext& context_;
   const LoadProgress& progress_;
+  const HostSpace* host_ = nullptr;  // While the weights in host RAM are loaded.
   std::vector<std::byte> staging_;
   int64_t done_bytes_ = 0;
   int64_t total_bytes_ = 0;
@@ -174,6 +197,7 @@ std::vector<TensorPiece> PiecesOf(const ModelSpec& model, const ShardLayout& lay
     if (rates.divisors) AddPieces(WholeVector(*rates.divisors), pieces);
   }
   for (const WeightSlice& slice : layout.weights) AddPieces(slice, pieces);
+  for (const WeightSlice& slice : HostWeightsOf(layout)) AddPieces(slice, pieces);
   return pieces;
 }
 

@@ -52,7 +52,11 @@ absl::StatusOr<ShardContext> AllocateShard(const ModelSpec& model, const Shard& 
   }
   ASSIGN_OR_RETURN(DeviceBuffer buffer, backend.Allocate(layout.total_bytes()));
   Arena arena(std::move(buffer), layout);
-  return ShardContext{model, shard, limits, std::move(layout), backend, std::move(arena)};
+  ShardContext context{model, shard, limits, std::move(layout), backend, std::move(arena)};
+  if (context.layout.offload) {
+    ASSIGN_OR_RETURN(context.host, HostSpace::Allocate(shard, *context.layout.offload, backend));
+  }
+  return context;
 }
 
 absl::StatusOr<std::unique_ptr<ShardRunner>> ShardRunner::Create(
@@ -69,6 +73,7 @@ absl::StatusOr<std::unique_ptr<ShardRunner>> ShardRunner::Create(
   }
   std::unique_ptr<ShardRunner> runner(new ShardRunner(context, stage_vocab, links));
   if (shard.kind == DeviceKind::kCuda) RETURN_IF_ERROR(runner->WarmUp());
+  if (runner->offload_) runner->offload_->EndWarmUp();
   return runner;
 }
 
@@ -77,7 +82,8 @@ ShardRunner::ShardRunner(const ShardContext& context, const std::vector<Range>& 
     : context_(context),
       links_(links),
       inputs_(context_),
-      forward_(context_, links.group.get(), stage_vocab),
+      offload_(context.host ? std::make_unique<OffloadRunner>(context) : nullptr),
+      forward_(context_, links.group.get(), stage_vocab, offload_.get()),
       handover_(context_, links),
       results_(context_.limits.sampled_rows) {
   LendWorkspace();
@@ -143,8 +149,10 @@ absl::Status ShardRunner::WarmUp() {
   }
   const int most_runs = std::min(limits.slots, limits.sampled_rows);
   const int driver = backend.info().driver_cuda_version;
-  const int most_rows =
+  int most_rows =
       std::min(most_runs, MostGraphRows(backend.info(), *backend.thresholds(), *backend.paths()));
+  // Such a graph has a segment for each layer, and a longer step waits for the CPU anyway.
+  if (offload_) most_rows = std::min(most_rows, cuda::kMaxMatvecTokens);
   // The ranks must take the same steps, although their cards and drivers may differ.
   ASSIGN_OR_RETURN(const int wanted_graphs, LeastInStage(cuda::GraphCount(driver, most_rows)));
   const auto run_sizes_of = [&](int graphs) {
@@ -216,8 +224,9 @@ absl::StatusOr<int> ShardRunner::LeastInStage(int graphs) {
 absl::Status ShardRunner::Compute(const StepShape& shape) {
   const std::optional<int> rows =
       PaddedRows(shape, graphs_, /*is_mixture=*/context_.model.Find<ExpertsSpec>() != nullptr);
-  if (!rows) return forward_.Compute(shape);
-  return context_.backend.Replay(*rows, [&] { return forward_.Compute({*rows, *rows, *rows}); });
+  const auto padded = [&] { return forward_.Compute({*rows, *rows, *rows}); };
+  RETURN_IF_ERROR(rows ? context_.backend.Replay(*rows, padded) : forward_.Compute(shape));
+  return offload_ ? offload_->status() : absl::OkStatus();
 }
 
 }  // namespace plimsoll

@@ -11,6 +11,7 @@
 #include "worker/compute/shard_context.h"
 #include "worker/compute/step_inputs.h"
 #include "worker/links/links.h"
+#include "worker/offload/offload_runner.h"
 
 namespace plimsoll {
 namespace v1 {
@@ -18,7 +19,8 @@ class Step;
 class StepDone;
 }  // namespace v1
 
-// Checks the shard, and takes its one allocation. The model and the back end must outlive it.
+// Checks the shard, and takes its one allocation in each memory space. The model and the back end
+// must outlive it.
 absl::StatusOr<ShardContext> AllocateShard(const ModelSpec& model, const Shard& shard,
                                            const Limits& limits, Backend& backend);
 
@@ -53,6 +55,7 @@ class ShardRunner {
   const ShardContext& context_;
   Links& links_;
   StepInputs inputs_;
+  const std::unique_ptr<OffloadRunner> offload_;  // Null unless the shard has weights in RAM.
   ForwardPass forward_;
   Handover handover_;
   std::vector<SampleResult> results_;  // [sampled_rows]

@@ -40,7 +40,8 @@ void StepHalves::NoteStates(int slot, int first_column, std::span<const int32_t>
 
 StepCut StepHalves::Upload(std::span<const Run> runs) {
   const ShardLayout& layout = context_.layout;
-  if (layout.half_runs.bytes == 0) return {};
+  // Each half would stream the weights in host RAM again.
+  if (layout.half_runs.bytes == 0 || !context_.shard.offload.empty()) return {};
   const StepCut cut = CutRuns(runs, sizes_, halves_);
   if (cut.token == 0) return cut;
   context_.backend.CopyIn(context_.arena.At<Run>(layout.half_runs), halves_.data(),

@@ -31,6 +31,7 @@ struct DeviceState {
       : meter(device), backend(meter), watchdog([this] { return meter.progress(); }) {}
 
   int64_t shard_bytes() const { return shard ? shard->context->layout.total_bytes() : 0; }
+  int64_t shard_host_bytes() const { return shard ? shard->context->host_bytes() : 0; }
 
   ProgressMeter meter;
   Profiler backend;

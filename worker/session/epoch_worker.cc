@@ -22,6 +22,11 @@ constexpr absl::Duration kHubTimeout = absl::Minutes(30);
 constexpr absl::Duration kKernelCheckTimeout = absl::Minutes(15);
 constexpr absl::Duration kProgressPeriod = absl::Milliseconds(200);
 
+// Touching and pinning host RAM show no progress. This allows for a slow host with small pages.
+absl::Duration PinningTime(const v1::Load& request) {
+  return absl::Seconds(request.host_arena_bytes() / (256 * kMiB));
+}
+
 // Over the whole arena, so that caches help no more than they help a step. The mean, not the best,
 // because ranks that share a memory bus measure at the same time.
 absl::StatusOr<double> MeasureBandwidth(const ShardContext& context) {
@@ -97,6 +102,7 @@ absl::Status EpochWorker::Survey() {
   if (device_.shard) {
     message.mutable_report()->set_shard_key(device_.shard->key);
     message.mutable_report()->set_shard_bytes(device_.shard_bytes());
+    message.mutable_report()->set_shard_host_bytes(device_.shard_host_bytes());
   }
   reply_(message);
   return absl::OkStatus();
@@ -137,6 +143,7 @@ absl::Status EpochWorker::Load(const v1::Load& request) {
   }
   v1::WorkerMessage message;
   message.mutable_loaded()->set_allocated_bytes(device_.shard_bytes());
+  message.mutable_loaded()->set_allocated_host_bytes(device_.shard_host_bytes());
   AddRates(device_.rates, *message.mutable_loaded());
   reply_(message);
   return absl::OkStatus();
@@ -177,6 +184,10 @@ absl::Status EpochWorker::ReadShard(const v1::Load& request) {
                                           FromProto(request.limits())));
   }
   RETURN_IF_ERROR(AwaitStage(request.shard()));
+  if (request.host_arena_bytes() > 0) {
+    device_.watchdog.WatchProgress("pinning host RAM", kLoadTimeout + PinningTime(request),
+                                   rendezvous_->ended());
+  }
   ASSIGN_OR_RETURN(ShardContext context, AllocateShard(held->model.spec, FromProto(request.shard()),
                                                        FromProto(request.limits()), backend_));
   held->context.emplace(std::move(context));
@@ -185,6 +196,12 @@ absl::Status EpochWorker::ReadShard(const v1::Load& request) {
     return Internal(
         "its shard takes {} bytes and the plan says {}; install the same build on every host",
         device_.shard_bytes(), request.arena_bytes());
+  }
+  if (device_.shard_host_bytes() != request.host_arena_bytes()) {
+    return Internal(
+        "its shard takes {} bytes of RAM and the plan says {}; install the same build on every "
+        "host",
+        device_.shard_host_bytes(), request.host_arena_bytes());
   }
   RETURN_IF_ERROR(StartRunner(request));
   Watch("loading the model", kLoadTimeout);

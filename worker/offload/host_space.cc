@@ -1,0 +1,40 @@
+#include "worker/offload/host_space.h"
+
+#include <utility>
+
+#include "base/status.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/offload_support.h"
+
+namespace plimsoll {
+
+PartStacks StacksAt(std::byte* base, const MovableBlock& block, const PartRegions& regions) {
+  PartStacks stacks;
+  for (int i = 0; i < MovableBlock::kMatrices; ++i) {
+    const auto* bias = reinterpret_cast<const float*>(base + regions.biases[i].offset);
+    stacks[i] = {{.data = base + regions.matrices[i].offset,
+                  .type = block.projections[i]->weight.type,
+                  .rows = block.RowsOf(i),
+                  .columns = block.ColumnsOf(i),
+                  .bias = block.HasBias(i) ? bias : nullptr},
+                 regions.matrices[i].bytes / regions.parts};
+  }
+  return stacks;
+}
+
+absl::StatusOr<std::unique_ptr<HostSpace>> HostSpace::Allocate(const Shard& shard,
+                                                               const OffloadLayout& layout,
+                                                               Backend& card) {
+  auto host = std::make_unique<HostSpace>();
+  ASSIGN_OR_RETURN(host->cpu, CreateCpuBackend({.threads = shard.offload.threads}));
+  ASSIGN_OR_RETURN(DeviceBuffer pageable, host->cpu->Allocate(layout.total_bytes));
+  ASSIGN_OR_RETURN(host->memory,
+                   card.offload_support()->Pin(std::move(pageable), layout.total_bytes));
+  host->cpu->SetWorkspace(host->At<std::byte>(layout.workspace), layout.workspace_shape);
+  for (size_t i = 0; i < layout.layers.size(); ++i) {
+    host->caches.emplace_back(layout.layers[i].block.parts, shard.offload.layers[i]);
+  }
+  return host;
+}
+
+}  // namespace plimsoll
