@@ -195,8 +195,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId i
     kernels.emplace(stream.card(), card.nccl_code_mib * kMiB + stack_bytes);
   // Only NVSwitch has a use for many channels.
   const int useful_channels = card.capability == 90 ? 24 : 4;
-  const int channels =
-      config->maxCTAs > 0 ? std::min(config->maxCTAs, useful_channels) : useful_channels;
+  int channels = config->maxCTAs > 0 ? std::min(config->maxCTAs, useful_channels) : useful_channels;
+  if (HasFault("eight-channels")) channels = 8;
   auto communicator = std::make_unique<ncclComm>(
       ncclComm{std::make_shared<Rank>(id.internal, index, size),
                std::make_unique<Charge>(stream.card(), channels * kBytesPerChannel)});

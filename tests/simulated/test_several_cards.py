@@ -1,7 +1,7 @@
 """What simulated cards send each other, beside what arithmetic, and how they tune themselves."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,26 +11,11 @@ from support.clients import METADATA, inference, inference_stub, status_of
 from support.cluster import Server, run
 from support.models import Shape, make_model, reference_logits, routing_margins, to_gguf
 from support.recent_shapes import RECENT, tiny
+from support.simulated_host import watch_traffic
 
 NARROW = Shape(layers=2, hidden=64, heads=2, kv_heads=2, ffn=64, vocab=260, context=2048)
 # With so small a pool, a step of 16 tokens is halved.
 HALVED = ["--stages", 2, "--context", 32]
-
-
-@dataclass
-class Message:
-    card: int
-    kind: str
-    bytes: int
-    ran_beside: int  # Kernels and copies of the same card.
-
-
-def watch_traffic(host):
-    """Gives a function that lists the messages since this call."""
-    path = host.folder / "traffic"
-    path.write_text("")
-    rows = lambda: map(str.split, path.read_text().splitlines())  # noqa: E731
-    return lambda: [Message(int(a), kind, int(b), int(c)) for a, kind, b, c in rows()]
 
 
 def assert_answers_right(server, folder, length, *, scores_prompt=False):

@@ -8,7 +8,8 @@ assert not host.refusals()
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 CARDS = ["p40", "t4", "3090", "4060ti", "h100"]
@@ -82,3 +83,23 @@ class SimulatedHost:
         """The calls that NVIDIA's manuals forbid."""
         path = self.folder / "refusals"
         return path.read_text().splitlines() if path.exists() else []
+
+
+@dataclass
+class Message:
+    card: int
+    kind: str  # NCCL's sum, send or receive; or, with weights in RAM, pin, upload or segment.
+    bytes: int
+    ran_beside: int  # Kernels and copies of the same card.
+
+
+def watch_traffic(host: SimulatedHost) -> Callable[[], list[Message]]:
+    """Gives a function that lists the messages since this call."""
+    path = host.folder / "traffic"
+    path.write_text("")
+
+    def messages() -> list[Message]:
+        rows = map(str.split, path.read_text().splitlines())
+        return [Message(int(a), kind, int(b), int(c)) for a, kind, b, c in rows]
+
+    return messages

@@ -1,0 +1,182 @@
+"""Experts in host RAM, on simulated cards, against the same cards with all the weights."""
+
+import json
+import os
+import signal
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support.clients import METADATA, inference, inference_stub, status_of
+from support.cluster import Server, run
+from support.models import Shape, make_model, routing_margins, to_gguf
+from support.probing import ROUTING_TIE
+from support.recent_shapes import RECENT, tiny, with_options
+from support.simulated_host import watch_traffic
+
+SMALL = {"layers": 2, "hidden": 64, "heads": 2, "kv_heads": 2, "vocab": 260}
+PROMPT = np.random.default_rng(5).integers(0, 256, 24).tolist()
+FLAGS = ["--context", 48, "--reserve", 0, "--speculate", "none"]
+# One thread is so slow that this short a prompt is streamed.
+SPILL = ["--spill", "--threads", 1]
+# In log-probabilities, whose own deviation is 3. Floats differ by the card's 16-bit inputs, several
+# cards exchange BF16, and the CPU rounds the inputs of quantised weights in its own places.
+FLOATS, CARDS, QUANTISED = 0.04, 0.15, 0.3
+
+
+@pytest.fixture(scope="module")
+def mixture(tmp_path_factory):
+    shape = Shape("qwen3_moe", ffn=128, experts=12, active_experts=3, **SMALL)
+    return make_model(tmp_path_factory.mktemp("mixture"), shape, dtype="float16")
+
+
+def plan(host, model, *flags):
+    return json.loads(run(host.plimsoll, "plan", model, "--json", *flags, env=host.env).stdout)
+
+
+def too_small(host, model, stages, share):
+    """Flags that leave each card short of this share of its weights, with the least scratch."""
+    flags = [*FLAGS, "--stages", stages]
+    card = plan(host, model, *flags, "--memory-limit", "1MiB")["devices"][-1]
+    limit = card["total_bytes"] - int(share * card["weight_bytes"])
+    return [*flags, *SPILL, "--memory-limit", f"{limit >> 10}KiB"]
+
+
+def generate(server, prompt, count):
+    """Every token after the first, with its alternatives."""
+    request = inference.GenerateRequest(
+        token_ids={"ids": prompt},
+        options={"max_tokens": count, "temperature": 0, "ignore_eos": True, "top_logprobs": 8},
+        prompt_logprobs=True,
+    )
+    skip = 1
+    for response in inference_stub(server).Generate(request, metadata=METADATA):
+        tokens = [*response.prompt_tokens, *response.tokens]
+        yield from tokens[skip:]
+        skip = 0 if tokens else skip
+
+
+def assert_like_all_on_a_card(host, model, tokens, tolerance, folder=None):
+    ids = [PROMPT[0], *(token.id for token in tokens)]
+    with Server(host.plimsoll, model, *FLAGS, "--devices", "cuda:0", env=host.env) as server:
+        expected = list(generate(server.await_ready(), ids, 1))[:-1]
+        assert status_of(server).plan.offloaded_bytes == 0
+    # Rounding may choose either of two experts that nearly tie.
+    is_decided = routing_margins(folder or model, ids[:-1]) > ROUTING_TIE * tolerance / FLOATS
+    assert is_decided.mean() > 0.7
+    errors = []
+    for ours, theirs, counts in zip(tokens, expected, is_decided, strict=True):
+        known = {other.id: other.logprob for other in theirs.top_logprobs}
+        errors += [t.logprob - known[t.id] for t in ours.top_logprobs[:3] if counts]
+    print(f"largest error {np.abs(errors).max():.2e}")
+    assert np.abs(errors).max() < tolerance
+
+
+def assert_allocates_its_plan(server, traffic):
+    status = status_of(server)
+    workers = {worker.device.id: worker for worker in status.workers}
+    for card in status.plan.devices:
+        arena_bytes = card.weight_bytes + card.kv_bytes + card.scratch_bytes
+        assert workers[card.id].allocated_bytes == arena_bytes
+        assert workers[card.id].allocated_host_bytes == card.offload.total_bytes > 0
+        pins = [m.bytes for m in traffic if m.kind == "pin" and f"cuda:{m.card}" == card.id]
+        assert pins[-1] == card.offload.total_bytes
+        assert card.offload.most_cpu_tokens < len(PROMPT) <= status.plan.step_tokens
+    assert status.plan.spilled_layers == 0 and not status.plan.unused_devices
+    return status.plan
+
+
+def uploads(traffic):
+    return [message for message in traffic() if message.kind == "upload"]
+
+
+def generate_across_a_loss(server):
+    victim = next(w.pid for w in status_of(server).workers if w.device.id == "cuda:0")
+    stream = generate(server, PROMPT, 20)
+    tokens = [next(stream) for _ in range(len(PROMPT) + 6)]
+    os.kill(victim, signal.SIGKILL)
+    tokens += stream
+    server.await_log(r"(?s)lost cuda:0.*serving with a context")
+    assert len(tokens) == len(PROMPT) + 19 and "stuck" not in server.log
+    return tokens
+
+
+def test_prompts_stream_and_decoding_fills_the_cache(simulated, mixture):
+    host = simulated()
+    traffic = watch_traffic(host)
+    flags = too_small(host, mixture, 1, 0.2)
+    with Server(host.plimsoll, mixture, *flags, env=host.env) as server:
+        (card,) = assert_allocates_its_plan(server.await_ready(), traffic()).devices
+        missing_bytes = card.offload.weight_bytes - card.offload.cached_bytes
+        assert card.offload.cached_bytes > 0 and missing_bytes > 0
+
+        traffic = watch_traffic(host)
+        list(generate(server, PROMPT, 1))
+        streamed = uploads(traffic)
+        assert missing_bytes / 2 < sum(message.bytes for message in streamed) <= missing_bytes
+        assert sum(message.ran_beside >= 3 for message in streamed) >= len(streamed) / 4
+
+        # No prompt is streamed here, so these are admissions.
+        traffic = watch_traffic(host)
+        list(generate(server, PROMPT[:2], 20))
+        assert uploads(traffic)
+        # A decode step's graph is cut at each of the two layers.
+        assert sum(message.kind == "segment" for message in traffic()) >= 3 * 19
+
+        tokens = list(generate(server, PROMPT, 12))
+    assert_like_all_on_a_card(host, mixture, tokens, FLOATS)
+
+
+@pytest.mark.parametrize("stages", ["2", "1,1"])
+def test_splits_offload_and_survive_a_lost_worker(simulated, mixture, stages):
+    # A group's link must take all that was planned for it, or these few weights would fit.
+    host = simulated("2x3090", faults=["eight-channels"] if stages == "2" else [])
+    traffic = watch_traffic(host)
+    flags = too_small(host, mixture, stages, 0.1)
+    with Server(host.plimsoll, mixture, *flags, env=host.env) as server:
+        assert len(assert_allocates_its_plan(server.await_ready(), traffic()).devices) == 2
+        traffic = watch_traffic(host)
+        # The next plan may not offload: what new links cost varies by more than these weights.
+        tokens = generate_across_a_loss(server)
+        assert {message.card for message in uploads(traffic)} == {0, 1}
+    assert_like_all_on_a_card(host, mixture, tokens, CARDS)
+
+
+@pytest.mark.parametrize("name", ["gpt-oss", "gemma4-moe", "dense"])
+def test_biases_parallel_blocks_and_dense_layers_offload(simulated, tmp_path, name):
+    shape = Shape(ffn=1056, **SMALL) if name == "dense" else wide(tiny(RECENT[name]))
+    model = folder = make_model(tmp_path / "model", shape, dtype="float16")
+    if name == "dense":
+        model = to_gguf(folder, tmp_path / "model.gguf", "Q8_0")
+    host = simulated()
+    traffic = watch_traffic(host)
+    flags = too_small(host, model, 1, 0.05)
+    with Server(host.plimsoll, model, *flags, env=host.env) as server:
+        assert_allocates_its_plan(server.await_ready(), traffic())
+        traffic = watch_traffic(host)
+        tokens = list(generate(server, PROMPT, 6))
+        assert uploads(traffic)
+    tolerance = QUANTISED if name == "dense" else FLOATS
+    assert_like_all_on_a_card(host, model, tokens, tolerance, folder)
+
+
+def wide(shape):
+    """With experts that outweigh the buffers through which they stream."""
+    if shape.family == "gpt_oss":
+        return replace(shape, ffn=192, experts=8)
+    return with_options(shape, moe_intermediate_size=192)
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("no-pinning", "lend less with --host-memory"),
+        ("wrong:repack", "arrive on the card damaged"),
+    ],
+)
+def test_a_card_that_cannot_use_host_ram_says_so(simulated, mixture, fault, words):
+    host = simulated(faults=[fault])
+    flags = too_small(host, mixture, 1, 0.2)
+    with Server(host.plimsoll, mixture, *flags, env=host.env) as server:
+        server.await_log(words)
+        assert "serving with a context" not in server.log
