@@ -19,6 +19,7 @@ plimsoll_library(kernels
     dequantize.cc cpu/attention.cc cpu/topology.cc
     cpu/cpu_backend.cc cpu/experts.cc cpu/host_memory.cc cpu/kv_page.cc
     cpu/operations.cc cpu/packing.cc cpu/sampler.cc cpu/thread_pool.cc ${simd_sources}
+    cpu/routing.cc
   PUBLIC base absl::function_ref)
 # GCC 12 can rewrite a loop's addresses relative to a null pointer, take that for a crash, and drop
 # every call to the function. It did so to the widening of Q4_0 keys.

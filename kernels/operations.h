@@ -265,6 +265,8 @@ struct ExpertsArgs {
   float router_scale = 1;
   const float* router_bias = nullptr;    // [experts]
   const float* expert_scales = nullptr;  // [experts], which multiply p at the very end
+  RoutingRule routing;                   // It may put something else in the place of the softmax.
+  const float* choice_bias = nullptr;    // [experts], for that rule; may be null
 
   // The operation can be done in two halves. Both arrays are [num_tokens, active].
   // If set, it only routes, and writes the choices here, with their final weights. It then needs

@@ -13,6 +13,17 @@ struct Clamping {
   float slope = 1;
 };
 
+// How a router's scores become a token's experts and their weights, where not by a softmax.
+// With s = sigmoid(score), experts are chosen by s + their choice bias. They form equal groups,
+// each as good as the sum of its best two, and only those of the best `kept_groups` can be chosen.
+// An expert's weight is its s, renormalised if the mixture says so, times `scale`.
+struct RoutingRule {
+  bool is_sigmoid = false;
+  int groups = 1;  // At most kMaxExpertGroups.
+  int kept_groups = 1;
+  float scale = 1;
+};
+
 // Which two values of a head turn together: 2i with 2i + 1, or i with i + dims / 2.
 enum class RopePairs { kAdjacent, kHalves };
 
@@ -21,6 +32,7 @@ inline constexpr int kMaxDeltaHeadDim = 128;
 inline constexpr int kMaxConvolutionTaps = 8;
 inline constexpr int kMaxExperts = 512;
 inline constexpr int kMaxActiveExperts = 16;
+inline constexpr int kMaxExpertGroups = 32;
 
 }  // namespace plimsoll
 

@@ -257,35 +257,37 @@ Trial GateTrial(Fixture& fixture, GateFunction function) {
 }
 
 Trial ExpertsTrial(Fixture& fixture, const ExpertsKind& kind, int tokens) {
-  constexpr int kExperts = 3;
+  const int experts = kind.is_sigmoid ? 6 : 3;
   const TensorType type = kind.weights;
   const int side = std::max(64, InfoOf(type).block_values);
   const auto extra = [&](int count, float rms) {
     return kind.has_extras ? fixture.RandomFloats(count, rms) : nullptr;
   };
   const auto stack = [&] {
-    MatrixStack matrices = fixture.RandomStack(type, kExperts, side, side);
-    matrices.first.bias = extra(kExperts * side, 0.5f);
+    MatrixStack matrices = fixture.RandomStack(type, experts, side, side);
+    matrices.first.bias = extra(experts * side, 0.5f);
     return matrices;
   };
   const ExpertsArgs args{
       .x = fixture.RandomFloats(tokens * side),
       .num_tokens = tokens,
       .norm = fixture.RandomNorm(side),
-      .router = fixture.RandomFloats(kExperts * side, 1 / std::sqrt(static_cast<float>(side))),
-      .experts = kExperts,
+      .router = fixture.RandomFloats(experts * side, 1 / std::sqrt(static_cast<float>(side))),
+      .experts = experts,
       .active = 2,
       .gate = stack(),
       .up = stack(),
       .down = stack(),
       .out = fixture.Output(tokens * side),
-      .held = {kind.are_dealt ? 1 : 0, kExperts},
+      .held = {kind.are_dealt ? 1 : 0, experts},
       .activation = kind.activation,
       .clamping = kind.has_extras && kind.activation == Activation::kSilu ? Clamping{1.5f, 1.702f}
                                                                           : Clamping{},
       .router_gain = extra(side, 1),
-      .router_bias = extra(kExperts, 1),
-      .expert_scales = kind.has_extras ? fixture.Put<float>({0.8f, 1.5f, 1.1f}) : nullptr};
+      .router_bias = extra(experts, 1),
+      .expert_scales = kind.has_extras ? fixture.Put<float>({0.8f, 1.5f, 1.1f, 1, 1, 1}) : nullptr,
+      .routing = kind.is_sigmoid ? RoutingRule{true, 3, 2, 2.5f} : RoutingRule{},
+      .choice_bias = kind.is_sigmoid ? fixture.RandomFloats(experts, 0.2f) : nullptr};
   Trial trial = OneOperation(fixture, &Backend::Experts, args, args.out, tokens, side);
   if (!kind.in_halves) return trial;
   ExpertsArgs routing = args, applying = args;
@@ -394,10 +396,10 @@ std::string NameOf(const AttentionKind& kind) {
 }
 
 std::string NameOf(const ExpertsKind& kind) {
-  return fmt::format("{} {}{}{}experts{}", InfoOf(kind.weights).name,
+  return fmt::format("{} {}{}{}experts{}{}", InfoOf(kind.weights).name,
                      kind.in_halves ? "offloaded " : "", kind.are_dealt ? "dealt " : "",
                      kind.activation == Activation::kSilu ? "" : "GELU ",
-                     kind.has_extras ? " with extras" : "");
+                     kind.has_extras ? " with extras" : "", kind.is_sigmoid ? " by sigmoid" : "");
 }
 
 std::string NameOf(const DeltaNetKind& kind) {
@@ -426,6 +428,7 @@ KernelUse EveryKernelUse() {
   for (const TensorType type : use.products) use.experts.insert({type});
   use.experts.insert({.weights = kQ4_K, .are_dealt = true, .in_halves = true});
   use.experts.insert({{kQ4_K, true},
+                      {.weights = kQ8_0, .is_sigmoid = true},
                       {kQ8_0, false, Activation::kSilu, true},
                       {kQ8_0, false, Activation::kGeluTanh, true}});
   use.attention.insert({.head_dim = kMaxHeadDim,

@@ -45,7 +45,8 @@ struct ExpertsKind {
   bool are_dealt = false;  // The rank holds only some of them.
   Activation activation = Activation::kSilu;
   bool has_extras = false;  // Biases, clamping, a router's own gain or factors for the experts.
-  bool in_halves = false;   // It routes first, and applies those choices afterwards.
+  bool is_sigmoid = false;
+  bool in_halves = false;  // It routes first, and applies those choices afterwards.
 
   // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the comparison with 0.
   auto operator<=>(const ExpertsKind&) const = default;

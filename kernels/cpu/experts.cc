@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "kernels/cpu/operations.h"
+#include "kernels/cpu/routing.h"
 #include "kernels/cpu/tile.h"
 
 namespace plimsoll::cpu {
@@ -96,6 +97,12 @@ class Mixture {
   void Choose(int token) {
     const float* scores = scores_ + token * args_.experts;
     const std::span<Choice> choices = ChoicesOf(token);
+    if (args_.routing.is_sigmoid) {
+      WeighedExpert chosen[kMaxActiveExperts];
+      ChooseBySigmoid(args_, scores, chosen);
+      for (int i = 0; i < args_.active; ++i) choices[i] = {chosen[i].expert, chosen[i].weight};
+      return;
+    }
     std::bitset<kMaxExperts> taken;
     float total = 0;
     for (Choice& choice : choices) {

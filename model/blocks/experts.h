@@ -26,6 +26,8 @@ struct ExpertsSpec {
   // As in ExpertsArgs (kernels/operations.h).
   std::optional<Tensor> router_gain, router_bias, expert_scales;
   float router_scale = 1;
+  RoutingRule routing;
+  std::optional<Tensor> choice_bias;
 
   BlockCut cut() const {
     return {.item = "column", .count = width, .step = ColumnStepOf(down), .experts = count};
@@ -45,6 +47,7 @@ struct ExpertsSpec {
     weights.AddFloats(router_gain);
     weights.AddFloats(router_bias);
     weights.AddFloats(expert_scales);
+    weights.AddFloats(choice_bias);
   }
 
   StateNeed state(const BlockSlice& /*slice*/, TensorType /*kv_type*/) const { return {}; }

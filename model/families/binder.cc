@@ -278,7 +278,8 @@ ExpertsSpec Binder::ExpertsOf(const LayerConfig& shape) const {
           .width = width,
           .renormalises = config_.renormalises_experts,
           .activation = shape.activation,
-          .clamping = config_.clamping};
+          .clamping = config_.clamping,
+          .routing = config_.routing};
 }
 
 ExpertsSpec Binder::BindExperts(const LayerConfig& shape) {

@@ -156,7 +156,7 @@ absl::StatusOr<ModelConfig> ConfigFromGguf(const Metadata& metadata) {
   spec.trained_context = settings.Count("context_length", kMaxContext);
   spec.norm_epsilon = static_cast<float>(settings.Number("attention.layer_norm_rms_epsilon"));
   model_config.layers = ReadGgufLayers(settings, family, spec.hidden);
-  if (family.experts) AddGgufExperts(settings, model_config);
+  if (family.experts && !family.sigmoid_routing) AddGgufExperts(settings, model_config);
   ReadSoftCapping(settings, spec);
   RefuseOptions(settings, model_config);
   AddGgufWindows(settings, model_config);

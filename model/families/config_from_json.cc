@@ -157,7 +157,8 @@ absl::Status ReadTextModel(const Metadata& config, ModelConfig& model_config) {
   model_config.layers = ReadLayers(settings, spec.hidden);
   model_config.may_tie_head |= settings.Flag("tie_word_embeddings", false);
   model_config.has_ffn_biases = settings.Flag("mlp_bias", false);
-  if (model_config.family->experts) AddExperts(settings, model_config);
+  if (model_config.family->experts && !model_config.family->sigmoid_routing)
+    AddExperts(settings, model_config);
   ReadSoftCapping(settings, spec);
   AddWindows(settings, model_config);
   if (const FamilyCode* code = model_config.family->code) {

@@ -62,6 +62,20 @@ absl::Status CheckShapes(const ModelConfig& model_config) {
   return absl::OkStatus();
 }
 
+void SetAsidePredictionBlocks(ConfigReader& settings, ModelConfig& model_config) {
+  std::vector<LayerConfig>& layers = model_config.layers;
+  const double extra = settings.Number("nextn_predict_layers", 0);
+  if (extra >= static_cast<double>(layers.size())) {
+    return settings.Fail(
+        Unsupported("this file has only layers for predicting further tokens (MTP); name the model "
+                    "published beside it, and give this file to --draft"));
+  }
+  for (int i = 0; i < static_cast<int>(extra); ++i) {
+    layers.pop_back();
+    model_config.skipped_prefixes.push_back(fmt::format("blk.{}.", layers.size()));
+  }
+}
+
 void SetWindows(int window, const std::vector<bool>& marked, ModelConfig& model_config) {
   model_config.window = window;
   for (size_t i = 0; i < model_config.layers.size(); ++i)

@@ -23,6 +23,9 @@ void ReadSoftCapping(ConfigReader& settings, ModelSpec& spec);
 
 absl::Status CheckShapes(const ModelConfig& model_config);
 
+// The last blocks of a GGUF may be for predicting further tokens, and are then no layers.
+void SetAsidePredictionBlocks(ConfigReader& settings, ModelConfig& model_config);
+
 // Gives `window` to the layers that are marked.
 void SetWindows(int window, const std::vector<bool>& marked, ModelConfig& model_config);
 

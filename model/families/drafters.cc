@@ -31,6 +31,12 @@ std::optional<PredictionNames> FindPredictionLayer(std::span<const Header> heade
                                "mtp.pre_fc_norm_hidden",
                                "mtp.norm"};
       }
+      if (const size_t end = tensor.name.find(".eh_proj.");
+          end != std::string::npos && tensor.name.starts_with("model.layers.")) {
+        const std::string layer = tensor.name.substr(0, end + 1);
+        return PredictionNames{layer,           layer,           layer + "eh_proj",
+                               layer + "enorm", layer + "hnorm", layer + "shared_head.norm"};
+      }
       if (!tensor.name.ends_with(kInGguf)) continue;
       const std::string block = tensor.name.substr(0, tensor.name.size() - kInGguf.size());
       return PredictionNames{block,
@@ -125,7 +131,9 @@ absl::StatusOr<DrafterSpec> BindNamedDrafter(const ModelConfig& model_config,
     return BindDraftModel(model, model_headers);
   }
   if (!model_config.may_have_prediction_layer || !model_config.is_gguf()) {
-    return Unsupported("it is a prediction layer, which goes only with a GGUF of Qwen3.5 or later");
+    return Unsupported(
+        "it is a prediction layer, which goes only with a GGUF of Qwen3.5 or 3.6, GLM, DeepSeek or "
+        "Kimi");
   }
   return BindPredictionLayer(model_config, model, model_headers.headers, files, *names);
 }

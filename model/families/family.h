@@ -32,7 +32,7 @@ struct FamilyCode {
   void (*bind_layers)(Binder& binder);
 };
 
-extern const FamilyCode kQwen35Code, kGemma4Code, kGptOssCode;
+extern const FamilyCode kQwen35Code, kGemma4Code, kGptOssCode, kGlm4Code;
 
 struct Family {
   std::string_view name;
@@ -55,6 +55,7 @@ struct Family {
   bool partial_rotary = false;    // Follows config.json's partial_rotary_factor.
   bool experts = false;
   bool shared_expert = false;      // Beside the routed ones.
+  bool sigmoid_routing = false;    // Its code then reads all the settings of its experts.
   bool tiles_value_heads = false;  // In a GGUF; see DeltaNetSpec::is_tiled.
   WindowRule windows = WindowRule::kNone;
   bool window_rope = false;  // Windowed layers have a RoPE of their own.
@@ -213,6 +214,17 @@ inline constexpr Family kFamilies[] = {
                             "rope_theta": 150000,
                             "rope_parameters": {"rope_type": "yarn", "factor": 32,
                                 "truncate": false, "original_max_position_embeddings": 4096}})"},
+    {.name = "glm4moe",
+     .model_type = "glm4_moe",
+     .architecture = "glm4moe",
+     .partial_rotary = true,
+     .experts = true,
+     .sigmoid_routing = true,
+     .code = &kGlm4Code,
+     .config_defaults = R"({"max_position_embeddings": 131072, "num_key_value_heads": 8,
+                            "rms_norm_eps": 1e-5, "partial_rotary_factor": 0.5,
+                            "n_routed_experts": 128, "num_experts_per_tok": 8,
+                            "moe_intermediate_size": 1408, "first_k_dense_replace": 1})"},
 };
 
 // A model that also sees images. Its text model is described by config.json's text_config.

@@ -38,6 +38,7 @@ struct ModelConfig {
   int experts = 0;  // In each layer that has them.
   int active_experts = 0;
   bool renormalises_experts = true;
+  RoutingRule routing;
   int window = 0;          // Of the local layers; 0 if they see as much as the others.
   DeltaNetSpec delta_net;  // Only its sizes, which every recurrent layer has.
   int shared_expert_width = 0;

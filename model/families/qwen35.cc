@@ -97,18 +97,8 @@ void ReadQwen35Gguf(ConfigReader& settings, ModelConfig& model_config) {
         settings.Count("expert_shared_feed_forward_length", kMaxWidth);
   }
 
-  // The last blocks may be for predicting further tokens.
+  SetAsidePredictionBlocks(settings, model_config);
   std::vector<LayerConfig>& layers = model_config.layers;
-  const double extra = settings.Number("nextn_predict_layers", 0);
-  if (extra >= static_cast<double>(layers.size())) {
-    return settings.Fail(
-        Unsupported("this file has only layers for predicting further tokens (MTP); name the model "
-                    "published beside it, and give this file to --draft"));
-  }
-  for (int i = 0; i < static_cast<int>(extra); ++i) {
-    layers.pop_back();
-    model_config.skipped_prefixes.push_back(fmt::format("blk.{}.", layers.size()));
-  }
   FinishQwen35(settings, model_config);
   const std::vector<double> flags = settings.Numbers("attention.recurrent_layers");
   if (!flags.empty() && flags.size() < layers.size()) {

@@ -305,7 +305,9 @@ ExpertsArgs ArgsOf(const ExpertsSpec& op, const BlockCall& call) {
           .router_gain = arena.FloatsOf(op.router_gain),
           .router_scale = op.router_scale,
           .router_bias = arena.FloatsOf(op.router_bias),
-          .expert_scales = arena.FloatsOf(op.expert_scales)};
+          .expert_scales = arena.FloatsOf(op.expert_scales),
+          .routing = op.routing,
+          .choice_bias = arena.FloatsOf(op.choice_bias)};
 }
 
 void RunKind(const ExpertsSpec& op, const BlockCall& call) {
@@ -315,7 +317,8 @@ void RunKind(const ExpertsSpec& op, const BlockCall& call) {
 void AddUseOfKind(const ExpertsSpec& op, const UseOfBlock& block) {
   for (const Projection* stack : {&op.gate, &op.up, &op.down}) {
     block.use.experts.insert({stack->weight.type, op.IsDealt(block.slice), op.activation,
-                              op.router_gain || op.router_bias || op.expert_scales});
+                              op.router_gain || op.router_bias || op.expert_scales,
+                              op.routing.is_sigmoid});
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/common/kernel.cuh"
 #include "kernels/cuda/launchers.h"
+#include "kernels/sigmoid_routing.h"
 
 namespace plimsoll::cuda {
 
@@ -14,17 +15,32 @@ struct ChoiceRule {
   bool renormalises;
   Range held;
   const float* expert_scales;
+  RoutingRule routing;
+  const float* choice_bias;
 };
 
 inline ChoiceRule RuleOf(const ExpertsArgs& args) {
-  return {args.experts, args.active, args.renormalises, args.held, args.expert_scales};
+  return {args.experts,       args.active,  args.renormalises, args.held,
+          args.expert_scales, args.routing, args.choice_bias};
 }
 
 // In shared memory.
 struct alignas(16) Ballot {
   float scores[kMaxExperts];
   Choice choices[kMaxActiveExperts];
+  float groups[kMaxExpertGroups];
 };
+
+// Takes the experts of all but the best groups off the ballot. The whole block takes part.
+PLIMSOLL_DEVICE void KeepBestGroups(const ChoiceRule& rule, Ballot& ballot) {
+  const int groups = rule.routing.groups, size = rule.experts / groups, group = Thread();
+  if (group < groups) ballot.groups[group] = MeritOfGroup(&ballot.scores[group * size], size);
+  __syncthreads();
+  if (group < groups && PlaceAmong(ballot.groups, groups, group) >= rule.routing.kept_groups) {
+    for (int i = 0; i < size; ++i) ballot.scores[group * size + i] = -INFINITY;
+  }
+  __syncthreads();
+}
 
 // Fills in the ballot, from `scores` on the device. The whole block takes part, and may then read
 // it.
@@ -33,9 +49,12 @@ PLIMSOLL_DEVICE void ChooseExperts(const ChoiceRule& rule, const float* scores, 
   // With no NaN among the scores each rank goes to one expert. An infinity spoils the weights too.
   for (int expert = Thread(); expert < rule.experts; expert += threads) {
     const float score = scores[expert];
-    ballot.scores[expert] = score == score ? score : INFINITY;
+    ballot.scores[expert] = rule.routing.is_sigmoid ? MeritOf(score, rule.choice_bias, expert)
+                            : score == score        ? score
+                                                    : INFINITY;
   }
   __syncthreads();
+  if (rule.routing.kept_groups < rule.routing.groups) KeepBestGroups(rule, ballot);
   for (int expert = Thread(); expert < rule.experts; expert += threads) {
     const float mine = ballot.scores[expert];
     int rank = 0;
@@ -50,7 +69,10 @@ PLIMSOLL_DEVICE void ChooseExperts(const ChoiceRule& rule, const float* scores, 
     const float top = ballot.scores[ballot.choices[0].expert];
     const bool has_choice = Lane() < rule.active;
     const int chosen = has_choice ? ballot.choices[Lane()].expert : -1;
-    const float mine = has_choice ? expf(ballot.scores[chosen] - top) : 0;
+    const bool is_sigmoid = rule.routing.is_sigmoid;
+    const float mine = !has_choice  ? 0
+                       : is_sigmoid ? RoutingSigmoid(scores[chosen])
+                                    : expf(ballot.scores[chosen] - top);
     // A stable partition: the held choices, then the others.
     const auto is_held = [&](int expert) {
       return expert >= rule.held.begin && expert < rule.held.end;
@@ -61,12 +83,14 @@ PLIMSOLL_DEVICE void ChooseExperts(const ChoiceRule& rule, const float* scores, 
       place += is_other_held == is_held(chosen) ? rank < Lane() : is_other_held;
     }
     float total = rule.renormalises ? mine : 0;
-    if (!rule.renormalises) {
+    if (!rule.renormalises && !is_sigmoid) {
       for (int expert = Lane(); expert < rule.experts; expert += kWarpLanes) {
         total += expf(ballot.scores[expert] - top);
       }
     }
     total = WarpReduce(total, Plus{});
+    if (is_sigmoid)
+      total = (rule.renormalises ? total + kLeastSigmoidTotal : 1) / rule.routing.scale;
     __syncwarp();
     if (has_choice) {
       const float scale = rule.expert_scales != nullptr ? rule.expert_scales[chosen] : 1;
