@@ -114,6 +114,9 @@ class Backend {
   void Convert(const ConvertArgs& args) { Queue(&args); }
   void Logits(const LogitsArgs& args) { Queue(&args); }
   void Sample(const SampleArgs& args) { Queue(&args); }
+  void ProjectHeads(const ProjectHeadsArgs& args) { Queue(&args); }
+  void FinishHeads(const FinishHeadsArgs& args) { Queue(&args); }
+  void AttendRows(const AttendRowsArgs& args) { Queue(&args); }
 
   // Comes before each layer's operations, for a back end that watches another.
   virtual void BeginLayer(int /*tokens*/, int /*hidden*/) {}

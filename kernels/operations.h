@@ -348,11 +348,17 @@ struct SampleArgs {
   const uint32_t* masks = nullptr;  // [any, MaskWords(vocab)]
 };
 
+// In kernels/row_operations.h.
+struct ProjectHeadsArgs;
+struct FinishHeadsArgs;
+struct AttendRowsArgs;
+
 using Operation =
     std::variant<const EmbedArgs*, const QkvArgs*, const AttendArgs*, const DeltaNetArgs*,
                  const ProjectNormedArgs*, const GateArgs*, const ProjectArgs*, const GateUpArgs*,
                  const ExpertsArgs*, const AddNormedArgs*, const LogitsArgs*, const SampleArgs*,
-                 const ConvertArgs*>;
+                 const ConvertArgs*, const ProjectHeadsArgs*, const FinishHeadsArgs*,
+                 const AttendRowsArgs*>;
 
 }  // namespace plimsoll
 

@@ -29,6 +29,8 @@ struct WorkspaceShape {
   int active_experts = 0;
   int expert_width = 0;  // Its rows of one expert's gate.
   int hidden = 0;
+
+  int row_width = 0;  // Of a RowCache; 0 on a shard that has none.
 };
 
 // Consecutive tokens of one sequence within a step.

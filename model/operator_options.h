@@ -28,6 +28,7 @@ struct RoutingRule {
 enum class RopePairs { kAdjacent, kHalves };
 
 inline constexpr int kMaxHeadDim = 512;
+inline constexpr int kMaxRowWidth = 576;  // Of a cached row: a latent and its positional key.
 inline constexpr int kMaxDeltaHeadDim = 128;
 inline constexpr int kMaxConvolutionTaps = 8;
 inline constexpr int kMaxExperts = 512;

@@ -75,7 +75,8 @@ void CarveScratch(const ModelSpec& model, const Role& role, const ScratchNeed& n
       .experts = need.experts,
       .active_experts = need.active_experts,
       .expert_width = need.expert_width,
-      .hidden = need.experts > 0 ? model.hidden : 0};
+      .hidden = need.experts > 0 ? model.hidden : 0,
+      .row_width = need.row_width};
   out.workspace = carver.Bytes(WorkspaceBytes(role.kind, out.workspace_shape));
 }
 

@@ -76,10 +76,9 @@ void FillIdentity(const Cluster& cluster, int index, Message* out) {
 
 void FillSlices(const ModelSpec& model, const Shard& shard, v1::Plan::Device* out) {
   ForEachBlock(model, shard, [&](const BlockSpec& block, const BlockSlice& slice) {
-    if (const auto* attention = std::get_if<AttentionSpec>(&block.op);
-        attention && !out->has_heads()) {
+    if (const BlockCut cut = CutOf(block); cut.axis == CutAxis::kHeads && !out->has_heads()) {
       Fill(slice.items, out->mutable_heads());
-      Fill(attention->KvHeadsOf(slice), out->mutable_kv_heads());
+      Fill(cut.KvHeadsOf(slice.items), out->mutable_kv_heads());
     }
     if (out->has_ffn_columns()) return;
     if (const auto* experts = std::get_if<ExpertsSpec>(&block.op)) {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "kernels/check/trials.h"
 #include "kernels/footprint.h"
 
 namespace plimsoll {
@@ -28,21 +29,6 @@ bool HasBlocks(TensorType type) { return InfoOf(type).block_values > 1; }
 double ToleranceOf(TensorType type) { return TakesInt8Inputs(type) ? 0.04 : 0.02; }
 
 std::string Tokens(int count) { return fmt::format("{} token{}", count, count == 1 ? "" : "s"); }
-
-template <typename T>
-absl::StatusOr<std::vector<T>> CopyOut(Backend& backend, const T* device, int64_t count) {
-  std::vector<T> values(count);
-  RETURN_IF_ERROR(backend.CopyOut(values.data(), device, count * sizeof(T)));
-  return values;
-}
-
-template <typename Args>
-Trial OneOperation(Fixture& fixture, void (Backend::*operation)(const Args&), const Args& args,
-                   const float* out, int rows, int width) {
-  Backend* backend = &fixture.backend();
-  return {[=] { (backend->*operation)(args); },
-          [=] { return CopyOut(*backend, out, int64_t{rows} * width); }, width};
-}
 
 Trial ProductOfRows(Fixture& fixture, TensorType type, int tokens, int columns, int rows) {
   const ProjectArgs args{.x = fixture.RandomFloats(tokens * columns),
@@ -84,44 +70,6 @@ Trial TwoProductsTrial(Fixture& fixture, TensorType type) {
   };
   return both;
 }
-
-// Two sequences, whose pages take turns and run backwards.
-class TwoSequences {
- public:
-  static constexpr int kPagesPerSlot = 10;
-
-  explicit TwoSequences(Fixture& fixture) : fixture_(fixture) {
-    std::vector<int32_t> table(2 * kPagesPerSlot);
-    for (int i = 0; i < std::ssize(table); ++i) {
-      table[i] = 2 * (kPagesPerSlot - 1 - i % kPagesPerSlot) + i / kPagesPerSlot;
-    }
-    page_table_ = fixture.Put(table);
-  }
-
-  // Adds so many tokens to each.
-  Batch Step(int to_first, int to_second) {
-    std::vector<Run> runs;
-    std::vector<int32_t> positions, slots;
-    for (const int slot : {0, 1}) {
-      const int count = slot == 0 ? to_first : to_second;
-      if (count > 0) runs.push_back({static_cast<int>(slots.size()), count, lengths_[slot], slot});
-      slots.insert(slots.end(), count, slot);
-      for (int i = 0; i < count; ++i) positions.push_back(lengths_[slot]++);
-    }
-    return {.num_tokens = to_first + to_second,
-            .num_runs = static_cast<int>(runs.size()),
-            .runs = fixture_.Put(runs),
-            .positions = fixture_.Put(positions),
-            .slots = fixture_.Put(slots),
-            .page_table = page_table_,
-            .pages_per_slot = kPagesPerSlot};
-  }
-
- private:
-  Fixture& fixture_;
-  const int32_t* page_table_;
-  int lengths_[2] = {};
-};
 
 // A prompt's first chunk alone, its next beside a lone token, and decode steps of both and of one.
 // After a long prompt, a decode step's keys are divided among blocks.
@@ -436,6 +384,8 @@ KernelUse EveryKernelUse() {
                         .normalises_values = true,
                         .has_sinks = true});
   use.wide_products = {kQ4_K};
+  use.head_products = {kBF16, kQ8_0, kQ4_K};
+  use.row_attention = {{}, {kBF16, 96, 0, 64}, {kQ8_0, 96, 0, 64}, {kQ4_0, 96, 0, 64}};
   use.heads = {kF16, kQ6_K};
   use.feed_forward = {{kBF16}, {kQ4_K}, {kQ4_1, Activation::kGeluTanh, true}};
   for (const TensorType kv_type : kKvTypes) {
@@ -532,6 +482,7 @@ std::vector<KernelCase> CasesFor(const KernelUse& use) {
           ExpertsTrial, kind, tokens);
     }
   }
+  AddRowCases(use, cases);
   for (const TensorType type : use.heads) {
     for (const int rows : {1, 5}) {
       add(fmt::format("{} {}logits of {}", InfoOf(type).name, use.has_soft_cap ? "capped " : "",

@@ -62,6 +62,17 @@ struct DeltaNetKind {
   auto operator<=>(const DeltaNetKind&) const = default;
 };
 
+// As in AttendRowsArgs.
+struct RowAttentionKind {
+  TensorType kv_type = TensorType::kF16;
+  int key_dim = kMaxRowWidth;
+  int first_value = 0;
+  int value_dim = kMaxHeadDim;
+
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the comparison with 0.
+  auto operator<=>(const RowAttentionKind&) const = default;
+};
+
 // What a shard asks of the kernels.
 struct KernelUse {
   std::set<TensorType> products;       // The types of all its matrices, but for experts.
@@ -78,6 +89,8 @@ struct KernelUse {
   bool has_soft_cap = false;
   bool has_conversions = false;
   int step_tokens = 0;
+  std::set<TensorType> head_products;
+  std::set<RowAttentionKind> row_attention;
 };
 
 // Every type and option, though not in every combination.
@@ -103,6 +116,8 @@ struct KernelCase {
 
 // Those that test one path come before those that use several.
 std::vector<KernelCase> CasesFor(const KernelUse& use);
+// Those of them that are for kernels/row_operations.h.
+void AddRowCases(const KernelUse& use, std::vector<KernelCase>& cases);
 
 }  // namespace plimsoll
 

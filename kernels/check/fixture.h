@@ -21,13 +21,14 @@ class Fixture {
                                             .sampled_rows = 8,
                                             .matrix_rows = 512,
                                             .matrix_columns = 4352,
-                                            .heads = 4,
+                                            .heads = 18,
                                             .head_dim = kMaxHeadDim,
                                             .vocab = 2500,
                                             .experts = 6,
                                             .active_experts = 2,
                                             .expert_width = 256,
-                                            .hidden = 256};
+                                            .hidden = 256,
+                                            .row_width = kMaxRowWidth};
 
   // Takes 16 MiB of the device, and its workspace. The back end must outlive the fixture.
   static absl::StatusOr<std::unique_ptr<Fixture>> Create(Backend& backend);

@@ -12,6 +12,7 @@
 #include "kernels/cpu/operations.h"
 #include "kernels/cpu/packing.h"
 #include "kernels/cpu/thread_pool.h"
+#include "kernels/row_operations.h"
 
 namespace plimsoll {
 namespace cpu {
@@ -60,6 +61,9 @@ void TouchCacheLines(const std::byte* data, int64_t bytes) {
 int64_t BytesFor(const EmbedArgs& /*args*/) { return 0; }
 int64_t BytesFor(const AttendArgs& /*args*/) { return 0; }
 int64_t BytesFor(const DeltaNetArgs& /*args*/) { return 0; }
+int64_t BytesFor(const ProjectHeadsArgs& /*args*/) { return 0; }
+int64_t BytesFor(const FinishHeadsArgs& /*args*/) { return 0; }
+int64_t BytesFor(const AttendRowsArgs& args) { return RowPartsBytes(args.heads, args.value_dim); }
 int64_t BytesFor(const GateArgs& /*args*/) { return 0; }
 int64_t BytesFor(const ProjectNormedArgs& args) {
   return ActivationBytes(args.num_tokens, args.matrices[0].columns);

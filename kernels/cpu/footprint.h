@@ -52,12 +52,21 @@ struct ExpertsScratch {
   int64_t bytes = 0;
 };
 
+// Attention over rows takes so many heads in a task, and keeps the results of so many tasks.
+inline constexpr int kRowTileHeads = 32;
+inline constexpr int kRowPartSlots = 128;
+
+constexpr int64_t RowPartsBytes(int heads, int row_width) {
+  if (row_width == 0) return 0;
+  return int64_t{4} * kRowPartSlots * std::min(heads, kRowTileHeads) * (row_width + 2);
+}
+
 // No operation keeps anything for the next, so they all start at the workspace's first byte.
 // Attention works on its threads' stacks, and shares out sequences through whatever room there is.
 constexpr int64_t WorkspaceBytes(const WorkspaceShape& shape) {
   return std::max(
       {ActivationBytes(std::max(shape.step_tokens, shape.sampled_rows), shape.matrix_columns),
-       SamplerBytes(shape.sampled_rows, shape.vocab),
+       SamplerBytes(shape.sampled_rows, shape.vocab), RowPartsBytes(shape.heads, shape.row_width),
        ExpertsScratch(shape.step_tokens, shape.experts, shape.active_experts, shape.expert_width,
                       shape.hidden)
            .bytes});

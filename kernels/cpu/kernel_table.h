@@ -48,6 +48,13 @@ struct AttentionMerge {
   int head;
 };
 
+// Some heads of one token that read the same rows, and some of its KeyList.
+struct RowTask {
+  int token;
+  Range heads;  // At most kRowTileHeads.
+  Range keys;
+};
+
 struct Peak {
   float largest;
   bool all_finite;
@@ -80,6 +87,12 @@ struct KernelTable {
   Peak (*find_peak)(const float* values, int count);
   // The sum of exp((value - largest) * factor).
   double (*sum_exp)(const float* values, int count, float largest, float factor);
+
+  // Leaves value_dim + 2 floats for each head: its largest score, the sum of its weights, which are
+  // exp(score - largest), and the sum of its weighted values.
+  void (*attend_rows)(const AttendRowsArgs& args, const RowTask& task, float* part);
+  // `count` values of one of kKvTypes, as floats.
+  void (*widen_row)(TensorType type, const std::byte* row, int count, float* out);
 };
 
 extern const KernelTable kPortableKernels;

@@ -30,6 +30,9 @@ void Execute(const Context& context, const AddNormedArgs& args);
 void Execute(const Context& context, const ConvertArgs& args);
 void Execute(const Context& context, const LogitsArgs& args);
 void Execute(const Context& context, const SampleArgs& args);
+void Execute(const Context& context, const ProjectHeadsArgs& args);
+void Execute(const Context& context, const FinishHeadsArgs& args);
+void Execute(const Context& context, const AttendRowsArgs& args);
 
 }  // namespace plimsoll::cpu
 

@@ -12,6 +12,7 @@
 #include "kernels/cuda/products.h"
 #include "kernels/cuda/tiers.h"
 #include "kernels/cuda/weight_order.h"
+#include "kernels/row_operations.h"
 
 namespace plimsoll::cuda {
 namespace {
@@ -199,6 +200,26 @@ class CudaBackend final : public Backend {
     } else {
       LaunchAttendPlain(*device_, args);
     }
+  }
+
+  void Execute(const ProjectHeadsArgs& args) {
+    if (args.num_tokens > 0) LaunchProjectHeads(*device_, args);
+  }
+
+  void Execute(const FinishHeadsArgs& args) {
+    if (args.batch.num_tokens > 0) LaunchFinishHeads(*device_, args);
+  }
+
+  void Execute(const AttendRowsArgs& args) {
+    if (args.batch.num_tokens == 0) return;
+    PathSwitches& paths = device_->paths();
+    RowsMethod method = RowsMethod::kPlain;
+    if (CanAttendRowsInTiles(device_->limits(), args) && paths.Take(KernelPath::kAttentionTiles)) {
+      method = RowsMethod::kTiles;
+    } else if (paths.Take(KernelPath::kAttentionSplit)) {
+      method = RowsMethod::kSplit;
+    }
+    LaunchAttendRows(*device_, args, method, workspace_);
   }
 
   void Execute(const DeltaNetArgs& args) {

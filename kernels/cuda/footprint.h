@@ -64,7 +64,8 @@ constexpr WorkspaceLayout LayOutWorkspace(const WorkspaceShape& shape) {
       std::max(4 * choices * shape.expert_width, Int8InputBytes(choices, shape.expert_width));
   const int64_t slab_bytes = int64_t{2} * std::clamp(shape.matrix_rows, 16, kSlabSide) *
                              std::min(shape.matrix_columns, kSlabSide);
-  const int64_t attention_bytes = int64_t{8} * kMaxAttentionSplits * shape.heads * shape.head_dim;
+  const int64_t attention_bytes =
+      int64_t{8} * kMaxAttentionSplits * shape.heads * std::max(shape.head_dim, shape.row_width);
   const int64_t sampler_bytes =
       int64_t{4} * RoundUp(shape.vocab, 4) * std::clamp(shape.sampled_rows, 1, 32);
 

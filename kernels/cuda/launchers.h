@@ -251,6 +251,22 @@ bool CanAttendInTiles(const DeviceLimits& limits, const KvCache& cache);
 // Attends on tensor cores, with the work divided by the sequences' lengths.
 void LaunchAttendTiles(Stream& stream, const AttendArgs& args, const Workspace& workspace);
 
+// heads.cu
+
+void LaunchProjectHeads(Stream& stream, const ProjectHeadsArgs& args);
+void LaunchFinishHeads(Stream& stream, const FinishHeadsArgs& args);
+
+// attend_rows.cu
+
+enum class RowsMethod {
+  kTiles,  // On tensor cores.
+  kSplit,  // A warp for each head and part of the keys. Serves any shape on any card.
+  kPlain,  // The same, with the keys in one part.
+};
+bool CanAttendRowsInTiles(const DeviceLimits& limits, const AttendRowsArgs& args);
+void LaunchAttendRows(Stream& stream, const AttendRowsArgs& args, RowsMethod method,
+                      const Workspace& workspace);
+
 // read_through.cu
 
 void LaunchReadThrough(Stream& stream, const std::byte* data, int64_t bytes);

@@ -104,6 +104,15 @@ class WeightList {
     if (projection.bias) Add({&*projection.bias, WeightForm::kFloats, {experts}, rows});
   }
 
+  // A matrix that every rank multiplies by.
+  void AddRepeated(const Projection& projection) {
+    const Tensor& weight = projection.weight;
+    Add({.tensor = &weight,
+         .rows = {{0, weight.rows}},
+         .columns = {{0, weight.columns}},
+         .is_repeated = true});
+    AddFloats(projection.bias);
+  }
   void AddSensitiveRows(const Tensor& weight, StridedRange rows) {
     Add({.tensor = &weight, .rows = rows, .columns = {{0, weight.columns}}, .is_sensitive = true});
   }
@@ -181,13 +190,14 @@ struct ScratchNeed {
   int experts = 0;
   int active_experts = 0;
   int expert_width = 0;
+  int row_width = 0;
 
   void Cover(const ScratchNeed& other) {
     using Need = ScratchNeed;
     for (int i = 0; i < kBuffers; ++i) buffers[i] = std::max(buffers[i], other.buffers[i]);
-    for (int Need::*figure :
-         {&Need::hidden_buffers, &Need::matrix_rows, &Need::matrix_columns, &Need::heads,
-          &Need::head_dim, &Need::experts, &Need::active_experts, &Need::expert_width}) {
+    for (int Need::*figure : {&Need::hidden_buffers, &Need::matrix_rows, &Need::matrix_columns,
+                              &Need::heads, &Need::head_dim, &Need::experts, &Need::active_experts,
+                              &Need::expert_width, &Need::row_width}) {
       this->*figure = std::max(this->*figure, other.*figure);
     }
   }
@@ -203,6 +213,7 @@ struct StepSize {
 struct StateWork {
   double bytes = 0;  // Of state, read or written.
   double operations = 0;
+  double repeated_bytes = 0;  // Those of `bytes` that every rank of a stage reads.
 };
 
 }  // namespace plimsoll

@@ -11,12 +11,13 @@
 #include "model/blocks/description.h"
 #include "model/blocks/experts.h"
 #include "model/blocks/feed_forward.h"
+#include "model/blocks/latent_attention.h"
 #include "model/blocks/layer_input.h"
 
 namespace plimsoll {
 
-using Operator =
-    std::variant<AttentionSpec, DeltaNetSpec, FeedForwardSpec, ExpertsSpec, LayerInputSpec>;
+using Operator = std::variant<AttentionSpec, DeltaNetSpec, FeedForwardSpec, ExpertsSpec,
+                              LayerInputSpec, LatentAttentionSpec>;
 
 // Adds post_norm(op(norm(x))) to the residual stream x. Each rank of a stage computes a part of
 // the operator's result, and an all-reduce adds them up.

@@ -56,7 +56,8 @@ void RefuseOptions(ConfigReader& settings, const ModelConfig& model_config) {
                     "that generate text are supported"));
   }
   const int head_dim = model_config.layers.front().head_dim;
-  if (settings.Count("attention.value_length", kMaxWidth, head_dim) != head_dim) {
+  if (!model_config.family->latent_attention &&
+      settings.Count("attention.value_length", kMaxWidth, head_dim) != head_dim) {
     settings.Fail(Unsupported("attention.value_length must equal attention.key_length"));
   }
 }

@@ -193,7 +193,8 @@ absl::StatusOr<ModelConfig> ConfigFromJson(const Metadata& config) {
   RefuseOtherTasks(settings, model_config.is_multimodal);
   RETURN_IF_ERROR(settings.status());
 
-  for (const char* section : {"quantization_config", "quantization"}) {
+  for (const char* section :
+       {"text_config.quantization_config", "quantization_config", "quantization"}) {
     if (!settings.HasSection(section)) continue;
     ASSIGN_OR_RETURN(model_config.quantization,
                      ReadQuantization(config, fmt::format("{}.", section)));

@@ -32,7 +32,7 @@ struct FamilyCode {
   void (*bind_layers)(Binder& binder);
 };
 
-extern const FamilyCode kQwen35Code, kGemma4Code, kGptOssCode, kGlm4Code;
+extern const FamilyCode kQwen35Code, kGemma4Code, kGptOssCode, kGlm4Code, kDeepSeekCode;
 
 struct Family {
   std::string_view name;
@@ -54,8 +54,9 @@ struct Family {
   bool scales_embedding = false;  // By sqrt(hidden).
   bool partial_rotary = false;    // Follows config.json's partial_rotary_factor.
   bool experts = false;
-  bool shared_expert = false;      // Beside the routed ones.
-  bool sigmoid_routing = false;    // Its code then reads all the settings of its experts.
+  bool shared_expert = false;    // Beside the routed ones.
+  bool sigmoid_routing = false;  // Its code then reads all the settings of its experts.
+  bool latent_attention = false;
   bool tiles_value_heads = false;  // In a GGUF; see DeltaNetSpec::is_tiled.
   WindowRule windows = WindowRule::kNone;
   bool window_rope = false;  // Windowed layers have a RoPE of their own.
@@ -109,6 +110,23 @@ constexpr Family Gemma4Called(std::string_view model_type, bool experts,
           .code = &kGemma4Code,
           .config_defaults = config_defaults};
 }
+
+constexpr Family DeepSeekCalled(std::string_view model_type, std::string_view config_defaults) {
+  return {.name = "deepseek2",
+          .model_type = model_type,
+          .architecture = "deepseek2",
+          .gguf_rope_pairs = RopePairs::kAdjacent,
+          .experts = true,
+          .sigmoid_routing = true,
+          .latent_attention = true,
+          .code = &kDeepSeekCode,
+          .config_defaults = config_defaults};
+}
+
+inline constexpr std::string_view kDeepSeekDefaults =
+    R"({"max_position_embeddings": 4096, "n_routed_experts": 256, "num_experts_per_tok": 8,
+        "n_group": 8, "topk_group": 4, "routed_scaling_factor": 2.5, "first_k_dense_replace": 3,
+        "moe_intermediate_size": 2048, "qk_nope_head_dim": 128, "v_head_dim": 128})";
 
 inline constexpr Family kFamilies[] = {
     {.name = "llama",
@@ -225,6 +243,14 @@ inline constexpr Family kFamilies[] = {
                             "rms_norm_eps": 1e-5, "partial_rotary_factor": 0.5,
                             "n_routed_experts": 128, "num_experts_per_tok": 8,
                             "moe_intermediate_size": 1408, "first_k_dense_replace": 1})"},
+    DeepSeekCalled("deepseek_v3", kDeepSeekDefaults),
+    DeepSeekCalled("kimi_k2", kDeepSeekDefaults),
+    DeepSeekCalled("glm4_moe_lite",
+                   R"({"max_position_embeddings": 202752, "rms_norm_eps": 1e-5,
+                       "n_routed_experts": 64, "num_experts_per_tok": 4,
+                       "routed_scaling_factor": 1.8, "first_k_dense_replace": 1,
+                       "moe_intermediate_size": 1536, "qk_nope_head_dim": 192,
+                       "v_head_dim": 256})"),
 };
 
 // A model that also sees images. Its text model is described by config.json's text_config.
@@ -235,7 +261,8 @@ struct MultimodalType {
 inline constexpr MultimodalType kMultimodalTypes[] = {
     {"gemma3", "gemma3_text"},   {"mistral3", "mistral"},
     {"qwen3_5", "qwen3_5_text"}, {"qwen3_5_moe", "qwen3_5_moe_text"},
-    {"gemma4", "gemma4_text"},   {"gemma4_unified", "gemma4_unified_text"}};
+    {"gemma4", "gemma4_text"},   {"gemma4_unified", "gemma4_unified_text"},
+    {"kimi_k25", "kimi_k2"}};
 
 // One way to store a layer's experts. Where a name has a '#', each expert is a tensor with its
 // number there; otherwise they are one stack. Gate and up may be one tensor, `gate_up`.

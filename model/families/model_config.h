@@ -39,8 +39,10 @@ struct ModelConfig {
   int active_experts = 0;
   bool renormalises_experts = true;
   RoutingRule routing;
-  int window = 0;          // Of the local layers; 0 if they see as much as the others.
-  DeltaNetSpec delta_net;  // Only its sizes, which every recurrent layer has.
+  int window = 0;              // Of the local layers; 0 if they see as much as the others.
+  DeltaNetSpec delta_net;      // Only its sizes, which every recurrent layer has.
+  LatentAttentionSpec latent;  // Only its sizes and its scale.
+  RopePairs latent_pairs = RopePairs::kAdjacent;
   int shared_expert_width = 0;
   int layer_input_width = 0;
   Clamping clamping;

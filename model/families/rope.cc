@@ -189,7 +189,9 @@ RopeSpec RopeFromSection(ConfigReader& top, ConfigReader rope, double default_ba
 }
 
 Yarn YarnFromGguf(ConfigReader& rope, double factor, const ModelConfig& model_config) {
-  if (rope.Number("scaling.yarn_log_multiplier", 0) != 0 ||
+  // In DeepSeek's models it moves the magnitude into attention's scale.
+  const bool has_multiplier = rope.Number("scaling.yarn_log_multiplier", 0) != 0;
+  if ((has_multiplier && !model_config.family->latent_attention) ||
       rope.Number("scaling.yarn_ext_factor", 1) != 1) {
     rope.Fail(Unsupported(
         "YaRN with a yarn_log_multiplier or a yarn_ext_factor is not supported; plain YaRN is"));
@@ -202,6 +204,7 @@ Yarn YarnFromGguf(ConfigReader& rope, double factor, const ModelConfig& model_co
   // or from attn_factor, a multiplier that models use to lower it. Zero stands for "not set".
   const double stated = rope.Number("scaling.yarn_attn_factor", 0);
   yarn.magnitude = stated >= 1 ? stated : YarnMagnitude(factor) * (stated > 0 ? stated : 1);
+  if (has_multiplier) yarn.magnitude = 1;
   return yarn;
 }
 

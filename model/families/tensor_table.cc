@@ -16,6 +16,7 @@ namespace {
 
 constexpr std::string_view kVisionPrefixes[] = {"vision_tower.",
                                                 "multi_modal_projector.",
+                                                "mm_projector.",
                                                 "model.vision_tower.",
                                                 "model.multi_modal_projector.",
                                                 "model.visual.",

@@ -85,6 +85,14 @@ absl::Status Narrow(TensorType type, std::span<const float> values, std::span<st
     std::memcpy(stored.data(), values.data(), values.size_bytes());
     return absl::OkStatus();
   }
+  if (InfoOf(type).block_values == 1) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      const uint16_t half =
+          type == TensorType::kF16 ? FloatToF16(values[i]) : FloatToBf16(values[i]);
+      std::memcpy(&stored[2 * i], &half, sizeof(half));
+    }
+    return absl::OkStatus();
+  }
   const bool is_q8 = type == TensorType::kQ8_0;
   const float limit = kLargestF16 * (is_q8 ? 127.0f : 8.0f);
   const int block_bytes = InfoOf(type).block_bytes;

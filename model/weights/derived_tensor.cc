@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <memory>
 
 #include "base/status.h"
+#include "kernels/blocks.h"
 #include "model/weights/conversion.h"
 #include "model/weights/tensor_origin.h"
 
@@ -69,6 +71,42 @@ absl::Status Gather(const Derivation& derivation, const TensorPiece& piece,
   return Narrow(TensorType::kF32, values, out);
 }
 
+// As Dequantize does, which lies in a library above this one.
+void WidenAnyType(TensorType type, std::span<const std::byte> stored, std::span<float> values) {
+  VisitBlock(type, [&](auto tag) {
+    using Block = typename decltype(tag)::Block;
+    for (size_t index = 0; index < stored.size() / sizeof(Block); ++index) {
+      Block block;
+      std::memcpy(&block, &stored[index * sizeof(Block)], sizeof(Block));
+      for (int i = 0; i < Block::kValues; ++i)
+        values[index * Block::kValues + i] = ValueOf(block, i);
+    }
+  });
+}
+
+absl::Status ReadTransposedRuns(const Model& model, const Derivation& derivation,
+                                const TensorPiece& piece, std::span<std::byte> out) {
+  const Tensor& source = derivation.source;
+  const int side = source.columns;
+  ASSIGN_OR_RETURN(const float scale, ReadMatrixScale(model, source, 0));
+  for (int row = piece.rows.begin; row < piece.rows.end;) {
+    TensorPiece run = piece;
+    run.rows = {row, std::min(RoundUp(row + 1, side), piece.rows.end)};
+    const TensorPiece from = SourcePieceOf(derivation, run);
+    std::vector<std::byte> stored(from.bytes());
+    RETURN_IF_ERROR(ReadPiece(model, from, stored));
+    std::vector<float> all(int64_t{from.rows.size()} * side), values;
+    WidenAnyType(source.type, stored, all);
+    for (; row < run.rows.end; ++row) {
+      for (int64_t i = 0; i < from.rows.size(); ++i)
+        values.push_back(scale * all[i * side + row % side]);
+    }
+    RETURN_IF_ERROR(Narrow(piece.tensor->type, values, out.first(run.bytes())));
+    out = out.subspan(run.bytes());
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 Tensor InterleavedRowsOf(const Tensor& source, Range rows, int period) {
@@ -99,6 +137,14 @@ Tensor Gathered(const Tensor& source, std::vector<int> row_order, std::vector<in
   return tensor;
 }
 
+Tensor TransposedRunsOf(const Tensor& source, Range rows, int period) {
+  Tensor tensor = Derive({Derivation::kTransposedRuns, source, rows, period});
+  tensor.rows = source.rows / period * source.columns;
+  tensor.columns = rows.size();
+  if (InfoOf(source.type).block_values > 1) tensor.type = TensorType::kF16;
+  return tensor;
+}
+
 Tensor Transposed(const Tensor& source) {
   Tensor tensor = Derive({Derivation::kTransposed, source});
   std::swap(tensor.rows, tensor.columns);
@@ -119,6 +165,15 @@ TensorPiece SourcePieceOf(const Derivation& derivation, const TensorPiece& piece
     source.rows = {SourceRowOf(derivation, piece.rows.begin),
                    SourceRowOf(derivation, piece.rows.end - 1) + 1};
   }
+  if (derivation.kind == Derivation::kTransposedRuns) {
+    const int side = derivation.source.columns;
+    const auto start = [&](int row) {
+      return row / side * derivation.period + derivation.rows.begin;
+    };
+    source.rows = {start(piece.rows.begin) + piece.columns.begin,
+                   start(piece.rows.end - 1) + piece.columns.end};
+    source.columns = {0, side};
+  }
   if (derivation.kind == Derivation::kGathered) {
     const int last = derivation.source.rows - 1;
     source.columns = {0, derivation.source.columns};
@@ -133,6 +188,9 @@ TensorPiece SourcePieceOf(const Derivation& derivation, const TensorPiece& piece
 
 absl::Status ReadDerivedPiece(const Model& model, const Derivation& derivation,
                               const TensorPiece& piece, std::span<std::byte> out) {
+  if (derivation.kind == Derivation::kTransposedRuns) {
+    return ReadTransposedRuns(model, derivation, piece, out);
+  }
   const int64_t batches = CeilDiv(SourcePieceOf(derivation, piece).bytes(), kSourceBatchBytes);
   const auto batch_rows = static_cast<int>(CeilDiv(piece.rows.size(), batches));
   const TensorType source_type = derivation.source.type;

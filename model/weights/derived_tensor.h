@@ -13,11 +13,12 @@
 namespace plimsoll {
 
 struct Derivation {
-  enum Kind { kInterleavedRows, kTransposed, kNegatedExp, kGathered };
+  enum Kind { kInterleavedRows, kTransposed, kNegatedExp, kGathered, kTransposedRuns };
 
   Kind kind;
   Tensor source;
-  // For interleaved rows: the tensor has these of every `period` rows of the source.
+  // For interleaved rows and transposed runs: the tensor has these of every `period` rows of the
+  // source.
   Range rows;
   int period = 0;
   // If gathered: for each row and column, which it is of the source. -1 stands for zeros.
@@ -27,6 +28,8 @@ struct Derivation {
 
 // With the same rows of its adapter, if it has one.
 Tensor InterleavedRowsOf(const Tensor& source, Range rows, int period);
+// The same rows, with each run of them transposed. From a quantised source it is F16.
+Tensor TransposedRunsOf(const Tensor& source, Range rows, int period);
 // The rest take F32, F16 or BF16.
 Tensor Transposed(const Tensor& source);
 Tensor NegatedExp(const Tensor& source);  // -exp(x), as F32.

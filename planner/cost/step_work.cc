@@ -63,6 +63,7 @@ BlockWork WorkOfBlock(const Pace& pace, const BlockSpec& block, const StepSize& 
     if (use.tensor->stack > 1) work.routes = step.tokens * use.active;
   }
   const StateWork state = WorkOf(block, WholeOf(block), step, kv_type);
+  work.repeated.bytes += state.repeated_bytes;
   if (!pace.measured.empty()) {
     work.phases = {products,
                    AtMeasuredRate({state.bytes, state.operations}, pace.measured.attention, pace)};

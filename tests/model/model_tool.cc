@@ -42,6 +42,7 @@ struct LayerPlaces {
     Add(fmt::format("{}.bias", role), projection.bias);
   }
 
+  void operator()(const LatentAttentionSpec& /*op*/) const {}
   void operator()(const AttentionSpec& op) const {
     Add("attention_norm", block.norm);
     Add("post_attention_norm", block.post_norm);

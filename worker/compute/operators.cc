@@ -1,4 +1,6 @@
 #include "worker/compute/operators.h"
+#include "worker/compute/projections.h"
+#include "worker/compute/row_operators.h"
 
 #include <cmath>
 #include <initializer_list>
@@ -7,64 +9,6 @@
 
 namespace plimsoll {
 namespace {
-
-// A matrix of the block, and the buffer that gets its product.
-struct Output {
-  Output(const Tensor& weight, float* out) : weight(weight), out(out) {}
-  Output(const Projection& projection, float* out)
-      : weight(projection.weight), bias(&projection.bias), out(out) {}
-
-  const Tensor& weight;
-  const std::optional<Tensor>* bias = nullptr;
-  float* out;
-};
-
-float* LowRankBuffer(const BlockCall& call) {
-  return call.context.arena.At<float>(call.context.layout.low_rank);
-}
-
-// The second of an adapter's two products.
-void AddLowRank(const LowRank& adapter, float* out, const BlockCall& call) {
-  call.context.backend.Project({LowRankBuffer(call), call.batch.num_tokens,
-                                call.context.arena.MatrixOf(adapter.b), /*accumulate=*/true, out});
-}
-
-// Multiplies the block's normalised input by each matrix.
-void ProjectIn(std::initializer_list<Output> outputs, const BlockCall& call) {
-  const Arena& arena = call.context.arena;
-  Backend& backend = call.context.backend;
-  ProjectNormedArgs args{call.x, call.batch.num_tokens, call.norm};
-  for (const Output& output : outputs) {
-    args.matrices[args.count] = arena.MatrixOf(output.weight);
-    if (output.bias != nullptr) args.matrices[args.count].bias = arena.FloatsOf(*output.bias);
-    args.outs[args.count++] = output.out;
-  }
-  backend.ProjectNormed(args);
-  for (const Output& output : outputs) {
-    const LowRank* adapter = output.weight.adapter.get();
-    if (adapter == nullptr) continue;
-    backend.ProjectNormed({call.x,
-                           args.num_tokens,
-                           call.norm,
-                           1,
-                           {arena.MatrixOf(adapter->a)},
-                           {LowRankBuffer(call)}});
-    AddLowRank(*adapter, output.out, call);
-  }
-}
-
-// Makes the block's result from `x`.
-void ProjectOut(const Projection& projection, const float* x, const BlockCall& call) {
-  const Arena& arena = call.context.arena;
-  Backend& backend = call.context.backend;
-  const int tokens = call.batch.num_tokens;
-  backend.Project({x, tokens, arena.MatrixOf(projection), call.accumulate, call.out});
-  if (const LowRank* adapter = projection.weight.adapter.get()) {
-    backend.Project(
-        {x, tokens, arena.MatrixOf(adapter->a), /*accumulate=*/false, LowRankBuffer(call)});
-    AddLowRank(*adapter, call.out, call);
-  }
-}
 
 GateFunction GateFunctionOf(Activation activation) {
   return activation == Activation::kSilu ? GateFunction::kSilu : GateFunction::kGeluTanh;
@@ -186,6 +130,14 @@ void AddUseOfKind(const AttentionSpec& op, const UseOfBlock& block) {
                               .value_weights = value_weights,
                               .normalises_values = op.normalises_values,
                               .has_sinks = op.sinks.has_value()});
+}
+
+void RunKind(const LatentAttentionSpec& op, const BlockCall& call) { RunLatentAttention(op, call); }
+
+void AddUseOfKind(const LatentAttentionSpec& op, const UseOfBlock& block) {
+  block.use.normed_products.insert({op.query.weight.type, op.latent.weight.type});
+  block.use.head_products.insert({op.key.weight.type, op.value.weight.type});
+  block.use.row_attention.insert({block.limits.kv_type, op.row_width(), 0, op.rank});
 }
 
 // Delta net

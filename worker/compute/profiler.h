@@ -8,6 +8,7 @@
 #include "absl/time/time.h"
 #include "base/clock.h"
 #include "kernels/forwarding_backend.h"
+#include "kernels/row_operations.h"
 
 namespace plimsoll {
 

@@ -10,6 +10,7 @@
 
 #include "absl/time/time.h"
 #include "kernels/forwarding_backend.h"
+#include "kernels/row_operations.h"
 
 namespace plimsoll {
 
@@ -62,6 +63,9 @@ class ProgressMeter : public ForwardingBackend {
       if (const auto* const* attend = std::get_if<const AttendArgs*>(&operation)) {
         queued_work_ +=
             attended_positions_ * (*attend)->heads * (*attend)->cache.head_dim / kAttendedPerWeight;
+      } else if (const auto* const* rows = std::get_if<const AttendRowsArgs*>(&operation)) {
+        queued_work_ +=
+            attended_positions_ * (*rows)->heads * (*rows)->key_dim / kAttendedPerWeight;
       }
     }
     if (!has_failed_ && !epoch_ended_.stop_requested()) inner().Queue(operation);

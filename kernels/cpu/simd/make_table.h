@@ -7,6 +7,7 @@
 #include "kernels/cpu/simd/expanded_product.h"
 #include "kernels/cpu/simd/float_product.h"
 #include "kernels/cpu/simd/integer_product.h"
+#include "kernels/cpu/simd/row_attention.h"
 #include "kernels/cpu/simd/rows.h"
 
 namespace plimsoll::cpu {
@@ -35,7 +36,8 @@ template <typename V>
 consteval KernelTable MakeKernelTable(const char* name) {
   return {name,         Prepare<V>,        Multiply<V>, Activate<V>,  ActivateClamped<V>,
           GateToken<V>, SoftCap<V>,        DeltaNet<V>, DotFloats<V>, NormFactor<V>,
-          Attend<V>,    MergeAttention<V>, FindPeak<V>, SumExp<V>};
+          Attend<V>,    MergeAttention<V>, FindPeak<V>, SumExp<V>,    AttendRows<V>,
+          WidenRow<V>};
 }
 
 }  // namespace plimsoll::cpu
