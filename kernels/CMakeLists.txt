@@ -13,7 +13,7 @@ set_property(SOURCE ${simd_sources} APPEND PROPERTY COMPILE_OPTIONS -O2 -ffp-con
 # Their short loops over a tile's rows are vectorised only at this level.
 set_property(SOURCE cpu/experts.cc cpu/operations.cc
   PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
-set_property(SOURCE cpu/row_attention.cc
+set_property(SOURCE cpu/row_attention.cc cpu/streams.cc
   PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> -ffp-contract=off)
 
 plimsoll_library(kernels
@@ -21,7 +21,7 @@ plimsoll_library(kernels
     dequantize.cc cpu/attention.cc cpu/topology.cc
     cpu/cpu_backend.cc cpu/experts.cc cpu/host_memory.cc cpu/kv_page.cc
     cpu/operations.cc cpu/packing.cc cpu/sampler.cc cpu/thread_pool.cc ${simd_sources}
-    cpu/heads.cc cpu/routing.cc cpu/row_attention.cc
+    cpu/choose_keys.cc cpu/heads.cc cpu/routing.cc cpu/row_attention.cc cpu/streams.cc
   PUBLIC base absl::function_ref)
 # GCC 12 can rewrite a loop's addresses relative to a null pointer, take that for a crash, and drop
 # every call to the function. It did so to the widening of Q4_0 keys.

@@ -117,6 +117,9 @@ class Backend {
   void ProjectHeads(const ProjectHeadsArgs& args) { Queue(&args); }
   void FinishHeads(const FinishHeadsArgs& args) { Queue(&args); }
   void AttendRows(const AttendRowsArgs& args) { Queue(&args); }
+  void ChooseKeys(const ChooseKeysArgs& args) { Queue(&args); }
+  void Streams(const StreamsArgs& args) { Queue(&args); }
+  void Ngram(const NgramArgs& args) { Queue(&args); }
 
   // Comes before each layer's operations, for a back end that watches another.
   virtual void BeginLayer(int /*tokens*/, int /*hidden*/) {}

@@ -167,7 +167,8 @@ struct DeltaNetArgs {
   // [entries, EntryFloats()]: each value head's S, in an order that is the back end's own, and then
   // for each part the last inputs, [taps - 1, Width(part)].
   float* states = nullptr;
-  float* out = nullptr;  // [num_tokens, Width(kValue)]
+  float* out = nullptr;           // [num_tokens, Width(kValue)]
+  bool has_sigmoid_gate = false;  // In place of SiLU, in the last line above.
 
   [[gnu::always_inline]] PLIMSOLL_HOST_DEVICE int Dim(int part) const {
     return part == kValue ? value_dim : key_dim;
@@ -352,13 +353,18 @@ struct SampleArgs {
 struct ProjectHeadsArgs;
 struct FinishHeadsArgs;
 struct AttendRowsArgs;
+struct ChooseKeysArgs;
+// In kernels/stream_operations.h.
+struct StreamsArgs;
+struct NgramArgs;
 
 using Operation =
     std::variant<const EmbedArgs*, const QkvArgs*, const AttendArgs*, const DeltaNetArgs*,
                  const ProjectNormedArgs*, const GateArgs*, const ProjectArgs*, const GateUpArgs*,
                  const ExpertsArgs*, const AddNormedArgs*, const LogitsArgs*, const SampleArgs*,
                  const ConvertArgs*, const ProjectHeadsArgs*, const FinishHeadsArgs*,
-                 const AttendRowsArgs*>;
+                 const AttendRowsArgs*, const ChooseKeysArgs*, const StreamsArgs*,
+                 const NgramArgs*>;
 
 }  // namespace plimsoll
 

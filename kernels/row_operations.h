@@ -5,6 +5,7 @@
 #ifndef PLIMSOLL_KERNELS_ROW_OPERATIONS_H_
 #define PLIMSOLL_KERNELS_ROW_OPERATIONS_H_
 
+#include "base/half.h"
 #include "kernels/operations.h"
 
 namespace plimsoll {
@@ -140,6 +141,45 @@ struct AttendRowsArgs {
     return {first, end < first ? first : end < first + size ? end : first + size};
   }
 };
+
+// Sparse attention's index. Each group of positions that this step completes gets a key: the mean
+// of its tokens' index keys, normalised, and turned as at its first position. A token's score for a
+// whole group is the sum over its heads of max(0, query . key), and those of the highest scores are
+// chosen, the earliest first among equals. Their order is the back end's own.
+struct ChooseKeysArgs {
+  static constexpr char kName[] = "choose keys";
+
+  Batch batch;
+  HeadsView queries;
+  int heads = 0;    // At most kMaxIndexHeads.
+  RowCache tokens;  // F16, at most kMaxIndexDim wide. It already holds this step's tokens.
+  RowCache groups;  // The same, but a strip has only kPageTokens / choice.group rows.
+  RmsNorm norm;
+  Turning rope;
+  KeyChoice choice;  // A budget of at most kMaxChosenGroups.
+
+  // Both back ends keep F16 rows one after another.
+  PLIMSOLL_HOST_DEVICE std::byte* RowOf(const RowCache& cache, int slot, int position,
+                                        int each) const {
+    const int page =
+        batch.page_table[int64_t{slot} * batch.pages_per_slot + position / kPageTokens];
+    return cache.StripOf(page, 0) + position % kPageTokens / each * cache.row_bytes;
+  }
+  PLIMSOLL_HOST_DEVICE std::byte* KeyOfToken(int slot, int position) const {
+    return RowOf(tokens, slot, position, 1);
+  }
+  PLIMSOLL_HOST_DEVICE std::byte* KeyOfGroup(int slot, int group) const {
+    return RowOf(groups, slot, group * choice.group, choice.group);
+  }
+};
+
+// Different for each group, never 0, and larger for the one to choose. A score is not negative.
+PLIMSOLL_HOST_DEVICE inline uint64_t StandingOf(float score, int group) {
+  return uint64_t{BitCast<uint32_t>(score) & 0x7fffffff} << 32 | ~static_cast<uint32_t>(group);
+}
+PLIMSOLL_HOST_DEVICE inline int GroupOf(uint64_t standing) {
+  return static_cast<int>(~static_cast<uint32_t>(standing));
+}
 
 }  // namespace plimsoll
 

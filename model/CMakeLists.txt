@@ -14,7 +14,7 @@ plimsoll_library(model
     families/config_from_json.cc families/config_rules.cc families/drafters.cc families/gemma4.cc
     families/gpt_oss.cc families/ollama_keys.cc families/quantization.cc
     families/quantized_matrices.cc families/qwen35.cc families/rope.cc families/tensor_table.cc
-    families/deepseek.cc families/sigmoid_mixture.cc
+    families/deepseek.cc families/flash_next.cc families/ngrams.cc families/sigmoid_mixture.cc
     weights/conversion.cc weights/derived_tensor.cc weights/gptq_reader.cc weights/quantize.cc
     weights/scaled_reader.cc weights/tensor_origin.cc weights/tensor_reader.cc
     hub/cache.cc hub/client.cc hub/download.cc hub/environment.cc hub/http.cc hub/hub.cc

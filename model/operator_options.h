@@ -34,6 +34,11 @@ inline constexpr int kMaxConvolutionTaps = 8;
 inline constexpr int kMaxExperts = 512;
 inline constexpr int kMaxActiveExperts = 16;
 inline constexpr int kMaxExpertGroups = 32;
+inline constexpr int kMaxIndexHeads = 16;
+inline constexpr int kMaxIndexDim = 128;
+inline constexpr int kMaxChosenGroups = 1024;  // Of positions, by one token of sparse attention.
+inline constexpr int kMaxStreams = 8;
+inline constexpr int kMaxNgram = 8;
 
 }  // namespace plimsoll
 

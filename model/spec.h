@@ -66,8 +66,9 @@ struct ModelSpec {
   Tensor embedding;  // [vocab, hidden]
   std::optional<LayerInputs> layer_inputs;
   std::vector<LayerSpec> layers;
-  Tensor final_norm;           // [hidden]
-  std::optional<Tensor> head;  // [vocab, hidden]; absent when tied to `embedding`.
+  Tensor final_norm;                       // [hidden]
+  std::optional<StreamMixer> final_mixer;  // In its place, if there are several residual streams.
+  std::optional<Tensor> head;              // [vocab, hidden]; absent when tied to `embedding`.
   // [2, hidden]. A reranker's GGUF keeps only the head's rows for "yes" and "no".
   std::optional<Tensor> classifier;
   // False if it was saved without its head. `embedding` then stands in, and its samples mean
@@ -86,7 +87,8 @@ struct ModelSpec {
   const Tensor& head_or_embedding() const { return head ? *head : embedding; }
   int layer_input_width() const { return layer_inputs ? layer_inputs->table.columns : 0; }
   // Floats of one token that go from stage to stage.
-  int stream_width() const { return hidden + layer_input_width(); }
+  int stream_width() const { return streams() * hidden + layer_input_width(); }
+  int streams() const { return final_mixer ? final_mixer->streams : 1; }
 
   // Its first operator of this kind; null if it has none.
   template <typename Kind>

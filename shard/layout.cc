@@ -39,6 +39,11 @@ void CarveScratch(const ModelSpec& model, const Role& role, const ScratchNeed& n
   out.history = carver.Array<uint16_t>(samples ? limits.slots : 0, model.vocab);
   out.logits = carver.Array<float>(last_rows, samples ? model.vocab : vocab_rows);
   out.residual = carver.Array<float>(tokens, model.hidden);
+  if (model.final_mixer) {
+    out.streams = carver.Array<float>(tokens, model.streams() * model.hidden);
+    out.injections = carver.Array<float>(tokens, model.streams());
+    out.ngram_rows = carver.Array<float>(tokens, need.ngram_width);
+  }
   const int projected_inputs = role.first_stage ? model.layer_input_width() : 0;
   out.layer_inputs = {carver.Array<float>(tokens, model.layer_input_width()),
                       carver.Array<float>(tokens, projected_inputs)};
@@ -97,7 +102,13 @@ void CarveOuterWeights(const ModelSpec& model, const Role& role, Range vocab, Ca
     carver.Weight({&inputs.norm, WeightForm::kFloats, {{0, 1}}, {{0, inputs.width}}});
   }
   if (role.last_stage) {
-    carver.Weight({&model.final_norm, WeightForm::kFloats, {{0, 1}}, hidden});
+    if (model.final_mixer) {
+      WeightList weights;
+      model.final_mixer->ListWeights(weights);
+      carver.Weights(weights);
+    } else {
+      carver.Weight({&model.final_norm, WeightForm::kFloats, {{0, 1}}, hidden});
+    }
     carver.Weight({&model.head_or_embedding(), WeightForm::kMatrix, {vocab}, hidden});
   }
   if (role.last_stage && role.leads && model.classifier) {

@@ -63,6 +63,10 @@ struct ShardLayout {
   Region history;         // uint16 [slots, vocab]; sampling rank
   Region logits;    // float [R, vocab] on the sampling rank, [R, its rows] on the stage's rest
   Region residual;  // float [T, hidden]
+  // With several streams, `residual` holds only a block's input, mixed from them.
+  Region streams;     // float [T, streams, hidden]
+  Region injections;  // float [T, streams]: see StreamMixer
+  Region ngram_rows;  // float [T, ScratchNeed::ngram_width]
   // float [T, layer_input_width]. In the first stage the second holds the part that is projected.
   std::array<Region, 2> layer_inputs;
   // float [T, hidden]: the first ScratchNeed::hidden_buffers of them, and at least one in a stage

@@ -17,7 +17,8 @@ plimsoll_library(worker_core
     compute/first_run_check.cc compute/forward_pass.cc compute/mask_inbox.cc compute/operators.cc
     compute/readouts.cc compute/shard_loader.cc compute/shard_runner.cc compute/step_inputs.cc
     compute/handover.cc compute/lane.cc compute/step_halves.cc
-    compute/projections.cc compute/row_operators.cc
+    compute/ngram_rows.cc compute/projections.cc compute/row_operators.cc
+    compute/stream_operators.cc
     offload/expert_cache.cc offload/host_space.cc offload/offload_runner.cc offload/part_mover.cc
     tuning/device_timer.cc tuning/measure_rates.cc tuning/tier_timing.cc tuning/tuner.cc
     tuning/tuning_file.cc

@@ -140,7 +140,8 @@ Trial DeltaNetTrial(Fixture& fixture, const DeltaNetKind& kind, int prompt_token
                    .key_dim = kind.key_dim,
                    .value_dim = kind.value_dim,
                    .taps = kind.taps,
-                   .is_tiled = kind.is_tiled};
+                   .is_tiled = kind.is_tiled,
+                   .has_sigmoid_gate = kind.has_sigmoid_gate};
   for (int part = 0; part < DeltaNetArgs::kParts; ++part) {
     all.inputs[part] = fixture.RandomFloats(tokens * all.Width(part));
     all.filters[part] = fixture.RandomFloats(all.Width(part) * all.taps, 0.5f);
@@ -364,7 +365,7 @@ std::string NameOf(const FeedForwardKind& kind) {
 }  // namespace
 
 KernelUse EveryKernelUse() {
-  KernelUse use{.delta_nets = {{}, {.is_tiled = true}},
+  KernelUse use{.delta_nets = {{}, {.is_tiled = true, .has_sigmoid_gate = true}},
                 .normed_products = {kQ4_K},
                 .has_post_norms = true,
                 .has_gates = true,
@@ -385,7 +386,9 @@ KernelUse EveryKernelUse() {
                         .has_sinks = true});
   use.wide_products = {kQ4_K};
   use.head_products = {kBF16, kQ8_0, kQ4_K};
-  use.row_attention = {{}, {kBF16, 96, 0, 64}, {kQ8_0, 96, 0, 64}, {kQ4_0, 96, 0, 64}};
+  use.row_attention = {
+      {}, {kBF16, 96, 0, 64}, {kQ8_0, 96, 0, 64}, {kQ4_0, 96, 0, 64}, {kF16, 64, 64, 64}};
+  use.has_key_index = use.has_streams = true;
   use.heads = {kF16, kQ6_K};
   use.feed_forward = {{kBF16}, {kQ4_K}, {kQ4_1, Activation::kGeluTanh, true}};
   for (const TensorType kv_type : kKvTypes) {

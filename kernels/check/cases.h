@@ -57,6 +57,7 @@ struct DeltaNetKind {
   int value_dim = kMaxDeltaHeadDim;
   int taps = 4;
   bool is_tiled = false;
+  bool has_sigmoid_gate = false;
 
   // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the comparison with 0.
   auto operator<=>(const DeltaNetKind&) const = default;
@@ -91,6 +92,8 @@ struct KernelUse {
   int step_tokens = 0;
   std::set<TensorType> head_products;
   std::set<RowAttentionKind> row_attention;
+  bool has_key_index = false;
+  bool has_streams = false;
 };
 
 // Every type and option, though not in every combination.
@@ -116,7 +119,7 @@ struct KernelCase {
 
 // Those that test one path come before those that use several.
 std::vector<KernelCase> CasesFor(const KernelUse& use);
-// Those of them that are for kernels/row_operations.h.
+// Those of them that are for kernels/row_operations.h and kernels/stream_operations.h.
 void AddRowCases(const KernelUse& use, std::vector<KernelCase>& cases);
 
 }  // namespace plimsoll

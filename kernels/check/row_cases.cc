@@ -3,6 +3,7 @@
 
 #include "kernels/check/trials.h"
 #include "kernels/row_operations.h"
+#include "kernels/stream_operations.h"
 
 namespace plimsoll {
 namespace {
@@ -78,9 +79,93 @@ Trial RowAttentionTrial(Fixture& fixture, const RowAttentionKind& kind) {
           kind.value_dim};
 }
 
+// The results are the numbers of the groups that a prompt's last tokens choose, in order.
+Trial KeyIndexTrial(Fixture& fixture) {
+  constexpr int kHeads = 4, kDim = 32, kGroup = 4, kBudget = 3, kTokens = 26, kChoosing = 8;
+  constexpr int kPageBytes = 2 * kDim * (kPageTokens + kPageTokens / kGroup);
+  const auto cache = [](std::byte* pages) {
+    return RowCache::Of(pages, kPageBytes, TensorType::kF16, 1, kDim);
+  };
+  const RowCache tokens = cache(fixture.Take(2 * TwoSequences::kPagesPerSlot * kPageBytes));
+  const ChooseKeysArgs args{
+      TwoSequences(fixture).Step(0, kTokens),
+      {fixture.RandomFloats(kTokens * kHeads * kDim), kHeads * kDim, kDim},
+      kHeads,
+      tokens,
+      cache(tokens.StripOf(0, 1)),
+      fixture.RandomNorm(kDim),
+      TurningFor(fixture, RopePairs::kHalves),
+      {kGroup, kBudget, fixture.Put(std::vector<int32_t>(kTokens * kBudget))}};
+  const FinishHeadsArgs store{
+      .batch = args.batch,
+      .count = 1,
+      .parts = {{.x = {fixture.RandomFloats(kTokens * kDim), kDim}, .dim = kDim, .cache = tokens}}};
+  Backend* backend = &fixture.backend();
+  const auto read = [=]() -> absl::StatusOr<std::vector<float>> {
+    ASSIGN_OR_RETURN(std::vector<int32_t> chosen,
+                     CopyOut(*backend, args.choice.chosen + (kTokens - kChoosing) * kBudget,
+                             kChoosing * kBudget));
+    for (auto row = chosen.begin(); row != chosen.end(); row += kBudget)
+      std::sort(row, row + kBudget);
+    return std::vector<float>(chosen.begin(), chosen.end());
+  };
+  const auto run = [=] {
+    backend->FinishHeads(store);
+    backend->ChooseKeys(args);
+  };
+  return {run, read, kBudget};
+}
+
+// Each step's result goes into the next, with n-grams over two steps between them.
+Trial StreamsTrial(Fixture& fixture) {
+  constexpr int kStreams = 4, kHidden = 264, kWidth = kStreams * kHidden, kTokens = 5, kTaps = 3;
+  float* narrow = fixture.RandomFloats(kTokens * kHidden);
+  float *streams = fixture.Output(kTokens * kWidth), *normed = fixture.Output(kTokens * kWidth);
+  const float* gates = fixture.RandomFloats(kTokens * kWidth);
+  const RmsNorm norm = fixture.RandomNorm(kWidth);
+  const NgramArgs ngrams{.streams = kStreams,
+                         .hidden = kHidden,
+                         .x = streams,
+                         .keys = fixture.RandomFloats(kTokens * kWidth),
+                         .values = fixture.RandomFloats(kTokens * kHidden),
+                         .key_gain = norm.gain,
+                         .query_gain = fixture.RandomNorm(kWidth).gain,
+                         .filter_gain = fixture.RandomNorm(kWidth).gain,
+                         .epsilon = norm.epsilon,
+                         .filters = fixture.RandomFloats(kWidth * kTaps, 0.5f),
+                         .taps = kTaps,
+                         .dilation = 2,
+                         .states = fixture.Output(2 * 4 * kWidth)};
+  TwoSequences sequences(fixture);
+  std::vector<Batch> steps = {sequences.Step(3, 0), sequences.Step(2, 0)};
+  steps[0].page_table = fixture.Put<int32_t>({1, 1});
+  steps[1].page_table = fixture.Put<int32_t>({1, 0});
+  Backend* backend = &fixture.backend();
+  const auto run = [=] {
+    const auto apply = [&](StreamsArgs::Step step, float* wide, const float* other) {
+      backend->Streams({step, kTokens, kStreams, kHidden, wide, narrow, other, norm});
+    };
+    apply(StreamsArgs::kSpread, streams, nullptr);
+    NgramArgs next = ngrams;
+    for (const Batch& batch : steps) {
+      next.batch = batch;
+      backend->Ngram(next);
+      next.x += batch.num_tokens * kWidth;
+      next.keys += batch.num_tokens * kWidth;
+      next.values += batch.num_tokens * kHidden;
+    }
+    apply(StreamsArgs::kNormalize, normed, streams);
+    apply(StreamsArgs::kMix, normed, gates);
+    apply(StreamsArgs::kInject, streams, gates);
+  };
+  return {run, [=] { return CopyOut(*backend, streams, kTokens * kWidth); }, kHidden};
+}
+
 }  // namespace
 
 void AddRowCases(const KernelUse& use, std::vector<KernelCase>& cases) {
+  if (use.has_key_index) cases.push_back({"index of sparse attention", 1e-6, KeyIndexTrial});
+  if (use.has_streams) cases.push_back({"residual streams and n-grams", 1e-3, StreamsTrial});
   for (const TensorType type : use.head_products) {
     for (const int tokens : {1, 19}) {
       cases.push_back({fmt::format("{} product by heads, {} at a time", InfoOf(type).name, tokens),

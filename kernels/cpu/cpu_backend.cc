@@ -64,6 +64,9 @@ int64_t BytesFor(const DeltaNetArgs& /*args*/) { return 0; }
 int64_t BytesFor(const ProjectHeadsArgs& /*args*/) { return 0; }
 int64_t BytesFor(const FinishHeadsArgs& /*args*/) { return 0; }
 int64_t BytesFor(const AttendRowsArgs& args) { return RowPartsBytes(args.heads, args.value_dim); }
+int64_t BytesFor(const ChooseKeysArgs& /*args*/) { return kStandingsBytes; }
+int64_t BytesFor(const StreamsArgs& /*args*/) { return 0; }
+int64_t BytesFor(const NgramArgs& /*args*/) { return 0; }
 int64_t BytesFor(const GateArgs& /*args*/) { return 0; }
 int64_t BytesFor(const ProjectNormedArgs& args) {
   return ActivationBytes(args.num_tokens, args.matrices[0].columns);

@@ -81,6 +81,10 @@ class Mixture {
       const float factor =
           context_.kernels.norm_factor(x, hidden_, args_.norm.epsilon) * args_.router_scale;
       const float* gain = args_.router_gain != nullptr ? args_.router_gain : args_.norm.gain;
+      if (gain == nullptr) {
+        for (int i = 0; i < hidden_; ++i) normed[i] = x[i] * args_.router_scale;
+        return;
+      }
       for (int i = 0; i < hidden_; ++i) normed[i] = x[i] * factor * gain[i];
     });
     ForEachTile(context_, args_.experts, args_.num_tokens, [this](int expert, TokenRange tokens) {

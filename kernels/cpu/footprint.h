@@ -8,6 +8,7 @@
 #include "base/arithmetic.h"
 #include "kernels/cpu/activations.h"
 #include "kernels/shapes.h"
+#include "model/operator_options.h"
 #include "model/tensor_type.h"
 
 namespace plimsoll::cpu {
@@ -55,10 +56,13 @@ struct ExpertsScratch {
 // Attention over rows takes so many heads in a task, and keeps the results of so many tasks.
 inline constexpr int kRowTileHeads = 32;
 inline constexpr int kRowPartSlots = 128;
+// ChooseKeys keeps the best groups of as many tasks.
+inline constexpr int64_t kStandingsBytes = int64_t{8} * kRowPartSlots * kMaxChosenGroups;
 
 constexpr int64_t RowPartsBytes(int heads, int row_width) {
   if (row_width == 0) return 0;
-  return int64_t{4} * kRowPartSlots * std::min(heads, kRowTileHeads) * (row_width + 2);
+  return std::max(kStandingsBytes,
+                  int64_t{4} * kRowPartSlots * std::min(heads, kRowTileHeads) * (row_width + 2));
 }
 
 // No operation keeps anything for the next, so they all start at the workspace's first byte.

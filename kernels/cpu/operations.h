@@ -33,6 +33,9 @@ void Execute(const Context& context, const SampleArgs& args);
 void Execute(const Context& context, const ProjectHeadsArgs& args);
 void Execute(const Context& context, const FinishHeadsArgs& args);
 void Execute(const Context& context, const AttendRowsArgs& args);
+void Execute(const Context& context, const ChooseKeysArgs& args);
+void Execute(const Context& context, const StreamsArgs& args);
+void Execute(const Context& context, const NgramArgs& args);
 
 }  // namespace plimsoll::cpu
 

@@ -13,7 +13,7 @@ set(kernel_sources
   experts/experts_matmul.cu experts/experts_matvec.cu experts/routing.cu
   matmul/int8_input.cu matmul/int8_matmul.cu
   matmul/matmul.cu matmul/matvec.cu matmul/read_through.cu
-  rows/attend_rows.cu rows/heads.cu
+  common/streams.cu rows/attend_rows.cu rows/choose_keys.cu rows/heads.cu
   recurrent/delta_net.cu sampling/sample.cu sampling/sample_slices.cu)
 set_target_properties(cuda_backend PROPERTIES
   EXCLUDE_FROM_ALL ON KERNEL_SOURCES "${kernel_sources}" CUDA_MAJOR ${PLIMSOLL_CUDA_MAJOR})

@@ -13,6 +13,7 @@
 #include "kernels/cuda/tiers.h"
 #include "kernels/cuda/weight_order.h"
 #include "kernels/row_operations.h"
+#include "kernels/stream_operations.h"
 
 namespace plimsoll::cuda {
 namespace {
@@ -220,6 +221,18 @@ class CudaBackend final : public Backend {
       method = RowsMethod::kSplit;
     }
     LaunchAttendRows(*device_, args, method, workspace_);
+  }
+
+  void Execute(const ChooseKeysArgs& args) {
+    if (args.batch.num_tokens > 0) LaunchChooseKeys(*device_, args, workspace_);
+  }
+
+  void Execute(const StreamsArgs& args) {
+    if (args.num_tokens > 0) LaunchStreams(*device_, args);
+  }
+
+  void Execute(const NgramArgs& args) {
+    if (args.batch.num_tokens > 0) LaunchNgram(*device_, args);
   }
 
   void Execute(const DeltaNetArgs& args) {

@@ -267,6 +267,15 @@ bool CanAttendRowsInTiles(const DeviceLimits& limits, const AttendRowsArgs& args
 void LaunchAttendRows(Stream& stream, const AttendRowsArgs& args, RowsMethod method,
                       const Workspace& workspace);
 
+// choose_keys.cu
+
+void LaunchChooseKeys(Stream& stream, const ChooseKeysArgs& args, const Workspace& workspace);
+
+// streams.cu
+
+void LaunchStreams(Stream& stream, const StreamsArgs& args);
+void LaunchNgram(Stream& stream, const NgramArgs& args);
+
 // read_through.cu
 
 void LaunchReadThrough(Stream& stream, const std::byte* data, int64_t bytes);

@@ -23,6 +23,7 @@ struct DeltaNetSpec {
   // Value head j has key head j % key_heads, as in most GGUFs, and not j / group(). Undoing that
   // would cut through the output projection's blocks, so ranks keep the order.
   bool is_tiled = false;
+  bool has_sigmoid_gate = false;  // Otherwise SiLU.
 
   Projection query, key;                          // [key_heads * key_dim, hidden]
   Projection value, gate;                         // [value_heads * value_dim, hidden]

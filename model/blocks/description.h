@@ -191,13 +191,14 @@ struct ScratchNeed {
   int active_experts = 0;
   int expert_width = 0;
   int row_width = 0;
+  int ngram_width = 0;  // Floats for each token that the host looks up.
 
   void Cover(const ScratchNeed& other) {
     using Need = ScratchNeed;
     for (int i = 0; i < kBuffers; ++i) buffers[i] = std::max(buffers[i], other.buffers[i]);
     for (int Need::*figure : {&Need::hidden_buffers, &Need::matrix_rows, &Need::matrix_columns,
                               &Need::heads, &Need::head_dim, &Need::experts, &Need::active_experts,
-                              &Need::expert_width, &Need::row_width}) {
+                              &Need::expert_width, &Need::row_width, &Need::ngram_width}) {
       this->*figure = std::max(this->*figure, other.*figure);
     }
   }

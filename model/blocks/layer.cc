@@ -13,6 +13,7 @@ WeightList WeightsOf(const BlockSpec& block, const BlockSlice& slice) {
     std::visit([&](const auto& op) { op.ListWeights(slice, weights); }, block.op);
   }
   weights.AddFloats(block.post_norm);
+  if (block.mixer) block.mixer->ListWeights(weights);
   return weights;
 }
 
@@ -27,7 +28,8 @@ ScratchNeed ScratchOf(const BlockSpec& block, const BlockSlice& slice) {
     need = std::visit([&](const auto& op) { return op.scratch(slice); }, block.op);
   }
   // A norm needs its block's result apart from the stream, and parallel blocks need their sum so.
-  need.hidden_buffers = int{block.post_norm.has_value()} + int{block.is_parallel};
+  need.hidden_buffers = int{block.post_norm.has_value()} + int{block.is_parallel || block.mixer};
+  if (block.mixer) need.Cover(block.mixer->scratch());
   return need;
 }
 

@@ -13,11 +13,13 @@
 #include "model/blocks/feed_forward.h"
 #include "model/blocks/latent_attention.h"
 #include "model/blocks/layer_input.h"
+#include "model/blocks/sparse_attention.h"
+#include "model/blocks/streams.h"
 
 namespace plimsoll {
 
 using Operator = std::variant<AttentionSpec, DeltaNetSpec, FeedForwardSpec, ExpertsSpec,
-                              LayerInputSpec, LatentAttentionSpec>;
+                              LayerInputSpec, LatentAttentionSpec, SparseAttentionSpec, NgramSpec>;
 
 // Adds post_norm(op(norm(x))) to the residual stream x. Each rank of a stage computes a part of
 // the operator's result, and an all-reduce adds them up.
@@ -27,6 +29,9 @@ struct BlockSpec {
   std::optional<Tensor> post_norm;  // [hidden]
   // Neighbours that are parallel all read the stream as it was before the first of them.
   bool is_parallel = false;
+  // In a model with several streams, it takes the place of the norm and of the addition. Of
+  // parallel blocks the first has one for them all.
+  std::optional<StreamMixer> mixer;
 };
 
 // Layers may differ from each other in every way.

@@ -113,7 +113,7 @@ void Binder::BindEnds() {
   if (family_.scales_embedding) {
     spec_.embedding_scale = std::sqrt(static_cast<float>(spec_.hidden));
   }
-  spec_.final_norm = Norm(names_.final_norm, spec_.hidden);
+  if (!family_.streams) spec_.final_norm = Norm(names_.final_norm, spec_.hidden);
   if (table_.Has(head) || !(config_.may_tie_head || table_.is_decoder_alone())) {
     spec_.head = table_.Matrix(head, spec_.vocab, spec_.hidden);
   }
@@ -308,6 +308,7 @@ absl::StatusOr<ModelSpec> BindTensors(ModelConfig model_config, std::span<const 
                                       Range files, Adapter* adapter) {
   TensorTable table(model_config.quantization, model_config.is_multimodal);
   table.Skip(model_config.skipped_prefixes);
+  if (model_config.ngram_layer >= 0) table.SetNgramsApart();
   for (int i = files.begin; i < files.end; ++i) {
     RETURN_IF_ERROR(WithContext(table.Add(headers[i], i), headers[i].file->name()));
   }

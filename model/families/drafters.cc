@@ -94,7 +94,7 @@ absl::StatusOr<DrafterSpec> BindDraftModel(const ModelSpec& model,
   ASSIGN_OR_RETURN(ModelSpec draft, BindTensors(std::move(config), model_headers.headers,
                                                 model_headers.DraftHeaders(), /*adapter=*/nullptr));
   if (!draft.generates) return InvalidArgument("it has no output head, and so writes no text");
-  if (draft.Find<DeltaNetSpec>() != nullptr) {
+  if (draft.Find<DeltaNetSpec>() != nullptr || draft.final_mixer) {
     return Unsupported(
         "a draft model with recurrent layers is not supported; use a file of the model that has "
         "its prediction layer (MTP), and leave out --draft");

@@ -32,7 +32,8 @@ struct FamilyCode {
   void (*bind_layers)(Binder& binder);
 };
 
-extern const FamilyCode kQwen35Code, kGemma4Code, kGptOssCode, kGlm4Code, kDeepSeekCode;
+extern const FamilyCode kQwen35Code, kGemma4Code, kGptOssCode, kGlm4Code, kDeepSeekCode,
+    kFlashNextCode;
 
 struct Family {
   std::string_view name;
@@ -57,6 +58,7 @@ struct Family {
   bool shared_expert = false;    // Beside the routed ones.
   bool sigmoid_routing = false;  // Its code then reads all the settings of its experts.
   bool latent_attention = false;
+  bool streams = false;  // It has several residual streams, and no norms before its blocks.
   bool tiles_value_heads = false;  // In a GGUF; see DeltaNetSpec::is_tiled.
   WindowRule windows = WindowRule::kNone;
   bool window_rope = false;  // Windowed layers have a RoPE of their own.
@@ -109,6 +111,17 @@ constexpr Family Gemma4Called(std::string_view model_type, bool experts,
           .window_rope = true,
           .code = &kGemma4Code,
           .config_defaults = config_defaults};
+}
+
+constexpr Family FlashNext() {
+  Family family = HybridQwenCalled(
+      "qwen4exp", "qwen4_exp_text", true,
+      R"({"max_position_embeddings": 32768, "head_dim": 256, "num_key_value_heads": 2,
+          "partial_rotary_factor": 0.25, "intermediate_size": 512, "moe_intermediate_size": 512,
+          "num_experts": 512, "num_experts_per_tok": 10, "norm_topk_prob": true})");
+  family.streams = true;
+  family.code = &kFlashNextCode;
+  return family;
 }
 
 constexpr Family DeepSeekCalled(std::string_view model_type, std::string_view config_defaults) {
@@ -243,6 +256,7 @@ inline constexpr Family kFamilies[] = {
                             "rms_norm_eps": 1e-5, "partial_rotary_factor": 0.5,
                             "n_routed_experts": 128, "num_experts_per_tok": 8,
                             "moe_intermediate_size": 1408, "first_k_dense_replace": 1})"},
+    FlashNext(),
     DeepSeekCalled("deepseek_v3", kDeepSeekDefaults),
     DeepSeekCalled("kimi_k2", kDeepSeekDefaults),
     DeepSeekCalled("glm4_moe_lite",
@@ -262,7 +276,7 @@ inline constexpr MultimodalType kMultimodalTypes[] = {
     {"gemma3", "gemma3_text"},   {"mistral3", "mistral"},
     {"qwen3_5", "qwen3_5_text"}, {"qwen3_5_moe", "qwen3_5_moe_text"},
     {"gemma4", "gemma4_text"},   {"gemma4_unified", "gemma4_unified_text"},
-    {"kimi_k25", "kimi_k2"}};
+    {"kimi_k25", "kimi_k2"},     {"qwen4_exp", "qwen4_exp_text"}};
 
 // One way to store a layer's experts. Where a name has a '#', each expert is a tensor with its
 // number there; otherwise they are one stack. Gate and up may be one tensor, `gate_up`.

@@ -43,6 +43,11 @@ struct ModelConfig {
   DeltaNetSpec delta_net;      // Only its sizes, which every recurrent layer has.
   LatentAttentionSpec latent;  // Only its sizes and its scale.
   RopePairs latent_pairs = RopePairs::kAdjacent;
+  SparseAttentionSpec sparse;  // Only the sizes of its index.
+  NgramSpec ngrams;            // Without tensors.
+  int ngram_layer = -1;
+  int streams = 1;
+  int mixer_rank = 0;
   int shared_expert_width = 0;
   int layer_input_width = 0;
   Clamping clamping;

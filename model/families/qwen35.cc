@@ -1,5 +1,7 @@
 // Qwen3.5 and its successors, and Qwen3-Next: most layers are gated delta nets, and the rest have
 // gated attention. Their mixtures have a shared expert.
+#include "model/families/qwen35.h"
+
 #include <algorithm>
 #include <numeric>
 #include <vector>
@@ -63,8 +65,9 @@ void ReadQwen35Json(ConfigReader& settings, ModelConfig& model_config) {
     model_config.shared_expert_width =
         settings.Count("shared_expert_intermediate_size", kMaxWidth, 512);
   }
-  if (const std::string gate = settings.Text("output_gate_type", "silu");
-      gate != "silu" && gate != "swish") {
+  const std::string gate = settings.Text("output_gate_type", "silu");
+  model_config.delta_net.has_sigmoid_gate = gate == "sigmoid" && model_config.family->streams;
+  if (gate != "silu" && gate != "swish" && !model_config.delta_net.has_sigmoid_gate) {
     settings.Fail(Unsupported("output_gate_type '{}' is not supported; silu is", Excerpt(gate)));
   }
   FinishQwen35(settings, model_config);
@@ -76,6 +79,7 @@ void ReadQwen35Json(ConfigReader& settings, ModelConfig& model_config) {
   for (size_t i = 0; i < types.size(); ++i) {
     model_config.layers[i].is_recurrent = types[i] == "linear_attention";
     if (model_config.layers[i].is_recurrent || types[i] == "full_attention") continue;
+    if (types[i] == "indexed_attention" && model_config.family->streams) continue;
     settings.Fail(
         Unsupported("layer type '{}' is not supported; full_attention and linear_attention are",
                     Excerpt(types[i])));
@@ -148,6 +152,26 @@ std::vector<Tensor> BindParts(Binder& binder, const MergedRoles& roles, std::vec
   return parts;
 }
 
+void BindQwen35Layers(Binder& binder) {
+  binder.BindLayers([&](const LayerConfig& shape) {
+    const int hidden = binder.spec().hidden;
+    LayerSpec layer;
+    layer.blocks.push_back(
+        {binder.Norm(binder.names().attention_norm, hidden),
+         shape.is_recurrent ? Operator(BindDeltaNet(binder)) : BindGatedAttention(binder, shape)});
+    const Tensor norm = binder.Norm(binder.names().post_attention_norm, hidden);
+    if (shape.expert_width == 0) {
+      layer.blocks.push_back({norm, binder.BindFeedForward(shape)});
+    } else {
+      layer.blocks.push_back({.norm = norm, .op = binder.BindExperts(shape), .is_parallel = true});
+      layer.blocks.push_back({.norm = norm, .op = BindSharedExpert(binder), .is_parallel = true});
+    }
+    return layer;
+  });
+}
+
+}  // namespace
+
 DeltaNetSpec BindDeltaNet(Binder& binder) {
   DeltaNetSpec op = binder.config().delta_net;
   const int keys = op.key_heads * op.key_dim, values = op.value_heads * op.value_dim;
@@ -214,26 +238,6 @@ FeedForwardSpec BindSharedExpert(Binder& binder) {
     binder.table().Fail(Unsupported("a shared expert with a bias is not supported"));
   return op;
 }
-
-void BindQwen35Layers(Binder& binder) {
-  binder.BindLayers([&](const LayerConfig& shape) {
-    const int hidden = binder.spec().hidden;
-    LayerSpec layer;
-    layer.blocks.push_back(
-        {binder.Norm(binder.names().attention_norm, hidden),
-         shape.is_recurrent ? Operator(BindDeltaNet(binder)) : BindGatedAttention(binder, shape)});
-    const Tensor norm = binder.Norm(binder.names().post_attention_norm, hidden);
-    if (shape.expert_width == 0) {
-      layer.blocks.push_back({norm, binder.BindFeedForward(shape)});
-    } else {
-      layer.blocks.push_back({.norm = norm, .op = binder.BindExperts(shape), .is_parallel = true});
-      layer.blocks.push_back({.norm = norm, .op = BindSharedExpert(binder), .is_parallel = true});
-    }
-    return layer;
-  });
-}
-
-}  // namespace
 
 const FamilyCode kQwen35Code = {ReadQwen35Json, ReadQwen35Gguf, BindQwen35Layers};
 

@@ -121,6 +121,11 @@ absl::Status TensorTable::Add(const Header& header, int file) {
     const std::string name = NameInTextModel(stored.name);
     const auto starts_name = [&](const std::string& prefix) { return name.starts_with(prefix); };
     if (std::ranges::any_of(skipped_, starts_name)) continue;
+    if (sets_ngrams_apart_ && (name.find(".ple_embedding.") != std::string::npos ||
+                               name.starts_with("per_layer_token_embd."))) {
+      apart_[name] = {stored, file, header.file->size()};
+      continue;
+    }
     if (!is_multimodal_ || !IsVision(name)) needed.push_back(&stored);
   }
   RETURN_IF_ERROR(CheckTypes(needed, quantized_.has_value()));

@@ -28,6 +28,20 @@ class TensorTable {
 
   // Leaves out the tensors whose names start so, from the files that are added afterwards.
   void Skip(std::vector<std::string> prefixes) { skipped_ = std::move(prefixes); }
+
+  // The tensors of an n-gram table are kept apart and unchecked, for they follow rules of their
+  // own.
+  struct Unchecked {
+    StoredTensor tensor;
+    int file = 0;
+    int64_t file_bytes = 0;
+  };
+  void SetNgramsApart() { sets_ngrams_apart_ = true; }
+  // Null if there is none.
+  const Unchecked* FindApart(const std::string& name) const {
+    const auto found = apart_.find(name);
+    return found != apart_.end() ? &found->second : nullptr;
+  }
   // Each tensor must have a supported type, and lie inside the file apart from the others.
   absl::Status Add(const Header& header, int file);
   bool empty() const { return tensors_.empty(); }
@@ -62,6 +76,8 @@ class TensorTable {
   const bool is_multimodal_;
   bool is_decoder_alone_ = false;
   std::vector<std::string> skipped_;
+  bool sets_ngrams_apart_ = false;
+  std::map<std::string, Unchecked> apart_;
   std::map<std::string, Tensor, std::less<>> tensors_;
   std::map<TensorType, int64_t> values_taken_;
   absl::Status status_;

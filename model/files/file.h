@@ -20,6 +20,9 @@ class File {
   // Fills all of `out` with bytes of the file as it was opened, or fails naming the file. Once a
   // file on disk has been written to, every read of it is FailedPrecondition.
   virtual absl::Status Read(int64_t offset, std::span<std::byte> out) const = 0;
+  // A hint that these bytes will be read soon. It does not wait for them.
+  virtual void WillRead(int64_t /*offset*/, int64_t /*bytes*/) const {}
+
   // Names the bytes that Read gives: it differs between two copies, and between two openings if
   // the file may have changed in between. Empty unless on disk.
   virtual std::string Stamp() const { return {}; }

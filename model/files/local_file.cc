@@ -49,6 +49,10 @@ class LocalFile : public File {
         name_);
   }
 
+  void WillRead(int64_t offset, int64_t bytes) const override {
+    posix_fadvise(descriptor_.get(), offset, bytes, POSIX_FADV_WILLNEED);
+  }
+
   std::string Stamp() const override {
     return fmt::format("{} {} {}.{} {}.{}", opened_.st_ino, opened_.st_size, opened_.st_mtim.tv_sec,
                        opened_.st_mtim.tv_nsec, opened_.st_ctim.tv_sec, opened_.st_ctim.tv_nsec);

@@ -39,6 +39,11 @@ class ConfigReader {
   // Both are empty when absent.
   std::vector<double> Numbers(std::string_view key);
   std::vector<std::string> Texts(std::string_view key);
+  // Exact, as a double would not be. Empty unless it is an array of integers.
+  std::vector<int64_t> Integers(std::string_view key) const {
+    const auto* integers = std::get_if<std::vector<int64_t>>(Find(key));
+    return integers != nullptr ? *integers : std::vector<int64_t>{};
+  }
 
   void Fail(const absl::Status& error) { status_.Update(error); }
   const absl::Status& status() const { return status_; }

@@ -153,6 +153,10 @@ std::string DescribeModel(const ModelSpec& model) {
   if (const ExpertsSpec* experts = model.Find<ExpertsSpec>()) {
     text += fmt::format(", {} of {} experts for each token", experts->active, experts->count);
   }
+  if (const NgramSpec* ngrams = model.Find<NgramSpec>()) {
+    text += fmt::format(", and an n-gram table of {} that stays on disk",
+                        FormatSize(ngrams->table.bytes()));
+  }
   return text;
 }
 

@@ -66,6 +66,7 @@ inline void ExerciseModel(const std::string& path, const std::string& adapter = 
   const ModelSpec& spec = model->spec;
   Require(!spec.layers.empty() && spec.trained_context > 0, "a model has layers and a context");
   for (const Tensor* tensor : {&spec.embedding, &spec.final_norm, &spec.head_or_embedding()}) {
+    if (tensor == &spec.final_norm && spec.final_mixer) continue;
     Require(tensor->columns == spec.hidden, "a tensor has its model's width");
     ReadLastRow(*model, *tensor);
   }

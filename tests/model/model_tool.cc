@@ -43,6 +43,8 @@ struct LayerPlaces {
   }
 
   void operator()(const LatentAttentionSpec& /*op*/) const {}
+  void operator()(const SparseAttentionSpec& op) const { (*this)(op.attention); }
+  void operator()(const NgramSpec& /*op*/) const {}
   void operator()(const AttentionSpec& op) const {
     Add("attention_norm", block.norm);
     Add("post_attention_norm", block.post_norm);

@@ -7,6 +7,7 @@
 
 #include "base/status.h"
 #include "worker/compute/operators.h"
+#include "worker/compute/stream_operators.h"
 #include "worker/offload/offload_runner.h"
 
 namespace plimsoll {
@@ -39,6 +40,9 @@ absl::Status ForwardPass::RunLayers(const StepShape& shape, std::span<StepLane> 
     RETURN_IF_ERROR(RunLayer(layer, lanes));
   }
   for (StepLane& lane : lanes) lane.Settle();
+  if (context_.is_last_stage() && context_.model.final_mixer) {
+    MixStreams(context_, *context_.model.final_mixer, {0, shape.tokens});
+  }
   return context_.is_last_stage() && shape.samples > 0 ? Logits(shape.samples) : absl::OkStatus();
 }
 
@@ -112,6 +116,10 @@ absl::Status ForwardPass::Start(int tokens, std::span<StepLane> lanes) const {
                   .num_tokens = tokens,
                   .out = residual_});
   for (StepLane& lane : lanes) RETURN_IF_ERROR(lane.Sum(lane.RowsOf(layout_.residual)));
+  for (StepLane& lane : lanes) {
+    if (!context_.model.final_mixer) break;
+    lane.Then([this, span = lane.span()] { SpreadToStreams(context_, span); });
+  }
   if (!context_.model.layer_inputs) return absl::OkStatus();
   for (StepLane& lane : lanes) lane.Settle();
   return MakeLayerInputs(tokens);
@@ -146,6 +154,10 @@ absl::Status ForwardPass::MakeLayerInputs(int tokens) const {
 }
 
 std::vector<std::span<float>> ForwardPass::Streams(int tokens) const {
+  if (context_.model.final_mixer) {
+    return {
+        {arena_.At<float>(layout_.streams), size_t{1} * tokens * context_.model.stream_width()}};
+  }
   std::vector<std::span<float>> streams = {{residual_, size_t{1} * tokens * context_.model.hidden}};
   if (const size_t width = context_.model.layer_input_width(); width > 0) {
     streams.emplace_back(arena_.At<float>(layout_.layer_inputs[0]), tokens * width);
@@ -157,8 +169,12 @@ absl::Status ForwardPass::RunLayer(int layer, std::span<StepLane> lanes) const {
   const std::vector<BlockSpec>& blocks = context_.model.layers[layer].blocks;
   for (int block = 0; block < std::ssize(blocks);) {
     int end = block + 1;
-    if (blocks[block].is_parallel) {
-      while (end < std::ssize(blocks) && blocks[end].is_parallel) ++end;
+    while (blocks[block].is_parallel && end < std::ssize(blocks) && blocks[end].is_parallel) ++end;
+    if (blocks[block].mixer) {
+      for (StepLane& lane : lanes) RETURN_IF_ERROR(RunMixed(layer, {block, end}, lane));
+    } else if (std::holds_alternative<NgramSpec>(blocks[block].op)) {
+      RETURN_IF_ERROR(RunOnLeader(layer, block, lanes));
+    } else if (blocks[block].is_parallel) {
       RETURN_IF_ERROR(RunParallel(layer, {block, end}, lanes));
     } else {
       for (StepLane& lane : lanes) RETURN_IF_ERROR(RunAlone(layer, block, lane));
@@ -228,6 +244,25 @@ absl::Status ForwardPass::RunParallel(int layer, Range blocks, std::span<StepLan
     AddNormed(lane, lane.RowsOf(totals), spec.parallel_norm, lane.RowsOf(layout_.residual));
   }
   return absl::OkStatus();
+}
+
+absl::Status ForwardPass::RunMixed(int layer, Range blocks, StepLane& lane) const {
+  lane.Settle();
+  MixStreams(context_, *context_.model.layers[layer].blocks[blocks.begin].mixer, lane.span());
+  float* result = lane.RowsOf(layout_.hidden_buffers[0]);
+  for (int block = blocks.begin; block < blocks.end; ++block) {
+    RunPart(layer, block, lane, result, /*accumulate=*/block > blocks.begin);
+  }
+  RETURN_IF_ERROR(lane.Sum(result));
+  lane.Then([this, result, span = lane.span()] { InjectIntoStreams(context_, result, span); });
+  return absl::OkStatus();
+}
+
+absl::Status ForwardPass::RunOnLeader(int layer, int block, std::span<StepLane> lanes) const {
+  for (StepLane& lane : lanes) RunPart(layer, block, lane, nullptr, /*accumulate=*/true);
+  return InPieces(Streams(lanes.back().span().end).front(), [&](auto* values, int64_t count) {
+    return Broadcast(values, count * sizeof(*values));
+  });
 }
 
 void ForwardPass::RunPart(int layer, int block, StepLane& lane, float* out, bool accumulate) const {

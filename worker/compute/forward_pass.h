@@ -54,6 +54,9 @@ class ForwardPass {
   absl::Status RunLayer(int layer, std::span<StepLane> lanes) const;
   absl::Status RunAlone(int layer, int block, StepLane& lane) const;
   absl::Status RunParallel(int layer, Range blocks, std::span<StepLane> lanes) const;
+  // These two are for a model with several streams. The second block changes them on rank 0 alone.
+  absl::Status RunMixed(int layer, Range blocks, StepLane& lane) const;
+  absl::Status RunOnLeader(int layer, int block, std::span<StepLane> lanes) const;
   // Writes or adds this rank's part of the operator's result to `out`.
   void RunPart(int layer, int block, StepLane& lane, float* out, bool accumulate) const;
   // Normalises `x` if there is a gain, and adds it to `out`.

@@ -25,6 +25,7 @@ class StepLane {
   Batch BatchFor(StateKind kind) const;
   int tokens() const { return batch_.num_tokens; }
   int first_token() const { return first_token_; }
+  Range span() const { return {first_token_, first_token_ + tokens()}; }
   // Its rows of a buffer of [tokens, hidden].
   template <typename T = float>
   T* RowsOf(const Region& region) const {

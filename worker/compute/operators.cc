@@ -1,6 +1,7 @@
 #include "worker/compute/operators.h"
 #include "worker/compute/projections.h"
 #include "worker/compute/row_operators.h"
+#include "worker/compute/stream_operators.h"
 
 #include <cmath>
 #include <initializer_list>
@@ -140,6 +141,23 @@ void AddUseOfKind(const LatentAttentionSpec& op, const UseOfBlock& block) {
   block.use.row_attention.insert({block.limits.kv_type, op.row_width(), 0, op.rank});
 }
 
+void RunKind(const SparseAttentionSpec& op, const BlockCall& call) { RunSparseAttention(op, call); }
+
+void AddUseOfKind(const SparseAttentionSpec& op, const UseOfBlock& block) {
+  const int dim = op.attention.head_dim;
+  block.use.normed_products.insert({op.attention.query.weight.type, op.index_query.weight.type});
+  block.use.row_attention.insert({block.limits.kv_type, dim, dim, dim});
+  block.use.has_key_index = block.use.has_gates = true;
+}
+
+// N-grams
+
+void RunKind(const NgramSpec& op, const BlockCall& call) { RunNgrams(op, call); }
+
+void AddUseOfKind(const NgramSpec& op, const UseOfBlock& block) {
+  block.use.normed_products.insert(op.key.weight.type);
+}
+
 // Delta net
 
 void RunKind(const DeltaNetSpec& op, const BlockCall& call) {
@@ -171,12 +189,14 @@ void RunKind(const DeltaNetSpec& op, const BlockCall& call) {
        .decay_biases = arena.FloatsOf(op.decay_biases),
        .norm = {arena.FloatsOf(op.result_norm), call.norm.epsilon},
        .states = arena.At<float>(call.layout.state),
-       .out = call.Buffer(kResults)});
+       .out = call.Buffer(kResults),
+       .has_sigmoid_gate = op.has_sigmoid_gate});
   ProjectOut(op.output, call.Buffer(kResults), call);
 }
 
 void AddUseOfKind(const DeltaNetSpec& op, const UseOfBlock& block) {
-  block.use.delta_nets.insert({op.key_dim, op.value_dim, op.taps, op.is_tiled});
+  block.use.delta_nets.insert(
+      {op.key_dim, op.value_dim, op.taps, op.is_tiled, op.has_sigmoid_gate});
   block.use.normed_products.insert({op.query.weight.type, op.gate.weight.type});
 }
 
@@ -312,6 +332,10 @@ ExpertsArgs ExpertsArgsOf(const ExpertsSpec& op, const BlockCall& call) { return
 void AddKernelUse(const BlockSpec& block, const BlockSlice& slice, const ModelSpec& model,
                   const Limits& limits, KernelUse& use) {
   use.has_post_norms |= block.post_norm || block.is_parallel;
+  if (block.mixer) {
+    use.has_streams = use.has_gates = true;
+    use.normed_products.insert(block.mixer->down.weight.type);
+  }
   if (slice.items.size() == 0) return;
   for (const WeightUse& weight : WeightsOf(block, slice)) {
     if (!weight.tensor->adapter) continue;

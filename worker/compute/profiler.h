@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "kernels/forwarding_backend.h"
 #include "kernels/row_operations.h"
+#include "kernels/stream_operations.h"
 
 namespace plimsoll {
 

@@ -28,13 +28,16 @@ absl::Status SumHiddenStates(const ShardContext& context, Range tokens, Readout&
     for (auto row = rows.begin(); row != rows.end(); row += hidden) {
       const double squares = std::inner_product(row, row + hidden, row, 0.0);
       const double factor =
-          1 / std::sqrt(squares / static_cast<double>(hidden) + context.model.norm_epsilon);
+          context.model.final_mixer
+              ? 1
+              : 1 / std::sqrt(squares / static_cast<double>(hidden) + context.model.norm_epsilon);
       for (int i = 0; i < hidden; ++i) sum[i] += row[i] * factor;
     }
   }
-  std::vector<float> gain(hidden);
-  RETURN_IF_ERROR(context.backend.CopyOut(
-      gain.data(), context.arena.FloatsOf(context.model.final_norm), std::span(gain).size_bytes()));
+  std::vector<float> gain(hidden, 1);
+  if (const float* stored = context.arena.FloatsOf(context.model.final_norm)) {
+    RETURN_IF_ERROR(context.backend.CopyOut(gain.data(), stored, std::span(gain).size_bytes()));
+  }
   for (int i = 0; i < hidden; ++i) readout.add_values(static_cast<float>(sum[i] * gain[i]));
   return absl::OkStatus();
 }

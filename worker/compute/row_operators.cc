@@ -89,4 +89,89 @@ void RunLatentAttention(const LatentAttentionSpec& op, const BlockCall& call) {
   ProjectOut(op.output, call.Buffer(kAttended), call);
 }
 
+void RunSparseAttention(const SparseAttentionSpec& op, const BlockCall& call) {
+  using enum SparseAttentionSpec::Buffer;
+  const ShardContext& context = call.context;
+  const Arena& arena = context.arena;
+  const BlockSlice& slice = call.layout.slice;
+  const AttentionSpec& attention = op.attention;
+  ProjectIn({{attention.query, call.Buffer(kQueries)},
+             {*attention.key, call.Buffer(kKeys)},
+             {*attention.value, call.Buffer(kValues)},
+             {*attention.gate, call.Buffer(kGates)},
+             {op.index_query, call.Buffer(kIndexQueries)},
+             {op.index_key, call.Buffer(kIndexKeys)}},
+            call);
+
+  const int heads = slice.items.size(), kv_heads = attention.KvHeadsOf(slice).size(),
+            dim = attention.head_dim;
+  const TensorType kv_type = context.limits.kv_type;
+  const int64_t page_bytes = kPageTokens * op.state(slice, kv_type).bytes;
+  const RowCache cache =
+      RowCache::Of(arena.At<std::byte>(call.layout.state), page_bytes, kv_type, kv_heads, 2 * dim);
+  const RowCache tokens =
+      RowCache::Of(cache.StripOf(0, kv_heads), page_bytes, TensorType::kF16, 1, op.index_dim);
+  const RowCache groups =
+      RowCache::Of(tokens.StripOf(0, 1), page_bytes, TensorType::kF16, 1, op.index_dim);
+  const HeadsView queries{call.Buffer(kQueries), heads * dim, dim};
+  const HeadsView index_queries{call.Buffer(kIndexQueries), op.index_heads * op.index_dim,
+                                op.index_dim};
+  const auto norm = [&](const Tensor& gain) {
+    return RmsNorm{arena.FloatsOf(gain), call.norm.epsilon};
+  };
+  const Turning rope = TurningOf(context);
+  context.backend.FinishHeads(
+      {.batch = call.batch,
+       .rope = rope,
+       .count = 5,
+       .parts = {
+           {queries, heads, dim, norm(*attention.query_norm), true, queries},
+           {index_queries, op.index_heads, op.index_dim, norm(op.index_query_norm), true,
+            index_queries},
+           {{call.Buffer(kKeys), kv_heads * dim, dim},
+            kv_heads,
+            dim,
+            norm(*attention.key_norm),
+            true,
+            {},
+            cache},
+           {.x = {call.Buffer(kValues), kv_heads * dim, dim},
+            .heads = kv_heads,
+            .dim = dim,
+            .cache = cache,
+            .first_column = dim},
+           {.x = {call.Buffer(kIndexKeys), op.index_dim}, .dim = op.index_dim, .cache = tokens}}});
+  const KeyChoice choice{op.group, op.budget, arena.At<int32_t>(context.layout.buffers[kChosen])};
+  context.backend.ChooseKeys({call.batch, index_queries, op.index_heads, tokens, groups,
+                              norm(op.index_key_norm), rope, choice});
+
+  const HeadsView attended =
+      PlaceAmongColumns(call.Buffer(kAttended), attention.OutputColumnsOf(slice),
+                        attention.ValuesOf(slice.items), dim, call);
+  const int group_size = attention.heads / attention.kv_heads;
+  context.backend.AttendRows(
+      {.batch = call.batch,
+       .queries = queries,
+       .heads = heads,
+       .group_size = group_size,
+       .group_offset = slice.items.begin % group_size,
+       .scale = attention.query_scale.value_or(1 / std::sqrt(static_cast<float>(dim))),
+       .cache = cache,
+       .key_dim = dim,
+       .first_value = dim,
+       .value_dim = dim,
+       .choice = choice,
+       .out = attended});
+  context.backend.Gate({.num_tokens = call.batch.num_tokens,
+                        .width = heads * dim,
+                        .x = attended.data,
+                        .x_stride = attended.token_stride,
+                        .gate = call.Buffer(kGates),
+                        .gate_stride = heads * dim,
+                        .function = GateFunction::kSigmoid,
+                        .out = attended.data,
+                        .out_stride = attended.token_stride});
+  ProjectOut(attention.output, call.Buffer(kAttended), call);
+}
+
 }  // namespace plimsoll

@@ -8,6 +8,7 @@
 namespace plimsoll {
 
 void RunLatentAttention(const LatentAttentionSpec& op, const BlockCall& call);
+void RunSparseAttention(const SparseAttentionSpec& op, const BlockCall& call);
 
 }  // namespace plimsoll
 

@@ -14,6 +14,8 @@
 
 namespace plimsoll {
 
+struct Model;
+
 // A shard's one allocation of device memory, carved as its layout says.
 class Arena {
  public:
@@ -69,6 +71,7 @@ struct ShardContext {
   Backend& backend;
   Arena arena;
   std::unique_ptr<HostSpace> host;  // Null unless the layout has an offload.
+  const Model* files = nullptr;     // For what stays in them: an n-gram table.
 
   int64_t host_bytes() const { return layout.offload ? layout.offload->total_bytes : 0; }
   bool is_first_stage() const { return shard.layers.begin == 0; }

@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "kernels/dequantize.h"
 #include "model/weights/tensor_origin.h"
+#include "worker/compute/ngram_rows.h"
 
 namespace plimsoll {
 namespace {
@@ -198,6 +199,10 @@ std::vector<TensorPiece> PiecesOf(const ModelSpec& model, const ShardLayout& lay
   }
   for (const WeightSlice& slice : layout.weights) AddPieces(slice, pieces);
   for (const WeightSlice& slice : HostWeightsOf(layout)) AddPieces(slice, pieces);
+  if (layout.ngram_rows.bytes > 0) {
+    const std::vector<TensorPiece> table = PiecesOf(model.Find<NgramSpec>()->table);
+    pieces.insert(pieces.end(), table.begin(), table.end());
+  }
   return pieces;
 }
 

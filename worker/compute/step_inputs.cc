@@ -30,7 +30,8 @@ StepInputs::StepInputs(const ShardContext& context, int sampled_ahead)
     : context_(context),
       sampled_ahead_(sampled_ahead),
       slots_(context.limits.slots),
-      halves_(context) {
+      halves_(context),
+      ngrams_(context) {
   const ShardLayout& layout = context.layout;
   const Region& last = context.samples()         ? layout.sample_settings
                        : context.is_last_stage() ? layout.sampled_rows
@@ -63,6 +64,8 @@ absl::StatusOr<StepShape> StepInputs::Upload(const v1::Step& step) {
   backend.CopyIn(context_.arena.At<std::byte>(layout.tokens), staging_.data(),
                  std::ssize(staging_));
   shape.cut = halves_.Upload({Staged<Run>(layout.runs), static_cast<size_t>(shape.runs)});
+  RETURN_IF_ERROR(ngrams_.Upload({Staged<Run>(layout.runs), static_cast<size_t>(shape.runs)},
+                                 Staged<int32_t>(layout.tokens)));
   if (!biases_.empty()) {
     backend.CopyIn(context_.arena.At<LogitBias>(layout.logit_biases), biases_.data(),
                    std::span(biases_).size_bytes());
@@ -129,8 +132,11 @@ absl::Status StepInputs::UpdateTable(int slot, const v1::Step::TableUpdate& upda
   RETURN_IF_ERROR(CheckEach("table entry", entries, 0, context_.limits.pools[kind].entries - 1));
   int32_t* row = context_.arena.At<int32_t>(context_.layout.tables[kind]) + int64_t{slot} * columns;
   context_.backend.CopyIn(row + update.first(), entries.data(), entries.size() * sizeof(int32_t));
-  if (kind == StateKind::kRecurrent)
-    halves_.NoteStates(slot, update.first(), {entries.data(), entries.data() + entries.size()});
+  if (kind == StateKind::kRecurrent) {
+    const std::span<const int32_t> states(entries.data(), entries.size());
+    halves_.NoteStates(slot, update.first(), states);
+    ngrams_.NoteStates(slot, update.first(), states);
+  }
   return absl::OkStatus();
 }
 

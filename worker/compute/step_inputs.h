@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "worker/compute/forward_pass.h"
+#include "worker/compute/ngram_rows.h"
 #include "worker/compute/shard_context.h"
 
 namespace plimsoll {
@@ -59,6 +60,7 @@ class StepInputs {
   const int sampled_ahead_;
   std::vector<Slot> slots_;
   StepHalves halves_;
+  NgramRows ngrams_;
   std::vector<std::byte> staging_;   // The arena from `tokens` to the end of `sample_settings`.
   std::vector<LogitBias> biases_;    // Of the step.
   std::vector<int> sampling_slots_;  // [samples]

@@ -190,6 +190,7 @@ absl::Status EpochWorker::ReadShard(const v1::Load& request) {
   }
   ASSIGN_OR_RETURN(ShardContext context, AllocateShard(held->model.spec, FromProto(request.shard()),
                                                        FromProto(request.limits()), backend_));
+  context.files = &held->model;
   held->context.emplace(std::move(context));
   HeldShard& shard = *(device_.shard = std::move(held));
   if (device_.shard_bytes() != request.arena_bytes()) {

@@ -125,7 +125,8 @@ class alignas(64) DeltaRule {
         const F gate = LoadSome<V>(args_.gates + first + i, dim - i, 0);
         const F normed =
             Load<F>(values_[t] + i) * factor * LoadSome<V>(args_.norm.gain + i, dim - i, 0);
-        StoreSome<V>(normed * TimesSigmoid<V>(gate, gate), args_.out + first + i, dim - i);
+        StoreSome<V>(normed * TimesSigmoid<V>(args_.has_sigmoid_gate ? Splat<V>(1) : gate, gate),
+                     args_.out + first + i, dim - i);
       }
     }
   }

@@ -88,7 +88,10 @@ void ScoreKernel(const ScoreParameters p) {
     squares += shared[warp][token][kExperts];
   }
   // Not rsqrtf, whose last bit may differ between the cards of a group.
-  const float size = sqrtf(squares / static_cast<float>(p.input.columns) + p.input.norm.epsilon);
+  const float size =
+      p.input.norm.gain == nullptr
+          ? 1
+          : sqrtf(squares / static_cast<float>(p.input.columns) + p.input.norm.epsilon);
   p.scores[int64_t{first_token + token} * p.experts + first_expert + i] =
       fmaf(product / size, p.scale, p.bias != nullptr ? p.bias[first_expert + i] : 0);
 }

@@ -195,8 +195,8 @@ PLIMSOLL_DEVICE void WriteResults(const DeltaNetArgs& args, const DeltaTask& tas
         (int64_t{task.run.first_token + first + t} * args.value_heads + task.head) * dim;
     for (int i = Lane(); i < dim; i += kWarpLanes) {
       const float gate = args.gates[start + i];
-      args.out[start + i] =
-          shared.results[t][i] * factor * args.norm.gain[i] * gate / (1 + expf(-gate));
+      args.out[start + i] = shared.results[t][i] * factor * args.norm.gain[i] *
+                            (args.has_sigmoid_gate ? 1 : gate) / (1 + expf(-gate));
     }
   }
 }
