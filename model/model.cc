@@ -24,16 +24,11 @@
 namespace plimsoll {
 namespace {
 
-constexpr const char* kTextFiles[] = {"config.json",
-                                      "generation_config.json",
-                                      "tokenizer.json",
-                                      "tokenizer_config.json",
-                                      "special_tokens_map.json",
-                                      "chat_template.jinja",
-                                      "chat_template.json",
-                                      "additional_chat_templates/tool_use.jinja",
-                                      "modules.json",
-                                      "1_Pooling/config.json"};
+constexpr const char* kTextFiles[] = {
+    "config.json",         "generation_config.json", "tokenizer.json",
+    "tiktoken.model",      "tokenizer_config.json",  "special_tokens_map.json",
+    "chat_template.jinja", "chat_template.json",     "additional_chat_templates/tool_use.jinja",
+    "modules.json",        "1_Pooling/config.json"};
 
 // A model's headers, and the files that a copy of it consists of.
 struct Contents {

@@ -8,7 +8,7 @@ plimsoll_library(text
     tokenizer/bpe.cc tokenizer/named_pre_tokenizers.cc tokenizer/pre_tokenizer.cc
     tokenizer/tokenizer.cc
     chat/chat.cc chat/chat_template.cc chat/reasoning_effort.cc chat/repairs.cc
-    reply/call_parser.cc reply/gemma_call.cc reply/harmony_format.cc reply/harmony_header.cc
+    reply/call_parser.cc reply/gemma_call.cc reply/named_call.cc reply/harmony_format.cc reply/harmony_header.cc
     reply/loose_json.cc reply/reasoning_markers.cc reply/reasoning_parser.cc reply/reply_format.cc
     reply/reply_parser.cc reply/tagged_format.cc reply/text_stream.cc reply/tool_calls.cc
     reply/tool_schemas.cc reply/xml_call.cc

@@ -3,12 +3,15 @@
 #include <limits>
 #include <string>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "model/files/damage.h"
 #include "nlohmann/json.hpp"
 #include "text/text_settings.h"
 #include "text/tokenizer/bpe.h"
+#include "text/tokenizer/named_pre_tokenizers.h"
 #include "text/tokenizer/pre_tokenizer.h"
 
 namespace plimsoll {
@@ -252,6 +255,28 @@ absl::Status ReadTokenizer(const Json& root, Vocabulary& vocabulary) {
   return absl::OkStatus();
 }
 
+// Kimi's folders have this file in place of tokenizer.json. Each line has a token in base 64 and
+// its rank. The pattern is in the folder's Python code, and is the same in all of them.
+absl::Status ReadTiktoken(const std::string& file, Vocabulary& vocabulary) {
+  for (const absl::string_view line : absl::StrSplit(file, '\n', absl::SkipWhitespace())) {
+    const std::pair<std::string, std::string> fields = absl::StrSplit(line, ' ');
+    std::string bytes;
+    int32_t rank = 0;
+    if (!absl::Base64Unescape(fields.first, &bytes) || bytes.empty() ||
+        !absl::SimpleAtoi(fields.second, &rank)) {
+      return InvalidArgument("has the line \"{}\", which is not a token in base 64 and its rank",
+                             Excerpt(std::string(line)));
+    }
+    RETURN_IF_ERROR(PutToken(rank,
+                             {SpellBytes(bytes), TokenKind::kNormal, -static_cast<float>(rank)},
+                             vocabulary.tokens));
+  }
+  ASSIGN_OR_RETURN(const NamedPreTokenizer kimi, FindPreTokenizer("kimi-k2"));
+  vocabulary.steps = {{TextStep::kSplit, std::string(kimi.patterns[0])}, {TextStep::kSpellBytes}};
+  vocabulary.merge_by_score = vocabulary.prefer_whole_words = true;
+  return absl::OkStatus();
+}
+
 void ReadChatSettings(const Json& root, TextSettings& settings) {
   for (const char* name : {"bos_token", "eos_token", "unk_token", "pad_token", "sep_token",
                            "cls_token", "mask_token"}) {
@@ -307,12 +332,15 @@ constexpr std::pair<std::string_view, void (*)(const Json&, TextSettings&)> kSet
 }  // namespace
 
 absl::StatusOr<Vocabulary> ReadFolderVocabulary(const TextAssets& assets) {
-  if (!assets.files.contains("tokenizer.json")) {
+  Vocabulary vocabulary;
+  if (const auto ranks = assets.files.find("tiktoken.model");
+      ranks != assets.files.end() && !assets.files.contains("tokenizer.json")) {
+    RETURN_IF_ERROR(WithContext(ReadTiktoken(ranks->second, vocabulary), ranks->first));
+  } else if (!assets.files.contains("tokenizer.json")) {
     return NotFound(
         "there is no tokenizer.json; transformers writes one with "
         "AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)");
   }
-  Vocabulary vocabulary;
   RETURN_IF_ERROR(ReadJson(assets, "tokenizer.json",
                            [&](const Json& root) { return ReadTokenizer(root, vocabulary); }));
   RETURN_IF_ERROR(ReadJson(assets, "tokenizer_config.json", [&](const Json& root) {

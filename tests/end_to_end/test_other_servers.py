@@ -130,7 +130,7 @@ def test_the_bos_can_be_left_out_and_unreadable_calls_are_refused(
     plain = to_gguf(api_reference.folder, tmp_path / "plain.gguf")
     model = rewrite_gguf(plain, tmp_path / "m.gguf", {"tokenizer.ggml.add_bos_token": True})
     template = tmp_path / "t.jinja"
-    template.write_text("{{ tools }} Call as <tool_call>f<arg_key>a</arg_key>. {{ messages }}")
+    template.write_text("{{ tools }} Call as <invoke name=f><param>a</param>. {{ messages }}")
     with Server(plimsoll, model, *split_flags("1"), "--chat-template", template) as server:
         server.await_ready()
         for fields, size in [({}, 2), ({"add_special_tokens": False}, 1)]:

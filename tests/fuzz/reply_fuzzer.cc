@@ -27,14 +27,19 @@ bool IsToken(char byte) { return byte >= kFirstToken && byte < kFirstToken + std
 constexpr int kMarkersAreSpelled = 8;
 constexpr int kReasoningIsOpen = 16;
 constexpr int kIsCutOff = 32;
+constexpr int kStartsWithName = 64;  // Then the low two bits choose among the styles from kGlm on.
 
 ReplyFormat FormatOf(int options) {
   const auto tools = std::make_shared<ToolSchemas>(std::vector<std::string>{
       R"({"function": {"name": "f", "parameters": {"properties": {"a": {"type": "string"},
           "b": {"type": ["array", "number"]}}}}})"});
   const bool has_tokens = (options & kMarkersAreSpelled) == 0;
-  const auto style = static_cast<ToolCallStyle>(options & 7);
-  if (style > ToolCallStyle::kGemma4) return HarmonyFormat{has_tokens, tools};
+  auto style = static_cast<ToolCallStyle>(options & 7);
+  if ((options & kStartsWithName) != 0) {
+    style = static_cast<ToolCallStyle>(static_cast<int>(ToolCallStyle::kGlm) + (options & 3));
+  } else if (style > ToolCallStyle::kGemma4) {
+    return HarmonyFormat{has_tokens, tools};
+  }
   TaggedFormat format = {.tool_style = style,
                          .call_markers_are_tokens = has_tokens,
                          .tools = tools,

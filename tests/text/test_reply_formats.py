@@ -218,3 +218,35 @@ def test_gemma_has_an_open_turn_after_a_call_that_came_with_content(family):
     prompt = family.prompt(messages)
     assert prompt == family.reference(messages) + "<|turn>model\n"
     assert family.prompt([*messages, calling({}), RESULT]).startswith(prompt + "<|tool_call>")
+
+
+def test_glms_template_and_its_calls_agree(ask, outside_data, tmp_path):
+    template = next((outside_data / "chat-templates").glob("GLM-4.6*")).read_text()
+    tags = [f"<{end}arg_{part}>" for part in ("key", "value") for end in ("", "/")]
+    glm = Family(ask, tmp_path, template, ["<sop>", "<|user|>", "<|assistant|>", *tags])
+    turn = calling({"text": " 7\n", "count": 7, "data": {"a": [None]}}, {}, reasoning_content="Hm")
+    start = glm.reference([QUESTION], tools=TOOLS)
+    text = glm.reference([QUESTION, turn], tools=TOOLS, add_generation_prompt=False)
+    assert glm.prompt([QUESTION, turn], tools=TOOLS, add_generation_prompt=False) == text
+    conversation = {"messages": [QUESTION], "tools": TOOLS}
+    (reply,) = glm.ask([{"conversation": conversation, "reply": text[len(start) :]}])
+    assert reply["message"] == turn
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (
+            "{{ c.id }}<|tool_call_argument_begin|>",
+            "functions.f:0<|tool_call_argument_begin|>functions.f:1<|tool_call_argument_begin|>"
+            "functions.f:0 functions.f:1 ",
+        ),
+        ("{{ '<｜tool▁sep｜>' + c.function.arguments }}", 2 * "<｜tool▁sep｜>{}" + "f f "),  # noqa: RUF001
+    ],
+    ids=["kimi", "deepseek"],
+)
+def test_past_calls_are_given_as_kimi_and_deepseek_want_them(ask, tmp_path, call, expected):
+    template = "{% for m in messages %}{% for c in m.tool_calls or [] %}" + call + "{% endfor %}"
+    template += "{% if m.role == 'tool' %}{{ m.tool_call_id }} {% endif %}{% endfor %}"
+    family = Family(ask, tmp_path, template, ["<bos>"])
+    assert family.prompt([QUESTION, calling({}, {}), RESULT, RESULT], tools=TOOLS) == expected

@@ -1,5 +1,6 @@
 """Token ids against `tokenizers`, `sentencepiece` and llama.cpp's vocabulary suite."""
 
+import base64
 import io
 import json
 import random
@@ -98,6 +99,7 @@ QWEN35 = (
     rf"{APOSTROPHE}|{LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{SPACES}"
 )
 GPT4O = cased_words(f"{APOSTROPHE}?", "{1,3}")
+KIMI = r"[\p{Han}]+|" + GPT4O.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]").replace("/]", "]")
 DEEPSEEK3 = [
     r"\p{N}{1,3}",
     "[一-龥぀-ゟ゠-ヿ]+",
@@ -117,6 +119,7 @@ NAMED = {
     "tekken": {"steps": [*split(cased_words("", "")), BYTES], "whole_words": True, "bos": True},
     "gpt-4o": {"steps": [pre.Split(Regex(GPT4O), "removed", invert=True), BYTES]},
     "deepseek-v3": {"steps": [*split(*DEEPSEEK3), BYTES]},
+    "kimi-k2": {"steps": [*split(KIMI), BYTES]},
 }
 ALIASES = {
     "gpt-2": ["phi-2", "olmo", "mpt", "mellum", "roberta-bpe"],
@@ -194,6 +197,21 @@ def test_byte_level_agrees_with_tokenizers_from_both_formats(ask, tmp_path, name
             bos_token_id=tokenizer.token_to_id("<s>"),
         )
         assert_agrees(ask, path, tokenizer)
+
+
+def test_kimis_ranks_are_read_in_place_of_tokenizer_json(ask, tmp_path):
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre.Sequence(NAMED["kimi-k2"]["steps"])
+    vocab = train(tokenizer, initial_alphabet=pre.ByteLevel.alphabet())["model"]["vocab"]
+    byte_of = {spelling: byte for byte, spelling in gguf.vocab.bytes_to_unicode().items()}
+    tokens = {rank: base64.b64encode(bytes(map(byte_of.get, word))) for word, rank in vocab.items()}
+    (tmp_path / "tiktoken.model").write_bytes(
+        b"".join(b"%s %d\n" % (t, r) for r, t in tokens.items())
+    )
+    (tmp_path / "config.json").write_text("{}")
+    texts = [text.replace("<", "") for text in CORPUS[:40]]
+    expected = [tokenizer.encode(text).ids for text in texts]
+    assert [answer["ids"] for answer in encode(ask, tmp_path, texts)] == expected
 
 
 def assert_llama_cpp_agrees(ask, llama_cpp, path, text):

@@ -33,7 +33,10 @@ struct StyleMarks {
 constexpr StyleMarks kStyleMarks[] = {
     {ToolCallStyle::kGemma4, "<|tool_call>", "<tool_call|>"},
     {ToolCallStyle::kQwenXml, "<tool_call>", "<parameter="},
-    {ToolCallStyle::kNone, "<tool_call>", "<arg_key>"},  // GLM: the same tags, another body.
+    {ToolCallStyle::kGlm, "<tool_call>", "<arg_key>"},
+    {ToolCallStyle::kKimi, "<|tool_call_argument_begin|>", ""},
+    {ToolCallStyle::kDeepSeekFenced, "<｜tool▁sep｜>", "```json"},
+    {ToolCallStyle::kDeepSeek, "<｜tool▁sep｜>", ""},
     {ToolCallStyle::kHermes, "<tool_call>", "arguments"},
     {ToolCallStyle::kMistral, "[TOOL_CALLS]", ""},
     {ToolCallStyle::kLlama3, "<|start_header_id|>ipython", "\"parameters\""},
@@ -127,7 +130,8 @@ struct Converter {
     Dict function;
     RETURN_IF_ERROR(SetText(function, "name", call.name, field));
     RETURN_IF_ERROR(WithContext(CheckUtf8(call.arguments_json), field + ".arguments"));
-    function.Set("arguments", PastArguments(call.arguments_json));
+    function.Set("arguments", arguments_as_text ? Value::Text(call.arguments_json, Author::kUser)
+                                                : PastArguments(call.arguments_json));
     Dict dict;
     RETURN_IF_ERROR(SetCallId(dict, "id", call.id, field));
     dict.Set("type", Value::Text("function"));
@@ -208,6 +212,7 @@ struct Converter {
   bool is_harmony;
   bool null_as_empty = false;
   bool fill_in_tools = false;  // An empty list for none, and defaults for what each leaves out.
+  bool arguments_as_text = false;
 };
 
 absl::StatusOr<std::shared_ptr<const jinja::Template>> Parse(std::string_view source) {
@@ -256,6 +261,9 @@ bool ChatTemplate::ShowsLaterSystemMessages() const {
 
 absl::StatusOr<MarkedText> ChatTemplate::RenderTurns(const Conversation& conversation,
                                                      absl::Time now) const {
+  if (tool_style_ == ToolCallStyle::kKimi) {
+    if (const auto renamed = WithKimiCallIds(conversation)) return RenderTurns(*renamed, now);
+  }
   const auto& program = conversation.tools_json.empty() ? plain_ : with_tools_;
   RETURN_IF_ERROR(program.status());
   absl::Status malformed;
@@ -268,6 +276,12 @@ absl::StatusOr<MarkedText> ChatTemplate::RenderTurns(const Conversation& convers
       return variables;
     };
     absl::StatusOr<MarkedText> text = (*program)->Render(make_variables, now);
+    // DeepSeek's templates join a call's arguments to other text as they are.
+    if (!text.ok() && (tool_style_ == ToolCallStyle::kDeepSeek ||
+                       tool_style_ == ToolCallStyle::kDeepSeekFenced)) {
+      converter.arguments_as_text = true;
+      text = (*program)->Render(make_variables, now);
+    }
     if (!absl::IsFailedPrecondition(text.status())) return text;
     // A template written only for tool use trips over None, and over a tool that lacks a part.
     converter.fill_in_tools = true;

@@ -1,12 +1,14 @@
 #include "text/chat/repairs.h"
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_replace.h"
+#include "fmt/format.h"
 #include "text/jinja/print.h"
 #include "text/reply/harmony_header.h"
 #include "text/reply/loose_json.h"
@@ -178,6 +180,29 @@ Value WithDefaultsAsText(const Value& tool) {
   }
   const Value changed = WithMember(parameters, "properties", Value(std::move(properties)));
   return WithMember(tool, "function", WithMember(function, "parameters", changed));
+}
+
+std::optional<Conversation> WithKimiCallIds(const Conversation& conversation) {
+  Conversation renamed = conversation;
+  std::multimap<std::string, std::string> unanswered;  // From the client's ids, in order.
+  int index = 0;
+  bool has_changed = false;
+  for (ChatMessage& message : renamed.messages) {
+    if (!message.tool_calls.empty()) unanswered.clear();
+    for (ToolCall& call : message.tool_calls) {
+      const std::string id = fmt::format("functions.{}:{}", call.name, index++);
+      has_changed |= call.id != id;
+      unanswered.emplace(call.id, id);
+      call.id = id;
+    }
+    const auto call = unanswered.lower_bound(message.tool_call_id);
+    if (message.role != "tool" || call == unanswered.end() || call->first != message.tool_call_id)
+      continue;
+    message.tool_call_id = call->second;
+    unanswered.erase(call);
+  }
+  if (!has_changed) return std::nullopt;
+  return renamed;
 }
 
 }  // namespace plimsoll

@@ -2,6 +2,7 @@
 #ifndef PLIMSOLL_TEXT_CHAT_REPAIRS_H_
 #define PLIMSOLL_TEXT_CHAT_REPAIRS_H_
 
+#include <optional>
 #include "text/conversation.h"
 #include "text/jinja/value.h"
 #include "text/marked_text.h"
@@ -40,6 +41,10 @@ jinja::Value WithMissingParts(const jinja::Value& tool);
 
 // gpt-oss's template takes the default of an `enum` or a `oneOf` to be a string.
 jinja::Value WithDefaultsAsText(const jinja::Value& tool);
+
+// Kimi is shown no name of a past call but its id, and copies that form: functions.name:index.
+// Absent if all the ids have it already.
+std::optional<Conversation> WithKimiCallIds(const Conversation& conversation);
 
 }  // namespace plimsoll
 

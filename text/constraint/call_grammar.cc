@@ -12,6 +12,7 @@
 #include "text/reply/gemma_call.h"
 #include "text/reply/harmony_header.h"
 #include "text/reply/loose_json.h"
+#include "text/reply/named_call.h"
 #include "text/reply/tool_calls.h"
 
 namespace plimsoll {
@@ -85,6 +86,14 @@ class CallWriter {
         const Schema schema,
         ReadSchema(parameters, {.is_object = true, .is_lenient = !is_strict}, work_left_));
     if (style_ == ToolCallStyle::kQwenXml) return WriteXmlGrammar(schema, grammar_);
+    if (style_ == ToolCallStyle::kGlm) {
+      // GLM-4.5 and 4.6 end a line after each element, and 4.7 does not.
+      const GlmTags tags{
+          Marker(kGlmKeyOpener), Marker(kGlmKeyCloser) + R"( "\n"? )" + Marker(kGlmValueOpener),
+          Marker(kGlmValueCloser) + R"( "\n"?)",
+          tokenizer_.FindAdded(kGlmValueOpener) && tokenizer_.FindAdded(kGlmValueCloser)};
+      return WriteGlmGrammar(schema, tags, grammar_);
+    }
     if (style_ != ToolCallStyle::kGemma4) return WriteJsonGrammar(schema, grammar_);
     return WriteGemmaGrammar(schema, tokenizer_.FindAdded(kGemmaQuote), grammar_);
   }
@@ -119,6 +128,10 @@ class CallWriter {
     const auto enclosed = [&](const std::string& body) {
       return fmt::format("{} {} {}", opener, body, Marker(syntax.closer));
     };
+    const auto in_section = [&](const std::string& body, const std::string& separator) {
+      return fmt::format("{} {} {}", Marker(syntax.section[0]),
+                         OneOrMore(enclosed(body), separator), Marker(syntax.section[1]));
+    };
     switch (style_) {
       case ToolCallStyle::kHermes:
         return OneOrMore(enclosed(R"("\n"? )" + JsonCall("arguments") + R"( "}" "\n"?)"),
@@ -132,6 +145,18 @@ class CallWriter {
         return fmt::format(R"(({})? {} "}}")", opener, JsonCall("parameters"));
       case ToolCallStyle::kMistral:
         return MistralCalls(opener);
+      case ToolCallStyle::kGlm:
+        return R"("\n"? )" + OneOrMore(enclosed(AnyTool("", R"("\n"?)")), R"("\n"?)");
+      case ToolCallStyle::kKimi:
+        return in_section(
+            AnyTool(kKimiNameStart, Ebnf::Regex(":[0-9]{1,6}") + " " + Marker(syntax.name_closer)),
+            "");
+      case ToolCallStyle::kDeepSeek:
+        return in_section(AnyTool("", Marker(syntax.name_closer)), "");
+      case ToolCallStyle::kDeepSeekFenced:
+        return in_section(fmt::format(R"("function" {} {} "\n```")", Marker(syntax.name_closer),
+                                      AnyTool("", R"("\n```json\n")")),
+                          R"("\n"?)");
       case ToolCallStyle::kNone:
         break;
     }

@@ -51,9 +51,7 @@ std::set<std::string> MarkersOf(const ReplyFormat& format) {
   std::set<std::string> markers(delimiters.begin(), delimiters.end());
   const auto* tagged = std::get_if<TaggedFormat>(&format);
   if (const CallSyntax* syntax = tagged != nullptr ? FindCallSyntax(tagged->tool_style) : nullptr) {
-    markers.emplace(syntax->opener);
-    markers.emplace(syntax->closer);
-    for (const std::string_view marker : syntax->inner_markers) markers.emplace(marker);
+    for (const std::string_view marker : syntax->Markers()) markers.emplace(marker);
   }
   return markers;
 }

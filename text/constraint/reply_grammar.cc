@@ -93,7 +93,11 @@ class ReplyGrammarWriter {
     if (needs_.tool_choice.is_required) return calls_;
     if (!answer_.empty()) return Ebnf::AnyOf({answer_, calls_});
     const CallSyntax& syntax = *FindCallSyntax(format.tool_style);
-    const std::string text = TextBefore(syntax.opener);
+    // Spelled out, a call's own opener would start one outside its section too.
+    const std::string text =
+        syntax.section[0].empty() || needs_.tokenizer.FindAdded(syntax.section[0])
+            ? TextBefore(syntax.opener)
+            : grammar_.TextWithout({syntax.opener, syntax.section[0]});
     if (!syntax.may_start_bare) return fmt::format("{} ({})?", text, calls_);
     // An answer that starts with a brace is taken for a call, so it must be one.
     return Ebnf::AnyOf({calls_, R"([^{ \t\r\n<] )" + text, R"("")"});

@@ -199,8 +199,8 @@ std::vector<const Shape*> LeavesOf(const Schema& schema, ShapeId id) {
 
 class XmlWriter {
  public:
-  XmlWriter(const Schema& schema, Ebnf& grammar)
-      : schema_(schema), grammar_(grammar), json_(schema, std::nullopt, grammar) {}
+  XmlWriter(const Schema& schema, Ebnf& grammar, const GlmTags* glm = nullptr)
+      : schema_(schema), grammar_(grammar), json_(schema, std::nullopt, grammar), glm_(glm) {}
 
   absl::StatusOr<std::string> Write() {
     std::vector<std::string> ways;
@@ -236,6 +236,11 @@ class XmlWriter {
     return WriteMembers(object.properties, "", member_of, grammar_);
   }
 
+  std::string AnyText() {
+    if (glm_ == nullptr) return grammar_.TextWithout({"<parameter", "</parameter"});
+    return glm_->are_tokens ? grammar_.TextWithout({}) : grammar_.TextWithout({"</arg_value"});
+  }
+
   std::string Parameter(const std::string& key, ShapeId value) {
     std::vector<std::string> ways;
     for (const Shape* leaf : LeavesOf(schema_, value)) {
@@ -246,8 +251,12 @@ class XmlWriter {
       }
       if (!leaf->string) continue;
       ways.push_back(leaf->is_any_string
-                         ? grammar_.TextWithout({"<parameter", "</parameter"})
+                         ? AnyText()
                          : WritePattern(*leaf->string, Spelling::kInsideTags, grammar_));
+    }
+    if (glm_ != nullptr) {
+      return fmt::format("{} {} {} {} {}", glm_->before_key, key, glm_->before_value,
+                         Ebnf::AnyOf(ways), glm_->after_value);
     }
     return fmt::format(R"("<parameter=" {} ">\n" {} "\n</parameter>\n")", key, Ebnf::AnyOf(ways));
   }
@@ -255,6 +264,7 @@ class XmlWriter {
   const Schema& schema_;
   Ebnf& grammar_;
   ValueWriter json_;
+  const GlmTags* const glm_;  // Null for Qwen.
 };
 
 }  // namespace
@@ -273,6 +283,11 @@ absl::StatusOr<std::string> WriteGemmaGrammar(const Schema& schema, std::optiona
 
 absl::StatusOr<std::string> WriteXmlGrammar(const Schema& schema, Ebnf& grammar) {
   return XmlWriter(schema, grammar).Write();
+}
+
+absl::StatusOr<std::string> WriteGlmGrammar(const Schema& schema, const GlmTags& tags,
+                                            Ebnf& grammar) {
+  return XmlWriter(schema, grammar, &tags).Write();
 }
 
 }  // namespace plimsoll

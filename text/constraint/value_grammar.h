@@ -25,6 +25,14 @@ absl::StatusOr<std::string> WriteGemmaGrammar(const Schema& schema, std::optiona
 // values are JSON.
 absl::StatusOr<std::string> WriteXmlGrammar(const Schema& schema, Ebnf& grammar);
 
+// The same in GLM's elements. All but the last are expressions.
+struct GlmTags {
+  std::string before_key, before_value, after_value;
+  bool are_tokens = false;
+};
+absl::StatusOr<std::string> WriteGlmGrammar(const Schema& schema, const GlmTags& tags,
+                                            Ebnf& grammar);
+
 }  // namespace plimsoll
 
 #endif  // PLIMSOLL_TEXT_CONSTRAINT_VALUE_GRAMMAR_H_

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "text/reply/named_call.h"
 #include "text/reply/tool_schemas.h"
 #include "text/utf8.h"
 
@@ -85,8 +86,17 @@ bool CallParser::ReadContent(ReplyDelta& delta) {
   Match match = Match::kNo;
   size_t offset = 0;
   while (offset < text.size()) {
-    // After a call, a marker with nothing to mark is dropped.
+    // The markers around all calls are dropped, and after a call so is one with nothing to mark.
     const std::string_view rest = text.substr(offset);
+    if (!syntax_->section[0].empty()) {
+      const Match bounds =
+          std::max(MatchStart(rest, syntax_->section[0]), MatchStart(rest, syntax_->section[1]));
+      if (bounds == Match::kMaybe && !finished_) break;
+      if (bounds == Match::kYes) {
+        offset += rest.find('>') + 1;
+        continue;
+      }
+    }
     if (after_call_ && !syntax_->closer.empty()) {
       if (rest.starts_with(syntax_->closer) ||
           (finished_ && TrimBlanksRight(rest) == syntax_->opener)) {
@@ -127,12 +137,13 @@ Match CallParser::StartsCall(size_t offset) const {
   const std::string_view text = pending_.str().substr(offset);
   if (TrimBlanksLeft(text.substr(0, 1)).empty()) return Match::kNo;
   if (HasRealOpener(offset)) {
-    if (syntax_->closer.empty()) return Match::kYes;
+    if (syntax_->closer.empty() || !syntax_->name_closer.empty()) return Match::kYes;
     // Prose may mention the tag, and should not be held back.
     const std::string_view body = TrimBlanksLeft(text.substr(syntax_->opener.size()));
     if (body.empty()) return Match::kMaybe;
     if (body.find_first_of("{[<") == 0 || !syntax_->body_start.empty()) return Match::kYes;
-    return MatchStart(body, "```");
+    if (syntax_->style != ToolCallStyle::kGlm) return MatchStart(body, "```");
+    return std::max(MatchStart(body, "```"), StartsGlmCall(body));
   }
   const Match opens =
       text.size() < syntax_->opener.size() ? MatchStart(text, syntax_->opener) : Match::kNo;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "text/reply/gemma_call.h"
+#include "text/reply/named_call.h"
 #include "text/reply/tool_schemas.h"
 #include "text/utf8.h"
 
@@ -24,6 +25,14 @@ class CallHeadReader {
       return Skip(">") && (Sees("{") || Sees("<")) ? name : "";
     }
     if (Sees("{") || Skip("[")) return ReadJsonName();
+    if (syntax.style == ToolCallStyle::kGlm) {
+      const std::string_view name = TakeWord();
+      return Sees(kGlmKeyOpener) ? name : "";
+    }
+    if (!syntax.name_closer.empty()) {
+      const std::string_view name = TakeMarkedName(rest_, syntax);
+      return Sees("{") ? name : "";
+    }
     const bool is_gemma = syntax.style == ToolCallStyle::kGemma4;
     if (is_gemma ? !Skip(kGemmaCallStart) : syntax.style != ToolCallStyle::kMistral) return {};
     const std::string_view name = TakeWord();
@@ -77,7 +86,8 @@ void CallStream::Draft(const ReplyText& call, const CallSyntax& syntax, ReplyDel
     if (head.rest().starts_with('{')) {
       draft_ = JsonDraft(offset, /*is_gemma=*/syntax.style == ToolCallStyle::kGemma4);
     } else {
-      draft_ = XmlDraft(offset);
+      draft_ = XmlDraft(offset, /*is_glm=*/head.rest().starts_with(kGlmKeyOpener) &&
+                                    syntax.style == ToolCallStyle::kGlm);
     }
   }
   Advance(call, delta);

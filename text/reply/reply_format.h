@@ -25,6 +25,11 @@ enum class ToolCallStyle {
   kMistral,  // [TOOL_CALLS][{"name": ..., "arguments": {...}}], or [TOOL_CALLS]name[ARGS]{...}.
   kQwenXml,  // <tool_call><function=name><parameter=key>value</parameter></function></tool_call>.
   kGemma4,   // <|tool_call>call:name{key:<|"|>value<|"|>}<tool_call|>.
+  kGlm,      // <tool_call>name<arg_key>key</arg_key><arg_value>value</arg_value></tool_call>.
+  // These three put a name, a marker and JSON between two markers; see text/reply/named_call.h.
+  kKimi,
+  kDeepSeek,        // From V3.1 on.
+  kDeepSeekFenced,  // V3 and R1.
 };
 
 // What a model writes before and after its reasoning, such as <think> and </think>.

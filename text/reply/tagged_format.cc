@@ -24,9 +24,7 @@ class TaggedReader : public ReplyReader {
         stops_(stop_strings),
         calls_(format) {
     if (const CallSyntax* syntax = FindCallSyntax(format.tool_style)) {
-      markers_.emplace_back(syntax->opener);
-      markers_.emplace_back(syntax->closer);
-      markers_.insert(markers_.end(), syntax->inner_markers.begin(), syntax->inner_markers.end());
+      for (const std::string_view marker : syntax->Markers()) markers_.emplace_back(marker);
     }
   }
 

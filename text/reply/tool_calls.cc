@@ -7,6 +7,7 @@
 #include "text/jinja/print.h"
 #include "text/reply/gemma_call.h"
 #include "text/reply/loose_json.h"
+#include "text/reply/named_call.h"
 #include "text/reply/tool_schemas.h"
 #include "text/reply/xml_call.h"
 #include "text/utf8.h"
@@ -15,6 +16,14 @@ namespace plimsoll {
 namespace {
 
 using jinja::Value;
+
+constexpr CallSyntax DeepSeekSyntax(ToolCallStyle style) {
+  return {.style = style,
+          .opener = "<｜tool▁call▁begin｜>",
+          .closer = "<｜tool▁call▁end｜>",
+          .name_closer = "<｜tool▁sep｜>",
+          .section = {"<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"}};
+}
 
 constexpr CallSyntax kSyntaxes[] = {
     {.style = ToolCallStyle::kHermes, .opener = "<tool_call>", .closer = "</tool_call>"},
@@ -28,6 +37,17 @@ constexpr CallSyntax kSyntaxes[] = {
      .closer = kGemmaCallCloser,
      .inner_markers = {kGemmaQuote},
      .body_start = kGemmaCallStart},
+    {.style = ToolCallStyle::kGlm,
+     .opener = "<tool_call>",
+     .closer = kGlmCallCloser,
+     .inner_markers = {kGlmKeyOpener, kGlmKeyCloser, kGlmValueOpener, kGlmValueCloser}},
+    {.style = ToolCallStyle::kKimi,
+     .opener = "<|tool_call_begin|>",
+     .closer = "<|tool_call_end|>",
+     .name_closer = "<|tool_call_argument_begin|>",
+     .section = {"<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"}},
+    DeepSeekSyntax(ToolCallStyle::kDeepSeek),
+    DeepSeekSyntax(ToolCallStyle::kDeepSeekFenced),
 };
 
 // JSON and XML are read in any style, since models fall back on what they saw in training.
@@ -92,6 +112,8 @@ class BlockReader {
       return call && Add(call->name, call->arguments);
     }
     if (!rest_.starts_with('{') && !rest_.starts_with('[')) {
+      if (syntax_.style == ToolCallStyle::kGlm) return ReadGlmCall();
+      if (!syntax_.name_closer.empty()) return ReadMarkedName();
       return syntax_.style == ToolCallStyle::kGemma4 ? ReadGemmaCall() : ReadNamed();
     }
     // Qwen2.5's first template showed its example in doubled braces.
@@ -122,6 +144,19 @@ class BlockReader {
     const std::optional<GemmaCall> call = TakeGemmaCall(rest_, text_, is_final_);
     SkipSurplusBrackets();
     return call && Add(call->name, call->arguments);
+  }
+
+  bool ReadGlmCall() {
+    const std::optional<XmlCall> call = TakeGlmCall(rest_, text_, tools_, is_final_);
+    return call && Add(call->name, call->arguments);
+  }
+
+  bool ReadMarkedName() {
+    const std::string_view name = TakeMarkedName(rest_, syntax_);
+    if (name.empty()) return false;
+    const Value arguments = rest_.starts_with(syntax_.closer) ? Value(jinja::Dict()) : TakeJson();
+    Skip("```");
+    return Add(name, arguments);
   }
 
   // name[CALL_ID]id[ARGS]{...}, of which Mistral's models may leave out either marker.
@@ -194,6 +229,13 @@ class BlockReader {
 };
 
 }  // namespace
+
+std::vector<std::string_view> CallSyntax::Markers() const {
+  std::vector<std::string_view> markers = {opener, closer, name_closer, section[0], section[1]};
+  markers.insert(markers.end(), inner_markers.begin(), inner_markers.end());
+  std::erase(markers, "");
+  return markers;
+}
 
 bool IsFunctionName(std::string_view text) {
   return !text.empty() && text.find_first_of(" \t\r\n\"'<>[]{}()") == std::string::npos;

@@ -18,8 +18,13 @@ struct CallSyntax {
   std::string_view opener;
   std::string_view closer;      // If empty, calls run to the next opener or the end of the reply.
   bool may_start_bare = false;  // The model is taught to answer with a call and no opener.
-  std::array<std::string_view, 2> inner_markers;  // Which may be control tokens too.
-  std::string_view body_start;  // The word that starts a body which is neither JSON nor XML.
+  std::array<std::string_view, 4> inner_markers;  // Which may be control tokens too.
+  std::string_view body_start;   // The word that starts a body which is neither JSON nor XML.
+  std::string_view name_closer;  // If set, a body is a name, this marker, and JSON.
+  std::array<std::string_view, 2> section;  // What stands before and after all of a reply's calls.
+
+  // All of the above that are set.
+  std::vector<std::string_view> Markers() const;
 };
 
 inline constexpr std::string_view kMistralId = "[CALL_ID]";

@@ -4,6 +4,7 @@
 
 #include "text/jinja/print.h"
 #include "text/reply/json_draft.h"
+#include "text/reply/named_call.h"
 #include "text/reply/reply_text.h"
 #include "text/reply/xml_call.h"
 #include "text/utf8.h"
@@ -15,6 +16,16 @@ namespace {
 constexpr size_t kDraftTagBytes = 512;
 constexpr std::string_view kKeyOpener = "<parameter=";
 constexpr std::string_view kValueCloser = "</parameter>";
+
+// Takes <parameter=key>. Empty if that is not all there.
+std::string_view TakeParameterKey(std::string_view& rest) {
+  const std::string_view tag = TrimBlanksLeft(rest);
+  if (!tag.starts_with(kKeyOpener)) return {};
+  const size_t end = tag.find_first_of(" \t\r\n\"'<=>", kKeyOpener.size());
+  if (end == std::string::npos || tag[end] != '>') return {};
+  rest = tag.substr(end + 1);
+  return tag.substr(kKeyOpener.size(), end - kKeyOpener.size());
+}
 
 // Whether a value that starts so can be no number, constant, list or object.
 bool IsNoLiteral(std::string_view start) {
@@ -37,6 +48,8 @@ std::string_view CertainPart(std::string_view written) {
 std::string XmlDraft::Advance(std::string_view text, const ToolSchemas& tools,
                               std::string_view function) {
   std::string json = std::exchange(has_brace_, true) ? "" : "{";
+  const std::string_view key_opener = is_glm_ ? kGlmKeyOpener : kKeyOpener;
+  const std::string_view closer = is_glm_ ? kGlmValueCloser : kValueCloser;
   while (true) {
     if (key_.empty()) {
       if (!ReadKey(text, json)) return json;
@@ -45,38 +58,35 @@ std::string XmlDraft::Advance(std::string_view text, const ToolSchemas& tools,
     }
     offset_ = FindTag(text);
     const std::string_view written = text.substr(start_, offset_ - start_);
-    const std::string_view certain = CertainPart(written);
+    const std::string_view certain = is_glm_ ? written : CertainPart(written);
     if (string_chance_ == StringChance::kAlways ||
         (string_chance_ == StringChance::kUnlessLiteral && IsNoLiteral(certain))) {
       AddText(certain, json);
     }
     const std::string_view ahead = text.substr(offset_, kDraftTagBytes);
-    if (!ahead.starts_with(kValueCloser) ||
-        !TrimBlanksLeft(ahead.substr(kValueCloser.size())).starts_with(kKeyOpener)) {
+    if (!ahead.starts_with(closer) ||
+        !TrimBlanksLeft(ahead.substr(closer.size())).starts_with(key_opener)) {
       return json;
     }
-    const std::string_view value = WithoutLayout(written);
+    const std::string_view value = is_glm_ ? written : WithoutLayout(written);
     if (given_bytes_ > 0) {
       AddText(value, json);
       json += '"';
     } else {
       json += jinja::ToJson(tools.ParametersOf(function).ReadBare(key_, value)).str();
     }
-    offset_ += kValueCloser.size();
+    offset_ += closer.size();
     key_.clear();
   }
 }
 
 bool XmlDraft::ReadKey(std::string_view text, std::string& json) {
-  const std::string_view tag = TrimBlanksLeft(text.substr(offset_, kDraftTagBytes));
-  if (!tag.starts_with(kKeyOpener)) return false;
-  const size_t end = tag.find_first_of(" \t\r\n\"'<=>", kKeyOpener.size());
-  if (end == std::string::npos || end == kKeyOpener.size() || tag[end] != '>') return false;
-  const std::string_view key = tag.substr(kKeyOpener.size(), end - kKeyOpener.size());
-  if (!keys_.emplace(key).second) return false;
+  std::string_view tag = text.substr(offset_, kDraftTagBytes);
+  const std::string_view key = is_glm_ ? TakeGlmKey(tag) : TakeParameterKey(tag);
+  if (key.empty() || !keys_.emplace(key).second) return false;
   json += (keys_.size() > 1 ? ", \"" : "\"") + JsonEscaped(key) + "\": ";
   key_ = key;
-  start_ = offset_ = tag.data() - text.data() + end + 1;
+  start_ = offset_ = tag.data() - text.data();
   given_bytes_ = 0;
   return true;
 }
@@ -86,6 +96,10 @@ size_t XmlDraft::FindTag(std::string_view text) const {
   const std::string_view tags[] = {"</parameter", "<parameter", "</function>", "</tool_call>",
                                    by_key};
   for (size_t at = offset_; (at = text.find('<', at)) != std::string::npos; ++at) {
+    if (is_glm_) {
+      if (MatchStart(text.substr(at), kGlmValueCloser) != Match::kNo) return at;
+      continue;
+    }
     for (const std::string_view tag : tags) {
       if (MatchStart(text.substr(at), tag) != Match::kNo) return at;
     }

@@ -16,8 +16,8 @@ namespace plimsoll {
 // next parameter starts. It falls silent at a tag that may or may not end a value.
 class XmlDraft {
  public:
-  // The parameters start at `offset`.
-  explicit XmlDraft(size_t offset) : offset_(offset) {}
+  // The parameters start at `offset`. GLM has other tags, and no line ends around its values.
+  XmlDraft(size_t offset, bool is_glm) : offset_(offset), is_glm_(is_glm) {}
 
   // What `text` adds to the JSON. Each `text` starts with the one before.
   std::string Advance(std::string_view text, const ToolSchemas& tools, std::string_view function);
@@ -30,6 +30,7 @@ class XmlDraft {
   void AddText(std::string_view value, std::string& json);
 
   size_t offset_;  // How far the text has been searched.
+  bool is_glm_;
   bool has_brace_ = false;
   std::set<std::string, std::less<>> keys_;
 

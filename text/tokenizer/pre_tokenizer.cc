@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 
+#include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "text/utf8.h"
 
@@ -36,21 +37,22 @@ const ByteAlphabet& Alphabet() {
   return *alphabet;
 }
 
-std::string SpellBytes(std::string_view text) {
-  const ByteAlphabet& alphabet = Alphabet();
-  std::string spelled;
-  for (const uint8_t byte : text) spelled += alphabet.spellings[byte];
-  return spelled;
-}
-
 std::string MarkSpaces(std::string_view text) {
   std::string marked;
   for (const char& byte : text) marked += byte == ' ' ? kSpaceMark : std::string_view(&byte, 1);
   return marked;
 }
 
-// The patterns are written for Oniguruma, whose \s differs from PCRE2's on U+180E.
-std::string ToPcre2(std::string_view pattern) {
+// The patterns are written for Oniguruma, whose \s differs from PCRE2's on U+180E. PCRE2
+// also cannot intersect classes, so Kimi's two are spelled by what they leave out.
+std::string ToPcre2(std::string_view original) {
+  const std::string spelled = absl::StrReplaceAll(
+      std::string(original), {{R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]])",
+                               R"([^\p{Ll}\p{N}\p{P}\p{S}\p{Z}\p{C}\p{sc=Han}])"},
+                              {R"([\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]])",
+                               R"([^\p{Lu}\p{Lt}\p{N}\p{P}\p{S}\p{Z}\p{C}\p{sc=Han}])"},
+                              {R"(\p{Han})", R"(\p{sc=Han})"}});
+  const std::string_view pattern = spelled;
   std::string result;
   for (size_t i = 0; i < pattern.size();) {
     const std::string_view atom = pattern.substr(i, pattern[i] == '\\' ? 2 : 1);
@@ -69,6 +71,13 @@ std::string Pcre2Message(int error) {
 }
 
 }  // namespace
+
+std::string SpellBytes(std::string_view text) {
+  const ByteAlphabet& alphabet = Alphabet();
+  std::string spelled;
+  for (const uint8_t byte : text) spelled += alphabet.spellings[byte];
+  return spelled;
+}
 
 std::optional<std::string> UnspellBytes(std::string_view spelling) {
   const ByteAlphabet& alphabet = Alphabet();

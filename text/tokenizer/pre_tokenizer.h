@@ -19,6 +19,7 @@ inline constexpr std::string_view kPunctuationRunPattern = R"([\p{P}$+<=>^~|`]+)
 
 // Undoes TextStep::kSpellBytes. Empty if `spelling` has a character that stands for no byte.
 std::optional<std::string> UnspellBytes(std::string_view spelling);
+std::string SpellBytes(std::string_view text);  // The other way.
 
 // Runs a vocabulary's steps, which turn text into words. Immutable.
 class PreTokenizer {
