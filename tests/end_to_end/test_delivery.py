@@ -12,6 +12,7 @@ from support.cluster import JOIN_TOKEN, Process, Server, run, wait_for
 from support.gptq import Packing, to_gptq
 from support.mock_hub import REPOSITORY, MockHub
 from support.models import Shape, make_model, to_gguf
+from support.recent_shapes import LARGE
 from support.wire import Wire
 
 delivery, delivery_services = grpc.protos_and_services("plimsoll/v1/delivery.proto")
@@ -91,6 +92,16 @@ def serve_once(plimsoll, server, cache, expected, **options):
         log = worker.log
     wait_for(lambda: not status_of(server).workers)
     return wire.received, log
+
+
+def test_an_n_gram_table_is_delivered_and_read_from_the_cache(plimsoll, tmp_path):
+    model = make_model(tmp_path / "hf", LARGE["flash-next"])
+    with Server(plimsoll, model, *CPU, "--context", 64) as server:
+        expected = answer(server.await_ready())
+    with Server(plimsoll, model, *ALONE) as server:
+        shutil.rmtree(model)
+        received, _ = serve_once(plimsoll, server, tmp_path / "cache", expected)
+    assert received > 1 << 20
 
 
 def on_small_disk(path, size):

@@ -50,7 +50,15 @@ def replies() -> Iterator[bytes]:
         '\x1banalysis\x1dHm\x1e\x1aassistant\x1bcommentary to=functions.f \x1cjson\x1d{"a": "x"}',
         "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>final<|message|>Yes",
     ]
-    for index, reply in enumerate(by_format):
+    deepseek = "<\uff5ctool▁call▁begin\uff5c>{}<\uff5ctool▁call▁end\uff5c>"
+    starting_with_name = [
+        "\x10f\n<arg_key>a</arg_key>\n<arg_value>x</arg_value>\n\x11",
+        "<|tool_calls_section_begin|><|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>"
+        '{"a": "x"}<|tool_call_end|><|tool_calls_section_end|>',
+        deepseek.format('f<\uff5ctool▁sep\uff5c>{"a": "x"}'),
+        deepseek.format('function<\uff5ctool▁sep\uff5c>f\n```json\n{"a": "x"}\n```'),
+    ]
+    for index, reply in [*enumerate(by_format), *enumerate(starting_with_name, 64)]:
         for options, stop in [(0, ""), (8, "x"), (16, ""), (32, "<|other|>")]:
             yield bytes([index + options]) + joined(stop, reply)
 
@@ -220,6 +228,10 @@ def model_folders() -> Iterator[Path]:
             if shape.options.get("enable_moe_block"):  # A seed's weights take at most 512 KiB.
                 small = recent_shapes.with_options(small, num_experts=3, moe_intermediate_size=32)
             yield models.make_model(Path(folder, "hf"), small, dtype="float16")
+    for name in ("glm4.5", "deepseek-v3", "flash-next"):
+        with tempfile.TemporaryDirectory() as folder:
+            small = replace(recent_shapes.tiny(recent_shapes.LARGE[name]), hidden=32, ffn=32)
+            yield models.make_model(Path(folder, "hf"), small, dtype="float16")
 
 
 def wide_folders(side: int = 256) -> Iterator[Path]:
@@ -294,7 +306,10 @@ def safetensors_folders() -> Iterator[bytes]:
     for folder, packing in zip(model_folders(), itertools.cycle(packings)):
         yield safetensors_seed(folder, indexed=packing.old_style)
         # The tests' packer cannot take the narrow matrices and the stacks of these.
-        if not re.search("qwen3_5|qwen3_next|gemma4|gpt_oss", (folder / "config.json").read_text()):
+        if not re.search(
+            "qwen3_5|qwen3_next|qwen4|gemma4|gpt_oss|glm4|deepseek",
+            (folder / "config.json").read_text(),
+        ):
             yield safetensors_seed(to_gptq(folder, folder.with_name("gptq"), packing))
     by_folder = [[method for method in METHODS if method != "mxfp4"], ["NVFP4", "fp8", "mxfp4"]]
     for folder, methods in zip(wide_folders(128), by_folder, strict=True):

@@ -5,7 +5,7 @@ plimsoll_library(kernel_test_support
 # Objects, since nothing refers to a test and the linker would leave it in an archive.
 add_library(backend_suite OBJECT
   backend_suite.cc backend_suite_attention.cc backend_suite_convert.cc backend_suite_experts.cc
-    backend_suite_recurrent.cc backend_suite_sampling.cc)
+    backend_suite_recurrent.cc backend_suite_sampling.cc backend_suite_rows.cc)
 plimsoll_unity_build(backend_suite)
 target_compile_options(backend_suite PRIVATE -O0)
 target_link_libraries(backend_suite PUBLIC kernel_test_support GTest::gmock)

@@ -15,7 +15,7 @@ import transformers
 from support.clients import METADATA, inference, inference_stub, status_of
 from support.cluster import API_KEY, Process, Server, run, wait_for
 from support.models import Shape, make_model, reference_logits, to_gguf
-from support.recent_shapes import RECENT, tiny
+from support.recent_shapes import LARGE, RECENT, tiny
 
 TESTS = Path(__file__).parents[1]
 PROMPT = list(range(40, 52))
@@ -198,12 +198,18 @@ def test_old_driver_gets_only_the_small_graphs(simulated, mixture, driver, graph
 
 
 @pytest.mark.parametrize(
-    ("name", "gpus", "stages"), [(None, "2x3090", "1,1"), ("qwen3.5", "t4", "1")]
+    ("name", "gpus", "stages"),
+    [
+        (None, "2x3090", "1,1"),
+        ("qwen3.5", "t4", "1"),
+        ("deepseek-v3", "t4", "1"),
+        ("flash-next", "t4", "1"),
+    ],
 )
 def test_padded_steps_agree_with_transformers(simulated, tmp_path, name, gpus, stages):
     """Scoring the prompt samples every token, as verifying a draft does. It is padded to 16 rows,
     and so are the steps of several choices."""
-    model = make_model(tmp_path, tiny(RECENT[name]) if name else SMALL, dtype="float16")
+    model = make_model(tmp_path, tiny((RECENT | LARGE)[name]) if name else SMALL, dtype="float16")
     host = simulated(gpus)
     flags = ["--stages", stages, "--context", 16, "--concurrency", 20]
     options = {"max_tokens": 3, "n": 20 if "," in stages else 10, "ignore_eos": True, "seed": 1}

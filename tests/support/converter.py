@@ -14,6 +14,7 @@ import transformers
 from numpy.typing import NDArray
 from safetensors.torch import load_file
 from support import family_conventions as conventions
+from support import large_conventions as large
 
 Tensors = Iterator[tuple[str, NDArray[np.float32]]]
 
@@ -30,6 +31,10 @@ ARCHITECTURES = {
     "gemma4_text": "gemma4",
     "gemma4_unified_text": "gemma4",
     "gpt_oss": "gpt-oss",
+    "glm4_moe": "glm4moe",
+    "deepseek_v3": "deepseek2",
+    "glm4_moe_lite": "deepseek2",
+    "qwen4_exp_text": "qwen4exp",
 }
 MIXTRAL_ROLES = {"w1": "gate", "w2": "down", "w3": "up"}
 
@@ -138,6 +143,7 @@ def _rope_tensors(config: Any) -> Tensors:
 
 def tensor_names(config: Any) -> Any:
     architecture = architecture_of(config).upper().replace("-", "_")
+    architecture = {"GLM4MOE": "GLM4_MOE", "QWEN4EXP": "QWEN35MOE"}.get(architecture, architecture)
     return _name_map(gguf.MODEL_ARCH[architecture], config.num_hidden_layers)
 
 
@@ -153,6 +159,9 @@ def _converted(config: Any, name: str, values: NDArray[np.float32]) -> Tensors:
         values = halves.swapaxes(1, 2).reshape(values.shape)
     if conventions.adds_one_to_gain(config.model_type, name):
         values = values + 1
+    if own := list(large.converted(config, name, values)):
+        yield from own
+        return
     usual_name = names.get_name(name, try_suffixes=(".weight", ".bias"))
     if layer := re.fullmatch(r"model\.layers\.(\d+)\.(.*)", name):
         for role, part in conventions.converted(config, layer[2], values):
@@ -167,8 +176,10 @@ def _weights(folder: Path, config: Any, stacked: bool) -> Tensors:
         for file in sorted(folder.glob("*.safetensors"))
         for name, tensor in load_file(file).items()
         if not name.startswith(("vision_tower.", "multi_modal_projector."))
+        and not large.is_setting(name)
         and not name.startswith(("model.visual.", "model.vision_tower.", "model.embed_vision."))
     }
+    large.join_shards(stored)
     experts: dict[str, dict[int, NDArray[np.float32]]] = defaultdict(dict)
     for name, values in stored.items():
         if expert := re.search(r"layers\.(\d+)\..*experts\.(\d+)\.([a-z]+\d?)", name):
@@ -195,6 +206,12 @@ def add_settings(writer: Any, config: Any) -> None:
     if config.model_type in conventions.GEMMA4S:
         conventions.add_gemma4_settings(writer, config)
         return
+    if config.model_type in large.SIGMOID:
+        large.add_sigmoid_settings(writer, config)
+        _add_rope(writer, config)
+        return
+    if config.model_type == large.FLASH_NEXT:
+        large.add_flash_next_settings(writer, config)
     if config.model_type in conventions.HYBRIDS:
         conventions.add_hybrid_settings(writer, config)
     if hasattr(config, "intermediate_size"):

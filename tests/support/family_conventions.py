@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[np.float32]
 Tensors = Iterator[tuple[str, Array]]
 
-HYBRIDS = ("qwen3_5_text", "qwen3_5_moe_text", "qwen3_next")
+HYBRIDS = ("qwen3_5_text", "qwen3_5_moe_text", "qwen3_next", "qwen4_exp_text")
 GEMMA4S = ("gemma4_text", "gemma4_unified_text")
 # Within a layer, the tensors that `gguf`'s table of names does not cover.
 NAMES = {
@@ -94,7 +94,9 @@ def add_hybrid_settings(writer: Any, config: Any) -> None:
     writer.add_ssm_group_count(config.linear_num_key_heads)
     writer.add_ssm_time_step_rank(config.linear_num_value_heads)
     writer.add_ssm_inner_size(config.linear_num_value_heads * config.linear_value_head_dim)
-    writer.add_full_attention_interval(config.layer_types.index("full_attention") + 1)
+    writer.add_full_attention_interval(
+        [kind == "linear_attention" for kind in config.layer_types].index(False) + 1
+    )
     if config.model_type != "qwen3_next":
         pairs = config.head_dim // 8  # Dealt in turn to time, height and width.
         writer.add_rope_dimension_sections([(pairs + 2) // 3, (pairs + 1) // 3, pairs // 3, 0])

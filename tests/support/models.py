@@ -22,6 +22,8 @@ from numpy.typing import NDArray
 from support.converter import rope_frequencies as rope_frequencies
 from support.converter import to_gguf as to_gguf
 from support.family_conventions import adds_one_to_gain
+from support.large_conventions import FLASH_NEXT, LATENT, SIGMOID
+from support.large_margins import margins_of
 
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]  # The last ids; eos is the last.
 CHATML = (
@@ -105,6 +107,8 @@ def routing_margins(folder: Path, tokens: Sequence[int]) -> NDArray[np.float32]:
     """For each token, the least lead of a chosen expert's score over another's, in any layer."""
     config = transformers.AutoConfig.from_pretrained(folder)
     text = config.get_text_config()
+    if text.model_type in (*SIGMOID, FLASH_NEXT):
+        return margins_of(_model_class(config).from_pretrained(folder, dtype=torch.float32), tokens)
     active = getattr(text, "num_experts_per_tok", 0) or getattr(text, "top_k_experts", 0) or 0
     if active == (getattr(text, "num_experts", 0) or 0):
         return np.full(len(tokens), np.inf, np.float32)
@@ -149,10 +153,14 @@ def _family_options(shape: Shape, rope: dict[str, Any]) -> dict[str, Any]:
         "final_logit_softcapping": 8.0,
         "rope_parameters": None,
     }
+    sigmoid = experts | {"n_routed_experts": shape.experts, "moe_intermediate_size": shape.ffn}
+    sigmoid |= {"intermediate_size": 2 * shape.ffn, "pad_token_id": None}
     by_family: dict[str, dict[str, Any]] = {
         "qwen3_5_text": delta_net,
         "qwen3_5_moe_text": delta_net | shared_expert,
         "qwen3_next": delta_net | shared_expert,
+        FLASH_NEXT: delta_net | shared_expert,
+        **dict.fromkeys(SIGMOID, sigmoid),
         "gemma4_text": gemma4
         | {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": shape.vocab},
         "gemma4_unified_text": gemma4,
@@ -206,12 +214,14 @@ def config_of(shape: Shape) -> Any:
         "eos_token_id": shape.vocab - 1,
     }
     options |= _family_options(shape, rope) | shape.options
+    if shape.family in LATENT:
+        options |= {"num_key_value_heads": shape.heads, "qk_nope_head_dim": options.pop("head_dim")}
     text = transformers.AutoConfig.for_model(shape.family, **options)
     if not shape.multimodal:
         return text
     vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
     vision |= {"num_attention_heads": 2, "image_size": 32, "patch_size": 2}
-    if shape.family.startswith("qwen3_5"):
+    if shape.family.startswith(("qwen3_5", "qwen4")):
         vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
         vision |= {"out_hidden_size": shape.hidden, "patch_size": 2, "num_position_embeddings": 4}
     if shape.family == "gemma4_text":
@@ -244,10 +254,13 @@ def _randomise(model: Any, shape: Shape, generator: torch.Generator) -> None:
                 mean, deviation = 0.0, values.shape[-1] ** -0.5
             values.normal_(mean, deviation, generator=generator)
         # Otherwise a tied head favours the token it was just given, and greedy text is a stutter.
-        model.get_decoder().norm.weight[::2] *= -1
+        if shape.family != FLASH_NEXT:
+            model.get_decoder().norm.weight[::2] *= -1
         for name, values in model.state_dict().items():
             if adds_one_to_gain(shape.family, name):
                 values -= 1
+            if name.endswith("e_score_correction_bias"):
+                values.normal_(0, 0.1, generator=generator)
             if name.endswith("layer_scalar"):
                 values.uniform_(0.6, 1.2, generator=generator)
             if shape.family.startswith("gemma4") and name.endswith("self_attn.q_norm.weight"):

@@ -9,7 +9,8 @@ from .rules import rule
 
 # The kernels that may have a stack, and its bytes.
 STACKS = {
-    "MatvecKernel|FinishQkvKernel": 32,  # An array in the slow path of sincosf.
+    # An array in the slow path of sincosf.
+    "MatvecKernel|FinishQkvKernel|FinishHeadsKernel|PoolKeysKernel": 32,
     "PickTokenKernel": 16,  # On sm_120. It is one block a row, over a few tokens.
 }
 
