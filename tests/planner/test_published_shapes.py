@@ -61,3 +61,22 @@ def test_gpt_oss_20b_fits_a_card_of_16_gb(plan):
     assert int(planned["devices"][0]["free_bytes"]) < 16 << 30
     assert 11.9e9 < int(planned["model"]["weight_bytes"]) < 12.3e9
     assert planned["context"] >= 32768
+
+
+@pytest.mark.parametrize(
+    ("name", "billions", "token_bytes"),
+    [("glm4.6", 353, 368 << 10), ("glm4.7-flash", 30, 47 * 1152), ("deepseek-v3", 671, 61 * 1152)],
+)
+def test_the_large_mixtures_have_their_published_caches(plan, name, billions, token_bytes):
+    model = plan(name, "--gpu", "8xh100")["model"]
+    assert round(int(model["parameters"]) / 1e9) == billions
+    assert int(model["kv_bytes_per_token"]) == token_bytes
+
+
+def test_no_card_holds_any_of_flash_nexts_table(plan):
+    planned = plan("qwen3.8-flash-next", "--gpu", "4x3090", "--stages", "1,1,1,1")
+    model = planned["model"]
+    assert int(model["kv_bytes_per_token"]) == (24 << 10) + 12 * 320
+    assert 120e9 < int(model["parameters"]) < 130e9  # The table has 51 billion more.
+    held = sum(int(device["weight_bytes"]) for device in planned["devices"])
+    assert held < 1.02 * int(model["weight_bytes"])

@@ -18,6 +18,7 @@ import torch
 import transformers
 from support import converter
 from support import family_conventions as conventions
+from support import large_conventions as large
 from support.models import Shape, config_of, save_tokenizer
 from support.recent_shapes import with_options
 
@@ -43,6 +44,24 @@ def _gemma4(global_kv_heads: int, **sizes: Any) -> Shape:
 _MIXTURE: dict[str, Any] = {"hidden": 2048, "heads": 16, "kv_heads": 2, "ffn": 512}
 _YARN = {"rope_type": "yarn", "factor": 32.0, "original_max_position_embeddings": 4096}
 _GPT_OSS = Shape("gpt_oss", 24, 2880, 64, 8, 64, 2880, 201088, 131072, 1.5e5, _YARN, window=128)
+_DEEPSEEK = Shape(
+    "deepseek_v3", 61, 7168, 128, 1, 128, 2048, 129280, 163840, experts=256, active_experts=8
+)
+_GLM = Shape("glm4_moe", 92, 5120, 96, 8, 128, 1536, 151552, 202752, experts=160, active_experts=8)
+_GLM_FLASH = Shape(
+    "glm4_moe_lite", 47, 2048, 20, 1, 192, 1536, 154880, 202752, experts=64, active_experts=4
+)
+_FLASH_NEXT = _hybrid(
+    large.FLASH_NEXT,
+    48,
+    layers=48,
+    hidden=2560,
+    heads=24,
+    kv_heads=2,
+    ffn=640,
+    experts=512,
+    active_experts=10,
+)
 PUBLISHED = {
     "qwen3.8-27b": _hybrid(
         "qwen3_5_text", 48, layers=64, hidden=5120, heads=24, kv_heads=4, ffn=17408
@@ -63,6 +82,21 @@ PUBLISHED = {
     ),
     "gpt-oss-20b": replace(_GPT_OSS, experts=32, active_experts=4),
     "gpt-oss-120b": replace(_GPT_OSS, layers=36, experts=128, active_experts=4),
+    "glm4.6": with_options(
+        _GLM, intermediate_size=12288, first_k_dense_replace=3, use_qk_norm=True
+    ),
+    "glm4.7-flash": with_options(_GLM_FLASH, intermediate_size=10240),
+    "deepseek-v3": with_options(_DEEPSEEK, intermediate_size=18432),
+    "qwen3.8-flash-next": with_options(
+        _FLASH_NEXT,
+        shared_expert_intermediate_size=640,
+        indexer_n_heads=4,
+        indexer_kv_heads=1,
+        indexer_head_dim=128,
+        indexer_budget=2048,
+        indexer_compress_ratio=4,
+        ple_layer_ids=[2],
+    ),
 }
 
 
@@ -110,7 +144,11 @@ def _tensors(config: Any) -> Iterator[tuple[str, tuple[int, ...]]]:
         block, role = (f"blk.{layer[1]}.", layer[2]) if layer else ("", "")
         if name == "lm_head.weight" and config.tie_word_embeddings:
             continue
-        if config.model_type == "gpt_oss" and "gate_up" in role:
+        if large.is_setting(name):
+            continue
+        if own := list(large.converted(config, name, values)):
+            yield from ((own_name, tuple(part.shape)) for own_name, part in own)
+        elif config.model_type == "gpt_oss" and "gate_up" in role:
             ending = "bias" if role.endswith("bias") else "weight"
             for part in ("gate", "up"):
                 yield f"{block}ffn_{part}_exps.{ending}", (sizes[0], sizes[-1] // 2, *sizes[1:-1])
