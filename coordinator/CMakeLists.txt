@@ -29,6 +29,7 @@ plimsoll_library(coordinator_core
     generation/job_builder.cc generation/reply_writer.cc
     replica/assignment.cc replica/epoch_machine.cc replica/epoch_phases.cc replica/plan_chooser.cc
     replica/plan_proto.cc replica/plan_review.cc replica/replica.cc replica/status_report.cc
+    replica/replicas_proto.cc
     scheduling/dispatcher.cc scheduling/mask_queue.cc scheduling/readout_queue.cc
     scheduling/suspicion.cc
     speculation/draft_lengths.cc speculation/ngram_drafter.cc speculation/scored_drafter.cc

@@ -16,7 +16,9 @@ plimsoll_library(planner
     search/search_bounds.cc search/speed_search.cc search/stage_partitioner.cc
     search/offload_choice.cc search/offload_packer.cc
     report/offload_report.cc
+    replicas/auto_replicas.cc replicas/cluster_part.cc replicas/division.cc
+    replicas/part_planner.cc replicas/replicas.cc
     report/chart_parts.cc report/html_report.cc report/memory_chart.cc report/report_parts.cc
-    report/speed_chart.cc report/text_report.cc
+    report/replica_report.cc report/speed_chart.cc report/text_report.cc
   PUBLIC base shard
   PRIVATE model yaml-cpp)

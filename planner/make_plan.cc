@@ -244,4 +244,10 @@ absl::StatusOr<Plan> MakePlan(const ModelSpec& model, const Cluster& cluster,
   return with_drafter;
 }
 
+absl::Status CheckPlanInputs(const ModelSpec& model, const Cluster& cluster,
+                             const PlanOptions& options) {
+  RETURN_IF_ERROR(CheckInputs(model, cluster, options));
+  return CheckStages(ShardBytesTable(model), cluster, options);
+}
+
 }  // namespace plimsoll

@@ -15,6 +15,10 @@ namespace plimsoll {
 absl::StatusOr<Plan> MakePlan(const ModelSpec& model, const Cluster& cluster,
                               const PlanOptions& options);
 
+// The errors of MakePlan that take no search to find.
+absl::Status CheckPlanInputs(const ModelSpec& model, const Cluster& cluster,
+                             const PlanOptions& options);
+
 }  // namespace plimsoll
 
 #endif  // PLIMSOLL_PLANNER_MAKE_PLAN_H_

@@ -10,11 +10,10 @@
 #include "cli/terminal/exit_status.h"
 #include "cli/terminal/files.h"
 #include "cli/terminal/message_json.h"
-#include "coordinator/replica/plan_proto.h"
+#include "coordinator/replica/replicas_proto.h"
 #include "model/hub/hub.h"
 #include "model/weights/quantize.h"
 #include "planner/core/wording.h"
-#include "planner/make_plan.h"
 #include "plimsoll/v1/plan.pb.h"
 
 namespace plimsoll {
@@ -32,9 +31,9 @@ absl::Status PlanInto(ModelSpec model, std::optional<TensorType> quantize, const
                       const PlanOptions& options, v1::RepositoryPlans::File& file) {
   // A file that is quantised already is planned as it is.
   if (quantize) model = QuantizeOnLoad(model, *quantize).value_or(model);
-  ASSIGN_OR_RETURN(const Plan plan, MakePlan(model, cluster, options));
-  ToProto(plan, model, cluster, file.mutable_plan());
-  file.set_fits(plan.fits);
+  ASSIGN_OR_RETURN(const ReplicaSet set, PlanReplicas(model, cluster, options));
+  ToProto(set, model, cluster, file.mutable_plan());
+  file.set_fits(set.fits());
   return absl::OkStatus();
 }
 
@@ -49,10 +48,13 @@ std::string Verdict(const v1::RepositoryPlans::File& file) {
   std::string spilled =
       plan.spilled_layers() == 0 ? "" : ", " + Counted(plan.spilled_layers(), "layer") + " spilled";
   if (plan.offloaded_bytes() > 0) spilled = ", " + FormatSize(plan.offloaded_bytes()) + " in RAM";
+  const std::string replicas =
+      plan.replicas().empty() ? ""
+                              : fmt::format(", the first of {} replicas", plan.replicas_size());
   return fmt::format("yes  {:>10} {:>8} {:>8}  {}{}", WithCommas(plan.context()),
                      FormatRate(plan.predicted().decode_tokens_per_second()),
                      FormatRate(plan.predicted().prefill_tokens_per_second()),
-                     Counted(plan.devices_size(), "device"), spilled);
+                     Counted(plan.devices_size(), "device"), spilled + replicas);
 }
 
 std::string QuantTable(const v1::RepositoryPlans& plans) {

@@ -13,7 +13,7 @@
 #include "cli/terminal/exit_status.h"
 #include "cli/terminal/files.h"
 #include "planner/core/constants.h"
-#include "planner/report/report.h"
+#include "planner/report/replica_report.h"
 #include "yaml-cpp/emitter.h"
 
 namespace plimsoll {
@@ -32,18 +32,21 @@ struct Pool {
 };
 
 // A host brings all of its cards or none, and only the CPU devices that hold a shard.
-std::vector<Pool> PoolsOf(const Plan& plan, const Cluster& cluster) {
+std::vector<Pool> PoolsOf(const ReplicaSet& set, const Cluster& cluster) {
   std::vector<Pool> hosts(cluster.hosts.size());
-  for (const Placement* placement : plan.Placements()) {
-    const Device& used = cluster.devices[placement->device];
-    Pool& host = hosts[used.host];
-    host.memory_bytes = plan.host_memory_bytes[used.host];
-    host.cpus += used.kind == DeviceKind::kCpu;
-    if (used.kind == DeviceKind::kCpu && !plan.options.context)
-      host.kv_bytes += placement->kv_bytes;
-    if (used.kind == DeviceKind::kCpu || !host.cards.empty()) continue;
-    for (const Device& device : cluster.devices) {
-      if (device.host == used.host && device.kind == used.kind) host.cards.insert(device.name);
+  const std::vector<int64_t> memory_bytes = HostMemoryBytes(set, cluster);
+  for (const PlannedReplica& replica : set.replicas) {
+    for (const Placement* placement : replica.plan.Placements()) {
+      const Device& used = cluster.devices[replica.devices[placement->device]];
+      Pool& host = hosts[used.host];
+      host.memory_bytes = memory_bytes[used.host];
+      host.cpus += used.kind == DeviceKind::kCpu;
+      if (used.kind == DeviceKind::kCpu && !replica.plan.options.context)
+        host.kv_bytes += placement->kv_bytes;
+      if (used.kind == DeviceKind::kCpu || !host.cards.empty()) continue;
+      for (const Device& device : cluster.devices) {
+        if (device.host == used.host && device.kind == used.kind) host.cards.insert(device.name);
+      }
     }
   }
   std::vector<Pool> pools;
@@ -134,14 +137,17 @@ std::string PoolValues(const Pool& pool, int index, const Flags& flags) {
 
 }  // namespace
 
-absl::Status PrintHelmValues(const Plan& plan, const Model& model, const Cluster& cluster,
+absl::Status PrintHelmValues(const ReplicaSet& set, const Model& model, const Cluster& cluster,
                              const Flags& flags) {
+  const Plan& plan = set.replicas.front().plan;
   if (!plan.fits) {
-    fmt::print(stderr, "{}", TextReport(plan, model.spec, cluster, {}));
+    fmt::print(stderr, "{}", ReplicasText(set, model.spec, cluster, {}));
     return DoesNotFit();
   }
   std::string text;
-  const std::string summary = Summary(plan, model.spec, cluster);
+  if (set.replicas.size() > 1)
+    text = fmt::format("# {} replicas. The first:\n", set.replicas.size());
+  const std::string summary = Summary(plan, model.spec, set.replicas.front().cluster);
   for (const absl::string_view line : absl::StrSplit(summary, '\n')) {
     text += fmt::format("# {}\n", Printable({line.data(), line.size()}));
   }
@@ -164,7 +170,7 @@ absl::Status PrintHelmValues(const Plan& plan, const Model& model, const Cluster
   }
   text += "pools:\n";
   int index = 0;
-  for (const Pool& pool : PoolsOf(plan, cluster)) text += PoolValues(pool, ++index, flags);
+  for (const Pool& pool : PoolsOf(set, cluster)) text += PoolValues(pool, ++index, flags);
   return Print(text);
 }
 

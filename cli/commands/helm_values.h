@@ -4,13 +4,13 @@
 #include "absl/status/status.h"
 #include "cli/flags/flags.h"
 #include "model/model.h"
-#include "planner/plan.h"
+#include "planner/replicas.h"
 
 namespace plimsoll {
 
 // Prints values for deploy/helm/plimsoll: a pool for each kind of host that the plan uses, and its
 // flags as they were given. A plan that does not fit has none, and its report goes to stderr.
-absl::Status PrintHelmValues(const Plan& plan, const Model& model, const Cluster& cluster,
+absl::Status PrintHelmValues(const ReplicaSet& set, const Model& model, const Cluster& cluster,
                              const Flags& flags);
 
 }  // namespace plimsoll

@@ -1,5 +1,3 @@
-#include "planner/make_plan.h"
-
 #include <unistd.h>
 
 #include "base/size.h"
@@ -14,13 +12,13 @@
 #include "cli/terminal/message_json.h"
 #include "client/client.h"
 #include "coordinator/fleet/roster.h"
-#include "coordinator/replica/plan_proto.h"
+#include "coordinator/replica/replicas_proto.h"
 #include "model/model.h"
 #include "planner/cost/host_ram.h"
 #include "planner/hardware/cluster_file.h"
 #include "planner/hardware/cluster_flags.h"
 #include "planner/hardware/spill.h"
-#include "planner/report/report.h"
+#include "planner/report/replica_report.h"
 #include "proto/device_rates.h"
 #include "worker/delivery/cache_folder.h"
 #include "worker/process/host_facts.h"
@@ -124,17 +122,17 @@ absl::Status LeaveRoomForRequests(const Flags& flags, const Cluster& cluster,
 
 // A refusal may offer --spill, whose speed is above all that of this host's RAM. So the CPU that it
 // would add is timed, but only then.
-absl::StatusOr<Plan> PlanWithTimedAdvice(const Flags& flags, const ModelSpec& model,
-                                         const Cluster& cluster, PlanOptions options) {
-  ASSIGN_OR_RETURN(Plan plan, MakePlan(model, cluster, options));
+absl::StatusOr<ReplicaSet> PlanWithTimedAdvice(const Flags& flags, const ModelSpec& model,
+                                               const Cluster& cluster, PlanOptions options) {
+  ASSIGN_OR_RETURN(ReplicaSet set, PlanReplicas(model, cluster, options));
   ASSIGN_OR_RETURN(const bool no_tune, flags.Switch("no-tune"));
   const bool is_live = !options.spare_cpus.empty() && options.spare_cpus[0].threads > 0;
   const bool has_cpu = std::ranges::count(cluster.devices, DeviceKind::kCpu, &Device::kind) > 0;
-  if (plan.fits || no_tune || !is_live || has_cpu) return plan;
+  if (set.fits() || no_tune || !is_live || has_cpu) return set;
   const DeviceSpec cpu{.threads = options.spare_cpus[0].threads, .spill_only = true, .tunes = true};
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, OpenDevice(cpu));
   options.spare_cpus[0].rates = Tuner(cpu, *backend, CacheDirOrDefault("")).rates();
-  return MakePlan(model, cluster, options);
+  return PlanReplicas(model, cluster, options);
 }
 
 absl::Status ShowPlan(const Flags& flags) {
@@ -167,17 +165,17 @@ absl::Status ShowPlan(const Flags& flags) {
   if (all_quants) return PlanAllQuants(flags, cluster, options);
   ASSIGN_OR_RETURN(const Source resolved, ResolveSource(source));
   ASSIGN_OR_RETURN(Model model, OpenModelAsFlagged(resolved, flags));
-  ASSIGN_OR_RETURN(const Plan plan, PlanWithTimedAdvice(flags, model.spec, cluster, options));
+  ASSIGN_OR_RETURN(const ReplicaSet set, PlanWithTimedAdvice(flags, model.spec, cluster, options));
 
   if (const std::optional<std::string> path = flags.Text("html")) {
-    RETURN_IF_ERROR(WriteFile(*path, HtmlReport(plan, model.spec, cluster)));
+    RETURN_IF_ERROR(WriteFile(*path, ReplicasHtml(set, model.spec, cluster)));
   }
-  if (helm_values) return PrintHelmValues(plan, model, cluster, flags);
+  if (helm_values) return PrintHelmValues(set, model, cluster, flags);
   v1::Plan message;
-  ToProto(plan, model.spec, cluster, &message);
+  ToProto(set, model.spec, cluster, &message);
   const ReportStyle style{.colour = TakesColour(STDOUT_FILENO)};
-  RETURN_IF_ERROR(json ? PrintJson(message) : Print(TextReport(plan, model.spec, cluster, style)));
-  return plan.fits ? absl::OkStatus() : DoesNotFit();
+  RETURN_IF_ERROR(json ? PrintJson(message) : Print(ReplicasText(set, model.spec, cluster, style)));
+  return set.fits() ? absl::OkStatus() : DoesNotFit();
 }
 
 }  // namespace

@@ -37,6 +37,7 @@ constexpr ForeignFlag kForeignFlags[] = {
      "leave it out, since the split is planned; --stages N forces one stage of N devices"},
     {"-pp --pipeline-parallel-size",
      "leave it out, since the split is planned; --stages 1,1 forces a pipeline of two"},
+    {"-dp --data-parallel-size", "use --replicas N"},
     {"--rpc --distributed-executor-backend",
      "run 'plimsoll worker' on each other host, and serve with --listen ADDR and --wait-for N"},
     {"--gpu-memory-utilization", "use --memory-limit SIZE or --reserve SIZE"},

@@ -93,6 +93,8 @@ std::vector<FlagSpec> PlanFlags() {
        "8)"},
       {"kv-type", "TYPE", "The KV cache's type: f16, bf16, q8_0 or q4_0 (f16)"},
       {"objective", "GOAL", "Split for latency or for throughput (latency)"},
+      {"replicas", "N|auto",
+       "Copies of the model, each on its own devices (1; auto under --objective throughput)"},
       {"stages", "W,W,...", "Force the stages' widths: 1,1 is a pipeline, 3 is tensor parallel"},
       {"reserve", "SIZE",
        "Memory to leave free on each device (more on a card with a display; 1/16 of free RAM)"},
@@ -114,6 +116,8 @@ absl::StatusOr<PlanOptions> ReadPlanOptions(const Flags& flags) {
   options.concurrency_was_given = flags.Has("concurrency");
   RETURN_IF_ERROR(flags.Read("kv-type", ParseKvType, options.kv_type));
   RETURN_IF_ERROR(flags.Read("objective", ParseObjective, options.objective));
+  if (options.objective == Objective::kThroughput) options.replicas.reset();
+  RETURN_IF_ERROR(flags.Read("replicas", ParseReplicas, options.replicas));
   RETURN_IF_ERROR(flags.Read("stages", ParseStages, options.stage_widths));
   RETURN_IF_ERROR(flags.Read("reserve", ParseSize, options.reserve_bytes));
   ASSIGN_OR_RETURN(options.spill, flags.Switch("spill"));

@@ -72,6 +72,17 @@ std::string SpeculationName(Speculation method) {
   return kNames[static_cast<int>(method)];
 }
 
+absl::StatusOr<std::optional<int>> ParseReplicas(std::string_view text) {
+  const std::string word = Folded(text);
+  if (word == "auto") return std::optional<int>();
+  int count = 0;
+  if (absl::SimpleAtoi(word, &count) && count >= 1 && count <= kMaxDevices) {
+    return std::optional(count);
+  }
+  return InvalidArgument("'{}' is not a number of replicas from 1 to {}, or auto", text,
+                         kMaxDevices);
+}
+
 absl::StatusOr<std::vector<int>> ParseStages(std::string_view text) {
   const std::string list = Folded(text);
   std::vector<int> widths;

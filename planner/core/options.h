@@ -59,6 +59,8 @@ struct PlanOptions {
   bool describes_host_memory = false;
   Speculation speculation = Speculation::kAuto;
   std::optional<int> draft_tokens;  // Absent: as many as pay, in each step.
+  // Copies of the model, for PlanReplicas; MakePlan plans one. Absent: `auto`.
+  std::optional<int> replicas = 1;
 };
 
 // The parsers ignore letter case and surrounding spaces, and read what the names write.
@@ -78,6 +80,9 @@ std::string ObjectiveName(Objective objective);
 
 absl::StatusOr<Speculation> ParseSpeculation(std::string_view text);
 std::string SpeculationName(Speculation method);
+
+// `auto`, which is absent, or a number.
+absl::StatusOr<std::optional<int>> ParseReplicas(std::string_view text);
 
 // `auto`, which is no widths, or `2,1`.
 absl::StatusOr<std::vector<int>> ParseStages(std::string_view text);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_replace.h"
 #include "base/size.h"
@@ -132,16 +133,22 @@ std::string Remedies(const Plan& plan) {
 
 }  // namespace
 
-std::string HtmlReport(const Plan& plan, const ModelSpec& model, const Cluster& cluster) {
+std::string HtmlReport(const Plan& plan, const ModelSpec& model, const Cluster& cluster,
+                       const std::vector<ReportSection>& opening) {
   std::string html = fmt::format(
       "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
       "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
       "<link rel=\"icon\" href=\"data:,\">\n"
       "<title>Plimsoll plan: {}</title>\n<style>{}</style>\n</head>\n<body>\n",
       Escaped(model.name), kStyle);
-  html += plan.fits ? fmt::format("<h1><span class=\"good\">Fits</span> on {}</h1>\n",
+  int level = 1;  // The first heading is the page's.
+  for (const ReportSection& section : opening) {
+    html += fmt::format("<h{0}>{1}</h{0}>\n{2}{3}", std::exchange(level, 2),
+                        Escaped(section.heading), FactList(section.facts), section.html);
+  }
+  html += plan.fits ? fmt::format("<h{0}><span class=\"good\">Fits</span> on {1}</h{0}>\n", level,
                                   DescribeSplit(plan))
-                    : "<h1 class=\"bad\">Does not fit</h1>\n";
+                    : fmt::format("<h{0} class=\"bad\">Does not fit</h{0}>\n", level);
   html += fmt::format("<p class=\"soft\">{}</p>\n", Escaped(DescribeModel(model)));
   if (!plan.fits) html += fmt::format("<p>{}</p>\n", Escaped(plan.problem));
   html += FactList(KeyFacts(plan, model, cluster)) + Remedies(plan);

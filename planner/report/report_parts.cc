@@ -18,14 +18,6 @@ namespace {
 
 constexpr size_t kMostNamesInALine = 4;
 
-// "a, b, c, d and 3 more"
-std::string Shortened(std::vector<std::string> names) {
-  if (names.size() <= kMostNamesInALine) return absl::StrJoin(names, ", ");
-  const size_t more = names.size() - kMostNamesInALine;
-  names.resize(kMostNamesInALine);
-  return fmt::format("{} and {} more", absl::StrJoin(names, ", "), more);
-}
-
 std::string DescribeHostMemory(const Plan& plan, const Cluster& cluster) {
   std::vector<bool> holds_shard_in_ram(cluster.hosts.size());
   for (const Placement* placement : plan.Placements()) {
@@ -135,6 +127,13 @@ std::string DescribeSpeculation(const Plan& plan) {
 }
 
 }  // namespace
+
+std::string Shortened(std::vector<std::string> names) {
+  if (names.size() <= kMostNamesInALine) return absl::StrJoin(names, ", ");
+  const size_t more = names.size() - kMostNamesInALine;
+  names.resize(kMostNamesInALine);
+  return fmt::format("{} and {} more", absl::StrJoin(names, ", "), more);
+}
 
 std::array<int64_t, 4> PartsOf(const Placement& placement) {
   return {placement.weight_bytes, placement.kv_bytes, placement.scratch_bytes,

@@ -25,6 +25,8 @@ struct Fact {
   std::string text;
 };
 
+// "a, b, c, d and 3 more"
+std::string Shortened(std::vector<std::string> names);
 // "llama-3.1-70b: llama Q4_0, 70.6B parameters, 37.2 GiB, 80 layers"
 std::string DescribeModel(const ModelSpec& model);
 // "3-way tensor parallel", "a pipeline of 2 stages"

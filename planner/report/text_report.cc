@@ -43,8 +43,14 @@ class TextWriter {
   TextWriter(const Plan& plan, const ModelSpec& model, const Cluster& cluster, ReportStyle style)
       : plan_(plan), model_(model), cluster_(cluster), style_(style) {}
 
-  std::string Write() {
+  std::string Write(const std::vector<ReportSection>& opening) {
     out_ = Wrapped(DescribeModel(model_), 0) + "\n";
+    for (const ReportSection& section : opening) {
+      out_ += "\n" + Styled(section.heading, kBold) + "\n";
+      WriteFacts(section.facts);
+      out_ += section.text;
+    }
+    if (!opening.empty() && !opening.back().facts.empty()) out_ += "\n";
     out_ += plan_.fits ? fmt::format("{} on {}.\n", Styled("Fits", kGood), DescribeSplit(plan_))
                        : fmt::format("{} The nearest split is below.\n{}\n",
                                      Styled("Does not fit.", kBad), Wrapped(plan_.problem, 0));
@@ -144,8 +150,8 @@ class TextWriter {
 }  // namespace
 
 std::string TextReport(const Plan& plan, const ModelSpec& model, const Cluster& cluster,
-                       ReportStyle style) {
-  return TextWriter(plan, model, cluster, style).Write();
+                       ReportStyle style, const std::vector<ReportSection>& opening) {
+  return TextWriter(plan, model, cluster, style).Write(opening);
 }
 
 std::string Summary(const Plan& plan, const ModelSpec& model, const Cluster& cluster) {
