@@ -4,6 +4,7 @@ find_package(gRPC REQUIRED)
 
 plimsoll_library(coordinator_request
   SOURCES request/memory_budget.cc request/request.cc net/secret.cc
+          users/account.cc users/api_keys.cc users/metered_generation.cc
   PUBLIC base
   PRIVATE absl::cord OpenSSL::Crypto)
 plimsoll_unity_build(coordinator_request WHOLE)

@@ -75,7 +75,7 @@ absl::Status Server::ListenForGrpc() {
   const RpcServerOptions options{
       .listen = options_.listen,
       .tls = options_.tls,
-      .api_key = options_.api_key,
+      .keys = options_.keys,
       .services = {InferenceService(*engine_),
                    ClusterService(coordinator_, options_.coordinator.plan.coordinator_bytes),
                    DoctorService(*diagnostics_, gate_), health_->Methods()},
@@ -93,7 +93,7 @@ absl::Status Server::ListenForGrpc() {
 
 absl::Status Server::ListenForHttp() {
   if (!options_.http) return absl::OkStatus();
-  HttpSite site{EngineRoutes(*engine_), ErrorResponse, options_.api_key, options_.web_guard};
+  HttpSite site{EngineRoutes(*engine_), ErrorResponse, options_.keys, options_.web_guard};
   const auto describe = [this] { return coordinator_.Describe(); };
   std::ranges::move(MonitorRoutes(describe, metrics_, door_.budget()),
                     std::back_inserter(site.routes));

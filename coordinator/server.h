@@ -34,7 +34,7 @@ struct ServerOptions {
   std::optional<ServerTls> tls;  // Of both.
   Secret join_token;
   Secret local_token;  // See WorkerGate.
-  Secret api_key;
+  ApiKeys keys;
   WebGuard web_guard;
   int64_t request_memory = kDefaultRequestMemory;  // The server adds it to its plans.
   bool admits_strangers = false;                   // See WorkerGate.
@@ -75,7 +75,7 @@ class Server {
   // After the coordinator, to which they deliver.
   PlannerThread planner_;
   MaskThreads masks_;
-  Metrics metrics_;
+  Metrics metrics_{options_.keys};
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<ClusterDiagnostics> diagnostics_;
   std::unique_ptr<RpcServer> grpc_;

@@ -7,6 +7,7 @@
 #include "cli/flags/answer_flags.h"
 #include "cli/flags/command.h"
 #include "cli/flags/shared_flags.h"
+#include "cli/host/keys_watcher.h"
 #include "cli/host/local_cluster.h"
 #include "cli/host/service_notifier.h"
 #include "cli/terminal/signals.h"
@@ -45,6 +46,7 @@ absl::Status Serve(const Flags& flags) {
   ASSIGN_OR_RETURN(const RequestDefaults defaults, ReadAnswerFlags(flags));
   ASSIGN_OR_RETURN(const std::unique_ptr<LocalCluster> cluster,
                    LocalCluster::Start(flags, access, defaults));
+  const std::jthread keys_watcher = WatchKeysFile(access.key_sources(), access.keys);
   Server& server = cluster->server();
   Coordinator& coordinator = server.coordinator();
   LogInfo("gRPC listens on {}", server.grpc_address().ToString());

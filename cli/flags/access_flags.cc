@@ -103,7 +103,7 @@ absl::Status CheckExposure(const Access& access) {
   if (grpc_is_exposed && access.join_token.empty()) {
     missing.emplace_back("a join token for workers (--join-token-file or PLIMSOLL_JOIN_TOKEN)");
   }
-  if ((grpc_is_exposed || http_is_exposed) && access.api_key.empty()) {
+  if ((grpc_is_exposed || http_is_exposed) && !access.keys.are_required()) {
     missing.emplace_back("an API key for clients (--api-key-file or PLIMSOLL_API_KEY)");
   }
   if (missing.empty()) return absl::OkStatus();
@@ -196,6 +196,7 @@ std::vector<FlagSpec> ListenFlags() {
            FlagSpec::kRepeated},
           RequestMemoryFlag(),
           ApiKeyFlag(),
+          {"keys-file", "FILE", "Named API keys and their limits; a change needs no restart"},
           JoinTokenFlag(),
           {"insecure", "", "Let in other hosts and users with no key or token", FlagSpec::kSwitch},
           {"tls-cert", "FILE", "Speak TLS on both ports, with this certificate and its chain"},
@@ -219,6 +220,11 @@ absl::StatusOr<Access> ReadAccess(const Flags& flags) {
         "the API key and the join token are equal, so any client could join as "
         "a worker; make them differ");
   }
+  access.keys_file = PathOf(flags, "keys-file");
+  if (flags.Has("keys-file") && access.keys_file.empty()) {
+    return InvalidArgument("--keys-file is empty; name a file, or leave the flag out");
+  }
+  ASSIGN_OR_RETURN(access.keys, LoadKeys(access.key_sources()));
   ASSIGN_OR_RETURN(access.tls, ReadServerTls(flags));
   ASSIGN_OR_RETURN(access.is_insecure, flags.Switch("insecure"));
   if (!access.is_insecure) RETURN_IF_ERROR(CheckExposure(access));

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "base/address.h"
 #include "cli/flags/command.h"
+#include "cli/flags/keys_file.h"
 #include "client/client_options.h"
 #include "coordinator/net/http/web_guard.h"
 #include "coordinator/net/server_tls.h"
@@ -30,6 +31,10 @@ struct Access {
   int64_t request_memory = kDefaultRequestMemory;
   bool is_insecure = false;
   bool is_private = false;  // No worker can join from outside.
+  std::string keys_file;
+  ApiKeys keys;  // That file's, and `api_key`.
+
+  KeySources key_sources() const { return {keys_file, api_key, join_token}; }
 };
 
 FlagSpec RequestMemoryFlag();

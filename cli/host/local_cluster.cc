@@ -94,11 +94,13 @@ void ShowProgress(const v1::GetStatusResponse& status, ProgressBar& bar) {
 }  // namespace
 
 Access LocalCluster::PrivateAccess() {
+  const std::string api_key = RandomSecret();
   return {.listen = {"127.0.0.1", 0},
           .join_token = RandomSecret(),
-          .api_key = RandomSecret(),
+          .api_key = api_key,
           .request_memory = 128 * kMiB,  // There is one client.
-          .is_private = true};
+          .is_private = true,
+          .keys = ApiKeys({DefaultKey(api_key)})};
 }
 
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& flags,
@@ -117,7 +119,7 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Flags& f
                         .tls = access.tls,
                         .join_token = Secret(access.join_token),
                         .local_token = Secret(local_token),
-                        .api_key = Secret(access.api_key),
+                        .keys = access.keys,
                         .web_guard = access.web_guard,
                         .request_memory = access.request_memory,
                         .admits_strangers = access.is_insecure};

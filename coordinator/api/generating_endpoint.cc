@@ -54,6 +54,7 @@ absl::StatusOr<std::unique_ptr<Generation>> BeginGeneration(Engine& engine, cons
   request.options.id = call.id;
   request.options.on_progress = call.wake;
   request.options.may_compile = call.may_compile;
+  request.options.account = call.account;
   std::vector<std::unique_ptr<Generation>> parts;
   Request part = request.options;
   part.has_siblings = request.prompts.size() > 1;

@@ -44,6 +44,7 @@ RpcMethod GeneratingMethod(const char* path, Engine& engine) {
     request->id = input.id;
     request->on_progress = std::move(input.wake);
     request->may_compile = input.may_compile;
+    request->account = input.account;
     auto generation = engine.Generate(*request);
     if (!generation.ok()) return NameFieldAsIn(proto, generation.status());
     return std::make_unique<MessageStream<Response>>(*std::move(generation));

@@ -5,6 +5,7 @@
 #include "base/status.h"
 #include "coordinator/api/json_input.h"
 #include "coordinator/request/request.h"
+#include "coordinator/users/account.h"
 #include "nlohmann/json.hpp"
 
 namespace plimsoll {
@@ -44,7 +45,10 @@ HttpAnswer ErrorResponse(const absl::Status& status) {
       {"code", StringOrNull(OverflowOf(status) ? "context_length_exceeded" : form.code)}};
   HttpAnswer response{.status = form.status, .body = WriteJson({{"error", error}})};
   if (form.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
-  if (form.status == 429 || form.status == 503) response.headers.emplace_back("Retry-After", "2");
+  if (form.status == 429 || form.status == 503) {
+    response.headers.emplace_back("Retry-After",
+                                  std::to_string(RetrySecondsOf(status).value_or(2)));
+  }
   return response;
 }
 

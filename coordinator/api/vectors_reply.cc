@@ -61,6 +61,7 @@ ReplyOr NewVectorsReply(Engine& engine, EmbedRequest request, VectorsFormat form
   }
   request.id = call.id;
   request.on_progress = call.wake;
+  request.account = call.account;
   ASSIGN_OR_RETURN(std::unique_ptr<Generation> generation, engine.Embed(request));
   return std::make_unique<VectorsReply>(std::move(generation), request.inputs.size(),
                                         std::move(format), call.wake, std::move(claim));

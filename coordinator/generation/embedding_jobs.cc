@@ -6,6 +6,7 @@
 
 #include "base/bounds.h"
 #include "base/status.h"
+#include "coordinator/generation/job_owner.h"
 
 namespace plimsoll {
 namespace {
@@ -160,7 +161,7 @@ absl::StatusOr<EmbeddingJobs> BuildEmbeddingJobs(const EmbedRequest& request,
     job.request_id = request.id;
     job.max_tokens = 1;
     job.is_wide = request.inputs.size() > 1;
-    job.caching.root = RootPrefix(request.cache_salt);
+    SetOwner(request.account.get(), request.cache_salt, job);
     job.readout = readout;
     if (built.is_score) continue;
     const bool is_mean = *text.pooling == Pooling::kMean;

@@ -7,6 +7,7 @@
 #include "absl/time/clock.h"
 #include "base/bounds.h"
 #include "base/status.h"
+#include "coordinator/generation/job_owner.h"
 #include "text/fill_in.h"
 #include "text/utf8.h"
 
@@ -238,7 +239,7 @@ absl::StatusOr<PreparedJob> BuildJob(const Request& request, const TextModel& te
   job.request_id = request.id;
   job.choices = request.n;
   job.max_tokens = MaxTokensOf(request, text.defaults).value_or(kUnbounded);
-  job.caching.root = RootPrefix(request.cache_salt);
+  SetOwner(request.account.get(), request.cache_salt, job);
   job.score_prompt = request.prompt_logprobs;
   ASSIGN_OR_RETURN(job.end_tokens, EndTokensOf(request, text, vocab));
   RETURN_IF_ERROR(CheckRange("n", job.choices, 1, kMaxChoices));

@@ -14,6 +14,6 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
              page/page.css page/page.html page/page.js)
 
 plimsoll_library(monitor
-  SOURCES metrics.cc observed_engine.cc routes.cc ${CMAKE_CURRENT_BINARY_DIR}/page.cc
+  SOURCES key_metrics.cc metrics.cc observed_engine.cc routes.cc ${CMAKE_CURRENT_BINARY_DIR}/page.cc
   PUBLIC coordinator_api plimsoll_messages
   PRIVATE message_json PkgConfig::PROMETHEUS)

@@ -7,6 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
+#include "coordinator/monitor/key_metrics.h"
 #include "plimsoll/v1/cluster.pb.h"
 #include "prometheus/counter.h"
 #include "prometheus/histogram.h"
@@ -196,7 +197,8 @@ struct Metrics::Instruments {
                 {0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600, 1800});
 };
 
-Metrics::Metrics() : instruments_(std::make_unique<Instruments>()) {
+Metrics::Metrics(ApiKeys keys)
+    : instruments_(std::make_unique<Instruments>()), keys_(std::move(keys)) {
   // A series that first appears as 1 shows no increase.
   for (const std::string_view outcome : kOutcomeNames) instruments_->Requests(outcome);
 }
@@ -225,6 +227,7 @@ std::string Metrics::Render(const Report& status, const MemoryBudget& budget) co
   std::vector<MetricFamily> families = instruments_->registry.Collect();
   AddStatus(status, families);
   AddReadings(kBudgetReadings, {{Labels(), &budget}}, families);
+  AddKeyMetrics(keys_, families);
   return prometheus::TextSerializer().Serialize(families);
 }
 

@@ -9,6 +9,7 @@
 #include "absl/time/time.h"
 #include "coordinator/request/memory_budget.h"
 #include "coordinator/request/request.h"
+#include "coordinator/users/api_keys.h"
 
 namespace plimsoll {
 
@@ -24,7 +25,7 @@ inline constexpr std::string_view kOutcomeNames[] = {"ok",         "cancelled", 
 // Safe to use from any thread.
 class Metrics {
  public:
-  Metrics();
+  explicit Metrics(ApiKeys keys = {});
   ~Metrics();
 
   // `prompt` has the request's prompt and cached tokens.
@@ -40,6 +41,7 @@ class Metrics {
   struct Instruments;
 
   std::unique_ptr<Instruments> instruments_;
+  ApiKeys keys_;
 };
 
 }  // namespace plimsoll

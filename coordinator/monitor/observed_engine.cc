@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/log_format.h"
 #include "base/status.h"
+#include "coordinator/users/metered_generation.h"
 
 namespace plimsoll {
 namespace {
@@ -40,6 +41,7 @@ struct RequestRecord {
   absl::Time arrival = MonotonicNow();
   std::optional<absl::Duration> first_token;
   Usage usage;
+  std::shared_ptr<Account> account;
 };
 
 void ReportEnd(const RequestRecord& record, const absl::Status& ending, Metrics& metrics) {
@@ -54,6 +56,9 @@ void ReportEnd(const RequestRecord& record, const absl::Status& ending, Metrics&
       {"seconds", RoundedSeconds(duration)}};
   if (record.first_token) {
     fields.push_back({"first_token_seconds", RoundedSeconds(*record.first_token)});
+  }
+  if (record.account && record.account->name() != kDefaultKeyName) {
+    fields.push_back({"key", record.account->name()});
   }
   // Why a request is invalid is left out, because that message may quote the request.
   const bool is_our_fault = outcome > RequestOutcome::kInvalid;
@@ -120,11 +125,13 @@ class ObservedEngine final : public Engine {
       : engine_(std::move(engine)), metrics_(metrics) {}
 
   absl::StatusOr<std::unique_ptr<Generation>> Generate(const Request& request) override {
-    return Observe(request.id, request.n, [&] { return engine_->Generate(request); });
+    return Observe(request.id, request.account, request.n,
+                   [&] { return engine_->Generate(request); });
   }
 
   absl::StatusOr<std::unique_ptr<Generation>> Embed(const EmbedRequest& request) override {
-    return Observe(request.id, std::ssize(request.inputs), [&] { return engine_->Embed(request); });
+    return Observe(request.id, request.account, std::ssize(request.inputs),
+                   [&] { return engine_->Embed(request); });
   }
 
   void NoteUnreadable(const std::string& id, const absl::Status& why) override {
@@ -140,10 +147,12 @@ class ObservedEngine final : public Engine {
 
  private:
   template <typename Begin>
-  absl::StatusOr<std::unique_ptr<Generation>> Observe(const std::string& id, int choices,
-                                                      const Begin& begin) {
-    RequestRecord record = {.id = id.empty() ? NewRequestId("local") : id};
-    absl::StatusOr<std::unique_ptr<Generation>> generation = begin();
+  absl::StatusOr<std::unique_ptr<Generation>> Observe(const std::string& id,
+                                                      const std::shared_ptr<Account>& account,
+                                                      int choices, const Begin& begin) {
+    RequestRecord record = {.id = id.empty() ? NewRequestId("local") : id, .account = account};
+    absl::StatusOr<std::unique_ptr<Generation>> generation =
+        BeginMetered(account, record.id, begin);
     if (!generation.ok()) {
       if (generation.status() != MustCompile()) ReportEnd(record, generation.status(), metrics_);
       return generation;

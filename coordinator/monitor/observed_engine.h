@@ -9,7 +9,7 @@
 namespace plimsoll {
 
 // `engine`, with each request measured as its client sees it, and logged in one line when it ends.
-// `metrics` must outlive the result.
+// It also holds each to its key's limits. `metrics` must outlive the result.
 std::unique_ptr<Engine> Observed(std::unique_ptr<Engine> engine, Metrics& metrics);
 
 }  // namespace plimsoll

@@ -15,6 +15,8 @@
 
 namespace plimsoll {
 
+class Account;
+
 // Bytes of an HTTP body, or one gRPC message.
 struct ReplyPart {
   absl::Cord data;
@@ -43,7 +45,8 @@ struct CallInput {
   // Has the reply's Next called. It may be called from any thread, even after the call has ended.
   std::function<void()> wake;
   MemoryBudget& budget;
-  bool may_compile;  // For Request::may_compile.
+  bool may_compile;                  // For Request::may_compile.
+  std::shared_ptr<Account> account;  // Of the key that the client showed, if it needed one.
 };
 
 using ReplyOr = absl::StatusOr<std::unique_ptr<Reply>>;

@@ -28,6 +28,17 @@ bool IsOwnUser(const std::string& peer, const std::shared_future<std::vector<Add
   return is_own;
 }
 
+std::string_view AuthorizationOf(const grpc::ServerContextBase& context) {
+  const auto found = context.client_metadata().find("authorization");
+  if (found == context.client_metadata().end()) return {};
+  return {found->second.data(), found->second.size()};
+}
+
+absl::Status NotAdmitted(std::string_view name, std::string_view offered) {
+  return absl::UnauthenticatedError(
+      fmt::format("the {} is {}", name, offered.empty() ? "missing" : "wrong"));
+}
+
 }  // namespace
 
 grpc::Status ToGrpc(const absl::Status& status) {
@@ -38,14 +49,32 @@ grpc::Status ToGrpc(const absl::Status& status) {
 
 absl::Status Authenticate(const grpc::ServerContextBase& context, const Secret& secret,
                           std::string_view name) {
-  const auto found = context.client_metadata().find("authorization");
-  const std::string_view offered =
-      found == context.client_metadata().end()
-          ? std::string_view()
-          : std::string_view(found->second.data(), found->second.size());
-  if (secret.Admits(offered)) return absl::OkStatus();
-  return absl::UnauthenticatedError(
-      fmt::format("the {} is {}", name, offered.empty() ? "missing" : "wrong"));
+  const std::string_view offered = AuthorizationOf(context);
+  return secret.Admits(offered) ? absl::OkStatus() : NotAdmitted(name, offered);
+}
+
+absl::StatusOr<std::shared_ptr<Account>> AuthenticateClient(const grpc::ServerContextBase& context,
+                                                            const ApiKeys& keys) {
+  const std::string_view offered = AuthorizationOf(context);
+  std::shared_ptr<Account> account = keys.Find(offered);
+  if (keys.are_required() && !account) return NotAdmitted("API key", offered);
+  return account;
+}
+
+absl::StatusOr<std::shared_ptr<Account>> AuthenticateAdministrator(
+    const grpc::ServerContextBase& context, const ApiKeys& keys,
+    const std::shared_future<std::vector<Address>>& listeners) {
+  ASSIGN_OR_RETURN(std::shared_ptr<Account> account, AuthenticateClient(context, keys));
+  if (account ? account->policy().is_admin : IsOwnUser(context.peer(), listeners)) return account;
+  if (account) {
+    return PermissionDenied(
+        "the key '{}' is not an administrator's; use one that has 'admin: true' in the server's "
+        "--keys-file",
+        account->name());
+  }
+  return PermissionDenied(
+      "on a server without keys, only the coordinator's own user on its host may do that; run as "
+      "that user, or serve with a --keys-file that has a key with 'admin: true'");
 }
 
 absl::Status AuthenticateWorker(const grpc::ServerContextBase& context, const WorkerGate& gate) {

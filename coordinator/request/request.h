@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,6 +18,8 @@
 #include "text/request_defaults.h"
 
 namespace plimsoll {
+
+class Account;
 
 inline constexpr int kMaxChoices = 128;
 inline constexpr int kMaxMessages = 8192;
@@ -63,6 +66,7 @@ struct Request {
   std::optional<bool> add_special_tokens;
   // What the answer is expected to repeat. It changes only how fast that comes.
   std::variant<std::string, std::vector<int32_t>> prediction;
+  std::shared_ptr<Account> account;  // Of the client's key. Null: no key, and no limits.
 };
 
 // Asks for a vector for each input, or with a query for a score.
@@ -78,6 +82,7 @@ struct EmbedRequest {
   std::string instruction;  // For that score. If empty, the reranker's usual one.
   std::function<void()> on_progress;
   std::string cache_salt;
+  std::shared_ptr<Account> account;
 };
 
 // Never reaches a client. The request is made again, on a thread where it keeps fewer others

@@ -107,7 +107,7 @@ std::shared_ptr<Mailbox> Dispatcher::Submit(Job job) {
   mailbox->queued_at = queue_clock_;
   mailbox->waits_since = recovery_clock_;
   scheduler_.Add(next_sequence_, job.prompt, job.max_tokens, job.score_prompt, job.choices,
-                 job.request_id, job.caching);
+                 job.request_id, job.caching, job.tenancy);
   for (int choice = 0; choice < std::ssize(job.guides); ++choice) {
     masks_.Add(next_sequence_ + choice, std::move(job.guides[choice]), std::ssize(job.prompt));
   }

@@ -50,6 +50,7 @@ struct Job {
   std::vector<std::shared_ptr<TokenGuide>> guides;  // One for each choice, or none.
   std::optional<ReadoutSpec> readout;               // Only with one choice of one token.
   std::vector<int32_t> prediction;                  // What its client expects the answer to repeat.
+  Tenancy tenancy;
 };
 
 struct SampledToken {

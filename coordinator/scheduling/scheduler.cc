@@ -17,8 +17,7 @@ std::vector<SequenceId> Scheduler::Restart(const Limits& limits, int stages) {
   for (int slot = limits.slots - 1; slot >= 0; --slot) free_slots_.push_back(slot);
   in_flight_.clear();
   for (auto& [id, sequence] : running_) {
-    --sequence.share->running;
-    sequence.share->waiting += sequence.removed ? 0 : 1;
+    sequence.share->Count(-1, sequence.removed ? 0 : 1);
   }
   waiting_.merge(running_);
   std::erase_if(waiting_, [](const auto& entry) { return entry.second.removed; });
@@ -37,10 +36,10 @@ std::vector<SequenceId> Scheduler::Restart(const Limits& limits, int stages) {
 }
 
 void Scheduler::Add(SequenceId id, const std::vector<int32_t>& prompt, int max_tokens,
-                    bool score_prompt, int choices, const std::string& request_id,
-                    Caching caching) {
-  const std::shared_ptr<Share> share = ShareOf(request_id);
-  share->waiting += choices;
+                    bool score_prompt, int choices, const std::string& request_id, Caching caching,
+                    const Tenancy& tenancy) {
+  const std::shared_ptr<Share> share = ShareOf(request_id, tenancy);
+  share->Count(0, choices);
   for (int choice = 0; choice < choices; ++choice) {
     Sequence& sequence = waiting_[id + choice] = {
         .share = share, .tokens = prompt, .prompt_tokens = Size(prompt), .caching = caching};
@@ -53,7 +52,7 @@ void Scheduler::Add(SequenceId id, const std::vector<int32_t>& prompt, int max_t
 }
 
 void Scheduler::Remove(SequenceId id) {
-  if (const auto waiter = waiting_.extract(id)) --waiter.mapped().share->waiting;
+  if (const auto waiter = waiting_.extract(id)) waiter.mapped().share->Count(0, -1);
   const auto entry = running_.find(id);
   if (entry == running_.end()) return;
   entry->second.removed = true;
@@ -157,14 +156,15 @@ bool Scheduler::HasStarted(SequenceId id) const {
   return (running_.contains(id) ? running_ : waiting_).at(id).share->last_step > 0;
 }
 
-std::shared_ptr<Scheduler::Share> Scheduler::ShareOf(const std::string& request_id) {
+std::shared_ptr<Scheduler::Share> Scheduler::ShareOf(const std::string& request_id,
+                                                     const Tenancy& tenancy) {
   // By now at least half are of finished requests, so the sweep costs little for each.
   if (Size(shares_) > 2 * (running() + waiting())) {
     std::erase_if(shares_, [](const auto& entry) { return entry.second.expired(); });
   }
   std::shared_ptr<Share> share = request_id.empty() ? nullptr : shares_[request_id].lock();
   if (share) return share;
-  share = std::make_shared<Share>(Share{.turn = ++turns_});
+  share = std::make_shared<Share>(Share{.turn = ++turns_, .tenant = tenants_.Join(tenancy)});
   if (!request_id.empty()) shares_[request_id] = share;
   return share;
 }
@@ -309,6 +309,8 @@ void Scheduler::AddRun(StepBuilder& step, Sequences::iterator entry) {
   ++allocation.steps_in_flight;
   allocation.last_step = sequence.share->last_step = steps_ + 1;
   if (sequence.debt.steps > 0 && end > sequence.debt.position) --sequence.debt.steps;
+  Tenant& tenant = *sequence.share->tenant;
+  tenant.served += static_cast<double>(end - begin) / tenant.share;
   step.tokens_left -= end - begin;
   step.samples_left -= run.samples;
   if (known - end > 3 * kPageTokens) step.unfinished.push_back(sequence.share.get());

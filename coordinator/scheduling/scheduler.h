@@ -26,6 +26,7 @@
 #include <vector>
 
 #include "coordinator/scheduling/state_pools.h"
+#include "coordinator/scheduling/tenants.h"
 #include "shard/shard.h"
 
 namespace plimsoll {
@@ -100,7 +101,8 @@ class Scheduler {
   // the first is a sample too. Several prompts that are added under one `request_id` count as one
   // request.
   void Add(SequenceId id, const std::vector<int32_t>& prompt, int max_tokens, bool score_prompt,
-           int choices = 1, const std::string& request_id = "", Caching caching = {});
+           int choices = 1, const std::string& request_id = "", Caching caching = {},
+           const Tenancy& tenancy = {});
   // Its pages are free as soon as the steps in flight that touch them have finished. This and
   // SetPaused ignore a sequence that is gone.
   void Remove(SequenceId id);
@@ -140,6 +142,14 @@ class Scheduler {
     int running = 0;
     int waiting = 0;
     int64_t last_step = 0;
+    std::shared_ptr<Tenant> tenant;
+
+    void Count(int more_running, int more_waiting) {
+      running += more_running;
+      waiting += more_waiting;
+      tenant->running += more_running;
+      tenant->waiting += more_waiting;
+    }
   };
   // What a running sequence holds. Preemption takes it away.
   struct Allocation {
@@ -212,7 +222,7 @@ class Scheduler {
   static int Size(const auto& container) { return static_cast<int>(container.size()); }
 
   // scheduler.cc
-  std::shared_ptr<Share> ShareOf(const std::string& request_id);
+  std::shared_ptr<Share> ShareOf(const std::string& request_id, const Tenancy& tenancy);
   int ComputableTokens(const Sequence& sequence) const;
   void ScheduleDecodes(StepBuilder& step);
   void SchedulePrompts(StepBuilder& step);
@@ -256,6 +266,7 @@ class Scheduler {
   Sequences running_;
   Sequences waiting_;
   std::map<std::string, std::weak_ptr<Share>> shares_;  // By request id.
+  Tenants tenants_;
   std::deque<std::vector<InFlightRun>> in_flight_;
   std::map<SequenceId, Proposal> proposals_;
   int64_t steps_ = 0;  // That have been scheduled.

@@ -8,6 +8,8 @@
 //      and, as a rule, its pages in the prefix cache; it then runs for as long as it was kept out.
 //   4. When a growing sequence finds no page, the request with the most sequences gives one up, or
 //      else the latest. So the earliest always advances.
+//
+// Where requests are of different API keys, the rules in tenants.h come before these.
 #include <algorithm>
 #include <tuple>
 #include <utility>
@@ -68,7 +70,8 @@ void Scheduler::AdmitNewcomers(StepBuilder& step, int longest_prompt) {
 Scheduler::Line Scheduler::FindLine() {
   Line line{waiting_.end(), waiting_.end()};
   const auto place = [](Sequences::iterator entry) {
-    return std::pair(entry->second.share->running, entry->second.share->turn);
+    const Share& share = *entry->second.share;
+    return std::tuple(share.tenant->served, share.running, share.turn);
   };
   for (auto entry = waiting_.begin(); entry != waiting_.end(); ++entry) {
     const Sequence& sequence = entry->second;
@@ -146,8 +149,7 @@ bool Scheduler::TryAdmit(Sequences::iterator candidate, int longest_prompt) {
   }
   sequence.passed_by = 0;
   sequence.allocation = std::move(allocation);
-  --sequence.share->waiting;
-  ++sequence.share->running;
+  sequence.share->Count(1, -1);
   running_.insert(waiting_.extract(candidate));
   return true;
 }
@@ -157,8 +159,8 @@ template <typename Predicate>
 Scheduler::Sequences::iterator Scheduler::FindWeakest(Predicate is_eligible) {
   const auto weakness = [this](Sequences::iterator entry) {
     const Sequence& sequence = entry->second;
-    return std::tuple(sequence.share->running, !IsSmall(sequence), sequence.share->turn,
-                      entry->first);
+    return std::tuple(sequence.share->tenant->Holding(), sequence.share->running,
+                      !IsSmall(sequence), sequence.share->turn, entry->first);
   };
   auto weakest = running_.end();
   for (auto entry = running_.begin(); entry != running_.end(); ++entry) {
@@ -170,16 +172,20 @@ Scheduler::Sequences::iterator Scheduler::FindWeakest(Predicate is_eligible) {
 
 // True if a sequence has been preempted, which may not be enough.
 bool Scheduler::TryMakeRoomFor(const Sequence& candidate) {
+  const Tenant& tenant = *candidate.share->tenant;
   auto victim = FindPaused();
   if (victim == running_.end()) {
     victim = FindWeakest([&](const Sequence& other) {
-      return other.share->running >= candidate.share->running + 2;
+      const Tenant& theirs = *other.share->tenant;
+      return &theirs == &tenant ? other.share->running >= candidate.share->running + 2
+                                : theirs.Holding(-1) >= tenant.Holding(1);
     });
   }
   if (victim == running_.end() && IsSmall(candidate) && candidate.share->running == 0) {
     // One that is about to finish is better waited for.
     victim = FindWeakest([&](const Sequence& other) {
-      return other.debt.steps == 0 && Weight(other) >= kMuchLighter * candidate.end &&
+      return other.share->tenant->Holding() >= tenant.Holding() && other.debt.steps == 0 &&
+             Weight(other) >= kMuchLighter * candidate.end &&
              other.end - other.allocation.scheduled >= 2 * candidate.end;
     });
     if (victim != running_.end()) {
@@ -227,7 +233,7 @@ bool Scheduler::TryPreempt(Sequences::iterator entry) {
   sequence.allocation.yields = true;
   if (sequence.allocation.steps_in_flight > 0) return false;
   Vacate(sequence);
-  ++sequence.share->waiting;
+  sequence.share->Count(0, 1);
   waiting_.insert(running_.extract(entry));
   ++preemptions_;
   return true;
@@ -237,7 +243,7 @@ void Scheduler::Vacate(Sequence& sequence) {
   const Allocation allocation = std::exchange(sequence.allocation, {});
   pools_.Release(allocation.slot);
   free_slots_.push_back(allocation.slot);
-  --sequence.share->running;
+  sequence.share->Count(-1, 0);
 }
 
 }  // namespace plimsoll

@@ -62,7 +62,7 @@ struct Fixture {
   FrontDoor door{kLeastRequestMemory};
   const std::unique_ptr<HttpServer> server = *HttpServer::Start(
       door, {"127.0.0.1", 0},
-      {EngineRoutes(engine), ErrorResponse, Secret(), {.origins = {"http://page"}}});
+      {EngineRoutes(engine), ErrorResponse, ApiKeys(), {.origins = {"http://page"}}});
 };
 
 // Replies are partly put together as text. A line that has not all come is passed over.

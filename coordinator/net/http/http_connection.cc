@@ -107,7 +107,8 @@ void HttpConnection::Parse() {
 void HttpConnection::OnHead() {
   auto routed = site_->Route(parser_->head());
   if (auto* answer = std::get_if<HttpAnswer>(&routed)) return Respond(std::move(*answer));
-  endpoint_ = std::get<const Endpoint*>(routed);
+  endpoint_ = std::get<HttpAdmission>(routed).endpoint;
+  account_ = std::get<HttpAdmission>(routed).account;
   if (!endpoint_->id_prefix.empty()) request_id_ = NewRequestId(endpoint_->id_prefix);
   absl::Status admitted = claim_.Resize(HeldBytes());
   if (const std::optional<int64_t> stated = parser_->head().content_length;
@@ -148,13 +149,13 @@ void HttpConnection::OnBody() {
   input_.shrink_to_fit();
   const Lane lane = endpoint_->lane.value_or(door_.LaneFor(std::ssize(parser_->body())));
   relay_ = std::make_shared<Relay>(door_, static_cast<Relay::Client&>(*this));
-  relay_->Start(
-      lane, std::move(body_claim_),
-      [site = site_, endpoint = endpoint_, &budget = door_.budget(), id = request_id_,
-       body = std::move(parser_->body())](std::function<void()> wake, bool may_compile) mutable {
-        return endpoint->respond(
-            {id, may_compile ? std::move(body) : body, std::move(wake), budget, may_compile});
-      });
+  relay_->Start(lane, std::move(body_claim_),
+                [site = site_, endpoint = endpoint_, &budget = door_.budget(), id = request_id_,
+                 account = std::move(account_), body = std::move(parser_->body())](
+                    std::function<void()> wake, bool may_compile) mutable {
+                  return endpoint->respond({id, may_compile ? std::move(body) : body,
+                                            std::move(wake), budget, may_compile, account});
+                });
 }
 
 void HttpConnection::Refuse(const absl::Status& error) {

@@ -78,6 +78,7 @@ class HttpConnection final : public std::enable_shared_from_this<HttpConnection>
   // Of the present request.
   std::optional<HttpParser> parser_;
   const Endpoint* endpoint_ = nullptr;  // Once it has been let in.
+  std::shared_ptr<Account> account_;
   std::string request_id_;
   Claim claim_;  // For the connection itself; the table counts an idle one.
   Claim body_claim_;

@@ -41,21 +41,22 @@ HttpAnswer HttpSite::Error(const HttpHead& head, const absl::Status& error) cons
   return route != nullptr && route->format_error ? route->format_error(error) : format_error(error);
 }
 
-std::variant<HttpAnswer, const Endpoint*> HttpSite::Route(const HttpHead& head) const {
+std::variant<HttpAnswer, HttpAdmission> HttpSite::Route(const HttpHead& head) const {
   const std::string_view path = PathOf(head);
   const HttpRoute* route = FindRoute(routes, path);
   if (route == nullptr) return Error(head, NoSuchPath(path, routes));
 
   absl::Status allowed = guard.CheckOrigin(head);
   // A page that rebinds its name does not have the key, so with a key any name will do.
-  if (route->needs_key && (api_key.empty() || !guard.hosts.empty())) {
+  if (route->needs_key && (!keys.are_required() || !guard.hosts.empty())) {
     allowed.Update(guard.CheckHost(head));
   }
   if (!allowed.ok()) return Error(head, allowed);
   if (IsPreflight(head)) return PreflightAnswer(head);
 
-  if (route->needs_key && !api_key.Admits(head.authorization) &&
-      !api_key.Admits("Bearer " + head.api_key)) {
+  std::shared_ptr<Account> account = keys.Find(head.authorization);
+  if (!account) account = keys.Find("Bearer " + head.api_key);
+  if (route->needs_key && keys.are_required() && !account) {
     if (route->ask_for_key) return *route->ask_for_key;
     return Error(head,
                  absl::UnauthenticatedError(fmt::format(
@@ -70,7 +71,9 @@ std::variant<HttpAnswer, const Endpoint*> HttpSite::Route(const HttpHead& head) 
     answer.headers.emplace_back("Allow", route->method);
     return answer;
   }
-  if (const auto* endpoint = std::get_if<Endpoint>(&route->serve)) return endpoint;
+  if (const auto* endpoint = std::get_if<Endpoint>(&route->serve)) {
+    return HttpAdmission{endpoint, std::move(account)};
+  }
   absl::StatusOr<HttpAnswer> answer = std::get<HttpRoute::Page>(route->serve)(head);
   return answer.ok() ? *std::move(answer) : Error(head, answer.status());
 }

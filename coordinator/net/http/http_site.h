@@ -3,6 +3,7 @@
 #define PLIMSOLL_COORDINATOR_NET_HTTP_HTTP_SITE_H_
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <variant>
@@ -12,7 +13,7 @@
 #include "coordinator/net/endpoint.h"
 #include "coordinator/net/http/http_message.h"
 #include "coordinator/net/http/web_guard.h"
-#include "coordinator/net/secret.h"
+#include "coordinator/users/api_keys.h"
 
 namespace plimsoll {
 
@@ -31,14 +32,19 @@ struct HttpRoute {
   ErrorFormat format_error;               // In place of the site's.
 };
 
+// A request that has been let in.
+struct HttpAdmission {
+  const Endpoint* endpoint;  // It is to have the body.
+  std::shared_ptr<Account> account;
+};
+
 struct HttpSite {
   std::vector<HttpRoute> routes;  // The first that matches is taken.
   ErrorFormat format_error;
-  Secret api_key;
+  ApiKeys keys;
   WebGuard guard;
 
-  // The answer, or else the endpoint that is to have the request's body.
-  std::variant<HttpAnswer, const Endpoint*> Route(const HttpHead& head) const;
+  std::variant<HttpAnswer, HttpAdmission> Route(const HttpHead& head) const;
   // The error as the API that the request is for has it.
   HttpAnswer Error(const HttpHead& head, const absl::Status& error) const;
 };

@@ -50,16 +50,18 @@ class RpcCall final : public RawReactor, Relay::Client {
           std::shared_ptr<const RpcMethod> method)
       : context_(context), door_(door), method_(std::move(method)), claim_(door.budget()) {}
 
-  void Begin(std::shared_ptr<RpcConnections> connections, absl::Status admitted) {
+  void Begin(std::shared_ptr<RpcConnections> connections,
+             const absl::StatusOr<std::shared_ptr<Account>>& account) {
     timer_.emplace(door_.loop());
     ticket_.emplace(std::move(connections), context_.peer());
-    if (!admitted.ok()) return End(admitted);
+    if (!account.ok()) return End(account.status());
+    account_ = *account;
     if (!method_->endpoint.id_prefix.empty()) {
       id_ = NewRequestId(method_->endpoint.id_prefix);
       context_.AddInitialMetadata("x-request-id", id_);
     }
     if (method_->needs_key) {
-      admitted = claim_.Resize(kCallBytes);
+      absl::Status admitted = claim_.Resize(kCallBytes);
       if (admitted.ok()) admitted = ticket_->AdmitClient();
       if (!admitted.ok()) return Refuse(admitted);
     }
@@ -122,15 +124,16 @@ class RpcCall final : public RawReactor, Relay::Client {
       };
     }
     auto make = [method = method_, slices = std::move(slices), bytes, is_compressed, id = id_,
-                 limit = limit_bytes(), turn = std::move(turn), &budget = door_.budget()](
-                    std::function<void()> wake, bool may_compile) mutable -> ReplyOr {
+                 account = account_, limit = limit_bytes(), turn = std::move(turn),
+                 &budget = door_.budget()](std::function<void()> wake,
+                                           bool may_compile) mutable -> ReplyOr {
       std::string message = Joined(slices, bytes);
       if (may_compile) slices.clear();
       if (is_compressed) {
         ASSIGN_OR_RETURN(message, Inflate(message, limit));
       }
       return method->endpoint.respond(
-          {id, std::move(message), std::move(wake), budget, may_compile});
+          {id, std::move(message), std::move(wake), budget, may_compile, account});
     };
     relay_ = std::make_shared<Relay>(door_, static_cast<Relay::Client&>(*this));
     relay_->Start(lane, std::move(body), std::move(make), std::move(choose_lane));
@@ -185,6 +188,7 @@ class RpcCall final : public RawReactor, Relay::Client {
   Claim claim_;
   std::optional<Timer> timer_;
   std::optional<RpcConnections::Ticket> ticket_;
+  std::shared_ptr<Account> account_;
   std::string id_;
   grpc::ByteBuffer request_;
   grpc::ByteBuffer response_;
@@ -198,9 +202,14 @@ class RpcCall final : public RawReactor, Relay::Client {
 
 RawReactor* StartRpcCall(grpc::CallbackServerContext& context, FrontDoor& door,
                          std::shared_ptr<RpcConnections> connections,
-                         std::shared_ptr<const RpcMethod> method, const Secret& api_key) {
-  const absl::Status admitted =
-      method->needs_key ? Authenticate(context, api_key, "API key") : absl::OkStatus();
+                         std::shared_ptr<const RpcMethod> method, const ApiKeys& keys,
+                         const std::shared_future<std::vector<Address>>& listeners) {
+  absl::StatusOr<std::shared_ptr<Account>> admitted = std::shared_ptr<Account>();
+  if (method->needs_admin) {
+    admitted = AuthenticateAdministrator(context, keys, listeners);
+  } else if (method->needs_key) {
+    admitted = AuthenticateClient(context, keys);
+  }
   auto* call = new RpcCall(context, door, std::move(method));
   door.loop().Post([call, connections = std::move(connections), admitted] {
     call->Begin(connections, admitted);

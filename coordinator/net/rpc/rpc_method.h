@@ -26,6 +26,7 @@ struct RpcMethod {
   // If set, it is called on the event loop before a call waits for its lane, and may refuse it.
   // What it returns is held until `respond` has run.
   std::function<absl::StatusOr<std::shared_ptr<void>>()> take_turn;
+  bool needs_admin = false;  // See AuthenticateAdministrator.
 };
 
 // For a method that takes long: a call gets `refusal` at once while another is being answered.

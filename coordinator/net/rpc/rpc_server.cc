@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <future>
 #include <set>
 #include <string_view>
 #include <utility>
@@ -108,6 +109,7 @@ class DoorRpcServer final : public RpcServer {
       // The certificate need not name loopback, and this host need not have a worker's.
       ASSIGN_OR_RETURN(local_listener_, Open({"127.0.0.1", 0}, *local_acceptor_));
     }
+    bound_.set_value({address(), local_address()});
     return absl::OkStatus();
   }
 
@@ -128,7 +130,7 @@ class DoorRpcServer final : public RpcServer {
         callback_paths.insert(method.path);
         raw.AddCallback(method.path, [this, shared = std::make_shared<const RpcMethod>(method)](
                                          grpc::CallbackServerContext* context) {
-          return StartRpcCall(*context, door_, connections_, shared, options_.api_key);
+          return StartRpcCall(*context, door_, connections_, shared, options_.keys, listeners_);
         });
       }
       if (const auto& method = service.workers_method) raw.Add(method->path, method->new_handler());
@@ -155,6 +157,8 @@ class DoorRpcServer final : public RpcServer {
 
   FrontDoor& door_;
   const RpcServerOptions options_;
+  std::promise<std::vector<Address>> bound_;  // A call can arrive just before that is known.
+  const std::shared_future<std::vector<Address>> listeners_ = bound_.get_future().share();
   std::shared_ptr<RpcConnections> connections_;
   std::vector<std::unique_ptr<RawService>> services_;
   std::unique_ptr<Acceptor> acceptor_;

@@ -9,8 +9,8 @@
 #include "absl/status/statusor.h"
 #include "base/address.h"
 #include "coordinator/net/rpc/rpc_method.h"
-#include "coordinator/net/secret.h"
 #include "coordinator/net/server_tls.h"
+#include "coordinator/users/api_keys.h"
 
 namespace grpc {
 class ServerContextBase;
@@ -37,7 +37,7 @@ struct RpcService {
 struct RpcServerOptions {
   Address listen;
   std::optional<ServerTls> tls;
-  Secret api_key;
+  ApiKeys keys;
   std::vector<RpcService> services;
   // Their methods have a thread each. Each must check the credential before it reads a message.
   std::vector<std::shared_ptr<grpc::Service>> workers_services;

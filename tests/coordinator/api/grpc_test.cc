@@ -18,7 +18,7 @@ class GrpcTest : public testing::Test {
  protected:
   GrpcTest() {
     server_ = *RpcServer::Start(door_, {.listen = {"127.0.0.1", 0},
-                                        .api_key = Secret("key"),
+                                        .keys = ApiKeys({DefaultKey("key")}),
                                         .services = {InferenceService(engine_)}});
     port_ = server_->address().port;
     request_.set_text("Hello");

@@ -65,17 +65,17 @@ class Peer {
 
 class HttpTest : public testing::Test {
  protected:
-  void SetUp() override { Restart(Secret(), {}); }
+  void SetUp() override { Restart(ApiKeys(), {}); }
 
-  void Restart(const Secret& key, const WebGuard& guard) { Restart(key, guard, door_); }
+  void Restart(const ApiKeys& key, const WebGuard& guard) { Restart(key, guard, door_); }
 
   // With timeouts of its own.
   FrontDoor& Restart(const DoorTimeouts& timeouts) {
-    Restart(Secret(), {}, other_door_.emplace(kDefaultRequestMemory, timeouts));
+    Restart(ApiKeys(), {}, other_door_.emplace(kDefaultRequestMemory, timeouts));
     return *other_door_;
   }
 
-  void Restart(const Secret& key, const WebGuard& guard, FrontDoor& door) {
+  void Restart(const ApiKeys& key, const WebGuard& guard, FrontDoor& door) {
     const HttpSite site{EngineRoutes(engine_), ErrorResponse, key, guard};
     ASSERT_OK_AND_ASSIGN(server_, HttpServer::Start(door, {"127.0.0.1", 0}, site));
     port_ = server_->address().port;
@@ -207,7 +207,7 @@ TEST_F(HttpTest, AStreamThatKeepsUpIsChargedForItsOutputToo) {
 }
 
 TEST_F(HttpTest, TheKeyIsCheckedBeforeTheBodyIsAwaited) {
-  Restart(Secret("key"), {});
+  Restart(ApiKeys({DefaultKey("key")}), {});
   Peer peer(port_, LargestUpload());
   EXPECT_THAT(peer.Receive(), StartsWith("HTTP/1.1 401"));
   EXPECT_EQ(door_.budget().claimed_bytes(), 0);
@@ -243,7 +243,7 @@ TEST_F(HttpTest, ForeignPagesAndNamesAreRefused) {
 }
 
 TEST_F(HttpTest, AnAllowedPageGetsCorsOnPreflightsAndOnErrors) {
-  Restart(Secret("key"), {.origins = {"https://page.example"}});
+  Restart(ApiKeys({DefaultKey("key")}), {.origins = {"https://page.example"}});
   const std::string origin = "Host: service.example\r\nOrigin: https://page.example\r\n";
   const auto allows = HasSubstr("Access-Control-Allow-Origin: https://page.example\r\n");
   EXPECT_THAT(Ask(Head(origin + "Access-Control-Request-Headers: authorization,x-os", "OPTIONS")),
@@ -443,7 +443,7 @@ TEST_F(HttpTest, ReasoningDoesNotInterruptAStreamedCall) {
 }
 
 TEST_F(HttpTest, EveryRouteWithABodyIsGuarded) {
-  Restart(Secret("key"), {});
+  Restart(ApiKeys({DefaultKey("key")}), {});
   for (const HttpRoute& route : EngineRoutes(engine_)) {
     if (route.method != "POST") continue;
     const auto ask = [&](std::string_view headers) {
