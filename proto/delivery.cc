@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/status.h"
+#include "model/hub/hub.h"
 #include "plimsoll/v1/delivery.pb.h"
 
 namespace plimsoll {
@@ -123,6 +124,20 @@ uint64_t StampOf(const Model& model) {
 
 bool IsOnDisk(const Model& model) {
   return std::ranges::none_of(model.files, [](const auto& file) { return file->Stamp().empty(); });
+}
+
+uint64_t ContentIdOf(const Model& model) {
+  const std::optional<TensorType> type = model.spec.quantised_on_load;
+  std::string identity =
+      fmt::format("{}\n{}\n", model.fingerprint, type ? static_cast<int>(*type) : -1);
+  const Range draft = model.model_headers ? model.model_headers->DraftHeaders() : Range();
+  for (int i = 0; i < std::ssize(model.files); ++i) {
+    const std::string& source = i < draft.begin ? model.source
+                                : i < draft.end ? model.draft_source
+                                                : model.adapter_source;
+    identity += (IsHubSource(source) ? source : model.files[i]->Stamp()) + "\n";
+  }
+  return ChecksumOf(identity);
 }
 
 std::string EncodeModelHeaders(const ModelHeaders& model_headers) {

@@ -42,6 +42,9 @@ uint64_t ChecksumOf(std::string_view bytes);
 // Of File::Stamp for each of the model's files.
 uint64_t StampOf(const Model& model);
 bool IsOnDisk(const Model& model);
+// Equal for two openings only if they give the same weights: of the same files, which nothing has
+// touched in between, or of the same commit on the hub, downloaded or not. It reads no weight.
+uint64_t ContentIdOf(const Model& model);
 
 std::string EncodeModelHeaders(const ModelHeaders& model_headers);
 using FileMaker = std::function<std::shared_ptr<const File>(int file, int64_t size)>;

@@ -13,9 +13,8 @@ namespace {
 ShardContext DrafterContext(const ShardContext& host) {
   const ModelSpec& model = host.model.drafter->model;
   const ShardLayout& layout = *host.layout.drafter;
-  DeviceBuffer borrowed(host.arena.At<std::byte>({}), [](std::byte* /*kept*/) {});
   return {model,        WholeShard(model, host.shard.kind), host.limits, layout,
-          host.backend, Arena(std::move(borrowed), layout)};
+          host.backend, host.arena.BorrowedFor(layout)};
 }
 
 // Penalties are left out, since those would need counts of the drafter's own.

@@ -16,16 +16,33 @@ namespace plimsoll {
 
 struct Model;
 
-// A shard's one allocation of device memory, carved as its layout says.
+// A shard's device memory, carved as its layout says. The weights are one allocation and all that
+// follows them, its *state*, another, so that a plan with other limits can keep the weights.
 class Arena {
  public:
-  Arena(DeviceBuffer buffer, const ShardLayout& layout) : buffer_(std::move(buffer)) {
+  // It has no state yet.
+  Arena(DeviceBuffer buffer, const ShardLayout& layout)
+      : buffer_(std::move(buffer)), state_offset_(layout.weight_bytes) {
     for (const WeightSlice& slice : layout.weights) weights_[slice.tensor] = slice;
   }
 
+  // For another layout within the same memory, which it does not own.
+  Arena BorrowedFor(const ShardLayout& layout) const {
+    const auto keep = [](std::byte* /*kept*/) {};
+    Arena borrowed(DeviceBuffer(buffer_.get(), keep), layout);
+    borrowed.state_offset_ = state_offset_;
+    borrowed.SetState(DeviceBuffer(state_.get(), keep));
+    return borrowed;
+  }
+
+  // Null frees it.
+  void SetState(DeviceBuffer state) { state_ = std::move(state); }
+  bool has_state() const { return state_ != nullptr; }
+
   template <typename T>
   T* At(const Region& region) const {
-    return reinterpret_cast<T*>(buffer_.get() + region.offset);
+    if (region.offset < state_offset_) return reinterpret_cast<T*>(buffer_.get() + region.offset);
+    return reinterpret_cast<T*>(state_.get() + (region.offset - state_offset_));
   }
 
   // The rest take tensors of the model that the layout points into.
@@ -57,7 +74,9 @@ class Arena {
   Matrix MatrixOf(const Projection& projection) const { return StackOf(projection).first; }
 
  private:
-  DeviceBuffer buffer_;
+  DeviceBuffer buffer_;  // The weights.
+  DeviceBuffer state_;
+  int64_t state_offset_;
   std::unordered_map<const Tensor*, WeightSlice> weights_;
 };
 

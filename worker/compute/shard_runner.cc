@@ -36,6 +36,15 @@ bool CoversVocab(const std::vector<Range>& shares, const Shard& shard, int vocab
   return covered == vocab && std::ssize(shares) == shard.width && shares[shard.rank] == shard.vocab;
 }
 
+absl::Status CheckRoomForShard(Backend& backend, int64_t bytes, int64_t held_bytes) {
+  ASSIGN_OR_RETURN(const MemoryInfo memory, backend.Memory());
+  if (memory.free_bytes + held_bytes >= bytes) return absl::OkStatus();
+  return ResourceExhausted(
+      "its shard takes {} and only {} is free, less than when the plan was made; stop what else "
+      "uses the device, or leave it room with --reserve",
+      FormatSize(bytes), FormatSize(memory.free_bytes + held_bytes));
+}
+
 }  // namespace
 
 absl::StatusOr<ShardContext> AllocateShard(const ModelSpec& model, const Shard& shard,
@@ -43,20 +52,39 @@ absl::StatusOr<ShardContext> AllocateShard(const ModelSpec& model, const Shard& 
   RETURN_IF_ERROR(ValidateShard(model, shard, limits));
   if (shard.kind != backend.info().kind) return Internal("the shard is for another kind of device");
   ShardLayout layout = LayOutShard(model, shard, limits);
-  ASSIGN_OR_RETURN(const MemoryInfo memory, backend.Memory());
-  if (memory.free_bytes < layout.total_bytes()) {
-    return ResourceExhausted(
-        "its shard takes {} and only {} is free, less than when the plan was made; stop what else "
-        "uses the device, or leave it room with --reserve",
-        FormatSize(layout.total_bytes()), FormatSize(memory.free_bytes));
-  }
-  ASSIGN_OR_RETURN(DeviceBuffer buffer, backend.Allocate(layout.total_bytes()));
+  RETURN_IF_ERROR(CheckRoomForShard(backend, layout.total_bytes(), /*held_bytes=*/0));
+  ASSIGN_OR_RETURN(DeviceBuffer buffer, backend.Allocate(layout.weight_bytes));
   Arena arena(std::move(buffer), layout);
+  ASSIGN_OR_RETURN(DeviceBuffer state, backend.Allocate(layout.kv_bytes + layout.scratch_bytes));
+  arena.SetState(std::move(state));
   ShardContext context{model, shard, limits, std::move(layout), backend, std::move(arena)};
   if (context.layout.offload) {
     ASSIGN_OR_RETURN(context.host, HostSpace::Allocate(shard, *context.layout.offload, backend));
   }
   return context;
+}
+
+absl::Status RenewState(ShardContext& context, const Limits& limits) {
+  ShardLayout& layout = context.layout;
+  if (context.arena.has_state() && limits == context.limits) {
+    // An interrupted step may have left anything in the pages and the workspace.
+    context.backend.Zero(context.arena.At<std::byte>({.offset = layout.weight_bytes}),
+                         layout.kv_bytes + layout.scratch_bytes);
+    return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(ValidateShard(context.model, context.shard, limits));
+  ShardLayout resized = LayOutShard(context.model, context.shard, limits);
+  if (resized.weight_bytes != layout.weight_bytes) {
+    return Internal("the weights that it was told to keep are not those of the plan");
+  }
+  context.arena.SetState(nullptr);
+  RETURN_IF_ERROR(CheckRoomForShard(context.backend, resized.total_bytes(), layout.weight_bytes));
+  ASSIGN_OR_RETURN(DeviceBuffer state,
+                   context.backend.Allocate(resized.kv_bytes + resized.scratch_bytes));
+  context.arena.SetState(std::move(state));
+  context.limits = limits;
+  layout = std::move(resized);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<ShardRunner>> ShardRunner::Create(

@@ -19,10 +19,13 @@ class Step;
 class StepDone;
 }  // namespace v1
 
-// Checks the shard, and takes its one allocation in each memory space. The model and the back end
-// must outlive it.
+// Checks the shard, and takes its memory in each space. The model and the back end must outlive it.
 absl::StatusOr<ShardContext> AllocateShard(const ModelSpec& model, const Shard& shard,
                                            const Limits& limits, Backend& backend);
+
+// Keeps the shard's weights, and gives it zeroed state for these limits. If that fails it may be
+// left with none.
+absl::Status RenewState(ShardContext& context, const Limits& limits);
 
 // Runs a shard's steps over one epoch's links.
 class ShardRunner {

@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -22,11 +23,15 @@ constexpr absl::Duration kHealthyLife = absl::Seconds(30);
 constexpr int kMaxEarlyCrashes = 8;
 // Less than the silence that fails the daemon's health check, which would restart every device.
 constexpr absl::Duration kLongestFreeze = absl::Seconds(7);
+constexpr int kMostProcessesOfADevice = 64;
 
 }  // namespace
 
 struct Supervisor::Child {
   Command command;
+  int device_number = 0;
+  int process_number = 0;
+  bool is_gone = false;                   // For good, and its device has another.
   std::unique_ptr<ChildProcess> process;  // The latest, which may have ended.
   bool is_running = false;
   bool is_being_replaced = false;              // Its end is no crash.
@@ -40,8 +45,10 @@ struct Supervisor::Child {
 };
 
 Supervisor::Supervisor(std::vector<Command> commands, std::vector<std::string> variables)
-    : variables_(std::move(variables)) {
-  for (Command& command : commands) children_.push_back({std::move(command)});
+    : variables_(std::move(variables)), devices_(commands.size()) {
+  for (Command& command : commands) {
+    children_.push_back({std::move(command), static_cast<int>(children_.size())});
+  }
   thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
 }
 
@@ -55,7 +62,8 @@ std::vector<absl::Status> Supervisor::failures() const {
 std::vector<Supervisor::Report> Supervisor::reports() const {
   const std::lock_guard lock(mutex_);
   std::vector<Report> reports;
-  for (const Child& child : children_) {
+  for (int device = 0; std::cmp_less(device, devices_); ++device) {
+    const Child& child = *std::ranges::find(children_, device, &Child::device_number);
     reports.push_back({child.process ? child.process->Notes() : "", child.failure});
   }
   return reports;
@@ -70,6 +78,8 @@ void Supervisor::Run(const std::stop_token& stop) {
   do {
     const std::lock_guard lock(mutex_);
     for (Child& child : children_) Tend(child);
+    std::erase_if(children_, [](const Child& child) { return child.is_gone; });
+    AddSiblings();
   } while (SleepUnlessStopped(stop, kPollPeriod));
 
   // Workers hold only caches, so there is nothing for them to save.
@@ -93,9 +103,26 @@ void Supervisor::Tend(Child& child) {
   child.start_at = MonotonicNow();
   std::vector<std::string> variables = variables_;
   variables.push_back(fmt::format("{}={}", kCrashedPidVariable, child.crashed_pid));
+  variables.push_back(fmt::format("{}={}", kDeviceNumberVariable, child.device_number));
+  variables.push_back(fmt::format("{}={}", kProcessNumberVariable, child.process_number));
   child.process = std::make_unique<ChildProcess>(child.command.arguments, std::move(variables));
   child.is_running = true;
   child.without_pulse = absl::ZeroDuration();
+}
+
+void Supervisor::AddSiblings() {
+  for (size_t i = 0; i < children_.size(); ++i) {
+    const int device = children_[i].device_number;
+    const int asked = children_[i].is_running ? children_[i].process->TakeSiblingRequests() : 0;
+    for (int added = 0; added < asked; ++added) {
+      if (std::ranges::count(children_, device, &Child::device_number) >= kMostProcessesOfADevice) {
+        LogWarning("{} already has {} processes, which is the limit", children_[i].command.name,
+                   kMostProcessesOfADevice);
+        break;
+      }
+      children_.push_back({children_[i].command, device, ++siblings_started_});
+    }
+  }
 }
 
 void Supervisor::CheckPulse(Child& child) {
@@ -119,6 +146,14 @@ void Supervisor::TurnOffPeerToPeer() {
 }
 
 void Supervisor::OnExit(Child& child, int wait_status) {
+  const bool has_sibling = std::ranges::any_of(children_, [&](const Child& other) {
+    return &other != &child && other.device_number == child.device_number && !other.is_gone;
+  });
+  if (wait_status == W_EXITCODE(kExitRetired, 0)) {
+    child.is_gone = has_sibling;
+    child.start_at = has_sibling ? absl::InfiniteFuture() : MonotonicNow();
+    return;
+  }
   child.early_crashes =
       MonotonicNow() - child.start_at < kHealthyLife ? child.early_crashes + 1 : 0;
   // Just after a fault, a card may be too busy to open. Status 2 is the user's to put right.
@@ -132,8 +167,10 @@ void Supervisor::OnExit(Child& child, int wait_status) {
     child.start_at = MonotonicNow() + absl::Milliseconds(50) * (1 << child.early_crashes);
     return;
   }
-  if (child.was_restarted) LogError("{}; giving it up", what);
+  if (child.was_restarted || has_sibling) LogError("{}; giving it up", what);
   child.start_at = absl::InfiniteFuture();
+  child.is_gone = has_sibling;
+  if (child.is_gone) return;
   if (crashed) {
     child.failure = Internal("{}, {} times in a row", what, kMaxEarlyCrashes);
   } else {

@@ -10,8 +10,9 @@
 
 namespace plimsoll {
 
-// Keeps one child process running for each device, and replaces any that crashes or freezes.
-// Children die with it: when it is destroyed, and when its process is killed.
+// Keeps a child process running for each device, and replaces any that crashes or freezes. A child
+// may ask for a sibling on its device, and any but a device's last may retire. Children die with
+// it: when it is destroyed, and when its process is killed.
 class Supervisor {
  public:
   struct Command {
@@ -23,7 +24,8 @@ class Supervisor {
   Supervisor(std::vector<Command> commands, std::vector<std::string> variables);
   ~Supervisor();
 
-  // One for each child that will not be restarted: it said why and exited, or it keeps crashing.
+  // One for each device whose last child will not be restarted: that said why and exited, or it
+  // keeps crashing.
   std::vector<absl::Status> failures() const;
 
   struct Report {
@@ -40,13 +42,16 @@ class Supervisor {
 
   void Run(const std::stop_token& stop);
   void Tend(Child& child);
+  void AddSiblings();
   void CheckPulse(Child& child);
   void TurnOffPeerToPeer();
   void OnExit(Child& child, int wait_status);
 
   mutable std::mutex mutex_;
   std::vector<std::string> variables_;
+  const size_t devices_;
   std::vector<Child> children_;
+  int siblings_started_ = 0;
   bool peer_to_peer_failed_ = false;
   std::vector<absl::Status> failures_;
   std::jthread thread_;  // Starts every child: the kernel ends a child when its parent thread does.

@@ -48,10 +48,11 @@ DeliveryClient::DeliveryClient(JoinOptions options, std::stop_token stop)
     : options_(std::move(options)), stop_(std::move(stop)) {}
 
 absl::StatusOr<DeliveryClient> DeliveryClient::Ask(const JoinOptions& options,
-                                                   const std::stop_token& stop, bool has_copy,
-                                                   const SupplyProgress& progress) {
+                                                   const std::stop_token& stop, uint64_t content_id,
+                                                   bool has_copy, const SupplyProgress& progress) {
   v1::DescribeRequest request;
   request.set_has_copy(has_copy);
+  request.set_content_id(content_id);
   v1::ModelOffer offer;
   const auto handle = [&](const v1::DescribeResponse& response) {
     if (response.has_offer()) {
@@ -70,6 +71,7 @@ absl::StatusOr<DeliveryClient> DeliveryClient::Ask(const JoinOptions& options,
                     model_headers.bytes(), model_headers.file());
   }
   DeliveryClient client(options, stop);
+  client.content_id_ = content_id;
   client.offer_ = {.id = offer.id(),
                    .stamp = offer.stamp(),
                    .hub_sha256 = {offer.hub_sha256().begin(), offer.hub_sha256().end()},
@@ -97,6 +99,7 @@ absl::Status DeliveryClient::Read(std::span<const Extent> chunks, Want want,
   while (!chunks.empty()) {
     v1::ReadRequest request;
     request.set_stamp(offer_.stamp);
+    request.set_content_id(content_id_);
     request.set_checksums_only(want == Want::kChecksums);
     for (const Extent& chunk : chunks.first(std::min(chunks.size(), kChunksPerCall))) {
       ToProto(chunk, request.add_extents());

@@ -34,7 +34,8 @@ class DeliveryClient {
 
   // Waits for any download by the coordinator. `stop` cancels this call and all later ones.
   static absl::StatusOr<DeliveryClient> Ask(const JoinOptions& options, const std::stop_token& stop,
-                                            bool has_copy, const SupplyProgress& progress);
+                                            uint64_t content_id, bool has_copy,
+                                            const SupplyProgress& progress);
 
   const Offer& offer() const { return offer_; }
   // Hands over each chunk once, in order. Carries on where it was if the connection breaks.
@@ -45,6 +46,7 @@ class DeliveryClient {
 
   JoinOptions options_;
   std::stop_token stop_;
+  uint64_t content_id_ = 0;
   Offer offer_;
 };
 

@@ -96,8 +96,9 @@ absl::StatusOr<Model> FetchShard(const v1::Load& load, const DeliveryClient& cli
 absl::StatusOr<Model> Supply(const JoinOptions& options, const v1::Load& load,
                              const std::stop_token& stop, const SupplyProgress& progress) {
   std::optional<Model> own = OpenOwnCopy(load);
+  const uint64_t content_id = load.label().content_id();
   ASSIGN_OR_RETURN(DeliveryClient client,
-                   DeliveryClient::Ask(options, stop, own.has_value(), progress));
+                   DeliveryClient::Ask(options, stop, content_id, own.has_value(), progress));
   progress(/*downloading=*/false, 0, 0);  // Any wait for the hub is over.
   // The coordinator may just have downloaded it into a cache that this worker shares.
   if (!own && IsHubSource(load.source())) own = OpenOwnCopy(load);
@@ -111,7 +112,8 @@ absl::StatusOr<Model> Supply(const JoinOptions& options, const v1::Load& load,
     if (!difference) return *std::move(own);
     WarnOfDifference(load, *difference);
     // Having been told of a copy, the coordinator may not have downloaded the model.
-    ASSIGN_OR_RETURN(client, DeliveryClient::Ask(options, stop, /*has_copy=*/false, progress));
+    ASSIGN_OR_RETURN(client,
+                     DeliveryClient::Ask(options, stop, content_id, /*has_copy=*/false, progress));
   }
   return FetchShard(load, client, options.cache_dir, progress);
 }

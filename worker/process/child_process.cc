@@ -1,6 +1,7 @@
 #include "worker/process/child_process.h"
 
 #include <fcntl.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -23,6 +24,7 @@ namespace plimsoll {
 namespace {
 
 constexpr char kNotesVariable[] = "PLIMSOLL_NOTES_DESCRIPTOR";
+constexpr char kSiblingsVariable[] = "PLIMSOLL_INTERNAL_SIBLINGS_DESCRIPTOR";
 // A process that is stuck in a driver outlives even SIGKILL.
 constexpr absl::Duration kLongestDeath = absl::Seconds(5);
 
@@ -33,18 +35,20 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
   return pointers;
 }
 
-// Of the file that the parent reads, or -1.
-int NotesDescriptor() {
+// The one that the parent left in that variable, or -1.
+int InheritedDescriptor(const char* variable) {
   int descriptor = -1;
   const bool is_child =
-      absl::SimpleAtoi(absl::NullSafeStringView(std::getenv(kNotesVariable)), &descriptor);
+      absl::SimpleAtoi(absl::NullSafeStringView(std::getenv(variable)), &descriptor);
   return is_child ? descriptor : -1;
 }
 
 }  // namespace
 
 ChildProcess::ChildProcess(std::vector<std::string> arguments, std::vector<std::string> variables)
-    : notes_(memfd_create("plimsoll-notes", MFD_CLOEXEC)) {
+    : notes_(memfd_create("plimsoll-notes", MFD_CLOEXEC)),
+      sibling_requests_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  variables.push_back(fmt::format("{}={}", kSiblingsVariable, sibling_requests_));
   variables.push_back(fmt::format("{}={}", kNotesVariable, notes_));
   // Of two variables with one name, getenv takes the first.
   for (char** variable = environ; *variable != nullptr; ++variable)
@@ -59,6 +63,7 @@ ChildProcess::ChildProcess(std::vector<std::string> arguments, std::vector<std::
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
   fcntl(notes_, F_SETFD, 0);
+  fcntl(sibling_requests_, F_SETFD, 0);
   // Signals to the whole process group are the parent's to act on: it may be draining requests.
   std::signal(SIGINT, SIG_IGN);
   std::signal(SIGTERM, SIG_IGN);
@@ -72,6 +77,7 @@ ChildProcess::~ChildProcess() {
   const absl::Time deadline = MonotonicNow() + kLongestDeath;
   while (!Poll() && MonotonicNow() < deadline) absl::SleepFor(absl::Milliseconds(2));
   close(notes_);
+  close(sibling_requests_);
 }
 
 std::optional<int> ChildProcess::Poll() {
@@ -99,8 +105,18 @@ bool ChildProcess::TakePulse() {
   return std::exchange(last_pulse_, touched) != touched;
 }
 
+int ChildProcess::TakeSiblingRequests() {
+  eventfd_t requests = 0;
+  return eventfd_read(sibling_requests_, &requests) == 0 ? static_cast<int>(requests) : 0;
+}
+
+void AskForSibling() {
+  const int descriptor = InheritedDescriptor(kSiblingsVariable);
+  if (descriptor >= 0) eventfd_write(descriptor, 1);
+}
+
 void Pulse() {
-  static const int descriptor = NotesDescriptor();
+  static const int descriptor = InheritedDescriptor(kNotesVariable);
   if (descriptor >= 0) futimens(descriptor, nullptr);
 }
 
@@ -110,7 +126,7 @@ bool IsCrash(int wait_status) {
 }
 
 void LeaveNote(std::string_view bytes) {
-  const int descriptor = NotesDescriptor();
+  const int descriptor = InheritedDescriptor(kNotesVariable);
   if (descriptor < 0) return;
   if (write(descriptor, bytes.data(), bytes.size()) < 0) {
     LogDebug("cannot leave a note for the parent process: {}", std::strerror(errno));

@@ -30,21 +30,30 @@ class ChildProcess {
   std::string Notes() const;
   // Whether it has called Pulse or LeaveNote since the last call of this.
   bool TakePulse();
+  // How often it has called AskForSibling since the last call of this.
+  int TakeSiblingRequests();
   pid_t pid() const { return pid_; }
 
  private:
-  const int notes_;  // A file in memory.
+  const int notes_;             // A file in memory.
+  const int sibling_requests_;  // An eventfd.
   pid_t pid_ = -1;
   std::optional<int> wait_status_;
   int64_t last_pulse_ = 0;  // When the file was last touched.
 };
 
-// Both do nothing in a process that is no ChildProcess.
+// These do nothing in a process that is no ChildProcess.
+void AskForSibling();
 void LeaveNote(std::string_view bytes);
 void Pulse();
 
 // Set by a supervisor to the pid of the device's last process, if that crashed.
 inline constexpr char kCrashedPidVariable[] = "PLIMSOLL_INTERNAL_CRASHED_PID";
+// Set by a supervisor to Hello's device_number and process_number.
+inline constexpr char kDeviceNumberVariable[] = "PLIMSOLL_INTERNAL_DEVICE_NUMBER";
+inline constexpr char kProcessNumberVariable[] = "PLIMSOLL_INTERNAL_PROCESS_NUMBER";
+// Of a process that the coordinator has no more use for.
+inline constexpr int kExitRetired = 77;
 // Whether the process was ended by a fault of its own, and not from outside.
 bool IsCrash(int wait_status);
 

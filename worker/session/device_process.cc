@@ -37,10 +37,10 @@ bool IsMismatch(const absl::Status& status) {
   return absl::IsAborted(status) || absl::IsFailedPrecondition(status);
 }
 
-int CrashedPid() {
-  int pid = 0;
-  return absl::SimpleAtoi(absl::NullSafeStringView(std::getenv(kCrashedPidVariable)), &pid) ? pid
-                                                                                            : 0;
+// 0 unless the supervisor has set it.
+int NumberFromSupervisor(const char* variable) {
+  int number = 0;
+  return absl::SimpleAtoi(absl::NullSafeStringView(std::getenv(variable)), &number) ? number : 0;
 }
 
 // The number of --advertise, or nothing without one.
@@ -69,6 +69,7 @@ absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& optio
   };
   const std::string coordinator = options.coordinator.ToString();
   bool has_complained = false;
+  bool has_joined = false;
   std::string mismatch;  // The last that was logged.
   while (true) {
     DeviceStatusReporter::NoteDialling();
@@ -78,7 +79,12 @@ absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& optio
     RETURN_IF_ERROR(Introduce(device, *backend, hello));
     AddRates(tuner.rates(), *hello.mutable_device());
     hello.set_supervisor_pid(getppid());
-    hello.set_crashed_pid(CrashedPid());
+    hello.set_crashed_pid(NumberFromSupervisor(kCrashedPidVariable));
+    hello.set_device_number(NumberFromSupervisor(kDeviceNumberVariable));
+    hello.set_process_number(NumberFromSupervisor(kProcessNumberVariable));
+    hello.set_is_rejoining(has_joined);
+    hello.set_shard_bytes(state.shard_bytes());
+    if (state.shard) hello.mutable_label()->ParseFromString(state.shard->label);
     hello.mutable_device()->set_free_bytes(hello.device().free_bytes() + state.shard_bytes());
     const absl::StatusOr<Route> route = RouteTo(options.coordinator);
     absl::Status ending = route.status();
@@ -89,6 +95,7 @@ absl::Status RunDeviceProcess(const DeviceSpec& device, const JoinOptions& optio
       const auto on_accepted = [&] {
         LogInfo("{} joined the coordinator at {}", device.Id(), coordinator);
         has_complained = false;
+        has_joined = true;
         mismatch.clear();
         DeviceStatusReporter::NoteJoined();
       };

@@ -17,11 +17,13 @@
 
 namespace plimsoll {
 
-// A shard's memory. It depends on no link, so a later plan that has the same shard can keep it.
+// A shard's memory. It depends on no link, so a later plan that has the same weights can keep
+// those, even if it is another coordinator's.
 struct HeldShard {
   Model model;
   std::optional<ShardContext> context;  // Points into `model`.
   std::string key;                      // Load.shard_key, once every weight is in place.
+  std::string label;                    // Load.label, serialised.
 };
 
 // What a device's process keeps from one epoch to the next, and while it dials again. Make it on
@@ -30,7 +32,11 @@ struct DeviceState {
   explicit DeviceState(Backend& device)
       : meter(device), backend(meter), watchdog([this] { return meter.progress(); }) {}
 
-  int64_t shard_bytes() const { return shard ? shard->context->layout.total_bytes() : 0; }
+  int64_t shard_bytes() const {
+    if (!shard) return 0;
+    const ShardContext& context = *shard->context;
+    return context.arena.has_state() ? context.layout.total_bytes() : context.layout.weight_bytes;
+  }
   int64_t shard_host_bytes() const { return shard ? shard->context->host_bytes() : 0; }
 
   ProgressMeter meter;

@@ -30,13 +30,17 @@ absl::Duration PinningTime(const v1::Load& request) {
 // Over the whole arena, so that caches help no more than they help a step. The mean, not the best,
 // because ranks that share a memory bus measure at the same time.
 absl::StatusOr<double> MeasureBandwidth(const ShardContext& context) {
-  const int64_t bytes = context.layout.total_bytes() / kDeviceAlignment * kDeviceAlignment;
+  const ShardLayout& layout = context.layout;
+  const Region parts[] = {{0, layout.weight_bytes},
+                          {layout.weight_bytes, layout.kv_bytes + layout.scratch_bytes}};
   const absl::Time start = MonotonicNow();
   double bytes_read = 0;
   while (MonotonicNow() - start < absl::Milliseconds(500)) {
-    context.backend.ReadThrough(context.arena.At<std::byte>({}), bytes);
+    for (const Region& part : parts) {
+      context.backend.ReadThrough(context.arena.At<std::byte>(part), part.bytes);
+    }
     RETURN_IF_ERROR(context.backend.Synchronize());
-    bytes_read += static_cast<double>(bytes);
+    bytes_read += static_cast<double>(layout.total_bytes());
   }
   return bytes_read / absl::ToDoubleSeconds(MonotonicNow() - start);
 }
@@ -113,6 +117,9 @@ absl::Status EpochWorker::Connect(const v1::Connect& request) {
   Watch("connecting to the other workers", 2 * kConnectTimeout);
   // Not at the Load, when another worker on this device may already be asking for the memory.
   if (device_.shard && device_.shard->key != request.shard_key()) device_.shard.reset();
+  if (device_.shard && device_.shard->context->limits != FromProto(request.limits())) {
+    device_.shard->context->arena.SetState(nullptr);
+  }
   ASSIGN_OR_RETURN(const MemoryInfo before, backend_.Memory());
   ASSIGN_OR_RETURN(links_, ConnectLinks(request, backend_, *rendezvous_));
   ASSIGN_OR_RETURN(const MemoryInfo after, backend_.Memory());
@@ -129,18 +136,12 @@ absl::Status EpochWorker::Load(const v1::Load& request) {
   Watch("loading the model", kLoadTimeout);
   step_timeout_ = absl::Seconds(request.step_timeout_seconds());
   if (device_.shard && device_.shard->key == request.shard_key()) {
-    LogInfo("keeping its shard");
-    RETURN_IF_ERROR(AwaitStage(request.shard()));
-    // An interrupted step may have left anything in the pages and the workspace.
-    const ShardContext& context = *device_.shard->context;
-    const int64_t weight_bytes = context.layout.weight_bytes;
-    backend_.Zero(context.arena.At<std::byte>({.offset = weight_bytes}),
-                  context.layout.total_bytes() - weight_bytes);
-    RETURN_IF_ERROR(StartRunner(request));
+    RETURN_IF_ERROR(KeepShard(request));
   } else {
     device_.shard.reset();
     RETURN_IF_ERROR(ReadShard(request));
   }
+  device_.shard->label = request.label().SerializeAsString();
   v1::WorkerMessage message;
   message.mutable_loaded()->set_allocated_bytes(device_.shard_bytes());
   message.mutable_loaded()->set_allocated_host_bytes(device_.shard_host_bytes());
@@ -178,11 +179,7 @@ absl::StatusOr<Model> EpochWorker::Fetch(const v1::Load& request) {
 absl::Status EpochWorker::ReadShard(const v1::Load& request) {
   auto held = std::make_unique<HeldShard>();
   ASSIGN_OR_RETURN(held->model, Fetch(request));
-  if (device_.prove_kernels) {
-    Watch("checking its kernels", kKernelCheckTimeout);
-    RETURN_IF_ERROR(device_.prove_kernels(held->model.spec, FromProto(request.shard()),
-                                          FromProto(request.limits())));
-  }
+  RETURN_IF_ERROR(ProveKernels(held->model.spec, request));
   RETURN_IF_ERROR(AwaitStage(request.shard()));
   if (request.host_arena_bytes() > 0) {
     device_.watchdog.WatchProgress("pinning host RAM", kLoadTimeout + PinningTime(request),
@@ -193,17 +190,6 @@ absl::Status EpochWorker::ReadShard(const v1::Load& request) {
   context.files = &held->model;
   held->context.emplace(std::move(context));
   HeldShard& shard = *(device_.shard = std::move(held));
-  if (device_.shard_bytes() != request.arena_bytes()) {
-    return Internal(
-        "its shard takes {} bytes and the plan says {}; install the same build on every host",
-        device_.shard_bytes(), request.arena_bytes());
-  }
-  if (device_.shard_host_bytes() != request.host_arena_bytes()) {
-    return Internal(
-        "its shard takes {} bytes of RAM and the plan says {}; install the same build on every "
-        "host",
-        device_.shard_host_bytes(), request.host_arena_bytes());
-  }
   RETURN_IF_ERROR(StartRunner(request));
   Watch("loading the model", kLoadTimeout);
   RETURN_IF_ERROR(
@@ -215,7 +201,38 @@ absl::Status EpochWorker::ReadShard(const v1::Load& request) {
   return absl::OkStatus();
 }
 
+absl::Status EpochWorker::KeepShard(const v1::Load& request) {
+  LogInfo("keeping its shard");
+  ShardContext& context = *device_.shard->context;
+  const Limits limits = FromProto(request.limits());
+  if (limits != context.limits) {
+    context.arena.SetState(nullptr);
+    RETURN_IF_ERROR(ValidateShard(context.model, FromProto(request.shard()), limits));
+    RETURN_IF_ERROR(ProveKernels(context.model, request));  // Another KV type has others.
+  }
+  RETURN_IF_ERROR(AwaitStage(request.shard()));
+  RETURN_IF_ERROR(RenewState(context, limits));
+  return StartRunner(request);
+}
+
+absl::Status EpochWorker::ProveKernels(const ModelSpec& model, const v1::Load& request) {
+  if (!device_.prove_kernels) return absl::OkStatus();
+  Watch("checking its kernels", kKernelCheckTimeout);
+  return device_.prove_kernels(model, FromProto(request.shard()), FromProto(request.limits()));
+}
+
 absl::Status EpochWorker::StartRunner(const v1::Load& request) {
+  if (device_.shard_bytes() != request.arena_bytes()) {
+    return Internal(
+        "its shard takes {} bytes and the plan says {}; install the same build on every host",
+        device_.shard_bytes(), request.arena_bytes());
+  }
+  if (device_.shard_host_bytes() != request.host_arena_bytes()) {
+    return Internal(
+        "its shard takes {} bytes of RAM and the plan says {}; install the same build on every "
+        "host",
+        device_.shard_host_bytes(), request.host_arena_bytes());
+  }
   std::vector<Range> stage_vocab;
   for (const auto& share : request.stage_vocab()) stage_vocab.push_back(FromProto(share));
   ASSIGN_OR_RETURN(runner_, ShardRunner::Create(*device_.shard->context, stage_vocab, links_));

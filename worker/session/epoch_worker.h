@@ -48,6 +48,8 @@ class EpochWorker {
   absl::Status Prefetch(const v1::Load& request);
   absl::StatusOr<Model> Fetch(const v1::Load& request);
   absl::Status ReadShard(const v1::Load& request);
+  absl::Status KeepShard(const v1::Load& request);
+  absl::Status ProveKernels(const ModelSpec& model, const v1::Load& request);
   absl::Status StartRunner(const v1::Load& request);
   absl::Status AwaitStage(const v1::ShardSpec& shard);
   absl::Status Step(const v1::Step& step);

@@ -1,5 +1,7 @@
 #include "worker/session/session.h"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <csignal>
@@ -12,6 +14,7 @@
 #include "base/sleep.h"
 #include "plimsoll/v1/worker.pb.h"
 #include "proto/liveness.h"
+#include "worker/process/child_process.h"
 #include "worker/process/device_status.h"
 #include "worker/session/epoch_worker.h"
 #include "worker/session/outbox.h"
@@ -102,6 +105,8 @@ class Session {
   }
 
   void Take(v1::CoordinatorMessage&& message) {
+    if (message.has_retire()) _exit(kExitRetired);  // It holds only caches.
+    if (message.has_add_process()) return AskForSibling();
     if (StartsAfresh(message)) StartEpoch(message.epoch());
     if (message.has_heartbeat() || !rendezvous_ || message.epoch().number() != epoch_number_)
       return;

@@ -11,7 +11,7 @@
 namespace plimsoll {
 
 // Does as the coordinator says, epoch after epoch, until the stream ends. Returns why it did, with
-// the links freed. The shard is kept for a short while, in case the same coordinator comes back.
+// the links freed. The shard is kept for a short while, for the next coordinator.
 absl::Status RunSession(DeviceState& device, CoordinatorStream& stream,
                         const std::function<void()>& on_accepted, const ModelSupply& supply);
 
