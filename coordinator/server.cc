@@ -6,8 +6,6 @@
 #include "coordinator/api/inference_service.h"
 #include "coordinator/api/openai_error.h"
 #include "coordinator/api/openai_routes.h"
-#include "coordinator/core/router.h"
-#include "coordinator/monitor/observed_engine.h"
 #include "coordinator/monitor/routes.h"
 #include "coordinator/net/grpc_support.h"
 #include "coordinator/net/http/http_server.h"
@@ -30,10 +28,9 @@ absl::Status SuggestFlag(const absl::Status& status, std::string_view flag) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(Model model, TextModel text,
-                                                      ServerOptions options) {
-  options.coordinator.plan.coordinator_bytes += options.request_memory;
-  std::unique_ptr<Server> server(new Server(std::move(model), std::move(text), std::move(options)));
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerModels models, ServerOptions options) {
+  std::unique_ptr<Server> server(new Server(models, std::move(options)));
+  RETURN_IF_ERROR(server->models_.Start(std::move(models.opened)));
   RETURN_IF_ERROR(SuggestFlag(server->ListenForGrpc(), "--listen"));
   RETURN_IF_ERROR(SuggestFlag(server->ListenForHttp(), "--http"));
   server->timekeeper_ =
@@ -41,26 +38,25 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Model model, TextModel tex
   return server;
 }
 
-Server::Server(Model model, TextModel text, ServerOptions options)
-    : shared_model_(std::make_shared<const Model>(std::move(model))),
-      text_(std::move(text)),
-      options_(std::move(options)),
+Server::Server(ServerModels& models, ServerOptions options)
+    : options_(std::move(options)),
       gate_{options_.join_token, options_.tls && !options_.tls->worker_ca.empty(),
             options_.local_token, options_.admits_strangers, bound_.get_future().share()},
       door_(options_.request_memory),
       health_(std::make_unique<HealthService>()),
       coordinator_(
-          model_, options_.coordinator, MonotonicNow,
-          [this](PlanQuery query) { planner_.Ask(std::move(query)); },
-          [this](MaskOrder order) { masks_.Order(std::move(order)); }),
-      planner_({shared_model_, &model_.spec},
-               [this](PlanAnswer answer) { coordinator_.OnPlanned(std::move(answer)); }),
+          MonotonicNow, [this](PlanQuery query) { planner_.Ask(std::move(query)); },
+          [this](MaskOrder order) { masks_.Order(std::move(order)); },
+          [this](AllotmentQuery query) { planner_.Ask(std::move(query)); }),
+      planner_([this](PlanAnswer answer) { coordinator_.OnPlanned(std::move(answer)); },
+               [this](AllotmentAnswer answer) { coordinator_.OnAllotted(std::move(answer)); }),
       masks_([this](MadeMask made) { coordinator_.OnMaskMade(std::move(made)); }),
-      engine_(Observed(NewRouter(model_.spec, text_, coordinator_.replica(), door_.budget()),
-                       metrics_)),
+      models_(coordinator_, metrics_, door_.budget(), options_.request_memory,
+              std::move(models.open), std::move(models.saved)),
       // The links' speed chooses the split, unless that is forced.
       diagnostics_(std::make_unique<ClusterDiagnostics>(
-          coordinator_, options_.coordinator.plan.stage_widths.empty())) {}
+          coordinator_,
+          models.opened.size() != 1 || models.opened[0].options.plan.stage_widths.empty())) {}
 
 Server::~Server() {
   timekeeper_ = {};
@@ -76,11 +72,13 @@ absl::Status Server::ListenForGrpc() {
       .listen = options_.listen,
       .tls = options_.tls,
       .keys = options_.keys,
-      .services = {InferenceService(*engine_),
-                   ClusterService(coordinator_, options_.coordinator.plan.coordinator_bytes),
+      .services = {InferenceService(models_),
+                   ClusterService(coordinator_, models_,
+                                  PlanOptions().coordinator_bytes + options_.request_memory),
                    DoctorService(*diagnostics_, gate_), health_->Methods()},
       .workers_services = {NewWorkerService(coordinator_, *diagnostics_, gate_),
-                           NewDeliveryService(model_, gate_)},
+                           NewDeliveryService(std::bind_front(&ModelRegistry::DeliveryOf, &models_),
+                                              gate_)},
       .is_worker = [this](const grpc::ServerContextBase& context) {
         return AuthenticateWorker(context, gate_).ok();
       }};
@@ -93,7 +91,7 @@ absl::Status Server::ListenForGrpc() {
 
 absl::Status Server::ListenForHttp() {
   if (!options_.http) return absl::OkStatus();
-  HttpSite site{EngineRoutes(*engine_), ErrorResponse, options_.keys, options_.web_guard};
+  HttpSite site{EngineRoutes(models_), ErrorResponse, options_.keys, options_.web_guard};
   const auto describe = [this] { return coordinator_.Describe(); };
   std::ranges::move(MonitorRoutes(describe, metrics_, door_.budget()),
                     std::back_inserter(site.routes));
@@ -106,6 +104,7 @@ absl::Status Server::ListenForHttp() {
 void Server::KeepTime(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     coordinator_.Tick();
+    models_.Poll();
     health_->SetReady(coordinator_.Readiness().ok());
     coordinator_.AwaitChange(kTickPeriod);
   }

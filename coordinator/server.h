@@ -12,13 +12,13 @@
 #include "base/address.h"
 #include "coordinator/core/coordinator.h"
 #include "coordinator/core/mask_threads.h"
-#include "coordinator/core/planner_thread.h"
+#include "coordinator/core/planner_threads.h"
 #include "coordinator/monitor/metrics.h"
 #include "coordinator/net/front_door.h"
 #include "coordinator/net/http/web_guard.h"
 #include "coordinator/net/secret.h"
 #include "coordinator/net/server_tls.h"
-#include "coordinator/request/engine.h"
+#include "coordinator/registry/model_registry.h"
 
 namespace plimsoll {
 
@@ -27,8 +27,13 @@ class HealthService;
 class HttpServer;
 class RpcServer;
 
+struct ServerModels {
+  std::vector<OpenedModel> opened;  // To start with.
+  ModelOpener open;                 // For `plimsoll load`.
+  SavedModels saved;
+};
+
 struct ServerOptions {
-  CoordinatorOptions coordinator;
   Address listen;
   std::optional<Address> http;
   std::optional<ServerTls> tls;  // Of both.
@@ -42,13 +47,14 @@ struct ServerOptions {
 
 class Server {
  public:
-  static absl::StatusOr<std::unique_ptr<Server>> Start(Model model, TextModel text,
-                                                       ServerOptions options);
+  static absl::StatusOr<std::unique_ptr<Server>> Start(ServerModels models, ServerOptions options);
   // Fails the requests in progress. Every Generation of engine() must be gone by then.
   ~Server();
 
   Coordinator& coordinator() { return coordinator_; }
-  Engine& engine() { return *engine_; }
+  ModelRegistry& models() { return models_; }
+  // The first model's, for a command that serves one and never unloads it.
+  Engine& engine() { return **models_.Find(""); }
   // As they were bound.
   const Address& grpc_address() const { return options_.listen; }
   const std::optional<Address>& http_address() const { return options_.http; }
@@ -56,15 +62,12 @@ class Server {
   const Address& local_address() const { return local_address_; }
 
  private:
-  Server(Model model, TextModel text, ServerOptions options);
+  Server(ServerModels& models, ServerOptions options);
 
   absl::Status ListenForGrpc();
   absl::Status ListenForHttp();
   void KeepTime(const std::stop_token& stop);
 
-  const std::shared_ptr<const Model> shared_model_;  // The planner may outlive the server.
-  const Model& model_ = *shared_model_;
-  const TextModel text_;
   ServerOptions options_;
   std::promise<std::vector<Address>> bound_;  // For the gate.
   const WorkerGate gate_;
@@ -73,10 +76,10 @@ class Server {
   const std::unique_ptr<HealthService> health_;
   Coordinator coordinator_;
   // After the coordinator, to which they deliver.
-  PlannerThread planner_;
+  PlannerThreads planner_;
   MaskThreads masks_;
   Metrics metrics_{options_.keys};
-  std::unique_ptr<Engine> engine_;
+  ModelRegistry models_;
   std::unique_ptr<ClusterDiagnostics> diagnostics_;
   std::unique_ptr<RpcServer> grpc_;
   std::unique_ptr<HttpServer> http_;

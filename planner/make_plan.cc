@@ -218,6 +218,13 @@ absl::StatusOr<Plan> MakePlanAsAsked(const ModelSpec& model, const Cluster& clus
 
 }  // namespace
 
+Plan WithSplit(const ModelSpec& model, const Cluster& cluster, Plan plan, const Split& split) {
+  plan.stages.clear();
+  plan.spilled_layers = 0;
+  Place(ShardBytesTable(model), cluster, {plan.limits, split}, plan);
+  return plan;
+}
+
 absl::StatusOr<Plan> MakePlan(const ModelSpec& model, const Cluster& cluster,
                               const PlanOptions& options) {
   ASSIGN_OR_RETURN(Plan plan, MakePlanAsAsked(model, cluster, options));

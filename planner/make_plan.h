@@ -15,6 +15,10 @@ namespace plimsoll {
 absl::StatusOr<Plan> MakePlan(const ModelSpec& model, const Cluster& cluster,
                               const PlanOptions& options);
 
+// The plan's options and limits on another split, with its shards laid out. MovePlan then checks
+// that they fit, and predicts their speed.
+Plan WithSplit(const ModelSpec& model, const Cluster& cluster, Plan plan, const Split& split);
+
 // The errors of MakePlan that take no search to find.
 absl::Status CheckPlanInputs(const ModelSpec& model, const Cluster& cluster,
                              const PlanOptions& options);

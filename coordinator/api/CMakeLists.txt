@@ -2,7 +2,7 @@ plimsoll_library(openai_api
   SOURCES embedding_routes.cc field_checks.cc json_input.cc merged_generation.cc
           openai_completion.cc openai_constraints.cc openai_conversation.cc openai_error.cc
           openai_refusals.cc openai_reply.cc openai_request.cc openai_routes.cc vectors_reply.cc
-          generating_endpoint.cc openai_reasoning.cc token_routes.cc
+          generating_endpoint.cc model_choice.cc openai_reasoning.cc token_routes.cc
           agents/agent_routes.cc agents/block_reply.cc agents/chat_form.cc agents/messages_reply.cc
           agents/messages_request.cc agents/responses_reply.cc agents/responses_request.cc
           agents/responses_tools.cc

@@ -7,6 +7,7 @@
 #include "absl/strings/escaping.h"
 #include "base/status.h"
 #include "coordinator/api/json_input.h"
+#include "coordinator/api/model_choice.h"
 #include "coordinator/api/openai_refusals.h"
 #include "coordinator/api/vectors_reply.h"
 #include "fmt/format.h"
@@ -150,9 +151,9 @@ absl::StatusOr<VectorsCall> ReadVectorsBody(CallInput& call, ReadVectorsCall rea
   return parsed;
 }
 
-Endpoint VectorsEndpoint(Engine& engine, ReadVectorsCall read, std::string_view id_prefix,
+Endpoint VectorsEndpoint(EngineDirectory& engines, ReadVectorsCall read, std::string_view id_prefix,
                          std::string_view inputs_name) {
-  const auto respond = [&engine, read, inputs_name](CallInput call) -> ReplyOr {
+  const auto respond = [read, inputs_name](Engine& engine, CallInput& call) -> ReplyOr {
     absl::StatusOr<VectorsCall> parsed = ReadVectorsBody(call, read, engine.model_info().name);
     if (!parsed.ok()) {
       engine.NoteUnreadable(call.id, parsed.status());
@@ -162,16 +163,14 @@ Endpoint VectorsEndpoint(Engine& engine, ReadVectorsCall read, std::string_view 
         NewVectorsReply(engine, std::move(parsed->request), std::move(parsed->format), call);
     return reply.ok() ? std::move(reply) : NameInputs(reply.status(), inputs_name);
   };
-  return {.respond = respond,
-          .id_prefix = id_prefix,
-          .note_unread = std::bind_front(&Engine::NoteUnreadable, &engine)};
+  return EngineEndpoint(engines, id_prefix, respond);
 }
 
 }  // namespace
 
-std::vector<HttpRoute> EmbeddingRoutes(Engine& engine) {
-  const Endpoint rerank = VectorsEndpoint(engine, ReadRerank, "rerank", "documents");
-  return {{"POST", "/v1/embeddings", VectorsEndpoint(engine, ReadEmbeddings, "embd", "input")},
+std::vector<HttpRoute> EmbeddingRoutes(EngineDirectory& engines) {
+  const Endpoint rerank = VectorsEndpoint(engines, ReadRerank, "rerank", "documents");
+  return {{"POST", "/v1/embeddings", VectorsEndpoint(engines, ReadEmbeddings, "embd", "input")},
           {"POST", "/v1/rerank", rerank},
           {"POST", "/v2/rerank", rerank},
           {"POST", "/rerank", rerank}};

@@ -4,12 +4,12 @@
 #include <vector>
 
 #include "coordinator/net/http/http_site.h"
-#include "coordinator/request/engine.h"
+#include "coordinator/request/engine_directory.h"
 
 namespace plimsoll {
 
-// OpenAI's /v1/embeddings, and /v1/rerank as Cohere and Jina have it. `engine` must outlive them.
-std::vector<HttpRoute> EmbeddingRoutes(Engine& engine);
+// OpenAI's /v1/embeddings, and /v1/rerank as Cohere and Jina have it. `engines` must outlive them.
+std::vector<HttpRoute> EmbeddingRoutes(EngineDirectory& engines);
 
 }  // namespace plimsoll
 

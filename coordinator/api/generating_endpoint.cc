@@ -79,11 +79,4 @@ absl::StatusOr<std::vector<int32_t>> TokenizePrompt(const Engine& engine,
   return tokens;
 }
 
-Endpoint GeneratingEndpoint(Engine& engine, std::string_view id_prefix,
-                            ReplyOr (*answer)(Engine&, CallInput&)) {
-  return {.respond = [&engine, answer](CallInput call) { return answer(engine, call); },
-          .id_prefix = id_prefix,
-          .note_unread = std::bind_front(&Engine::NoteUnreadable, &engine)};
-}
-
 }  // namespace plimsoll

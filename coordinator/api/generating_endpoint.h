@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "base/status.h"
 #include "coordinator/api/json_input.h"
+#include "coordinator/api/model_choice.h"
 #include "coordinator/api/openai_request.h"
 #include "coordinator/net/endpoint.h"
 #include "coordinator/request/engine.h"
@@ -46,10 +47,6 @@ absl::StatusOr<std::unique_ptr<Generation>> BeginGeneration(Engine& engine, cons
 // The tokens of the first prompt.
 absl::StatusOr<std::vector<int32_t>> TokenizePrompt(const Engine& engine,
                                                     CompletionRequest request);
-
-// `engine` must outlive it.
-Endpoint GeneratingEndpoint(Engine& engine, std::string_view id_prefix,
-                            ReplyOr (*answer)(Engine&, CallInput&));
 
 }  // namespace plimsoll
 

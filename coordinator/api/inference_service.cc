@@ -4,10 +4,27 @@
 
 #include "base/status.h"
 #include "coordinator/api/inference_proto.h"
+#include "coordinator/api/model_choice.h"
 #include "coordinator/api/vectors_reply.h"
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/wire_format_lite.h"
 
 namespace plimsoll {
 namespace {
+
+// As protobuf does, it takes the last if the field comes more than once.
+template <typename Proto>
+absl::StatusOr<std::string> ModelNameInMessage(const CallInput& call) {
+  using Wire = google::protobuf::internal::WireFormatLite;
+  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(call.body.data()),
+                                               static_cast<int>(call.body.size()));
+  const uint32_t wanted = Wire::MakeTag(Proto::kModelFieldNumber, Wire::WIRETYPE_LENGTH_DELIMITED);
+  std::string name;
+  while (const uint32_t tag = input.ReadTag()) {
+    if (!(tag == wanted ? Wire::ReadBytes(&input, &name) : Wire::SkipField(&input, tag))) return "";
+  }
+  return name;
+}
 
 // One message for each event.
 template <typename Response>
@@ -32,8 +49,8 @@ class MessageStream final : public Reply {
 };
 
 template <typename Proto, typename Response>
-RpcMethod GeneratingMethod(const char* path, Engine& engine) {
-  const auto respond = [&engine](CallInput input) -> ReplyOr {
+RpcMethod GeneratingMethod(const char* path, EngineDirectory& engines) {
+  const auto respond = [](Engine& engine, CallInput& input) -> ReplyOr {
     Proto proto;
     const absl::Status parsed = ParseMessage(input, proto);
     absl::StatusOr<Request> request = parsed.ok() ? FromProto(proto) : parsed;
@@ -49,10 +66,7 @@ RpcMethod GeneratingMethod(const char* path, Engine& engine) {
     if (!generation.ok()) return NameFieldAsIn(proto, generation.status());
     return std::make_unique<MessageStream<Response>>(*std::move(generation));
   };
-  return {path,
-          {.respond = respond,
-           .id_prefix = "grpc",
-           .note_unread = std::bind_front(&Engine::NoteUnreadable, &engine)}};
+  return {path, EngineEndpoint(engines, "grpc", respond, ModelNameInMessage<Proto>)};
 }
 
 void AddValues(const std::vector<float>& values, v1::EmbedResponse& response) {
@@ -83,8 +97,8 @@ VectorsFormat JoinedResponses() {
 }
 
 template <typename Proto, typename Response>
-RpcMethod VectorsMethod(const char* path, std::string_view inputs_name, Engine& engine) {
-  const auto respond = [&engine, inputs_name](CallInput input) -> ReplyOr {
+RpcMethod VectorsMethod(const char* path, std::string_view inputs_name, EngineDirectory& engines) {
+  const auto respond = [inputs_name](Engine& engine, CallInput& input) -> ReplyOr {
     Proto proto;
     const absl::Status parsed = ParseMessage(input, proto);
     absl::StatusOr<EmbedRequest> request = parsed.ok() ? FromProto(proto) : parsed;
@@ -96,13 +110,11 @@ RpcMethod VectorsMethod(const char* path, std::string_view inputs_name, Engine& 
         NewVectorsReply(engine, *std::move(request), JoinedResponses<Response>(), input);
     return reply.ok() ? std::move(reply) : NameInputs(reply.status(), inputs_name);
   };
-  return {path,
-          {.respond = respond,
-           .id_prefix = "grpc",
-           .note_unread = std::bind_front(&Engine::NoteUnreadable, &engine)}};
+  return {path, EngineEndpoint(engines, "grpc", respond, ModelNameInMessage<Proto>)};
 }
 
-ReplyOr Tokenize(const Tokenizer& tokenizer, CallInput input) {
+ReplyOr Tokenize(const Engine& engine, CallInput& input) {
+  const Tokenizer& tokenizer = engine.text().tokenizer;
   v1::TokenizeRequest request;
   RETURN_IF_ERROR(ParseMessage(input, request));
   RETURN_IF_ERROR(input.budget.CheckWork(BytesToTokenize(request.text().size())));
@@ -124,7 +136,10 @@ ReplyOr Tokenize(const Tokenizer& tokenizer, CallInput input) {
   return WholeReply(std::move(reply), input.budget);
 }
 
-absl::StatusOr<v1::GetModelResponse> DescribeModel(const Engine& engine) {
+absl::StatusOr<v1::GetModelResponse> DescribeModel(EngineDirectory& engines,
+                                                   const v1::GetModelRequest& request) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<const Engine> found, engines.Find(request.model()));
+  const Engine& engine = *found;
   const ModelInfo info = engine.model_info();
   v1::GetModelResponse response;
   response.set_name(info.name);
@@ -141,21 +156,20 @@ absl::StatusOr<v1::GetModelResponse> DescribeModel(const Engine& engine) {
 
 }  // namespace
 
-RpcService InferenceService(Engine& engine) {
-  const auto tokenize = [&engine](CallInput input) {
-    return Tokenize(engine.text().tokenizer, std::move(input));
-  };
+RpcService InferenceService(EngineDirectory& engines) {
   return {{
       GeneratingMethod<v1::GenerateRequest, v1::GenerateResponse>("/plimsoll.v1.Inference/Generate",
-                                                                  engine),
-      GeneratingMethod<v1::ChatRequest, v1::ChatResponse>("/plimsoll.v1.Inference/Chat", engine),
+                                                                  engines),
+      GeneratingMethod<v1::ChatRequest, v1::ChatResponse>("/plimsoll.v1.Inference/Chat", engines),
       VectorsMethod<v1::EmbedRequest, v1::EmbedResponse>("/plimsoll.v1.Inference/Embed", "inputs",
-                                                         engine),
+                                                         engines),
       VectorsMethod<v1::RerankRequest, v1::RerankResponse>("/plimsoll.v1.Inference/Rerank",
-                                                           "documents", engine),
-      {"/plimsoll.v1.Inference/Tokenize", {.respond = tokenize}},
-      UnaryMethod<v1::GetModelRequest>("/plimsoll.v1.Inference/GetModel", std::nullopt,
-                                       [&engine](const auto&) { return DescribeModel(engine); }),
+                                                           "documents", engines),
+      {"/plimsoll.v1.Inference/Tokenize",
+       EngineEndpoint(engines, "", Tokenize, ModelNameInMessage<v1::TokenizeRequest>)},
+      UnaryMethod<v1::GetModelRequest>(
+          "/plimsoll.v1.Inference/GetModel", std::nullopt,
+          [&engines](const auto& request) { return DescribeModel(engines, request); }),
   }};
 }
 

@@ -2,12 +2,12 @@
 #define PLIMSOLL_COORDINATOR_API_INFERENCE_SERVICE_H_
 
 #include "coordinator/net/rpc/rpc_server.h"
-#include "coordinator/request/engine.h"
+#include "coordinator/request/engine_directory.h"
 
 namespace plimsoll {
 
-// plimsoll.v1.Inference. `engine` must outlive the server that has it.
-RpcService InferenceService(Engine& engine);
+// plimsoll.v1.Inference. `engines` must outlive the server that has it.
+RpcService InferenceService(EngineDirectory& engines);
 
 }  // namespace plimsoll
 

@@ -49,15 +49,18 @@ ReplyOr AnswerFillIn(Engine& engine, CallInput& call) {
                             NewChatWriter(request), call);
 }
 
-absl::StatusOr<HttpAnswer> ServeModelList(const HttpHead&, const Engine& engine) {
-  const Json list = {{"object", "list"}, {"data", Json::array({ModelJson(engine.model_info())})}};
-  return HttpAnswer{.body = WriteJson(list)};
+absl::StatusOr<HttpAnswer> ServeModelList(const HttpHead&, EngineDirectory& engines) {
+  Json models = Json::array();
+  for (const auto& engine : engines.All()) models.push_back(ModelJson(engine->model_info()));
+  return HttpAnswer{.body = WriteJson({{"object", "list"}, {"data", std::move(models)}})};
 }
 
-absl::StatusOr<HttpAnswer> ServeModel(const HttpHead& head, const Engine& engine) {
+absl::StatusOr<HttpAnswer> ServeModel(const HttpHead& head, EngineDirectory& engines) {
   const std::string escaped = head.path.substr(std::string_view("/v1/models/").size());
-  const ModelInfo info = engine.model_info();
-  if (PercentDecoded(escaped) != info.name) {
+  const std::string name = PercentDecoded(escaped);
+  ASSIGN_OR_RETURN(const std::shared_ptr<Engine> engine, engines.Find(name));
+  const ModelInfo info = engine->model_info();
+  if (name != info.name) {
     return NotFound("there is no model '{}'; this server has '{}'", escaped, info.name);
   }
   return HttpAnswer{.body = WriteJson(ModelJson(info))};
@@ -65,43 +68,43 @@ absl::StatusOr<HttpAnswer> ServeModel(const HttpHead& head, const Engine& engine
 
 constexpr std::string_view kPlainText = "text/plain; charset=utf-8";
 
-absl::StatusOr<HttpAnswer> ServeHealth(const HttpHead&, const Engine& engine) {
-  engine.Readiness().IgnoreError();  // A coordinator that is deadlocked must not answer.
+absl::StatusOr<HttpAnswer> ServeHealth(const HttpHead&, const EngineDirectory& engines) {
+  engines.Readiness().IgnoreError();  // A coordinator that is deadlocked must not answer.
   return HttpAnswer{.content_type = kPlainText, .body = "ok\n"};
 }
 
-absl::StatusOr<HttpAnswer> ServeReadiness(const HttpHead&, const Engine& engine) {
-  const absl::Status ready = engine.Readiness();
+absl::StatusOr<HttpAnswer> ServeReadiness(const HttpHead&, const EngineDirectory& engines) {
+  const absl::Status ready = engines.Readiness();
   return HttpAnswer{.status = ready.ok() ? 200 : 503,
                     .content_type = kPlainText,
                     .body = ready.ok() ? "ok\n" : Message(ready) + "\n"};
 }
 
 // Readiness, as llama.cpp's and vLLM's clients ask for it.
-absl::StatusOr<HttpAnswer> ServeJsonHealth(const HttpHead&, const Engine& engine) {
-  RETURN_IF_ERROR(engine.Readiness());
+absl::StatusOr<HttpAnswer> ServeJsonHealth(const HttpHead&, const EngineDirectory& engines) {
+  RETURN_IF_ERROR(engines.Readiness());
   return HttpAnswer{.body = R"({"status":"ok"})"};
 }
 
 }  // namespace
 
-std::vector<HttpRoute> EngineRoutes(Engine& engine) {
-  const auto page = [&engine](auto serve) -> HttpRoute::Page {
-    return [&engine, serve](const HttpHead& head) { return serve(head, engine); };
+std::vector<HttpRoute> EngineRoutes(EngineDirectory& engines) {
+  const auto page = [&engines](auto serve) -> HttpRoute::Page {
+    return [&engines, serve](const HttpHead& head) { return serve(head, engines); };
   };
   std::vector<HttpRoute> routes = {
-      {"POST", "/v1/chat/completions", GeneratingEndpoint(engine, "chatcmpl", AnswerChat)},
-      {"POST", "/v1/completions", GeneratingEndpoint(engine, "cmpl", AnswerText)},
-      {"POST", "/v1/fim/completions", GeneratingEndpoint(engine, "fim", AnswerFillIn)},
+      {"POST", "/v1/chat/completions", EngineEndpoint(engines, "chatcmpl", AnswerChat)},
+      {"POST", "/v1/completions", EngineEndpoint(engines, "cmpl", AnswerText)},
+      {"POST", "/v1/fim/completions", EngineEndpoint(engines, "fim", AnswerFillIn)},
       {"GET", "/v1/models", page(ServeModelList)},
       {"GET", "/v1/models/*", page(ServeModel)},
       {"GET", "/health", page(ServeJsonHealth), /*needs_key=*/false},
       {"GET", "/healthz", page(ServeHealth), /*needs_key=*/false},
       {"GET", "/readyz", page(ServeReadiness), /*needs_key=*/false},
   };
-  std::ranges::move(EmbeddingRoutes(engine), std::back_inserter(routes));
-  std::ranges::move(AgentRoutes(engine), std::back_inserter(routes));
-  std::ranges::move(TokenRoutes(engine), std::back_inserter(routes));
+  std::ranges::move(EmbeddingRoutes(engines), std::back_inserter(routes));
+  std::ranges::move(AgentRoutes(engines), std::back_inserter(routes));
+  std::ranges::move(TokenRoutes(engines), std::back_inserter(routes));
   return routes;
 }
 

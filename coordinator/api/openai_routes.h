@@ -4,12 +4,12 @@
 #include <vector>
 
 #include "coordinator/net/http/http_site.h"
-#include "coordinator/request/engine.h"
+#include "coordinator/request/engine_directory.h"
 
 namespace plimsoll {
 
-// Every HTTP API, and the health checks. `engine` must outlive the server that has them.
-std::vector<HttpRoute> EngineRoutes(Engine& engine);
+// Every HTTP API, and the health checks. `engines` must outlive the server that has them.
+std::vector<HttpRoute> EngineRoutes(EngineDirectory& engines);
 
 }  // namespace plimsoll
 

@@ -88,7 +88,7 @@ absl::StatusOr<std::vector<int32_t>> TokensOf(const Engine& engine, TokenizeOrde
   return engine.text().tokenizer.Encode(order.text, order.options);
 }
 
-ReplyOr AnswerTokenize(const Engine& engine, CallInput call) {
+ReplyOr AnswerTokenize(const Engine& engine, CallInput& call) {
   ASSIGN_OR_RETURN(TokenizeOrder order, ReadBody(call, ReadTokenizeOrder));
   ASSIGN_OR_RETURN(const std::vector<int32_t> ids, TokensOf(engine, order, call.budget));
   const Tokenizer& tokenizer = engine.text().tokenizer;
@@ -113,7 +113,7 @@ absl::StatusOr<std::vector<int32_t>> ReadTokenList(const JsonField& body) {
   return ids;
 }
 
-ReplyOr AnswerDetokenize(const Engine& engine, CallInput call) {
+ReplyOr AnswerDetokenize(const Engine& engine, CallInput& call) {
   ASSIGN_OR_RETURN(const std::vector<int32_t> ids, ReadBody(call, ReadTokenList));
   const Tokenizer& tokenizer = engine.text().tokenizer;
   const int vocab = std::max(engine.model_info().vocab, tokenizer.size());
@@ -141,9 +141,9 @@ ReplyOr AnswerDetokenize(const Engine& engine, CallInput call) {
 
 }  // namespace
 
-std::vector<HttpRoute> TokenRoutes(const Engine& engine) {
-  return {{"POST", "/tokenize", Endpoint{std::bind_front(AnswerTokenize, std::cref(engine))}},
-          {"POST", "/detokenize", Endpoint{std::bind_front(AnswerDetokenize, std::cref(engine))}}};
+std::vector<HttpRoute> TokenRoutes(EngineDirectory& engines) {
+  return {{"POST", "/tokenize", EngineEndpoint(engines, "", AnswerTokenize)},
+          {"POST", "/detokenize", EngineEndpoint(engines, "", AnswerDetokenize)}};
 }
 
 }  // namespace plimsoll

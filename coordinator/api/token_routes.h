@@ -4,13 +4,13 @@
 #include <vector>
 
 #include "coordinator/net/http/http_site.h"
-#include "coordinator/request/engine.h"
+#include "coordinator/request/engine_directory.h"
 
 namespace plimsoll {
 
 // /tokenize and /detokenize, which take the fields of both llama.cpp and vLLM, and answer with
-// both. `engine` must outlive the server that has them.
-std::vector<HttpRoute> TokenRoutes(const Engine& engine);
+// both. `engines` must outlive the server that has them.
+std::vector<HttpRoute> TokenRoutes(EngineDirectory& engines);
 
 }  // namespace plimsoll
 

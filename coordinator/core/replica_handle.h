@@ -2,6 +2,7 @@
 #define PLIMSOLL_COORDINATOR_CORE_REPLICA_HANDLE_H_
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -9,8 +10,12 @@
 #include "coordinator/scheduling/dispatcher.h"
 
 namespace plimsoll {
+namespace v1 {
+class ModelStatus;
+}  // namespace v1
 
-// A replica as a router sees it. Every call may come from any thread.
+// A model's replicas as a router sees them: one, to which it gives each job. Every call may come
+// from any thread.
 class ReplicaHandle {
  public:
   virtual ~ReplicaHandle() = default;
@@ -26,6 +31,19 @@ class ReplicaHandle {
   virtual absl::Status Readiness() const = 0;
   // Of the last plan that served; 0 before the first.
   virtual int context() const = 0;
+};
+
+// The same, for whoever added the model.
+class ModelHandle : public ReplicaHandle {
+ public:
+  // OK once every replica has served, or at once for a model that loads on demand. An error if it
+  // was given up or unloaded before that. Until then, nothing.
+  virtual std::optional<absl::Status> outcome() const = 0;
+  virtual v1::ModelStatus Describe() const = 0;
+  // It takes no more requests, and those in progress have 25 seconds.
+  virtual void Unload() = 0;
+  // It has been unloaded, and the workers have freed its memory.
+  virtual bool is_gone() const = 0;
 };
 
 }  // namespace plimsoll

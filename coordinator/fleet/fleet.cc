@@ -40,9 +40,19 @@ absl::StatusOr<WorkerId> Fleet::Join(const v1::Hello& hello, WorkerConnection* l
          fmt::format("{} is set aside: {}", member.Name(), member.status.error()));
   }
   SendHeartbeat(member);  // The first tells the worker that it is accepted.
-  member.lessee = lessee_;
-  member.lessee->OnLeased(id);
+  Lease(id, *lessee_);
   return id;
+}
+
+void Fleet::Lease(WorkerId id, Lessee& lessee) {
+  roster_.Lease(id, &lessee);
+  lessee.OnLeased(id);
+}
+
+void Fleet::Forget(const Lessee& lessee) {
+  for (LostProcess& process : lost_processes_) {
+    if (process.lessee == &lessee) process.lessee = lessee_;
+  }
 }
 
 void Fleet::Receive(WorkerId id, const v1::WorkerMessage& message) {
@@ -86,9 +96,7 @@ absl::Duration Fleet::Tick() {
 }
 
 std::vector<WorkerId> Fleet::LeasedTo(const Lessee& lessee) const {
-  std::vector<WorkerId> ids = roster_.All();
-  std::erase_if(ids, [&](WorkerId id) { return roster_.at(id).lessee != &lessee; });
-  return ids;
+  return roster_.LeasedTo(&lessee);
 }
 
 std::vector<WorkerId> Fleet::UsableBy(const Lessee& lessee) const {

@@ -1,7 +1,7 @@
 // The workers that are there: it admits them, keeps in touch with them, remembers their failures
-// and leases each to a replica. It knows no model and no plan. A state machine with no threads and
-// no clock: the caller sets the time before each event, and messages go out through
-// WorkerConnections.
+// and leases each to a replica or to the pool of spares. It knows no model and no plan. A state
+// machine with no threads and no clock: the caller sets the time before each event, and messages go
+// out through WorkerConnections.
 #ifndef PLIMSOLL_COORDINATOR_FLEET_FLEET_H_
 #define PLIMSOLL_COORDINATOR_FLEET_FLEET_H_
 
@@ -51,6 +51,11 @@ class Fleet {
   // Call several times a second. Returns the time since the last call, less any for which the
   // coordinator itself was stopped or starved.
   absl::Duration Tick();
+
+  // Moves a worker that its present lessee has let go of.
+  void Lease(WorkerId id, Lessee& lessee);
+  // Call before destroying a lessee, which must have no worker left.
+  void Forget(const Lessee& lessee);
 
   // For lessees. The lists are in the roster's order.
   std::vector<WorkerId> LeasedTo(const Lessee& lessee) const;

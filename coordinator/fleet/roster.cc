@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 #include <tuple>
+#include <utility>
 
 #include "base/address.h"
 #include "base/nvidia_version.h"
@@ -12,6 +14,18 @@
 #include "proto/device_rates.h"
 
 namespace plimsoll {
+namespace {
+
+constexpr int64_t kNoMemoryLimit = std::numeric_limits<int64_t>::max() / 2;
+
+template <typename Key>
+void EraseFromIndex(std::map<Key, std::vector<WorkerId>>& index, const Key& key, WorkerId id) {
+  std::vector<WorkerId>& ids = index.at(key);
+  std::erase(ids, id);
+  if (ids.empty()) index.erase(key);
+}
+
+}  // namespace
 
 LiveDevice LiveDeviceOf(const std::string& host, const v1::DeviceReport& report) {
   return {.host = host,
@@ -48,6 +62,11 @@ void Member::MakeIdle() {
   status.set_state(v1::WORKER_STATE_IDLE);
 }
 
+void Member::NoteHolding(int64_t bytes, absl::Time now) {
+  if (bytes > held_bytes) held_since = now;
+  held_bytes = bytes;
+}
+
 absl::StatusOr<WorkerId> Roster::Add(const v1::Hello& hello, WorkerConnection* link,
                                      absl::Time now) {
   if (hello.build() != Version()) {
@@ -56,7 +75,10 @@ absl::StatusOr<WorkerId> Roster::Add(const v1::Hello& hello, WorkerConnection* l
         fmt::format("the worker is build {} and the coordinator {}; install the same one on both",
                     hello.build(), Version()));
   }
-  if (members_.size() >= kMaxDevices) {
+  const std::string device =
+      fmt::format("{}\n{}\n{}\n{:04}\n{}", hello.host(), hello.address(), hello.supervisor_pid(),
+                  hello.device_number(), hello.device().id());
+  if (devices_.size() >= kMaxDevices && !devices_.contains(device)) {
     return FailedPrecondition("the cluster already has {} devices, which is the limit",
                               kMaxDevices);
   }
@@ -80,21 +102,50 @@ absl::StatusOr<WorkerId> Roster::Add(const v1::Hello& hello, WorkerConnection* l
   Member& member = members_[next_id_] = {.link = link,
                                          .hello = hello,
                                          .most_free_bytes = hello.device().free_bytes(),
-                                         .last_heard = now};
+                                         .last_heard = now,
+                                         .device = device,
+                                         .joined_at = now,
+                                         .held_bytes = hello.shard_bytes(),
+                                         .held_since = now};
   member.MakeIdle();
+  InsertInOrder(next_id_, in_order_);
+  InsertInOrder(next_id_, by_lessee_[nullptr]);
+  by_memory_[hello.memory_id()].push_back(next_id_);
+  JoinedDevice& joined = devices_[device];
+  if (joined.workers.empty()) joined.serial = ++latest_serial_;
+  joined.workers.push_back(next_id_);
   return next_id_++;
 }
 
-std::vector<WorkerId> Roster::All() const {
-  std::vector<WorkerId> ids;
-  for (const auto& [id, member] : members_) ids.push_back(id);
-  std::ranges::sort(ids, {}, [this](WorkerId id) {
-    const v1::Hello& hello = at(id).hello;
+void Roster::Remove(WorkerId id) {
+  const Member& member = at(id);
+  std::erase(in_order_, id);
+  EraseFromIndex<const Lessee*>(by_lessee_, member.lessee, id);
+  EraseFromIndex(by_memory_, member.hello.memory_id(), id);
+  std::vector<WorkerId>& siblings = devices_.at(member.device).workers;
+  std::erase(siblings, id);
+  if (siblings.empty()) devices_.erase(member.device);
+  members_.erase(id);
+}
+
+void Roster::Lease(WorkerId id, Lessee* lessee) {
+  EraseFromIndex<const Lessee*>(by_lessee_, std::exchange(at(id).lessee, lessee), id);
+  InsertInOrder(id, by_lessee_[lessee]);
+}
+
+std::vector<WorkerId> Roster::LeasedTo(const Lessee* lessee) const {
+  const auto found = by_lessee_.find(lessee);
+  return found == by_lessee_.end() ? std::vector<WorkerId>() : found->second;
+}
+
+void Roster::InsertInOrder(WorkerId id, std::vector<WorkerId>& ids) const {
+  const auto place = [this](WorkerId any) {
+    const v1::Hello& hello = at(any).hello;
     // By length first, which puts cuda:2 before cuda:10.
     return std::tuple(std::string_view(hello.host()), hello.device().id().size(),
                       std::string_view(hello.device().id()), hello.pid());
-  });
-  return ids;
+  };
+  ids.insert(std::ranges::upper_bound(ids, place(id), {}, place), id);
 }
 
 bool Roster::IsUsable(WorkerId id) const {
@@ -116,7 +167,7 @@ std::string Roster::SetAsideReasons() const {
   return reasons;
 }
 
-void Roster::PoolReports() {
+void Roster::PoolReports(const std::vector<WorkerId>& ids, absl::Time start) {
   struct Pool {
     int64_t least_free_bytes = std::numeric_limits<int64_t>::max();
     int64_t most_free_bytes = 0;
@@ -124,7 +175,8 @@ void Roster::PoolReports() {
   };
   std::map<std::string, Pool> pools;
   std::map<std::string, int64_t> offloaded_bytes;  // That GPUs' shards hold in each host's RAM.
-  for (const auto& [id, member] : members_) {
+  for (const WorkerId id : ids) {
+    const Member& member = at(id);
     if (!member.report) continue;
     Pool& pool = pools[member.hello.memory_id()];
     pool.least_free_bytes = std::min(pool.least_free_bytes, member.report->free_bytes());
@@ -132,33 +184,104 @@ void Roster::PoolReports() {
     pool.shard_bytes += member.report->shard_bytes();
     offloaded_bytes[member.hello.host()] += member.report->shard_host_bytes();
   }
-  for (auto& [id, member] : members_) {
-    const auto found = pools.find(member.hello.memory_id());
-    if (found == pools.end()) continue;
+  const std::set<WorkerId> surveyed(ids.begin(), ids.end());
+  for (const auto& [memory_id, pool] : pools) {
     // Workers on one device measure it at different moments, and a neighbour may take or drop a
     // shard in between. Neither of these can be too much.
-    const Pool& pool = found->second;
-    const bool is_cpu = member.hello.device().compute_capability() == 0;
-    const int64_t shard_bytes =
-        pool.shard_bytes + (is_cpu ? offloaded_bytes[member.hello.host()] : 0);
-    const int64_t free_bytes = std::max(pool.most_free_bytes, pool.least_free_bytes + shard_bytes);
-    member.hello.mutable_device()->set_free_bytes(free_bytes);
-    member.most_free_bytes = std::max(member.most_free_bytes, free_bytes);
+    const std::vector<WorkerId>& neighbours = by_memory_.at(memory_id);
+    const v1::Hello& any = at(neighbours.front()).hello;
+    const bool is_ram = any.device().compute_capability() == 0;
+    const int64_t shard_bytes = pool.shard_bytes + (is_ram ? offloaded_bytes[any.host()] : 0);
+    int64_t least = std::max(pool.most_free_bytes, pool.least_free_bytes + shard_bytes);
+    // Other replicas had, just then, at least what they hold and at most what they claim.
+    int64_t most = least;
+    for (const WorkerId id : neighbours) {
+      if (surveyed.contains(id)) continue;
+      least += at(id).held_since <= start ? at(id).held_bytes : 0;
+      most += at(id).taken_bytes();
+    }
+    const int64_t bytes = std::clamp(FreeBytesOfDevice(neighbours.front()), least, most);
+    for (const WorkerId id : neighbours) {
+      at(id).hello.mutable_device()->set_free_bytes(bytes);
+      at(id).most_free_bytes = std::max(at(id).most_free_bytes, bytes);
+    }
   }
+}
+
+void Roster::CountNeighboursShards(WorkerId id) {
+  v1::DeviceReport& device = *at(id).hello.mutable_device();
+  for (const WorkerId other : NeighboursOf(id)) {
+    // A shard that was loaded since its worker joined is in the figure of the survey before that. A
+    // process that dials again may be there twice.
+    const bool is_certain = at(other).hello.pid() != at(id).hello.pid() &&
+                            at(other).hello.has_label() &&
+                            at(other).held_since == at(other).joined_at;
+    if (is_certain) device.set_free_bytes(device.free_bytes() + at(other).held_bytes);
+  }
+}
+
+int64_t Roster::UnclaimedMemory(WorkerId id) const {
+  int64_t bytes = FreeBytesOfDevice(id);
+  for (const WorkerId neighbour : NeighboursOf(id)) bytes -= at(neighbour).taken_bytes();
+  return std::max<int64_t>(bytes, 1);
+}
+
+// Devices on one memory, such as a host's CPU devices, have an equal part of it each.
+UnclaimedRoom Roster::RoomOn(const JoinedDevice& device) const {
+  const Member& any = at(device.workers.front());
+  const int64_t size = FreeBytesOfDevice(device.workers.front());
+  int64_t taken_of_memory = 0;
+  std::set<std::string_view> sharers;
+  for (const WorkerId id : NeighboursOf(device.workers.front())) {
+    taken_of_memory += at(id).taken_bytes();
+    sharers.insert(at(id).device);
+  }
+  int64_t taken_here = 0;
+  int64_t contexts = 0;
+  for (const WorkerId id : device.workers) {
+    taken_here += at(id).taken_bytes();
+    if (at(id).taken_bytes() > 0) contexts += at(id).hello.device().context_bytes();
+  }
+  const int64_t limit = any.hello.memory_limit_bytes();
+  return {.of_memory = std::min(size / std::ssize(sharers) - taken_here, size - taken_of_memory),
+          .of_limit = limit > 0 ? limit - taken_here - contexts : kNoMemoryLimit};
+}
+
+LiveDevice Roster::DescribeDevice(WorkerId id, int64_t free_bytes) const {
+  const Member& member = at(id);
+  LiveDevice device = LiveDeviceOf(member.hello.host(), member.hello.device());
+  device.free_bytes = free_bytes;
+  device.link_bytes = member.link_bytes;
+  const std::string& dialled = member.hello.coordinator_address();
+  device.is_beside_coordinator = IsLoopback(dialled) || dialled == member.hello.address();
+  return device;
 }
 
 Cluster Roster::ClusterOf(const std::vector<WorkerId>& ids) const {
   std::vector<LiveDevice> devices;
   for (const WorkerId id : ids) {
-    const Member& member = at(id);
-    LiveDevice& device =
-        devices.emplace_back(LiveDeviceOf(member.hello.host(), member.hello.device()));
-    device.free_bytes = BudgetBytes(id, ids);
-    device.link_bytes = member.link_bytes;
-    const std::string& dialled = member.hello.coordinator_address();
-    device.is_beside_coordinator = IsLoopback(dialled) || dialled == member.hello.address();
+    LiveDevice& device = devices.emplace_back(DescribeDevice(id, BudgetBytes(id, ids)));
+    // 0 would mean that it is unknown.
+    if (device.host_free_bytes > 0) {
+      device.host_free_bytes =
+          std::max<int64_t>(device.host_free_bytes - TakenByOtherLessees(id), 1);
+    }
   }
   return plimsoll::ClusterOf(devices, links_);
+}
+
+Cluster Roster::EmptyCluster() const {
+  Roster empty = *this;
+  for (const WorkerId id : in_order_) {
+    const Member& first = at(devices_.at(at(id).device).workers.front());
+    if (at(id).hello.process_number() != first.hello.process_number()) {
+      empty.Remove(id);
+    } else {
+      empty.Lease(id, nullptr);
+      empty.at(id).granted_bytes.reset();
+    }
+  }
+  return empty.ClusterOf(empty.Usable());
 }
 
 WorkersSnapshot Roster::Snapshot(const std::vector<WorkerId>& ids) const {
@@ -171,15 +294,35 @@ WorkersSnapshot Roster::Snapshot(const std::vector<WorkerId>& ids) const {
 }
 
 int64_t Roster::BudgetBytes(WorkerId id, const std::vector<WorkerId>& planned) const {
-  const v1::Hello& hello = at(id).hello;
+  const Member& member = at(id);
+  const v1::Hello& hello = member.hello;
+  int64_t limit = hello.memory_limit_bytes() > 0 ? hello.memory_limit_bytes() : kNoMemoryLimit;
   int sharers = 1;
-  for (const auto& [other_id, other] : members_) {
-    if (other_id == id || other.hello.memory_id() != hello.memory_id()) continue;
-    // One that is leaving holds its shard until its process has ended.
-    sharers += other.vitals.leaving() || std::ranges::count(planned, other_id) > 0;
+  for (const WorkerId other_id : NeighboursOf(id)) {
+    const Member& other = at(other_id);
+    if (other_id == id) continue;
+    if (other.lessee == member.lessee) {
+      // One that is leaving holds its shard until its process has ended.
+      sharers += other.vitals.leaving() || std::ranges::count(planned, other_id) > 0;
+    } else if (other.device == member.device && other.taken_bytes() > 0) {
+      limit -= other.taken_bytes() + other.hello.device().context_bytes();
+    }
   }
-  const int64_t budget = FreeBytesOfDevice(id) / sharers + hello.device().context_bytes();
-  return hello.memory_limit_bytes() > 0 ? std::min(budget, hello.memory_limit_bytes()) : budget;
+  const int64_t budget =
+      (FreeBytesOfDevice(id) - TakenByOtherLessees(id)) / sharers + hello.device().context_bytes();
+  return std::max<int64_t>(std::min({budget, limit, member.granted_bytes.value_or(limit)}), 0);
+}
+
+int64_t Roster::TakenByOtherLessees(WorkerId id) const {
+  int64_t bytes = 0;
+  for (const WorkerId other : NeighboursOf(id)) {
+    if (at(other).lessee != at(id).lessee) bytes += at(other).taken_bytes();
+  }
+  return bytes;
+}
+
+const std::vector<WorkerId>& Roster::NeighboursOf(WorkerId id) const {
+  return by_memory_.at(at(id).hello.memory_id());
 }
 
 bool Roster::HasLostMemory(WorkerId id) const {
@@ -189,18 +332,16 @@ bool Roster::HasLostMemory(WorkerId id) const {
 
 // A worker that joined since the survey saw less, because of its neighbours' shards.
 int64_t Roster::FreeBytesOfDevice(WorkerId id) const {
-  const std::string& memory_id = at(id).hello.memory_id();
   int64_t free_bytes = 0;
-  for (const auto& [other_id, other] : members_) {
-    if (other.hello.memory_id() != memory_id) continue;
-    free_bytes = std::max(free_bytes, other.hello.device().free_bytes());
+  for (const WorkerId other : NeighboursOf(id)) {
+    free_bytes = std::max(free_bytes, at(other).hello.device().free_bytes());
   }
   return free_bytes;
 }
 
 bool Roster::SharesDevice(WorkerId id) const {
-  return std::ranges::any_of(members_, [&](const auto& other) {
-    return other.first != id && other.second.hello.memory_id() == at(id).hello.memory_id();
+  return std::ranges::any_of(NeighboursOf(id), [&](WorkerId other) {
+    return other != id && at(other).lessee == at(id).lessee;
   });
 }
 

@@ -2,6 +2,7 @@
 #ifndef PLIMSOLL_COORDINATOR_FLEET_ROSTER_H_
 #define PLIMSOLL_COORDINATOR_FLEET_ROSTER_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -34,7 +35,7 @@ class WorkerConnection {
 
 struct Member {
   WorkerConnection* link = nullptr;  // Outlives the membership.
-  Lessee* lessee = nullptr;
+  Lessee* lessee = nullptr;          // See Roster::Lease.
   v1::Hello hello;              // With the memory that the last survey found free or reclaimable.
   int64_t most_free_bytes = 0;  // That it has ever shown.
   absl::Time last_heard;
@@ -48,6 +49,18 @@ struct Member {
   // The epoch whose steps it may be running. Its next report shows that it has survived them.
   std::optional<int64_t> served_epoch;
   bool cannot_fetch = false;  // Its last Prefetch failed.
+  std::string device;         // Its key in Roster::devices.
+  absl::Time joined_at;
+
+  // The books by which replicas share memory. None of these counts the process's CUDA context,
+  // except `granted_bytes`, which is in the planner's terms.
+  int64_t held_bytes = 0;  // It is sure to have had so much ever since `held_since`.
+  absl::Time held_since;
+  int64_t claimed_bytes = 0;             // Its replica may take so much, so no other counts on it.
+  std::optional<int64_t> granted_bytes;  // The most that its replica's plan may give it.
+
+  int64_t taken_bytes() const { return std::max(held_bytes, claimed_bytes); }
+  void NoteHolding(int64_t bytes, absl::Time now);
 
   // "cuda:1 on alpha"
   std::string Place() const;
@@ -65,18 +78,36 @@ struct WorkersSnapshot {
   std::vector<std::string> shard_keys;  // Of the shard that each holds; empty if it has none.
 };
 
+// One entry of a daemon's --devices. It has a worker for each replica that uses it, and at least
+// one.
+struct JoinedDevice {
+  int64_t serial = 0;  // Higher for one that came later.
+  std::vector<WorkerId> workers;
+};
+
+// What no worker has a claim to on a device, by each of the two things that bound it.
+struct UnclaimedRoom {
+  int64_t of_memory = 0;
+  int64_t of_limit = 0;  // --memory-limit, which counts CUDA contexts too.
+};
+
 class Roster {
  public:
   // Refuses a worker that could not work with the others.
   absl::StatusOr<WorkerId> Add(const v1::Hello& hello, WorkerConnection* link, absl::Time now);
-  void Remove(WorkerId id) { members_.erase(id); }
+  void Remove(WorkerId id);
+  void Lease(WorkerId id, Lessee* lessee);
 
   bool contains(WorkerId id) const { return members_.contains(id); }
   Member& at(WorkerId id) { return members_.at(id); }
   const Member& at(WorkerId id) const { return members_.at(id); }
 
   // By host and device, so that a plan does not depend on who joined first.
-  std::vector<WorkerId> All() const;
+  std::vector<WorkerId> All() const { return in_order_; }
+  std::vector<WorkerId> LeasedTo(const Lessee* lessee) const;
+  // A host's are next to each other.
+  const std::map<std::string, JoinedDevice>& devices() const { return devices_; }
+  int64_t latest_serial() const { return latest_serial_; }
   // Whether it is there, and neither set aside nor leaving.
   bool IsUsable(WorkerId id) const;
   std::vector<WorkerId> Usable() const;
@@ -84,17 +115,30 @@ class Roster {
   // "; NAME is set aside: REASON" for each that is.
   std::string SetAsideReasons() const;
 
-  // When a survey is complete: the shards that workers still hold count as free memory.
-  void PoolReports();
+  // When a survey of `ids` that began at `start` is complete: finds each memory's size, which is
+  // what would be free if no worker held a shard.
+  void PoolReports(const std::vector<WorkerId>& ids, absl::Time start);
+  // Adds to what a newcomer found free the shards that its neighbours hold.
+  void CountNeighboursShards(WorkerId id);
+  // Of the worker's whole memory, which other devices may use too. At least 1.
+  int64_t UnclaimedMemory(WorkerId id) const;
+  UnclaimedRoom RoomOn(const JoinedDevice& device) const;
   void SetMeasuredLinks(std::vector<MeasuredLink> links) { links_ = std::move(links); }
+  const std::vector<MeasuredLink>& links() const { return links_; }
 
   // Device i is worker ids[i].
   Cluster ClusterOf(const std::vector<WorkerId>& ids) const;
+  // Each usable device once, as a model would find it that had the cluster to itself.
+  Cluster EmptyCluster() const;
+  // The worker's device, with `free_bytes` for a plan to use.
+  LiveDevice DescribeDevice(WorkerId id, int64_t free_bytes) const;
   WorkersSnapshot Snapshot(const std::vector<WorkerId>& ids) const;
-  // The memory that a plan for `planned` may give the worker. Others on its device get none.
+  // The memory that a plan for `planned` may give the worker. Its lessee's others on its device get
+  // none, and other lessees' keep their claims.
   int64_t BudgetBytes(WorkerId id, const std::vector<WorkerId>& planned) const;
   // Whether its device was last found to have clearly less free memory than it once had.
   bool HasLostMemory(WorkerId id) const;
+  // With another worker of its lessee.
   bool SharesDevice(WorkerId id) const;
   // Whether some of them reach each other over a network.
   bool SpansHosts(const std::vector<WorkerId>& ids) const;
@@ -107,8 +151,18 @@ class Roster {
 
  private:
   int64_t FreeBytesOfDevice(WorkerId id) const;
+  int64_t TakenByOtherLessees(WorkerId id) const;
+  // Those that use the same memory, itself included.
+  const std::vector<WorkerId>& NeighboursOf(WorkerId id) const;
+  void InsertInOrder(WorkerId id, std::vector<WorkerId>& ids) const;
 
   std::map<WorkerId, Member> members_;
+  // Indices, since a thousand workers may be spread over hundreds of replicas.
+  std::vector<WorkerId> in_order_;
+  std::map<const Lessee*, std::vector<WorkerId>> by_lessee_;
+  std::map<std::string, std::vector<WorkerId>> by_memory_;
+  std::map<std::string, JoinedDevice> devices_;
+  int64_t latest_serial_ = 0;
   std::vector<MeasuredLink> links_;
   WorkerId next_id_ = 0;
   bool has_given_up_rdma_ = false;

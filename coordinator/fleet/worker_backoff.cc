@@ -78,10 +78,19 @@ std::optional<WorkerId> WorkerBackoff::BlameForLink(const std::vector<WorkerId>&
   return likeliest;
 }
 
-bool WorkerBackoff::Release(absl::Time now, bool is_short_of_workers) {
+void WorkerBackoff::Pardon(WorkerId id) {
+  Record& record = records_[KeyOf(id)];
+  record.failures = std::max(record.failures - 1, 0);
+  record.was_set_aside = record.failures > 0;
+  record.until = roster_.at(id).set_aside_at;
+  roster_.at(id).MakeIdle();
+}
+
+bool WorkerBackoff::Release(const std::vector<WorkerId>& ids, absl::Time now,
+                            bool is_short_of_workers) {
   if (now >= forgets_at_) Forget(now);
   bool has_released = false;
-  for (const WorkerId id : roster_.All()) {
+  for (const WorkerId id : ids) {
     Member& member = roster_.at(id);
     if (!member.is_set_aside()) continue;
     if (now >= member.set_aside_until ||

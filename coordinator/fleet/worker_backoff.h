@@ -39,9 +39,11 @@ class WorkerBackoff {
   // death.
   std::optional<WorkerId> BlameForLink(const std::vector<WorkerId>& suspects, WorkerId reporter);
 
-  // Takes back those whose pause is over, and says whether there were any. Pauses are cut short
-  // while requests wait for want of workers.
-  bool Release(absl::Time now, bool is_short_of_workers);
+  // Undoes SetAside, for a failure that was the model's.
+  void Pardon(WorkerId id);
+  // Takes back those of `ids` whose pause is over, and says whether there were any. Pauses are cut
+  // short while requests wait for want of workers.
+  bool Release(const std::vector<WorkerId>& ids, absl::Time now, bool is_short_of_workers);
 
  private:
   struct Record {

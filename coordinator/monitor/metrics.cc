@@ -1,7 +1,9 @@
 #include "coordinator/monitor/metrics.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -38,10 +40,23 @@ double Field(const Source& source) {
   return static_cast<double>((source.*kGetter)());
 }
 
-constexpr Reading<Report> kClusterReadings[] = {
-    {"plimsoll_epoch", kGauge, "Attempts to deploy the model.", Field<&Report::epoch>},
+constexpr Reading<v1::ModelStatus> kModelReadings[] = {
+    {"plimsoll_wanted_replicas", kGauge, "Replicas that the model should have now.",
+     Field<&v1::ModelStatus::wanted_replicas>},
+    {"plimsoll_serving_replicas", kGauge, "Replicas that are serving.",
+     [](const v1::ModelStatus& model) {
+       return static_cast<double>(
+           std::ranges::count(model.replicas(), v1::STATE_SERVING, &v1::ReplicaStatus::state));
+     }},
+    {"plimsoll_moved_requests_total", kCounter, "Requests that went on on another replica.",
+     Field<&v1::ModelStatus::moved_requests>},
+};
+
+constexpr Reading<v1::ReplicaStatus> kReplicaReadings[] = {
+    {"plimsoll_epoch", kGauge, "Attempts to deploy, as of the replica's latest.",
+     Field<&v1::ReplicaStatus::epoch>},
     {"plimsoll_recoveries_total", kCounter, "Times that serving resumed after a loss or a failure.",
-     Field<&Report::recoveries>},
+     Field<&v1::ReplicaStatus::recoveries>},
 };
 
 constexpr Reading<v1::Plan> kPlanReadings[] = {
@@ -118,6 +133,10 @@ std::vector<std::pair<Labels, const v1::Worker*>> LabelledWorkers(const Report& 
     Labels labels = {{"host", worker.host()}, {"device", worker.device().id()}};
     const int index = seen[labels]++;
     labels.push_back({"index", std::to_string(index)});
+    if (worker.has_replica()) {
+      labels.push_back({"model", worker.model()});
+      labels.push_back({"replica", std::to_string(worker.replica())});
+    }
     workers.emplace_back(std::move(labels), &worker);
   }
   return workers;
@@ -137,8 +156,6 @@ MetricFamily CountStates(const char* name, const char* help,
 }
 
 void AddStatus(const Report& status, std::vector<MetricFamily>& families) {
-  families.push_back({"plimsoll_info", "The version and the model, as labels.", kGauge});
-  AddSample(families.back(), {{"version", status.version()}, {"model", status.model()}}, 1);
   families.push_back(CountStates("plimsoll_state", "1 for the state that the coordinator is in.",
                                  *v1::State_descriptor(), "STATE_", {status.state()}));
   std::vector<int> worker_states;
@@ -146,24 +163,64 @@ void AddStatus(const Report& status, std::vector<MetricFamily>& families) {
   families.push_back(CountStates("plimsoll_workers", "Workers that have joined, by state.",
                                  *v1::WorkerState_descriptor(), "WORKER_STATE_", worker_states));
 
-  const v1::Activity& activity = status.activity();
+  std::set<std::array<std::string_view, 3>> devices;
+  for (const v1::Worker& worker : status.workers()) {
+    devices.insert({worker.host(), worker.address(), worker.device().id()});
+  }
+  families.push_back({"plimsoll_devices", "GPUs, and hosts' CPUs, that have a worker.", kGauge});
+  AddSample(families.back(), {}, static_cast<double>(devices.size()));
+  AddReadings(kDeviceReadings, LabelledWorkers(status), families);
+}
+
+// Adds its samples to the family of that name, which must come only once.
+void AddLabelled(MetricFamily part, const Labels& labels, std::vector<MetricFamily>& families) {
+  auto whole = std::ranges::find(families, part.name, &MetricFamily::name);
+  if (whole == families.end()) whole = families.insert(whole, {part.name, part.help, part.type});
+  for (prometheus::ClientMetric& sample : part.metric) {
+    sample.label.insert(sample.label.begin(), labels.begin(), labels.end());
+    whole->metric.push_back(std::move(sample));
+  }
+}
+
+std::vector<MetricFamily> FamiliesOf(const v1::ReplicaStatus& replica) {
+  const v1::Activity& activity = replica.activity();
   const PoolUse full = {activity.kv_pages(), activity.used_kv_pages()};
   const PoolUse window = {activity.window_pages(), activity.used_window_pages()};
   const PoolUse states = {activity.recurrent_states(), activity.used_recurrent_states()};
-  AddReadings(kClusterReadings, {{Labels(), &status}}, families);
-  AddReadings(kPlanReadings, {{Labels(), &status.plan()}}, families);
+  std::vector<MetricFamily> families;
+  AddReadings(kReplicaReadings, {{Labels(), &replica}}, families);
+  AddReadings(kPlanReadings, {{Labels(), &replica.plan()}}, families);
   AddReadings(kActivityReadings, {{Labels(), &activity}}, families);
   AddReadings(kPoolReadings,
               {{Labels{{"pool", "full"}}, &full},
                {Labels{{"pool", "window"}}, &window},
                {Labels{{"pool", "recurrent"}}, &states}},
               families);
-  AddReadings(kDeviceReadings, LabelledWorkers(status), families);
+  return families;
+}
+
+void AddModels(const Report& status, std::vector<MetricFamily>& families) {
+  MetricFamily info = {"plimsoll_info", "The version and each model, as labels.", kGauge};
+  if (status.models().empty()) AddSample(info, {{"version", status.version()}}, 1);
+  for (const v1::ModelStatus& model : status.models()) {
+    AddSample(info, {{"version", status.version()}, {"model", model.name()}}, 1);
+    std::vector<MetricFamily> own = {
+        CountStates("plimsoll_model_state", "1 for the state that the model is in.",
+                    *v1::State_descriptor(), "STATE_", {model.state()})};
+    AddReadings(kModelReadings, {{Labels(), &model}}, own);
+    for (const v1::ReplicaStatus& replica : model.replicas()) {
+      const Labels number = {{"replica", std::to_string(replica.number())}};
+      for (MetricFamily& part : FamiliesOf(replica)) AddLabelled(std::move(part), number, own);
+    }
+    for (MetricFamily& part : own)
+      AddLabelled(std::move(part), {{"model", model.name()}}, families);
+  }
+  families.push_back(std::move(info));
 }
 
 }  // namespace
 
-struct Metrics::Instruments {
+struct RequestMetrics::Instruments {
   prometheus::Family<prometheus::Counter>& Counters(const char* name, const char* help) {
     return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
   }
@@ -197,34 +254,55 @@ struct Metrics::Instruments {
                 {0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600, 1800});
 };
 
-Metrics::Metrics(ApiKeys keys)
-    : instruments_(std::make_unique<Instruments>()), keys_(std::move(keys)) {
+RequestMetrics::RequestMetrics(std::string model)
+    : model_(std::move(model)), instruments_(std::make_unique<Instruments>()) {
   // A series that first appears as 1 shows no increase.
   for (const std::string_view outcome : kOutcomeNames) instruments_->Requests(outcome);
 }
 
-Metrics::~Metrics() = default;
+RequestMetrics::~RequestMetrics() = default;
 
-void Metrics::ObserveFirstToken(absl::Duration wait, const Usage& prompt) {
+void RequestMetrics::ObserveFirstToken(absl::Duration wait, const Usage& prompt) {
   instruments_->first_token.Observe(absl::ToDoubleSeconds(wait));
   instruments_->prompt_tokens.Increment(prompt.prompt_tokens);
   instruments_->cached_tokens.Increment(prompt.cached_tokens);
 }
 
-void Metrics::ObserveTokenGap(absl::Duration gap) {
+void RequestMetrics::ObserveTokenGap(absl::Duration gap) {
   instruments_->token_gap.Observe(absl::ToDoubleSeconds(gap));
 }
 
-void Metrics::CountGenerated(int tokens) { instruments_->generated_tokens.Increment(tokens); }
+void RequestMetrics::CountGenerated(int tokens) {
+  instruments_->generated_tokens.Increment(tokens);
+}
 
-void Metrics::ObserveEnd(RequestOutcome outcome, absl::Duration duration) {
+void RequestMetrics::ObserveEnd(RequestOutcome outcome, absl::Duration duration) {
   if (outcome == RequestOutcome::kOk)
     instruments_->duration.Observe(absl::ToDoubleSeconds(duration));
   instruments_->Requests(kOutcomeNames[static_cast<int>(outcome)]).Increment();
 }
 
+std::shared_ptr<RequestMetrics> Metrics::ForModel(const std::string& model) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(models_, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<RequestMetrics> metrics = models_[model].lock();
+  if (!metrics) models_[model] = metrics = std::make_shared<RequestMetrics>(model);
+  return metrics;
+}
+
 std::string Metrics::Render(const Report& status, const MemoryBudget& budget) const {
-  std::vector<MetricFamily> families = instruments_->registry.Collect();
+  std::vector<MetricFamily> families;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [model, weak] : models_) {
+      const std::shared_ptr<const RequestMetrics> metrics = weak.lock();
+      if (!metrics) continue;
+      for (MetricFamily& part : metrics->instruments_->registry.Collect()) {
+        AddLabelled(std::move(part), {{"model", model}}, families);
+      }
+    }
+  }
+  AddModels(status, families);
   AddStatus(status, families);
   AddReadings(kBudgetReadings, {{Labels(), &budget}}, families);
   AddKeyMetrics(keys_, families);

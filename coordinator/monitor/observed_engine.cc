@@ -19,6 +19,7 @@ RequestOutcome OutcomeOf(const absl::Status& status) {
     case absl::StatusCode::kCancelled:
       return RequestOutcome::kCancelled;
     case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kNotFound:
     case absl::StatusCode::kUnimplemented:
     case absl::StatusCode::kOutOfRange:
     case absl::StatusCode::kDeadlineExceeded:  // The client took too long to send it.
@@ -44,7 +45,7 @@ struct RequestRecord {
   std::shared_ptr<Account> account;
 };
 
-void ReportEnd(const RequestRecord& record, const absl::Status& ending, Metrics& metrics) {
+void ReportEnd(const RequestRecord& record, const absl::Status& ending, RequestMetrics& metrics) {
   const RequestOutcome outcome = OutcomeOf(ending);
   const absl::Duration duration = MonotonicNow() - record.arrival;
   std::vector<LogField> fields = {
@@ -53,16 +54,21 @@ void ReportEnd(const RequestRecord& record, const absl::Status& ending, Metrics&
       {"prompt_tokens", int64_t{record.usage.prompt_tokens}},
       {"cached_tokens", int64_t{record.usage.cached_tokens}},
       {"generated_tokens", int64_t{record.usage.completion_tokens}},
-      {"seconds", RoundedSeconds(duration)}};
-  if (record.first_token) {
-    fields.push_back({"first_token_seconds", RoundedSeconds(*record.first_token)});
-  }
+      {"seconds", RoundedSeconds(duration)},
+      {"model", metrics.model()}};
+  // In place, since GCC 12 takes a variant that is moved in for uninitialised.
+  const auto add = [&fields](const char* name, auto value) {
+    auto& [own_name, own_value] = fields.emplace_back();
+    own_name = name;
+    own_value = std::move(value);
+  };
+  if (record.first_token) add("first_token_seconds", RoundedSeconds(*record.first_token));
   if (record.account && record.account->name() != kDefaultKeyName) {
-    fields.push_back({"key", record.account->name()});
+    add("key", record.account->name());
   }
   // Why a request is invalid is left out, because that message may quote the request.
   const bool is_our_fault = outcome > RequestOutcome::kInvalid;
-  if (is_our_fault) fields.push_back({"reason", Message(ending)});
+  if (is_our_fault) add("reason", Message(ending));
   WriteLog(LogLevel::kInfo, "request ended", fields);
   metrics.ObserveEnd(outcome, duration);
 }
@@ -70,7 +76,7 @@ void ReportEnd(const RequestRecord& record, const absl::Status& ending, Metrics&
 class ObservedGeneration final : public Generation {
  public:
   ObservedGeneration(std::unique_ptr<Generation> generation, RequestRecord record, int choices,
-                     Metrics& metrics)
+                     RequestMetrics& metrics)
       : generation_(std::move(generation)),
         record_(std::move(record)),
         last_token_at_(choices),
@@ -115,13 +121,13 @@ class ObservedGeneration final : public Generation {
   const std::unique_ptr<Generation> generation_;
   RequestRecord record_;
   std::vector<std::optional<absl::Time>> last_token_at_;  // By choice.
-  Metrics& metrics_;
+  RequestMetrics& metrics_;
   bool has_ended_ = false;
 };
 
 class ObservedEngine final : public Engine {
  public:
-  ObservedEngine(std::unique_ptr<Engine> engine, Metrics& metrics)
+  ObservedEngine(std::unique_ptr<Engine> engine, RequestMetrics& metrics)
       : engine_(std::move(engine)), metrics_(metrics) {}
 
   absl::StatusOr<std::unique_ptr<Generation>> Generate(const Request& request) override {
@@ -135,7 +141,7 @@ class ObservedEngine final : public Engine {
   }
 
   void NoteUnreadable(const std::string& id, const absl::Status& why) override {
-    ReportEnd({.id = id}, why, metrics_);
+    ReportUnreadable(id, why, metrics_);
   }
 
   absl::StatusOr<std::vector<int32_t>> Tokenize(const Request& request) const override {
@@ -162,12 +168,16 @@ class ObservedEngine final : public Engine {
   }
 
   const std::unique_ptr<Engine> engine_;
-  Metrics& metrics_;
+  RequestMetrics& metrics_;
 };
 
 }  // namespace
 
-std::unique_ptr<Engine> Observed(std::unique_ptr<Engine> engine, Metrics& metrics) {
+void ReportUnreadable(const std::string& id, const absl::Status& why, RequestMetrics& metrics) {
+  ReportEnd({.id = id}, why, metrics);
+}
+
+std::unique_ptr<Engine> Observed(std::unique_ptr<Engine> engine, RequestMetrics& metrics) {
   return std::make_unique<ObservedEngine>(std::move(engine), metrics);
 }
 

@@ -40,6 +40,7 @@ enum class Lane {
   kGrammar,  // For a small request whose grammar is new, since compiling can take seconds.
   kPlanning,
   kExamination,  // It waits for the hosts, for minutes at worst.
+  kModels,       // It opens a model for `plimsoll load`, which may download.
   kLoop,         // No thread but the event loop's, for what takes no time and must not wait.
 };
 

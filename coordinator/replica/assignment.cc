@@ -95,6 +95,7 @@ v1::Connect Assignment::ConnectFor(const Seat& seat, const ModelSpec& model,
   connect.set_shares_device(roster.SharesDevice(seat.worker));
   connect.set_spans_hosts(roster.SpansHosts(peers));
   connect.set_uses_rdma(roster.CanUseRdma(peers));
+  ToProto(plan.limits, connect.mutable_limits());
   connect.set_message_bytes(sizeof(float) * plan.limits.step_tokens * model.stream_width());
   return connect;
 }

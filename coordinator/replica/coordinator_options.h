@@ -1,6 +1,8 @@
 #ifndef PLIMSOLL_COORDINATOR_REPLICA_COORDINATOR_OPTIONS_H_
 #define PLIMSOLL_COORDINATOR_REPLICA_COORDINATOR_OPTIONS_H_
 
+#include <optional>
+
 #include "absl/time/time.h"
 #include "planner/make_plan.h"
 
@@ -9,6 +11,7 @@ namespace plimsoll {
 // MakePlan, or a function that gives the same answers.
 using PlanSearch = decltype(&MakePlan);
 
+// How one model is served.
 struct CoordinatorOptions {
   PlanOptions plan;
   int wait_for = 1;        // Devices that must have joined before the first plan.
@@ -23,6 +26,10 @@ struct CoordinatorOptions {
   absl::Duration queue_timeout = absl::Minutes(10);
   absl::Duration recovery_timeout = absl::Minutes(5);
   PlanSearch search = MakePlan;
+  // A failure to deploy it is its own, and does not end the coordinator.
+  bool is_optional = false;
+  // If set, it loads when a request comes, and leaves when it has had none for this long.
+  std::optional<absl::Duration> idle_timeout;
 };
 
 }  // namespace plimsoll

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "proto/delivery.h"
 #include "proto/liveness.h"
 
 namespace plimsoll {
@@ -35,7 +36,7 @@ EpochMachine::EpochMachine(Fleet& fleet, const Lessee& lessee, const Model& mode
       lessee_(lessee),
       model_(model),
       options_(options),
-      chooser_(model.spec, options.plan, fleet.incarnation(), options.search) {
+      chooser_(model.spec, options.plan, ContentIdOf(model), options.search) {
   Survey();
 }
 
@@ -104,7 +105,7 @@ void EpochMachine::OnLost(WorkerId id, std::string_view reason) {
     // It counts as a failed attempt, or a worker that dies of its shard would be retried for ever.
     return Abandon(absl::AbortedError(fmt::format("while {}, {}", detail_, loss)));
   }
-  fleet_.Note(LogLevel::kWarning, loss);
+  Note(LogLevel::kWarning, loss);
   if (needs_survey) Survey();
 }
 
@@ -131,7 +132,8 @@ void EpochMachine::Tick(absl::Duration elapsed, const Demand& demand) {
   // An attempt can outlast a pause, so two bad workers would otherwise spoil attempts in turn.
   const bool is_short = setbacks_.is_short_of_workers;
   const bool holds_pauses = setbacks_.last_ending == Ending::kCulprit && !is_short;
-  const bool has_released = !holds_pauses && fleet_.backoff().Release(fleet_.now(), is_short);
+  const bool has_released =
+      !holds_pauses && fleet_.backoff().Release(fleet_.LeasedTo(lessee_), fleet_.now(), is_short);
   if (phase_ == Phase::kWaiting) {
     if (has_released || fleet_.now() >= epoch_.retry_at) Survey();
   } else if (has_plan() && phase_ != Phase::kReplanning) {
@@ -140,6 +142,21 @@ void EpochMachine::Tick(absl::Duration elapsed, const Demand& demand) {
     }
     FollowReview(demand);
   }
+}
+
+std::vector<WorkerId> EpochMachine::Spares() const {
+  if (phase_ < Phase::kLoading) return {};
+  std::vector<WorkerId> spares = fleet_.LeasedTo(lessee_);
+  std::erase_if(spares, [this](WorkerId id) {
+    return SeatOf(id) || !(roster_.at(id).is_set_aside() || review_.HasNoUseFor(id));
+  });
+  return spares;
+}
+
+void EpochMachine::GiveUp(WorkerId id) {
+  review_.Forget(id);
+  std::erase(epoch_.surveyed, id);
+  epoch_.awaited.erase(id);
 }
 
 void EpochMachine::Broadcast(v1::CoordinatorMessage message) {
@@ -180,6 +197,10 @@ bool EpochMachine::IsLoadAdvancing() const {
          fleet_.now() - last_load_progress_ <= kLongestSilence;
 }
 
+void EpochMachine::Note(LogLevel level, std::string_view text) {
+  fleet_.Note(level, name_.empty() ? std::string(text) : fmt::format("{}: {}", name_, text));
+}
+
 void EpochMachine::OnProgress(Member& member, const v1::Progress& progress) {
   if (progress.done_bytes() != member.status.progress_bytes()) last_load_progress_ = fleet_.now();
   member.status.set_state(progress.downloading() ? v1::WORKER_STATE_DOWNLOADING
@@ -207,9 +228,9 @@ void EpochMachine::SetAside(WorkerId id, std::string_view reason) {
   review_.Forget(id);
   if (is_last_resort()) return;  // The failure is fatal.
   const Member& member = roster_.at(id);
-  fleet_.Note(LogLevel::kWarning,
-              fmt::format("{} is set aside for about {}: {}", member.Name(),
-                          absl::FormatDuration(member.set_aside_until - fleet_.now()), reason));
+  Note(LogLevel::kWarning,
+       fmt::format("{} is set aside for about {}: {}", member.Name(),
+                   absl::FormatDuration(member.set_aside_until - fleet_.now()), reason));
 }
 
 void EpochMachine::BlameForLink(WorkerId reporter, std::string_view reason) {
@@ -225,7 +246,7 @@ void EpochMachine::FailEpoch(const absl::Status& failure, bool is_fatal, absl::D
   if (is_fatal) {
     fatal_.Update(failure);
   } else {
-    fleet_.Note(LogLevel::kWarning, Message(failure));
+    Note(LogLevel::kWarning, Message(failure));
   }
   setbacks_.last_ending = epoch_.if_it_fails;
   StartEpoch(Phase::kWaiting, Message(failure));
@@ -307,9 +328,7 @@ void EpochMachine::Dismiss(WorkerId id) {
       roster_.SharesDevice(id)) {
     review_.Reconsider();
   }
-  review_.Forget(id);
-  std::erase(epoch_.surveyed, id);
-  epoch_.awaited.erase(id);
+  GiveUp(id);
   absences_.NoteDeparture(DeviceKey(roster_.at(id).hello), fleet_.now());
   fleet_.Dismiss(id);
 }
@@ -320,7 +339,7 @@ void EpochMachine::DismissLeavers() {
   for (const WorkerId id : fleet_.LeasedTo(lessee_)) {
     if (!roster_.at(id).vitals.leaving() || (is_serving() && SeatOf(id))) continue;
     needs_survey |= DependsOn(id);
-    fleet_.Note(LogLevel::kInfo, fmt::format("{} has left", roster_.at(id).Name()));
+    Note(LogLevel::kInfo, fmt::format("{} has left", roster_.at(id).Name()));
     Dismiss(id);
   }
   if (needs_survey) Survey();

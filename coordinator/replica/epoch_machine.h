@@ -63,6 +63,12 @@ class EpochMachine {
   void OnPlanned(PlanAnswer answer, const Demand& demand);
   // Call after each of the fleet's ticks, with what that returned.
   void Tick(absl::Duration elapsed, const Demand& demand);
+  // The workers that it has no use for now, and can give up without a new plan.
+  std::vector<WorkerId> Spares() const;
+  // Call before one of those goes to another lessee, or any worker while it is waiting.
+  void GiveUp(WorkerId id);
+  // What its entries in the journal start with, once there are other replicas.
+  void SetName(std::string name) { name_ = std::move(name); }
   // A request was refused that an earlier plan had room for.
   void NoteRefusalForContext() { review_.NoteRefusalForContext(); }
 
@@ -84,6 +90,10 @@ class EpochMachine {
 
   Phase phase() const { return phase_; }
   bool is_serving() const { return phase_ >= Phase::kServing; }
+  // It waits because too few workers were ready, or nothing fitted on them.
+  bool is_short_of_workers() const {
+    return phase_ == Phase::kWaiting && setbacks_.is_short_of_workers;
+  }
   int64_t epoch() const { return epoch_.id.number(); }
   bool has_served() const { return longest_context() > 0; }
   int longest_context() const { return chooser_.longest_context(); }
@@ -94,6 +104,8 @@ class EpochMachine {
   const std::optional<Assignment>& assignment() const { return assignment_; }
   // The worker's place in this epoch's plan.
   std::optional<Assignment::Seat> SeatOf(WorkerId id) const;
+  // What the latest plan takes in that seat, as Member::claimed_bytes.
+  int64_t ClaimOf(const Assignment::Seat& seat) const;
   const std::map<WorkerId, v1::Probed>& probed() const { return epoch_.probed; }
   int64_t recoveries() const { return recoveries_; }
 
@@ -108,6 +120,7 @@ class EpochMachine {
   // What ends with the epoch.
   struct Epoch {
     v1::Epoch id;
+    absl::Time start;
     std::vector<WorkerId> surveyed;  // The workers that it may use.
     std::set<WorkerId> awaited;      // Those that have yet to finish this phase.
     std::optional<PlanQuery> query;  // Until it is taken.
@@ -135,6 +148,7 @@ class EpochMachine {
   // Nobody else will come, and nothing has served, so a failure can be the end.
   bool is_last_resort() const { return !has_served() && options_.roster_is_complete; }
   bool was_surveyed(WorkerId id) const { return std::ranges::count(epoch_.surveyed, id) > 0; }
+  void Note(LogLevel level, std::string_view text);
   void OnProgress(Member& member, const v1::Progress& progress);
   void OnFailed(WorkerId id, const v1::Failed& failed);
   void SetAside(WorkerId id, std::string_view reason);
@@ -152,6 +166,7 @@ class EpochMachine {
   // epoch_phases.cc
   void StartEpoch(Phase phase, std::string detail, std::vector<WorkerId> surveyed = {});
   void Survey();
+  bool AwaitHolders(const std::vector<WorkerId>& workers);
   void OnPhaseReply(WorkerId id, const v1::WorkerMessage& message);
   void AskForPlan(PlanQuery::Goal goal, const std::vector<WorkerId>& workers);
   absl::Status Adopt(absl::StatusOr<Assignment> planned);
@@ -179,6 +194,7 @@ class EpochMachine {
   Phase phase_ = Phase::kWaiting;
   Epoch epoch_;
   Setbacks setbacks_;
+  std::string name_;
   std::string detail_;
   absl::Status fatal_;
   std::optional<Assignment> assignment_;

@@ -4,7 +4,9 @@
 
 #include "absl/strings/str_replace.h"
 #include "base/status.h"
+#include "coordinator/fleet/holders.h"
 #include "coordinator/replica/epoch_machine.h"
+#include "planner/cost/runtime_bytes.h"
 #include "planner/report/report.h"
 
 namespace plimsoll {
@@ -28,7 +30,7 @@ void EpochMachine::StartEpoch(Phase phase, std::string detail, std::vector<Worke
   if (is_serving()) stalls_.Stop();
   phase_ = phase;
   detail_ = std::move(detail);
-  epoch_ = {.id = fleet_.NewEpoch(), .surveyed = std::move(surveyed)};
+  epoch_ = {.id = fleet_.NewEpoch(), .start = fleet_.now(), .surveyed = std::move(surveyed)};
   epoch_.awaited.insert(epoch_.surveyed.begin(), epoch_.surveyed.end());
   review_.StartEpoch(epoch_.surveyed);
   v1::CoordinatorMessage survey;
@@ -59,6 +61,7 @@ void EpochMachine::Survey() {
             std::min<int64_t>(for_spill, options_.wait_for_spill);
   }
   if (ready >= needed) {
+    if (AwaitHolders(workers)) return;
     return StartEpoch(Phase::kSurveying, "measuring the devices' memory", std::move(workers));
   }
   setbacks_.is_short_of_workers = true;
@@ -69,6 +72,17 @@ void EpochMachine::Survey() {
   epoch_.retry_at = absl::InfiniteFuture();
 }
 
+// After a coordinator's restart: true if the first plan is put off for workers that hold its
+// shards.
+bool EpochMachine::AwaitHolders(const std::vector<WorkerId>& workers) {
+  if (epoch() != 0) return false;
+  const Holders holders = HoldersAmong(roster_, workers, chooser_.content_id());
+  if (!holders.whole_plans.empty() || fleet_.now() >= holders.settles_at()) return false;
+  detail_ = "waiting for the workers that hold the model's shards";
+  epoch_.retry_at = holders.settles_at();
+  return true;
+}
+
 // Takes a worker's answer to the phase in hand. The last one starts the next phase.
 void EpochMachine::OnPhaseReply(WorkerId id, const v1::WorkerMessage& message) {
   Member& member = roster_.at(id);
@@ -76,13 +90,15 @@ void EpochMachine::OnPhaseReply(WorkerId id, const v1::WorkerMessage& message) {
   const auto finishes = [&](Phase phase) { return phase_ == phase && awaited.erase(id) > 0; };
   if (message.has_report()) {
     member.report = message.report();
+    member.NoteHolding(message.report().shard_bytes(), fleet_.now());
     member.served_epoch.reset();
     if (finishes(Phase::kSurveying) && awaited.empty()) {
-      roster_.PoolReports();
+      roster_.PoolReports(fleet_.LeasedTo(lessee_), epoch_.start);
       phase_ = Phase::kPlanning;
       detail_ = "planning";
       AskForPlan(PlanQuery::Goal::kKeepShards, epoch_.surveyed);
     } else if (has_plan() && member.report->shard_bytes() > 0) {
+      member.held_bytes = 0;
       fleet_.Send(id, epoch_.id, Release());
     }
   } else if (message.has_connected() && finishes(Phase::kConnecting)) {
@@ -92,6 +108,7 @@ void EpochMachine::OnPhaseReply(WorkerId id, const v1::WorkerMessage& message) {
     if (awaited.empty()) OnConnected();
   } else if (message.has_loaded() && finishes(Phase::kLoading)) {
     member.status.set_state(v1::WORKER_STATE_READY);
+    member.NoteHolding(ClaimOf(*SeatOf(id)), fleet_.now());
     member.status.set_allocated_bytes(message.loaded().allocated_bytes());
     member.status.set_allocated_host_bytes(message.loaded().allocated_host_bytes());
     if (message.loaded().has_rates()) {
@@ -158,6 +175,8 @@ void EpochMachine::Connect() {
     }
     // The plan counts on the memory of every shard that is not kept, so all go before any Load.
     if (member.report->shard_key() != connect.shard_key()) member.report->Clear();
+    member.held_bytes =
+        member.report->shard_key().empty() ? 0 : assignment_->PlacementOf(*SeatOf(id)).weight_bytes;
     fleet_.Send(id, epoch_.id, std::move(message));
     epoch_.awaited.insert(id);
   }
@@ -170,7 +189,7 @@ void EpochMachine::SuspectRdma() {
   if (++setbacks_.rdma_failures < 2) return;
   roster_.GiveUpRdma();
   setbacks_.failures = 0;
-  fleet_.Note(
+  Note(
       LogLevel::kWarning,
       "the workers did not connect over InfiniBand or RoCE, so NCCL will use TCP, which is slower, "
       "until the coordinator restarts; NCCL_DEBUG=INFO shows why");
@@ -211,17 +230,40 @@ void EpochMachine::Load() {
     Member& member = roster_.at(seat.worker);
     v1::CoordinatorMessage message;
     *message.mutable_load() = assignment_->LoadFor(seat, model_);
-    message.mutable_load()->set_shard_key(chooser_.ShardKey(*assignment_, seat));
-    kept_shards += member.report->shard_key() == message.load().shard_key();
+    chooser_.Identify(*assignment_, seat, *message.mutable_load());
+    v1::ShardLabel& label = *message.mutable_load()->mutable_label();
+    label.set_model_name(model_.spec.name);
+    *label.mutable_loaded_in() = epoch_.id;
+    label.set_shards(static_cast<int>(assignment_->seats.size()));
+    label.set_replicas(options_.plan.replicas.value_or(0));
+    label.set_claimed_bytes(ClaimOf(seat));
+    const bool is_kept = member.report->shard_key() == message.load().shard_key();
+    kept_shards += is_kept ? 1 : 0;
+    if (!is_kept) member.held_bytes = 0;
     fleet_.Send(seat.worker, epoch_.id, std::move(message));
     member.status.set_state(v1::WORKER_STATE_LOADING);
     epoch_.awaited.insert(seat.worker);
   }
-  if (has_served()) ExplainNewPlan(kept_shards);
+  if (has_served()) {
+    return ExplainNewPlan(kept_shards);
+  }
+  if (!name_.empty()) {  // Otherwise the command prints it.
+    const std::string summary = Summary(assignment_->plan, model_.spec, assignment_->cluster);
+    LogInfo("{}: {}", name_, absl::StrReplaceAll(summary, {{"\n", " "}}));
+  }
+  if (kept_shards > 0) {
+    Note(LogLevel::kInfo, fmt::format("the workers already hold {} of the {} shards", kept_shards,
+                                      assignment_->seats.size()));
+  }
+}
+
+int64_t EpochMachine::ClaimOf(const Assignment::Seat& seat) const {
+  const Placement& placement = assignment_->PlacementOf(seat);
+  return placement.total_bytes() - ContextBytes(assignment_->cluster.devices[placement.device]);
 }
 
 void EpochMachine::ExplainNewPlan(int kept_shards) {
-  const auto warn = [this](const std::string& text) { fleet_.Note(LogLevel::kWarning, text); };
+  const auto warn = [this](const std::string& text) { Note(LogLevel::kWarning, text); };
   const Plan& plan = assignment_->plan;
   const PlanOptions& asked = options_.plan;
   if (plan.options.stage_widths != asked.stage_widths) {
@@ -245,7 +287,7 @@ void EpochMachine::StartServing() {
   chooser_.NoteServing(*assignment_);
   review_.NoteServing(*assignment_);
   stalls_.Start(assignment_->StallLimit(), fleet_.now());
-  fleet_.Note(LogLevel::kInfo, detail_);
+  Note(LogLevel::kInfo, detail_);
   for (const WorkerId id : assignment_->Workers()) {
     fleet_.backoff().NoteServing(id);
     roster_.at(id).served_epoch = epoch();

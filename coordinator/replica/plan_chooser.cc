@@ -1,10 +1,10 @@
 #include "coordinator/replica/plan_chooser.h"
 
 #include <algorithm>
+#include <map>
 #include <tuple>
 #include <utility>
 
-#include "fmt/core.h"
 #include "planner/move_plan.h"
 #include "planner/prediction.h"
 #include "proto/shard_spec.h"
@@ -41,9 +41,9 @@ int FindStandIn(const Assignment& base, const Assignment::Seat& seat,
 
 }  // namespace
 
-PlanChooser::PlanChooser(const ModelSpec& model, PlanOptions options, uint64_t incarnation,
+PlanChooser::PlanChooser(const ModelSpec& model, PlanOptions options, uint64_t content_id,
                          PlanSearch search)
-    : model_(&model), options_(std::move(options)), incarnation_(incarnation), search_(search) {}
+    : model_(&model), options_(std::move(options)), content_id_(content_id), search_(search) {}
 
 // The planner keeps as much of the earlier context as fits at the concurrency that was asked for.
 // Only if that is not all of it is there anything to trade.
@@ -100,12 +100,20 @@ std::optional<Assignment> PlanChooser::LowerConcurrency(const WorkersSnapshot& w
 
 absl::StatusOr<Assignment> PlanChooser::Choose(const WorkersSnapshot& workers) const {
   absl::StatusOr<Assignment> best = Best(workers);
-  if (!best.ok() || !last_loaded_) return best;
+  if (!best.ok()) return best;
+  // Before its first load, the shards are an earlier coordinator's.
+  const std::optional<Assignment> inherited = last_loaded_ ? std::nullopt : AsHeld(*best, workers);
+  // Among those that keep as many weights, one that keeps its state too.
+  const auto worth = [this](const Reseated& one) {
+    return std::pair(one.kept_bytes,
+                     last_loaded_ && one.assignment.plan.limits == last_loaded_->plan.limits);
+  };
   std::optional<Reseated> chosen;
-  for (const Assignment* base : {&std::as_const(*best), last_loaded_.get()}) {
-    std::optional<Reseated> candidate = Reseat(*base, workers);
+  for (const Assignment* base :
+       {&std::as_const(*best), inherited ? &*inherited : last_loaded_.get()}) {
+    std::optional<Reseated> candidate = base != nullptr ? Reseat(*base, workers) : std::nullopt;
     if (!candidate || Improves(*best, candidate->assignment)) continue;
-    if (!chosen || candidate->kept_bytes > chosen->kept_bytes) chosen = std::move(candidate);
+    if (!chosen || worth(*candidate) > worth(*chosen)) chosen = std::move(candidate);
   }
   if (chosen) return std::move(chosen->assignment);
   return best;
@@ -153,10 +161,28 @@ Assignment PlanChooser::WithRatesOf(const Cluster& newer, Assignment assignment)
 
 std::string PlanChooser::ShardKey(const Assignment& assignment,
                                   const Assignment::Seat& seat) const {
-  v1::Load essence;
-  ToProto(assignment.PlacementOf(seat).shard, essence.mutable_shard());
-  ToProto(assignment.plan.limits, essence.mutable_limits());
-  return fmt::format("{:016x}", incarnation_) + essence.SerializeAsString();
+  const Placement& placement = assignment.PlacementOf(seat);
+  const Limits& limits = assignment.plan.limits;
+  v1::ShardKey key;
+  key.set_content_id(content_id_);
+  ToProto(placement.shard, key.mutable_shard());
+  key.set_head_units(placement.share.head_units);
+  key.set_column_units(placement.share.column_units);
+  key.set_has_drafter(limits.has_drafter && seat.worker == assignment.sampler());
+  const auto add_ropes = [&](const ModelSpec& model) {
+    for (const RopeSpec& rope : model.ropes) {
+      key.add_has_short_rope(limits.context <= rope.short_context);
+    }
+  };
+  add_ropes(*model_);
+  if (key.has_drafter()) add_ropes(model_->drafter->model);
+  return key.SerializeAsString();
+}
+
+void PlanChooser::Identify(const Assignment& assignment, const Assignment::Seat& seat,
+                           v1::Load& load) const {
+  load.set_shard_key(ShardKey(assignment, seat));
+  load.mutable_label()->set_content_id(content_id_);
 }
 
 void PlanChooser::NoteLoading(const Assignment& assignment) {
@@ -165,6 +191,51 @@ void PlanChooser::NoteLoading(const Assignment& assignment) {
 
 void PlanChooser::NoteServing(const Assignment& assignment) {
   longest_context_ = std::max(longest_context_, assignment.plan.limits.context);
+}
+
+// The split that the workers hold all of, with the limits of `best`, which it may not have room
+// for.
+std::optional<Assignment> PlanChooser::AsHeld(const Assignment& best,
+                                              const WorkersSnapshot& workers) const {
+  if (!best.plan.fits) return std::nullopt;
+  std::map<std::pair<int, int>, std::pair<int, v1::ShardKey>> held;  // By first layer and rank.
+  for (int device = 0; device < std::ssize(workers.ids); ++device) {
+    v1::ShardKey key;
+    if (!key.ParseFromString(workers.shard_keys[device]) || !key.has_shard()) continue;
+    if (key.content_id() != content_id_) continue;
+    held[{key.shard().layers().begin(), key.shard().rank()}] = {device, key};
+  }
+  const SplitGranularity granularity(*model_);
+  const int layers = static_cast<int>(model_->layers.size());
+  Split split;
+  std::vector<int> widths;
+  for (int layer = 0; layer < layers; layer = split.back().layers.end) {
+    if (!held.contains({layer, 0})) return std::nullopt;
+    const v1::ShardSpec& first = held.at({layer, 0}).second.shard();
+    const int width = widths.emplace_back(first.width());
+    const int end = first.layers().end();
+    if (end <= layer || end > layers || width < 1 || width > granularity.max_width()) {
+      return std::nullopt;
+    }
+    StageSplit& stage = split.emplace_back(StageSplit{.layers = {layer, end}});
+    Share left = granularity.all(width);
+    for (int rank = 0; rank < width; ++rank) {
+      if (!held.contains({layer, rank})) return std::nullopt;
+      const auto& [device, key] = held.at({layer, rank});
+      if (key.head_units() < 1 || key.head_units() > left.head_units || key.column_units() < 1 ||
+          key.column_units() > left.column_units) {
+        return std::nullopt;
+      }
+      left = {left.head_units - key.head_units(), left.column_units - key.column_units()};
+      stage.devices.push_back(device);
+      stage.shares.push_back({key.head_units(), key.column_units()});
+    }
+    if (left.head_units > 0 || left.column_units > 0) return std::nullopt;
+  }
+  if (!options_.stage_widths.empty() && widths != options_.stage_widths) return std::nullopt;
+  Plan plan = WithSplit(*model_, workers.cluster, best.plan, split);
+  if (plan.spilled_layers > 0 && !options_.spill) return std::nullopt;
+  return Assignment::Of(std::move(plan), workers);
 }
 
 // The shards of `base`, each with the worker that holds it, or else with a stand-in. Absent if
@@ -178,8 +249,8 @@ std::optional<PlanChooser::Reseated> PlanChooser::Reseat(const Assignment& base,
     const auto held = std::ranges::find(keys, ShardKey(base, seat));
     const bool is_held = held != keys.end();
     devices.push_back(is_held ? static_cast<int>(held - keys.begin()) : kVacant);
-    if (is_held)
-      kept_bytes += base.PlacementOf(seat).arena_bytes() + base.PlacementOf(seat).host_bytes;
+    const Placement& placement = base.PlacementOf(seat);
+    if (is_held) kept_bytes += placement.weight_bytes + placement.host_weight_bytes;
   }
   if (kept_bytes == 0) return std::nullopt;
 
@@ -198,7 +269,7 @@ std::optional<PlanChooser::Reseated> PlanChooser::Reseat(const Assignment& base,
 }
 
 PlanAnswer PlanQuery::Answer() const {
-  return {number, goal == Goal::kBest ? chooser.Best(workers) : chooser.Choose(workers)};
+  return {number, goal == Goal::kBest ? chooser.Best(workers) : chooser.Choose(workers), replica};
 }
 
 }  // namespace plimsoll

@@ -20,8 +20,8 @@ namespace plimsoll {
 // A value that is cheap to copy, and a copy may be used on another thread.
 class PlanChooser {
  public:
-  // The model must outlive it.
-  PlanChooser(const ModelSpec& model, PlanOptions options, uint64_t incarnation,
+  // The model must outlive it. `content_id` is its ContentIdOf.
+  PlanChooser(const ModelSpec& model, PlanOptions options, uint64_t content_id,
               PlanSearch search = MakePlan);
 
   // The planner's own choice, which need not fit. Once a plan has served, forced stages and then
@@ -37,9 +37,12 @@ class PlanChooser {
   // that it can be compared with one for `newer`.
   Assignment WithRatesOf(const Cluster& newer, Assignment assignment) const;
 
-  // Equal only for shards that are the same in every byte. Two copies of a model may differ in
-  // their weights alone, so no key outlasts the coordinator that opened one.
+  // Equal only for shards whose weights are the same in every byte, whichever coordinator asks.
   std::string ShardKey(const Assignment& assignment, const Assignment::Seat& seat) const;
+
+  // Gives the message the seat's key, and a label that names the model's content.
+  void Identify(const Assignment& assignment, const Assignment::Seat& seat, v1::Load& load) const;
+  uint64_t content_id() const { return content_id_; }
 
   // Once a stop is requested, this copy starts no further search, and its answers are worthless.
   void StopWith(std::stop_token stop) { stop_ = std::move(stop); }
@@ -57,11 +60,12 @@ class PlanChooser {
 
   absl::StatusOr<Assignment> Make(const WorkersSnapshot& workers, PlanOptions options) const;
   std::optional<Assignment> LowerConcurrency(const WorkersSnapshot& workers, int to_beat) const;
+  std::optional<Assignment> AsHeld(const Assignment& best, const WorkersSnapshot& workers) const;
   std::optional<Reseated> Reseat(const Assignment& base, const WorkersSnapshot& workers) const;
 
   const ModelSpec* model_;
   PlanOptions options_;
-  uint64_t incarnation_;
+  uint64_t content_id_;
   PlanSearch search_;
   std::shared_ptr<const Assignment> last_loaded_;
   int longest_context_ = 0;
@@ -71,6 +75,7 @@ class PlanChooser {
 struct PlanAnswer {
   int64_t number = 0;  // The query's.
   absl::StatusOr<Assignment> assignment;
+  int64_t replica = 0;  // The query's too.
 };
 
 // A question for the planner. It refers to nothing but the model, so any thread can answer it.
@@ -87,6 +92,8 @@ struct PlanQuery {
   Goal goal;
   PlanChooser chooser;
   WorkersSnapshot workers;
+  int64_t replica = 0;                 // That asks. Each numbers its own queries.
+  std::shared_ptr<const Model> model;  // Keeps the chooser's, in case it is unloaded.
 };
 
 }  // namespace plimsoll

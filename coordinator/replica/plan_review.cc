@@ -38,6 +38,7 @@ void PlanReview::NoteServing(const Assignment& assignment) {
 
 // It may be a neighbour that was cut off, and whose shard can now be dropped.
 void PlanReview::NoteJoin(WorkerId id) {
+  considered_.erase(id);  // It may have been leased before.
   if (!fleet_.roster().SharesDevice(id)) return;
   measurements_ = 0;
   may_measure_at_ = fleet_.now();
@@ -133,7 +134,7 @@ void PlanReview::StartPrefetch(const Assignment& better, const Assignment::Seat&
   prefetch = {.shard_key = key};
   v1::CoordinatorMessage message;
   *message.mutable_prefetch() = better.LoadFor(seat, model_);
-  message.mutable_prefetch()->set_shard_key(key);
+  chooser_.Identify(better, seat, *message.mutable_prefetch());
   fleet_.Send(seat.worker, epoch, std::move(message));
 }
 
@@ -161,6 +162,8 @@ bool PlanReview::WantsAnotherPlan(Current current, const Demand& demand) const {
       context < std::min(std::get<Better>(state_).context, chooser_.longest_context());
   return !current.is_serving || restores_context || (demand.context == 0 && !demand.is_draining);
 }
+
+bool PlanReview::HasNoUseFor(WorkerId id) const { return Is<Stands>() && considered_.contains(id); }
 
 bool PlanReview::IsFetching(WorkerId id) const {
   const auto found = prefetches_.find(id);

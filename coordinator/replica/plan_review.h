@@ -48,6 +48,8 @@ class PlanReview {
   bool OnPrefetched(WorkerId id, const v1::Prefetched& prefetched);
 
   bool WantsAnotherPlan(Current current, const Demand& demand) const;
+  // For a worker outside the plan: it has been weighed, and would only stand by.
+  bool HasNoUseFor(WorkerId id) const;
   bool IsFetching(WorkerId id) const;
   // Whether a better plan waits only for its newcomers to fetch their shards.
   bool awaits_shards() const;

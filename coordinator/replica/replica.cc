@@ -20,8 +20,11 @@ absl::Status ContextHasShrunk(int context) {
 
 absl::Status ShuttingDown() { return Unavailable("the coordinator is shutting down"); }
 
-Replica::Replica(Fleet& fleet, const Model& model, const CoordinatorOptions& options)
-    : options_(options), epochs_(fleet, *this, model, options), dispatcher_(model.spec.vocab) {}
+Replica::Replica(Fleet& fleet, const Model& model, const CoordinatorOptions& options,
+                 std::shared_ptr<SequenceId> next_sequence)
+    : options_(options),
+      epochs_(fleet, *this, model, options),
+      dispatcher_(model.spec.vocab, std::move(next_sequence)) {}
 
 void Replica::OnMessage(WorkerId id, const v1::WorkerMessage& message) {
   const v1::StepDone* done = epochs_.OnMessage(id, message);
@@ -60,12 +63,7 @@ absl::StatusOr<std::shared_ptr<Mailbox>> Replica::Submit(Job job) {
 
 void Replica::Drain() { is_draining_ = true; }
 
-void Replica::ShutDown() {
-  Drain();
-  dispatcher_.FailAll(ShuttingDown());
-}
-
-void Replica::Dispatch() {
+void Replica::Dispatch(const std::function<void(Incident)>& weigh) {
   if (dispatched_epoch_ && dispatched_epoch_ != epochs_.epoch()) {
     dispatcher_.Interrupt(*std::exchange(dispatched_epoch_, std::nullopt));
   }
@@ -76,7 +74,7 @@ void Replica::Dispatch() {
     outage_ = absl::ZeroDuration();
     dispatcher_.Restart(plan.limits, std::ssize(plan.stages), plan.speculation);
   }
-  for (const Incident& incident : epochs_.TakeIncidents()) dispatcher_.Weigh(incident);
+  for (Incident& incident : epochs_.TakeIncidents()) weigh(std::move(incident));
   while (epochs_.phase() == EpochMachine::Phase::kServing) {
     v1::CoordinatorMessage message;
     if (!dispatcher_.NextStep(*message.mutable_step())) break;

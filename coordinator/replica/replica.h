@@ -4,6 +4,7 @@
 #define PLIMSOLL_COORDINATOR_REPLICA_REPLICA_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -21,7 +22,9 @@ absl::Status ShuttingDown();
 class Replica final : public Lessee {
  public:
   // `fleet` and `model` must outlive it.
-  Replica(Fleet& fleet, const Model& model, const CoordinatorOptions& options);
+  // `next_sequence` is as for Dispatcher.
+  Replica(Fleet& fleet, const Model& model, const CoordinatorOptions& options,
+          std::shared_ptr<SequenceId> next_sequence);
 
   void OnLeased(WorkerId id) override { epochs_.OnLeased(id); }
   void OnMessage(WorkerId id, const v1::WorkerMessage& message) override;
@@ -37,15 +40,20 @@ class Replica final : public Lessee {
   absl::StatusOr<std::shared_ptr<Mailbox>> Submit(Job job);
   // Takes no more requests.
   void Drain();
-  // Fails the requests that remain, and so sends no more steps.
-  void ShutDown();
 
   // Call after every event, and after every change to the dispatcher. Tells that of epochs which
   // have ended or begun to serve, and sends the steps that have become possible.
-  void Dispatch();
+  // Incidents go to `weigh` before that, since their requests may be with another replica by now.
+  void Dispatch(const std::function<void(Incident)>& weigh);
 
   absl::Status Readiness() const;
   absl::Status TakesRequests() const;
+  // Whether a request that it is given now will run.
+  bool is_open() const {
+    return epochs_.phase() == EpochMachine::Phase::kServing && dispatched_epoch_ == epochs_.epoch();
+  }
+  // Since a plan last served, less the time that loads took.
+  absl::Duration outage() const { return outage_; }
   bool is_draining() const { return is_draining_; }
   // Of the last plan that served; 0 before the first.
   int context() const { return context_; }

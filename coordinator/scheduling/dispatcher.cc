@@ -87,8 +87,8 @@ void Dispatcher::PassTime(absl::Duration elapsed, absl::Duration queue_timeout) 
   if (!isolated_) queue_clock_ += elapsed;
   HurryMasks(elapsed);
   std::vector<std::shared_ptr<Mailbox>> expired;
-  for (const auto& [id, mailbox] : mailboxes_) {  // In order of arrival.
-    if (queue_clock_ - mailbox->queued_at <= queue_timeout) break;
+  for (const auto& [id, mailbox] : mailboxes_) {
+    if (queue_clock_ - mailbox->queued_at <= queue_timeout) continue;
     const bool awaits_context = std::ranges::count(outgrown_, id) > 0;
     if (id == mailbox->first_sequence && !scheduler_.HasStarted(id) && !awaits_context) {
       expired.push_back(mailbox);
@@ -103,24 +103,58 @@ void Dispatcher::PassTime(absl::Duration elapsed, absl::Duration queue_timeout) 
 
 std::shared_ptr<Mailbox> Dispatcher::Submit(Job job) {
   auto mailbox = std::make_shared<Mailbox>();
-  mailbox->first_sequence = next_sequence_;
-  mailbox->queued_at = queue_clock_;
-  mailbox->waits_since = recovery_clock_;
-  scheduler_.Add(next_sequence_, job.prompt, job.max_tokens, job.score_prompt, job.choices,
-                 job.request_id, job.caching, job.tenancy);
+  const SequenceId first = mailbox->first_sequence = *next_sequence_;
+  *next_sequence_ += job.choices;
   for (int choice = 0; choice < std::ssize(job.guides); ++choice) {
-    masks_.Add(next_sequence_ + choice, std::move(job.guides[choice]), std::ssize(job.prompt));
+    masks_.Add(first + choice, std::move(job.guides[choice]), std::ssize(job.prompt));
   }
-  if (job.readout) readouts_.Add(next_sequence_, *job.readout);
+  if (job.readout) readouts_.Add(first, *job.readout);
   mailbox->job = std::move(job);
-  const Job& kept = mailbox->job;
-  for (int choice = 0; choice < kept.choices; ++choice) {
-    if (kept.max_tokens > 1)
-      speculator_.Add(next_sequence_, kept.prediction, std::ssize(kept.prompt));
-    mailboxes_[next_sequence_++] = mailbox;
-  }
+  Enqueue(mailbox);
   if (isolated_) UpdatePause(*mailbox);
   return mailbox;
+}
+
+void Dispatcher::Enqueue(const std::shared_ptr<Mailbox>& mailbox) {
+  const Job& job = mailbox->job;
+  const SequenceId first = mailbox->first_sequence;
+  mailbox->queued_at = queue_clock_;
+  mailbox->waits_since = recovery_clock_;
+  mailbox->last_step = 0;
+  scheduler_.Add(first, job.prompt, job.max_tokens, job.score_prompt, job.choices, job.request_id,
+                 job.caching, job.tenancy);
+  for (SequenceId id = first; id < first + job.choices; ++id) {
+    if (job.max_tokens > 1) speculator_.Add(id, job.prediction, std::ssize(job.prompt));
+    mailboxes_[id] = mailbox;
+  }
+}
+
+std::vector<std::shared_ptr<Mailbox>> Dispatcher::Movable(bool only_outgrown) const {
+  std::vector<std::shared_ptr<Mailbox>> movable;
+  for (const auto& [id, mailbox] : mailboxes_) {
+    if (mailbox->last_step > steps_done_ || (!movable.empty() && movable.back() == mailbox))
+      continue;
+    if (!only_outgrown || std::ranges::count(outgrown_, id) > 0) movable.push_back(mailbox);
+  }
+  return movable;
+}
+
+void Dispatcher::HandOver(const std::shared_ptr<Mailbox>& mailbox, Dispatcher& other) {
+  other.Enqueue(mailbox);
+  for (int choice = 0; choice < mailbox->job.choices; ++choice) {
+    const SequenceId id = mailbox->first_sequence + choice;
+    if (!Has(id)) {  // It has finished.
+      other.Stop(*mailbox, choice);
+      continue;
+    }
+    other.scheduler_.CarryOn(id, scheduler_);
+    masks_.MoveTo(id, other.masks_);
+    readouts_.MoveTo(id, other.readouts_);
+  }
+  Cancel(*mailbox);
+  mailbox->suspicion.NoteMove();
+  other.may_have_suspects_ |= mailbox->suspicion.is_suspect();
+  other.UpdatePause(*mailbox);
 }
 
 void Dispatcher::Stop(const Mailbox& mailbox, int choice) {

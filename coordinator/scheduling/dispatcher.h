@@ -83,6 +83,7 @@ struct Mailbox {
   absl::Duration waits_since;
   Suspicion suspicion;
   std::condition_variable changed;
+  int64_t replica = 0;  // That has it, or had it last. See Deployment.
 };
 
 class Dispatcher {
@@ -94,7 +95,10 @@ class Dispatcher {
   static constexpr absl::Duration kMaskPatience = absl::Seconds(1);
   static constexpr absl::Duration kLongestMask = absl::Seconds(60);
 
-  explicit Dispatcher(int vocab) : vocab_(vocab) {}
+  // Dispatchers that share a `next_sequence` can hand requests to each other.
+  explicit Dispatcher(int vocab,
+                      std::shared_ptr<SequenceId> next_sequence = std::make_shared<SequenceId>(0))
+      : vocab_(vocab), next_sequence_(std::move(next_sequence)) {}
 
   // Starts again on workers that hold no cache. What was sampled before is not sampled again.
   void Restart(const Limits& limits, int stages, SpeculationPlan speculation = {});
@@ -108,6 +112,12 @@ class Dispatcher {
   void PassRecoveryTime(absl::Duration elapsed) { recovery_clock_ += elapsed; }
 
   std::shared_ptr<Mailbox> Submit(Job job);
+  // The requests that have no step in flight, oldest first.
+  std::vector<std::shared_ptr<Mailbox>> Movable(bool only_outgrown) const;
+  // One of those goes on in `other` from the last token that it sampled here. `other` must have
+  // been restarted since it last had the request, and hold its context.
+  void HandOver(const std::shared_ptr<Mailbox>& mailbox, Dispatcher& other);
+  void Fail(std::shared_ptr<Mailbox> mailbox, const absl::Status& error);
   void Stop(const Mailbox& mailbox, int choice);
   void Cancel(const Mailbox& mailbox);
   // Empties the mailbox, and resumes its request.
@@ -128,11 +138,20 @@ class Dispatcher {
   absl::Status FinishStep(const v1::StepDone& done);
   // The mailboxes that changed since the last call, whose readers the caller wakes.
   std::vector<std::shared_ptr<Mailbox>> TakeChanged() { return std::exchange(changed_, {}); }
+  // From a dispatcher that is about to be destroyed.
+  void AddChanged(const std::vector<std::shared_ptr<Mailbox>>& changed) {
+    changed_.insert(changed_.end(), changed.begin(), changed.end());
+  }
 
   bool idle() const { return mailboxes_.empty(); }
   Demand demand() const;
   bool has_steps_in_flight() const { return steps_done_ < steps_sent_; }
   bool has_outgrown() const { return !outgrown_.empty(); }
+  bool Has(SequenceId id) const { return mailboxes_.contains(id); }
+  int sequences() const { return static_cast<int>(mailboxes_.size()); }
+  int CachedTokens(const Job& job) const {
+    return job.score_prompt ? 0 : scheduler_.CachedTokens(job.prompt, job.caching);
+  }
   int queued() const { return scheduler_.waiting(); }
   void Describe(v1::Activity& activity) const;
 
@@ -144,7 +163,7 @@ class Dispatcher {
   };
 
   void Post(const v1::StepDone& done, const Outcome& outcome);
-  void Fail(std::shared_ptr<Mailbox> mailbox, const absl::Status& error);
+  void Enqueue(const std::shared_ptr<Mailbox>& mailbox);
   void SetPaused(Mailbox& mailbox, bool paused);
   bool IsHeldBack(const Mailbox& mailbox, SequenceId id) const;
   void HurryMasks(absl::Duration elapsed);
@@ -153,6 +172,7 @@ class Dispatcher {
   void FillSamplingParams(SequenceId id, v1::SamplingParams& spec) const;
 
   const int vocab_;
+  const std::shared_ptr<SequenceId> next_sequence_;
   Scheduler scheduler_;
   MaskQueue masks_;
   ReadoutQueue readouts_;
@@ -167,7 +187,6 @@ class Dispatcher {
   absl::Duration time_served_;
   absl::Duration queue_clock_;  // The same, less the time for which a suspect held the queue up.
   absl::Duration recovery_clock_;
-  SequenceId next_sequence_ = 0;
   int64_t steps_sent_ = 0;
   int64_t steps_done_ = 0;
   int64_t generated_tokens_ = 0;

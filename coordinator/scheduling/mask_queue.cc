@@ -43,7 +43,8 @@ std::vector<MaskOrder> MaskQueue::TakeOrders() {
       guided->mask.reset();
       guided->draft = row.draft;
       guided->ordered = absl::ZeroDuration();
-      orders.push_back({*row.id, guided->guide, std::exchange(guided->unseen, {}), row.draft});
+      orders.push_back(
+          {*row.id, nullptr, guided->guide, std::exchange(guided->unseen, {}), row.draft});
     }
   }
   return orders;

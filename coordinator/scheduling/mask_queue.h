@@ -33,6 +33,11 @@ class MaskQueue {
   // `position` is that of the sequence's first sample.
   void Add(SequenceId id, std::shared_ptr<TokenGuide> guide, int position);
   void Remove(SequenceId id) { guided_.erase(id); }
+  // No step may be waiting for it. A mask that is being made must then be delivered to `other`.
+  void MoveTo(SequenceId id, MaskQueue& other) {
+    other.Remove(id);
+    other.guided_.insert(guided_.extract(id));
+  }
 
   // For each run of a step that is being filled, in order, which samples at `position` and after
   // each token of `draft`. True if those samples are to wait for masks.

@@ -31,6 +31,11 @@ class ReadoutQueue {
  public:
   void Add(SequenceId id, ReadoutSpec spec);
   void Remove(SequenceId id) { readouts_.erase(id); }
+  // No step of it may be in flight.
+  void MoveTo(SequenceId id, ReadoutQueue& other) {
+    other.Remove(id);
+    other.readouts_.insert(readouts_.extract(id));
+  }
 
   // For each run of a step that is being filled, in order. Adds what it is to read out. A position
   // that is computed again after a preemption is not counted again.

@@ -63,6 +63,15 @@ void Scheduler::Remove(SequenceId id) {
   running_.erase(entry);
 }
 
+void Scheduler::CarryOn(SequenceId id, const Scheduler& before) {
+  const Sequence& was = (before.running_.contains(id) ? before.running_ : before.waiting_).at(id);
+  Sequence& sequence = waiting_.at(id);
+  sequence.tokens = was.tokens;
+  sequence.next_sample = sequence.next_outcome = was.next_outcome;
+  sequence.cached_tokens = was.cached_tokens;
+  if (before.HasStarted(id)) sequence.share->last_step = std::max<int64_t>(steps_, 1);
+}
+
 void Scheduler::SetPaused(SequenceId id, bool paused) {
   for (Sequences* sequences : {&running_, &waiting_}) {
     if (const auto entry = sequences->find(id); entry != sequences->end()) {
@@ -151,6 +160,15 @@ Outcome Scheduler::Record(SequenceId id, Sequence& sequence, int32_t token) {
 }
 
 std::span<const int32_t> Scheduler::tokens(SequenceId id) const { return running_.at(id).tokens; }
+
+int Scheduler::CachedTokens(const std::vector<int32_t>& prompt, Caching caching) const {
+  Newcomer newcomer{.tokens = prompt,
+                    .prompt_tokens = Size(prompt),
+                    .follows_tool = caching.follows_tool,
+                    .prefixes = {caching.root}};
+  pools_.Match(newcomer, (Size(prompt) - 1) / kPageTokens);
+  return newcomer.cached_pages * kPageTokens;
+}
 
 bool Scheduler::HasStarted(SequenceId id) const {
   return (running_.contains(id) ? running_ : waiting_).at(id).share->last_step > 0;

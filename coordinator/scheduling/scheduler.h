@@ -106,6 +106,8 @@ class Scheduler {
   // Its pages are free as soon as the steps in flight that touch them have finished. This and
   // SetPaused ignore a sequence that is gone.
   void Remove(SequenceId id);
+  // For a sequence that was just added: takes over what another scheduler has sampled of it.
+  void CarryOn(SequenceId id, const Scheduler& before);
   // A paused sequence is not computed, and is the first to lose its pages.
   void SetPaused(SequenceId id, bool paused);
   Outlook Look() const;
@@ -125,6 +127,8 @@ class Scheduler {
 
   // The prompt and what has been sampled after it.
   std::span<const int32_t> tokens(SequenceId id) const;
+  // How much of the prompt a new request would find in the prefix cache. Only after Restart.
+  int CachedTokens(const std::vector<int32_t>& prompt, Caching caching) const;
   // Whether any sequence of its request has been in a step.
   bool HasStarted(SequenceId id) const;
   int running() const { return static_cast<int>(running_.size()); }

@@ -25,6 +25,8 @@ class Suspicion {
   // The workers have computed its prompt up to `position`.
   void NotePromptRead(int position);
   void NoteToken();
+  // It goes to a replica with another clock.
+  void NoteMove() { rests_until_ = absl::ZeroDuration(); }
 
   bool is_suspect() const;
   // One that is interrupted again and again lets the others go first, for longer each time.

@@ -42,6 +42,7 @@ struct MaskOrder {
   MadeMask Make() const { return {id, guide->Advance(sampled, draft)}; }
 
   SequenceId id = 0;
+  std::shared_ptr<const void> model;  // Keeps what the guide refers to, in case it is unloaded.
   std::shared_ptr<TokenGuide> guide;
   std::vector<int32_t> sampled;
   std::vector<int32_t> draft;

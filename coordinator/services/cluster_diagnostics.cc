@@ -218,8 +218,11 @@ absl::StatusOr<v1::Diagnosis> ClusterDiagnostics::Examine() {
 }
 
 bool ClusterDiagnostics::IsBusy() const {
-  const v1::State state = coordinator_.Describe().state();
-  return state == v1::STATE_LOADING || (state == v1::STATE_SERVING && !coordinator_.idle());
+  const v1::ListModelsResponse list = coordinator_.ListModels();
+  return std::ranges::any_of(list.models(), [this](const v1::ModelStatus& model) {
+    return std::ranges::count(model.replicas(), v1::STATE_LOADING, &v1::ReplicaStatus::state) > 0 ||
+           (model.state() == v1::STATE_SERVING && !coordinator_.idle());
+  });
 }
 
 void ClusterDiagnostics::TimeNewcomers(const std::stop_token& stop) {

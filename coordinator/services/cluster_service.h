@@ -8,10 +8,12 @@
 namespace plimsoll {
 
 class Coordinator;
+class ModelRegistry;
 
-// plimsoll.v1.Cluster, whose plans leave `coordinator_bytes` for this process. `coordinator` must
+// plimsoll.v1.Cluster, whose plans leave `coordinator_bytes` for this process. The references must
 // outlive the server that has it.
-RpcService ClusterService(Coordinator& coordinator, int64_t coordinator_bytes);
+RpcService ClusterService(Coordinator& coordinator, ModelRegistry& models,
+                          int64_t coordinator_bytes);
 
 }  // namespace plimsoll
 

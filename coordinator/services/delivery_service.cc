@@ -36,46 +36,36 @@ absl::StatusOr<uint64_t> IdOf(const Model& model, const std::string& model_heade
 using OfferStream = grpc::ServerSplitStreamer<v1::DescribeRequest, v1::DescribeResponse>;
 using ExtentStream = grpc::ServerSplitStreamer<v1::ReadRequest, v1::ReadResponse>;
 
-// Split streaming leaves a request unread until the worker's credential has been checked.
-class DeliveryService : public v1::Delivery::SplitStreamedService {
+}  // namespace
+
+class ModelDelivery {
  public:
-  DeliveryService(const Model& model, const WorkerGate& gate)
-      : gate_(gate),
-        model_headers_(EncodeModelHeaders(*model.model_headers)),
+  explicit ModelDelivery(const Model& model)
+      : model_headers_(EncodeModelHeaders(*model.model_headers)),
         relay_(model),
         model_(std::make_shared<const Model>(model)) {}
 
-  grpc::Status StreamedDescribe(grpc::ServerContext* context, OfferStream* writer) override {
-    return ToGrpc([&] {
-      RETURN_IF_ERROR(AuthenticateWorker(*context, gate_));
-      v1::DescribeRequest request;
-      if (!writer->Read(&request)) return InvalidArgument("the call has no request");
-      if (!request.has_copy()) RETURN_IF_ERROR(Download(*writer));
-      v1::DescribeResponse response;
-      ASSIGN_OR_RETURN(*response.mutable_offer(), Offer());
-      writer->Write(response);
-      return absl::OkStatus();
-    }());
+  absl::Status Answer(const v1::DescribeRequest& request, OfferStream& writer) {
+    if (!request.has_copy()) RETURN_IF_ERROR(Download(writer));
+    v1::DescribeResponse response;
+    ASSIGN_OR_RETURN(*response.mutable_offer(), Offer());
+    writer.Write(response);
+    return absl::OkStatus();
   }
 
-  grpc::Status StreamedRead(grpc::ServerContext* context, ExtentStream* writer) override {
-    return ToGrpc([&] {
-      RETURN_IF_ERROR(AuthenticateWorker(*context, gate_));
-      v1::ReadRequest request;
-      if (!writer->Read(&request)) return InvalidArgument("the call has no request");
-      const std::shared_ptr<const Model> served = model();
-      if (StampOf(*served) != request.stamp()) {
-        return Unavailable("the coordinator now has another copy of {}", served->source);
-      }
-      v1::ReadResponse response;
-      for (const v1::FileExtent& extent : request.extents()) {
-        RETURN_IF_ERROR(ReadExtent(*served, FromProto(extent), *response.mutable_data()));
-        response.set_checksum(ChecksumOf(response.data()));
-        if (request.checksums_only()) response.clear_data();
-        if (!writer->Write(response)) break;
-      }
-      return absl::OkStatus();
-    }());
+  absl::Status Answer(const v1::ReadRequest& request, ExtentStream& writer) {
+    const std::shared_ptr<const Model> served = model();
+    if (StampOf(*served) != request.stamp()) {
+      return Unavailable("the coordinator now has another copy of {}", served->source);
+    }
+    v1::ReadResponse response;
+    for (const v1::FileExtent& extent : request.extents()) {
+      RETURN_IF_ERROR(ReadExtent(*served, FromProto(extent), *response.mutable_data()));
+      response.set_checksum(ChecksumOf(response.data()));
+      if (request.checksums_only()) response.clear_data();
+      if (!writer.Write(response)) break;
+    }
+    return absl::OkStatus();
   }
 
  private:
@@ -157,7 +147,6 @@ class DeliveryService : public v1::Delivery::SplitStreamedService {
         extent.count, extent.bytes, extent.stride, extent.offset, extent.file);
   }
 
-  const WorkerGate& gate_;
   const std::string model_headers_;
   std::atomic<bool> has_warned_ = false;
   HubRelay relay_;
@@ -166,10 +155,46 @@ class DeliveryService : public v1::Delivery::SplitStreamedService {
   std::optional<uint64_t> id_;
 };
 
+namespace {
+
+// Split streaming leaves a request unread until the worker's credential has been checked.
+class DeliveryService : public v1::Delivery::SplitStreamedService {
+ public:
+  DeliveryService(DeliveryFinder find, const WorkerGate& gate)
+      : find_(std::move(find)), gate_(gate) {}
+
+  grpc::Status StreamedDescribe(grpc::ServerContext* context, OfferStream* stream) override {
+    return ToGrpc(Serve(*context, *stream));
+  }
+
+  grpc::Status StreamedRead(grpc::ServerContext* context, ExtentStream* stream) override {
+    return ToGrpc(Serve(*context, *stream));
+  }
+
+ private:
+  template <typename Asked, typename Given>
+  absl::Status Serve(grpc::ServerContext& context,
+                     grpc::ServerSplitStreamer<Asked, Given>& stream) {
+    RETURN_IF_ERROR(AuthenticateWorker(context, gate_));
+    Asked request;
+    if (!stream.Read(&request)) return InvalidArgument("the call has no request");
+    const std::shared_ptr<ModelDelivery> delivery = find_(request.content_id());
+    if (!delivery) return NotFound("the coordinator no longer has that model");
+    return delivery->Answer(request, stream);
+  }
+
+  const DeliveryFinder find_;
+  const WorkerGate& gate_;
+};
+
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewDeliveryService(const Model& model, const WorkerGate& gate) {
-  return std::make_unique<DeliveryService>(model, gate);
+std::shared_ptr<ModelDelivery> NewModelDelivery(const Model& model) {
+  return std::make_shared<ModelDelivery>(model);
+}
+
+std::unique_ptr<grpc::Service> NewDeliveryService(DeliveryFinder find, const WorkerGate& gate) {
+  return std::make_unique<DeliveryService>(std::move(find), gate);
 }
 
 }  // namespace plimsoll

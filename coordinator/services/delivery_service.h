@@ -1,6 +1,8 @@
 #ifndef PLIMSOLL_COORDINATOR_SERVICES_DELIVERY_SERVICE_H_
 #define PLIMSOLL_COORDINATOR_SERVICES_DELIVERY_SERVICE_H_
 
+#include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "coordinator/net/secret.h"
@@ -12,9 +14,16 @@ class Service;
 
 namespace plimsoll {
 
-// plimsoll.v1.Delivery. It downloads a hub model when a worker first lacks it. `gate` must outlive
-// it.
-std::unique_ptr<grpc::Service> NewDeliveryService(const Model& model, const WorkerGate& gate);
+class ModelDelivery;
+
+// Gives one model's bytes to workers. It downloads a hub model when a worker first lacks it.
+std::shared_ptr<ModelDelivery> NewModelDelivery(const Model& model);
+
+// Returns null if no model has that ContentIdOf.
+using DeliveryFinder = std::function<std::shared_ptr<ModelDelivery>(uint64_t content_id)>;
+
+// plimsoll.v1.Delivery. `gate` must outlive it.
+std::unique_ptr<grpc::Service> NewDeliveryService(DeliveryFinder find, const WorkerGate& gate);
 
 }  // namespace plimsoll
 

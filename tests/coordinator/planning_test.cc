@@ -1,7 +1,7 @@
 // What happens while the planner is at work, which is outside the coordinator's lock.
 #include <future>
 
-#include "coordinator/core/planner_thread.h"
+#include "coordinator/core/planner_threads.h"
 #include "tests/coordinator/fake_clients.h"
 
 namespace plimsoll {
@@ -173,7 +173,7 @@ TEST(PlanChooserTest, NewRatesAloneImproveNoPlan) {
   EXPECT_FALSE(chooser.Improves(*after, chooser.WithRatesOf(after->cluster, *before)));
 }
 
-TEST(PlannerThreadTest, AnswersOnlyTheLatestOfTheQueriesThatWaited) {
+TEST(PlannerThreadsTest, AnswersOnlyTheLatestOfTheQueriesThatWaited) {
   const auto model = std::make_shared<const ModelSpec>(FakeModel().spec);
   const auto query = [&](int64_t number) {
     return PlanQuery{number, PlanQuery::Goal::kBest, PlanChooser(*model, {}, 0), {}};
@@ -182,7 +182,7 @@ TEST(PlannerThreadTest, AnswersOnlyTheLatestOfTheQueriesThatWaited) {
   std::promise<void> may_go_on;
   const std::future<void> go_on = may_go_on.get_future();
   std::promise<int64_t> second;
-  PlannerThread planner(model, [&](const PlanAnswer& answer) {
+  PlannerThreads planner([&](const PlanAnswer& answer) {
     if (answer.number > 1) return second.set_value(answer.number);
     is_busy.set_value();
     go_on.wait();

@@ -301,7 +301,7 @@ TEST(RecoveryTest, ShardLoadedBetweenTwoReportsOfOneDeviceIsNotCountedTwice) {
     report.set_free_bytes(8 * kMiB - shard_bytes);
     report.set_shard_bytes(shard_bytes);
   }
-  roster.PoolReports();
+  roster.PoolReports(roster.All(), absl::UnixEpoch());
   EXPECT_EQ(roster.BudgetBytes(0, roster.All()), 4 * kMiB);
 }
 

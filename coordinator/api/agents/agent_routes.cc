@@ -50,18 +50,16 @@ ReplyOr CountMessageTokens(const Engine& engine, CallInput& call) {
 
 }  // namespace
 
-std::vector<HttpRoute> AgentRoutes(Engine& engine) {
-  const Endpoint count = {
-      .respond = [&engine](CallInput call) { return CountMessageTokens(engine, call); }};
+std::vector<HttpRoute> AgentRoutes(EngineDirectory& engines) {
   return {
-      {"POST", "/v1/responses", GeneratingEndpoint(engine, "resp", AnswerResponses)},
+      {"POST", "/v1/responses", EngineEndpoint(engines, "resp", AnswerResponses)},
       {.method = "POST",
        .path = "/v1/messages",
-       .serve = GeneratingEndpoint(engine, "msg", AnswerMessages),
+       .serve = EngineEndpoint(engines, "msg", AnswerMessages),
        .format_error = MessagesError},
       {.method = "POST",
        .path = "/v1/messages/count_tokens",
-       .serve = count,
+       .serve = EngineEndpoint(engines, "", CountMessageTokens),
        .format_error = MessagesError},
   };
 }

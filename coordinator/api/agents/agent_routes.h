@@ -4,13 +4,13 @@
 #include <vector>
 
 #include "coordinator/net/http/http_site.h"
-#include "coordinator/request/engine.h"
+#include "coordinator/request/engine_directory.h"
 
 namespace plimsoll {
 
-// OpenAI's Responses API and Anthropic's Messages API. `engine` must outlive the server that has
+// OpenAI's Responses API and Anthropic's Messages API. `engines` must outlive the server that has
 // them.
-std::vector<HttpRoute> AgentRoutes(Engine& engine);
+std::vector<HttpRoute> AgentRoutes(EngineDirectory& engines);
 
 }  // namespace plimsoll
 

@@ -11,7 +11,7 @@ const MEMORY_PARTS = [
   ["scratch", "Scratch", "scratch_bytes"],
   ["runtime", "Runtime", "runtime_bytes"],
 ];
-const TONES = { serving: "good", ready: "good", idle: "soft", waiting: "bad", "set aside": "bad" };
+const TONES = { serving: "good", ready: "good", idle: "soft", asleep: "soft", waiting: "bad", "set aside": "bad" };
 
 const byId = (id) => document.getElementById(id);
 const main = document.querySelector("main");
@@ -134,6 +134,58 @@ function drawSplit(plan) {
   show("plan-notes", ...notes.map((note) => element("li", "busy", note)));
 }
 
+// One entry for each replica, and one for a model that has none.
+const copiesOf = (models) =>
+  models.flatMap((model) =>
+    (model.replicas.length ? model.replicas : [null]).map((replica) => ({
+      model,
+      replica,
+      label: model.replicas.length > 1 ? `${model.name}, replica ${replica.number}` : model.name,
+    })),
+  );
+
+function replicaRow({ number: index, state, detail, activity }) {
+  const work = `${number(activity.running_sequences)} running, ${number(activity.waiting_sequences)} waiting`;
+  return element(
+    "div",
+    "replica",
+    element("p", "", `Replica ${index}`),
+    element("p", TONES[stateName(state)] ?? "busy", detail),
+    element("p", "soft", work),
+  );
+}
+
+function modelBox(model) {
+  const state = stateName(model.state);
+  const facts = [
+    model.on_demand && "on demand",
+    model.wanted_replicas > model.replicas.length && `${counted(model.wanted_replicas, "replica")} wanted`,
+    model.moved_requests && `${counted(model.moved_requests, "request")} moved between replicas`,
+  ];
+  return element(
+    "div",
+    "host",
+    element("h3", "", model.name, " ", element("small", "", facts.filter(Boolean).join(" · "))),
+    element("p", TONES[state] ?? "busy", model.replicas.length ? "" : model.detail),
+    ...model.replicas.map(replicaRow),
+  );
+}
+
+let askedModel = ""; // For a prompt.
+
+// Returns the plan of the replica that the reader has chosen.
+function drawModels(models) {
+  const copies = copiesOf(models);
+  const select = byId("shown");
+  const chosen = copies.find(({ label }) => label === select.value) ?? copies[0];
+  byId("models-card").hidden = select.hidden = copies.length < 2;
+  show("models", ...(copies.length < 2 ? [] : models.map(modelBox)));
+  show("shown", ...copies.map(({ label }) => new Option(label, label)));
+  select.value = chosen?.label ?? "";
+  askedModel = chosen?.model.name ?? "";
+  return chosen?.replica?.plan;
+}
+
 function memoryBar(worker, share) {
   const available = share?.free_bytes || worker.device.free_bytes;
   const parts = (share ? MEMORY_PARTS : []).map(([className, label, field]) => {
@@ -150,7 +202,12 @@ function memoryBar(worker, share) {
   return element("div", "memory", element("div", "bar", ...parts), element("p", "soft", caption));
 }
 
-function deviceRow(worker, plan) {
+function deviceRow(worker, copies) {
+  const own = copies.find(
+    ({ model, replica }) => model.name === worker.model && replica?.number === worker.replica,
+  );
+  const plan = own?.replica?.plan;
+  const whose = own && copies.length > 1 ? `, ${own.label}` : "";
   const share = plan?.devices.find((d) => d.stage === worker.stage && d.rank === worker.rank);
   const state = stateName(worker.state);
   const total = worker.progress_total_bytes;
@@ -160,7 +217,7 @@ function deviceRow(worker, plan) {
   return element(
     "div",
     "device",
-    element("div", "", element("p", "", worker.device.name), element("p", "soft", worker.device.id, place)),
+    element("div", "", element("p", "", worker.device.name), element("p", "soft", worker.device.id, whose, place)),
     memoryBar(worker, share),
     element(
       "div",
@@ -172,11 +229,12 @@ function deviceRow(worker, plan) {
   );
 }
 
-function drawHosts({ workers, plan }) {
+function drawHosts({ workers, models }) {
+  const copies = copiesOf(models);
   const hosts = [...new Set(workers.map((worker) => worker.host))].map((host) => {
     const own = workers.filter((worker) => worker.host === host);
     const heading = element("h3", "", host, " ", element("small", "", own[0].address));
-    return element("div", "host", heading, ...own.map((worker) => deviceRow(worker, plan)));
+    return element("div", "host", heading, ...own.map((worker) => deviceRow(worker, copies)));
   });
   show("hosts", ...(hosts.length ? hosts : [element("p", "soft", "No worker has joined.")]));
 }
@@ -192,14 +250,17 @@ function drawEvents(events) {
 }
 
 function draw(status) {
-  document.title = `${status.model} · Plimsoll`;
-  show("model", status.model);
+  const hasOne = status.models.length === 1;
+  const title = hasOne ? status.model : counted(status.models.length, "model");
+  document.title = `${title} · Plimsoll`;
+  show("model", title);
   show("version", `Plimsoll ${status.version}`);
-  drawState(stateName(status.state), status.detail);
+  drawState(stateName(status.state), status.models.length > 1 ? "" : status.detail);
   measureSpeed(status.activity.generated_tokens);
-  drawSpeed(status.plan);
+  const plan = drawModels(status.models);
+  drawSpeed(plan);
   drawActivity(status);
-  drawSplit(status.plan);
+  drawSplit(plan);
   drawHosts(status);
   drawEvents(status.events);
   Object.assign(main, { hidden: false, className: "" });
@@ -260,7 +321,7 @@ async function answer(prompt, signal) {
     ? ["v1/completions", { prompt }]
     : ["v1/chat/completions", { messages: [{ role: "user", content: prompt }] }];
   const options = { max_tokens: MAX_TOKENS, stream: true, stream_options: { include_usage: true } };
-  const body = JSON.stringify({ ...question, ...options });
+  const body = JSON.stringify({ model: askedModel, ...question, ...options });
   const start = performance.now();
   let first, usage, finish;
   for await (const chunk of chunksOf(await call(path, { method: "POST", body, signal }))) {

@@ -10,12 +10,13 @@
 
 #include "absl/time/clock.h"
 #include "coordinator/net/front_door.h"
-#include "coordinator/request/engine.h"
+#include "coordinator/request/engine_directory.h"
 #include "text/tokenizer/vocabulary.h"
 
 namespace plimsoll {
 
-class FakeEngine : public Engine {
+// It is also the directory of a server that has it alone.
+class FakeEngine : public Engine, public EngineDirectory {
  public:
   // What every generation does once it has given `events`, unless they finish it.
   enum class Then { kStall, kFail, kRepeat };
@@ -56,6 +57,13 @@ class FakeEngine : public Engine {
   absl::Status Readiness() const override { return refusal; }
   ModelInfo model_info() const override { return {.name = "org/fake 1B", .context = 64}; }
   const TextModel& text() const override { return text_; }
+  void NoteUnreadable(const std::string&, const absl::Status&) override {}
+
+  absl::StatusOr<std::shared_ptr<Engine>> Find(std::string_view) override { return All().front(); }
+  bool has_several() const override { return true; }  // So that every name is read.
+  std::vector<std::shared_ptr<Engine>> All() override {
+    return {std::shared_ptr<Engine>(std::shared_ptr<void>(), this)};
+  }
 
  private:
   class Scripted : public Generation {
