@@ -9,13 +9,14 @@ add_executable(plimsoll
   commands/chat_commands.cc
   commands/chat_session.cc commands/completion.cc commands/doctor.cc commands/doctor_client.cc
   commands/doctor_device.cc commands/doctor_report.cc
-  commands/helm_values.cc commands/plan.cc commands/reference.cc
+  commands/helm_values.cc commands/models.cc commands/plan.cc commands/reference.cc
   commands/run.cc commands/serve.cc commands/status.cc commands/tokenize.cc commands/worker.cc
   flags/access_flags.cc flags/answer_flags.cc flags/command.cc flags/config_file.cc flags/flags.cc
   flags/draft_flags.cc flags/foreign_flags.cc flags/keys_file.cc flags/shared_flags.cc
   host/health_server.cc host/local_cluster.cc host/local_workers.cc host/service_notifier.cc
   host/device_arguments.cc host/keys_watcher.cc
-  terminal/chat_screen.cc terminal/word_wrapper.cc
+  flags/model_flags.cc host/served_models.cc
+  terminal/chat_screen.cc terminal/status_tables.cc terminal/word_wrapper.cc
   terminal/build_info.cc terminal/files.cc terminal/grpc_log.cc terminal/line_reader.cc
   terminal/message_json.cc terminal/progress_bar.cc terminal/signals.cc)
 plimsoll_unity_build(plimsoll)

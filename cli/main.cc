@@ -16,6 +16,7 @@ namespace {
 absl::Status Main(int argc, char** argv) {
   std::vector<Command> commands = {PlanCommand(),         RunCommand(),         ServeCommand(),
                                    WorkerCommand(),       ChatCommand(),        StatusCommand(),
+                                   LoadCommand(),         UnloadCommand(),      ListCommand(),
                                    TokenizeCommand(),     BenchCommand(),       DoctorCommand(),
                                    DoctorDeviceCommand(), WorkerDeviceCommand()};
   CaptureGrpcLog();

@@ -31,9 +31,10 @@ class Client::Connection {
   template <typename Stub, typename Request, typename Response>
   absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
                                                              Response*),
-                                const Request& request) const {
+                                const Request& request, bool may_take_long = false) const {
     grpc::ClientContext context;
-    absl::Status status = Prepare(context, options_.timeout);
+    absl::Status status =
+        Prepare(context, may_take_long ? absl::InfiniteDuration() : options_.timeout);
     Response response;
     if (status.ok()) status = FromGrpc((Stub(*channel_).*method)(&context, request, &response));
     if (!status.ok()) return status;
@@ -116,8 +117,10 @@ absl::StatusOr<v1::TokenizeResponse> Client::Tokenize(const v1::TokenizeRequest&
   return connection_->Call(&v1::Inference::Stub::Tokenize, request);
 }
 
-absl::StatusOr<v1::GetModelResponse> Client::GetModel() const {
-  return connection_->Call(&v1::Inference::Stub::GetModel, v1::GetModelRequest());
+absl::StatusOr<v1::GetModelResponse> Client::GetModel(const std::string& model) const {
+  v1::GetModelRequest request;
+  request.set_model(model);
+  return connection_->Call(&v1::Inference::Stub::GetModel, request);
 }
 
 absl::StatusOr<v1::GetStatusResponse> Client::GetStatus() const {
@@ -126,6 +129,20 @@ absl::StatusOr<v1::GetStatusResponse> Client::GetStatus() const {
 
 absl::StatusOr<v1::Plan> Client::Plan(const v1::PlanRequest& request) const {
   return connection_->Call(&v1::Cluster::Stub::Plan, request);
+}
+
+absl::StatusOr<v1::ListModelsResponse> Client::ListModels() const {
+  return connection_->Call(&v1::Cluster::Stub::ListModels, v1::ListModelsRequest());
+}
+
+absl::StatusOr<v1::LoadModelResponse> Client::LoadModel(const v1::LoadModelRequest& request) const {
+  return connection_->Call(&v1::Cluster::Stub::LoadModel, request, /*may_take_long=*/true);
+}
+
+absl::StatusOr<v1::UnloadModelResponse> Client::UnloadModel(const std::string& name) const {
+  v1::UnloadModelRequest request;
+  request.set_name(name);
+  return connection_->Call(&v1::Cluster::Stub::UnloadModel, request, /*may_take_long=*/true);
 }
 
 }  // namespace plimsoll

@@ -41,9 +41,13 @@ class Client {
   absl::StatusOr<v1::EmbedResponse> Embed(const v1::EmbedRequest& request) const;
   absl::StatusOr<v1::RerankResponse> Rerank(const v1::RerankRequest& request) const;
   absl::StatusOr<v1::TokenizeResponse> Tokenize(const v1::TokenizeRequest& request) const;
-  absl::StatusOr<v1::GetModelResponse> GetModel() const;
+  absl::StatusOr<v1::GetModelResponse> GetModel(const std::string& model = "") const;
   absl::StatusOr<v1::GetStatusResponse> GetStatus() const;
   absl::StatusOr<v1::Plan> Plan(const v1::PlanRequest& request) const;
+  absl::StatusOr<v1::ListModelsResponse> ListModels() const;
+  // These two need an administrator's key. They wait as long as it takes, whatever the timeout.
+  absl::StatusOr<v1::LoadModelResponse> LoadModel(const v1::LoadModelRequest& request) const;
+  absl::StatusOr<v1::UnloadModelResponse> UnloadModel(const std::string& name) const;
 
  private:
   class Connection;

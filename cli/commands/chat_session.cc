@@ -65,13 +65,14 @@ std::string Unescaped(const std::string& line) {
 class ChatSession {
  public:
   explicit ChatSession(const ChatOptions& options) : client_(options.coordinator) {
+    request_.set_model(options.model);
     *request_.mutable_options() = OptionsOf(options.answer);
     request_.set_template_arguments_json(options.answer.template_arguments_json);
     if (options.answer.system) Say("system", *options.answer.system);
   }
 
   absl::Status Run() {
-    ASSIGN_OR_RETURN(const v1::GetModelResponse model, client_.GetModel());
+    ASSIGN_OR_RETURN(const v1::GetModelResponse model, client_.GetModel(request_.model()));
     if (!model.has_chat_template()) {
       return InvalidArgument("{} has no chat template; serve it with --chat-template FILE",
                              model.name());

@@ -6,6 +6,7 @@
 #include "cli/flags/access_flags.h"
 #include "cli/flags/answer_flags.h"
 #include "cli/flags/command.h"
+#include "cli/flags/model_flags.h"
 #include "cli/flags/shared_flags.h"
 #include "cli/host/keys_watcher.h"
 #include "cli/host/local_cluster.h"
@@ -43,9 +44,8 @@ ServiceState CoordinatorServiceState(const Coordinator& coordinator, int64_t& la
 
 absl::Status Serve(const Flags& flags) {
   ASSIGN_OR_RETURN(const Access access, ReadAccess(flags));
-  ASSIGN_OR_RETURN(const RequestDefaults defaults, ReadAnswerFlags(flags));
-  ASSIGN_OR_RETURN(const std::unique_ptr<LocalCluster> cluster,
-                   LocalCluster::Start(flags, access, defaults));
+  RETURN_IF_ERROR(ReadAnswerFlags(flags).status());  // Before any device is looked for.
+  ASSIGN_OR_RETURN(const std::unique_ptr<LocalCluster> cluster, LocalCluster::Start(flags, access));
   const std::jthread keys_watcher = WatchKeysFile(access.key_sources(), access.keys);
   Server& server = cluster->server();
   Coordinator& coordinator = server.coordinator();
@@ -56,7 +56,7 @@ absl::Status Serve(const Flags& flags) {
   const ServiceNotifier notifier([&] { return CoordinatorServiceState(coordinator, last_ticks); });
 
   const absl::Status started = cluster->AwaitServing();
-  if (!started.ok()) return CaughtSignal() != 0 ? absl::OkStatus() : started;
+  if (!started.ok() && CaughtSignal() == 0) return started;  // Another model may have requests.
   while (CaughtSignal() == 0) {
     RETURN_IF_ERROR(cluster->CheckAlive());
     coordinator.AwaitChange(kSignalPollPeriod);
@@ -78,16 +78,21 @@ absl::Status Serve(const Flags& flags) {
 Command ServeCommand() {
   return Command{
       .name = "serve",
-      .summary = "Coordinate workers, and serve the model over gRPC and HTTP",
-      .flags = {ModelArgument(),
-                {"wait-for", "N",
-                 "Make the first plan when N devices, this host's included, have joined"},
-                {"max-queue", "N", "Refuse requests while N sequences are waiting (1024)"},
-                {"queue-timeout", "TIME", "Fail a request that has not started by then (10m)"},
-                {"recovery-timeout", "TIME",
-                 "How long requests wait after a worker is lost, not counting loads (5m)"},
-                ChatTemplateFlag()},
+      .summary = "Coordinate workers, and serve models over gRPC and HTTP",
+      .flags =
+          {ModelArgument(),
+           {"models", "FILE", "A YAML list of models to serve, each with its own flags"},
+           {"state-file", "FILE|none",
+            "Remembers 'load' and 'unload' across a restart (models-PORT.json in --cache-dir)"},
+           {"wait-for", "N",
+            "Make the first plan when N devices, this host's included, have joined"},
+           {"max-queue", "N", "Refuse requests while N sequences are waiting (1024)"},
+           {"queue-timeout", "TIME", "Fail a request that has not started by then (10m)"},
+           {"recovery-timeout", "TIME",
+            "How long requests wait after a worker is lost, not counting loads (5m)"},
+           ChatTemplateFlag()},
       .run = Serve}
+      .Add(ServedModelFlags())
       .Add(ListenFlags())
       .Add(AnswerFlags())
       .Add(PlanFlags())

@@ -14,6 +14,7 @@
 #include "cli/flags/command.h"
 #include "cli/terminal/files.h"
 #include "cli/terminal/message_json.h"
+#include "cli/terminal/status_tables.h"
 #include "client/client.h"
 #include "fmt/format.h"
 
@@ -34,10 +35,32 @@ std::string StateOf(const v1::Worker& worker) {
   return worker.error().empty() ? state : fmt::format("{}: {}", state, worker.error());
 }
 
-// Null if the plan does not use the worker.
-const v1::Plan::Stage* StageOf(const v1::Worker& worker, const v1::Plan& plan) {
-  return worker.has_stage() && worker.stage() < plan.stages_size() ? &plan.stages(worker.stage())
-                                                                   : nullptr;
+// Null if no plan uses the worker.
+const v1::Plan::Stage* StageOf(const v1::Worker& worker, const v1::GetStatusResponse& status) {
+  const auto model = std::ranges::find(status.models(), worker.model(), &v1::ModelStatus::name);
+  if (!worker.has_stage() || model == status.models().end()) return nullptr;
+  const auto replica =
+      std::ranges::find(model->replicas(), worker.replica(), &v1::ReplicaStatus::number);
+  if (replica == model->replicas().end() || worker.stage() >= replica->plan().stages_size())
+    return nullptr;
+  return &replica->plan().stages(worker.stage());
+}
+
+bool HasOneReplica(const v1::GetStatusResponse& status) {
+  return status.models_size() == 1 && status.models(0).wanted_replicas() <= 1;
+}
+
+// `rows` are a heading and one for each worker. With several replicas, it says whose each is.
+std::string WorkerTable(std::vector<Row> rows, const v1::GetStatusResponse& status) {
+  for (int i = 0; i <= status.workers_size() && !HasOneReplica(status); ++i) {
+    const v1::Worker* worker = i > 0 ? &status.workers(i - 1) : nullptr;
+    const std::string whose = worker == nullptr ? "MODEL"
+                              : worker->has_replica()
+                                  ? fmt::format("{} #{}", worker->model(), worker->replica())
+                                  : "-";
+    rows[i].insert(rows[i].begin() + 2, whose);
+  }
+  return AlignedTable(std::move(rows));
 }
 
 std::string LayersOf(const v1::Plan::Stage* stage) {
@@ -46,8 +69,8 @@ std::string LayersOf(const v1::Plan::Stage* stage) {
   return fmt::format("{}-{}", layers.first(), layers.first() + layers.count() - 1);
 }
 
-Row RowOf(const v1::Worker& worker, const v1::Plan& plan) {
-  const v1::Plan::Stage* stage = StageOf(worker, plan);
+Row RowOf(const v1::Worker& worker, const v1::GetStatusResponse& status) {
+  const v1::Plan::Stage* stage = StageOf(worker, status);
   return {
       worker.host(),
       worker.device().id(),
@@ -60,29 +83,15 @@ Row RowOf(const v1::Worker& worker, const v1::Plan& plan) {
       StateOf(worker)};
 }
 
-std::string WorkerTable(std::vector<Row> rows) {
-  for (Row& row : rows) {
-    for (std::string& cell : row) cell = Printable(cell);
-  }
-  std::string table;
-  for (const Row& row : rows) {
-    for (size_t column = 0; column + 1 < row.size(); ++column) {
-      size_t width = 0;
-      for (const Row& any : rows) width = std::max(width, any[column].size());
-      table += fmt::format("{:<{}}  ", row[column], width);
-    }
-    table += row.back() + "\n";
-  }
-  return table;
-}
-
 std::string Headline(const v1::GetStatusResponse& status) {
+  if (status.models().empty()) return Printable(status.detail()) + "\n";
+  if (!HasOneReplica(status)) return ModelTable(status.models());
   return Printable(fmt::format("{}: {}", status.model(), status.detail())) + "\n";
 }
 
 std::vector<Row> WorkerRows(const v1::GetStatusResponse& status) {
   std::vector<Row> rows = {{"HOST", "DEVICE", "NAME", "STAGE", "LAYERS", "PLANNED", "OF", "STATE"}};
-  for (const v1::Worker& worker : status.workers()) rows.push_back(RowOf(worker, status.plan()));
+  for (const v1::Worker& worker : status.workers()) rows.push_back(RowOf(worker, status));
   return rows;
 }
 
@@ -101,7 +110,8 @@ std::string ActivityLine(const v1::Activity& activity) {
 }
 
 std::string StatusReport(const v1::GetStatusResponse& status) {
-  const std::string table = status.workers().empty() ? "" : "\n" + WorkerTable(WorkerRows(status));
+  const std::string table =
+      status.workers().empty() ? "" : "\n" + WorkerTable(WorkerRows(status), status);
   return Headline(status) + table + ActivityLine(status.activity());
 }
 
@@ -135,12 +145,12 @@ std::string WatchReport(const Sighting& now, const Sighting& before) {
   // The name comes last, since a narrow terminal cuts the end off.
   std::vector<Row> rows = {{"HOST", "DEVICE", "LAYERS", "STATE", "STEP", "MEMORY", "NAME"}};
   for (const v1::Worker& worker : status.workers()) {
-    rows.push_back({worker.host(), worker.device().id(), LayersOf(StageOf(worker, status.plan())),
+    rows.push_back({worker.host(), worker.device().id(), LayersOf(StageOf(worker, status)),
                     StateOf(worker), StepTime(worker, before.status), MemoryBar(worker),
                     worker.device().name()});
   }
   std::string report =
-      Headline(status) + "\n" + WorkerTable(rows) + ActivityLine(status.activity());
+      Headline(status) + "\n" + WorkerTable(rows, status) + ActivityLine(status.activity());
 
   const int64_t tokens =
       status.activity().generated_tokens() - before.status.activity().generated_tokens();

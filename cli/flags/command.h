@@ -33,7 +33,8 @@ struct Command {
   }
 };
 
-// Each is in the file of its name, but for WorkerDeviceCommand, which is in local_workers.cc.
+// Each is in the file of its name, but for WorkerDeviceCommand, which is in local_workers.cc,
+// and the three in models.cc.
 Command PlanCommand();
 Command RunCommand();
 Command ServeCommand();
@@ -41,6 +42,9 @@ Command WorkerCommand();
 Command WorkerDeviceCommand();
 Command ChatCommand();
 Command StatusCommand();
+Command LoadCommand();
+Command UnloadCommand();
+Command ListCommand();
 Command TokenizeCommand();
 Command BenchCommand();
 Command DoctorCommand();

@@ -57,25 +57,25 @@ absl::StatusOr<ConfigEntry> EntryOf(const std::string& path, const YAML::Node& k
   return entry;
 }
 
-}  // namespace
-
-absl::StatusOr<std::vector<ConfigEntry>> ReadConfigFile(const std::string& path,
-                                                        const std::set<std::string>& known) {
+absl::StatusOr<YAML::Node> ReadYamlFile(const std::string& path) {
   ASSIGN_OR_RETURN(const std::string text, ReadSmallFile(path, kMiB));
-  YAML::Node root;
   try {
-    root = YAML::Load(text);
+    return YAML::Load(text);
   } catch (const YAML::Exception& error) {
     return InvalidArgument("{}:{}: not YAML: {}", path, error.mark.line + 1, error.msg);
   }
-  if (!root.IsMap() && !root.IsNull()) {
-    return InvalidArgument("{}: expected lines of 'flag: value', such as 'context: 8192'", path);
-  }
+}
+
+// `holder` is what has the `known` flags.
+absl::StatusOr<std::vector<ConfigEntry>> EntriesOf(const std::string& path,
+                                                   const YAML::Node& mapping,
+                                                   const std::set<std::string>& known,
+                                                   std::string_view holder) {
   std::vector<ConfigEntry> entries;
-  for (const auto& pair : root) {
+  for (const auto& pair : mapping) {
     ASSIGN_OR_RETURN(ConfigEntry entry, EntryOf(path, pair.first, pair.second));
     if (!known.contains(entry.key)) {
-      return InvalidArgument("{}: no command has that flag; the flags are {}", entry.origin,
+      return InvalidArgument("{}: no {} has that flag; the flags are {}", entry.origin, holder,
                              absl::StrJoin(known, ", "));
     }
     if (std::ranges::count(entries, entry.key, &ConfigEntry::key) > 0) {
@@ -84,6 +84,38 @@ absl::StatusOr<std::vector<ConfigEntry>> ReadConfigFile(const std::string& path,
     entries.push_back(std::move(entry));
   }
   return entries;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<ConfigEntry>> ReadConfigFile(const std::string& path,
+                                                        const std::set<std::string>& known) {
+  ASSIGN_OR_RETURN(const YAML::Node root, ReadYamlFile(path));
+  if (!root.IsMap() && !root.IsNull()) {
+    return InvalidArgument("{}: expected lines of 'flag: value', such as 'context: 8192'", path);
+  }
+  return EntriesOf(path, root, known, "command");
+}
+
+absl::StatusOr<std::vector<std::vector<ConfigEntry>>> ReadModelsFile(
+    const std::string& path, const std::set<std::string>& known) {
+  constexpr size_t kMostEntries = 1024;  // Aliases can repeat a large one.
+  ASSIGN_OR_RETURN(const YAML::Node root, ReadYamlFile(path));
+  if ((!root.IsSequence() && !root.IsNull()) || root.size() > kMostEntries) {
+    return InvalidArgument("{}: expected a list of up to {} entries such as '- model: FILE.gguf'",
+                           path, kMostEntries);
+  }
+  std::vector<std::vector<ConfigEntry>> models;
+  for (const YAML::Node& item : root) {
+    if (item.IsMap()) {
+      ASSIGN_OR_RETURN(models.emplace_back(), EntriesOf(path, item, known, "model"));
+    }
+    if (!item.IsMap() || std::ranges::count(models.back(), "model", &ConfigEntry::key) == 0) {
+      return InvalidArgument("{}:{}: an entry needs a line such as 'model: FILE.gguf'", path,
+                             item.Mark().line + 1);
+    }
+  }
+  return models;
 }
 
 }  // namespace plimsoll

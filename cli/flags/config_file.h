@@ -21,6 +21,10 @@ struct ConfigEntry {
 absl::StatusOr<std::vector<ConfigEntry>> ReadConfigFile(const std::string& path,
                                                         const std::set<std::string>& known);
 
+// Reads a YAML list of such mappings, one for each model.
+absl::StatusOr<std::vector<std::vector<ConfigEntry>>> ReadModelsFile(
+    const std::string& path, const std::set<std::string>& known);
+
 }  // namespace plimsoll
 
 #endif  // PLIMSOLL_CLI_FLAGS_CONFIG_FILE_H_

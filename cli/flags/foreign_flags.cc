@@ -61,7 +61,7 @@ constexpr ForeignFlag kForeignFlags[] = {
     {"--draft-max --draft-n --draft-min",
      "leave it out, since each step chooses its drafts' length; --draft-tokens N fixes it"},
     {"-v --verbose", "use --log-level debug"},
-    {"-a --alias --served-model-name", "leave it out, since a request may give any model's name"},
+    {"-a --alias --served-model-name", "use --name NAME"},
     {"--jinja --reasoning-format --reasoning-parser --enable-auto-tool-choice --tool-call-parser",
      "leave it out, since the chat template decides how reasoning and calls are read"},
     {"-b --batch-size -ub --ubatch-size --max-num-batched-tokens",

@@ -18,13 +18,13 @@ class LocalCluster {
   // A free port on loopback, with secrets that keep the host's other users out.
   static Access PrivateAccess();
 
-  // Reads the model argument and the plan, device and serving flags. Catches the stop signals.
+  // Reads the models, and the plan, device and serving flags. Catches the stop signals.
   static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(const Flags& flags,
-                                                             const Access& access,
-                                                             const RequestDefaults& defaults = {});
+                                                             const Access& access);
   ~LocalCluster();
 
-  // Prints the plan and the progress on stderr. Cancelled on a stop signal.
+  // Waits for every model of the command. Prints the plan and the progress on stderr. Cancelled on
+  // a stop signal.
   absl::Status AwaitServing();
 
   // An error once a local worker has been given up and the rest have not recovered in time, so that
@@ -38,6 +38,7 @@ class LocalCluster {
 
   absl::Status ExplainFailure(const absl::Status& failure) const;
 
+  bool has_one_plan_ = false;  // Otherwise the coordinator logs each replica's.
   std::unique_ptr<Server> server_;
   std::unique_ptr<Supervisor> workers_;
   std::jthread agent_;

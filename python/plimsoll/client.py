@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import json
 import os
@@ -84,7 +85,8 @@ class Client:
     """Connects on the first call, and never through a proxy. Threads may share one.
 
     `address` is HOST or HOST:PORT, and `api_key` defaults to PLIMSOLL_API_KEY. `timeout` is in
-    seconds, for each call that does not stream.
+    seconds, for each call that does not stream. `model` chooses among a coordinator's models; the
+    default is its first.
     """
 
     def __init__(
@@ -94,6 +96,7 @@ class Client:
         api_key: str | None = None,
         timeout: float = 60,
         tls: Tls | None = None,
+        model: str = "",
     ) -> None:
         if "://" in address:
             raise ValueError(f"{address} is a URL; give HOST:PORT of the coordinator's --listen")
@@ -103,6 +106,7 @@ class Client:
         self._address = address if re.search(r":\d+$", address) else f"{address}:{DEFAULT_PORT}"
         self._metadata = [("authorization", f"Bearer {key}")] if key else []
         self._timeout = timeout
+        self.model = model
         self._channel = _open_channel(self._address, tls)
         self._inference = inference_pb2_grpc.InferenceStub(self._channel)
         self._cluster = cluster_pb2_grpc.ClusterStub(self._channel)
@@ -205,14 +209,41 @@ class Client:
         """Plans the served model on the workers' devices with other options. Changes nothing."""
         return self._call(self._cluster.Plan, request or cluster_pb2.PlanRequest())
 
+    def list_models(self) -> cluster_pb2.ListModelsResponse:
+        """Every model, with its state and its replicas."""
+        return self._call(self._cluster.ListModels, cluster_pb2.ListModelsRequest())
+
+    def load_model(
+        self, source: str, *, name: str = "", flags: Mapping[str, str] | None = None
+    ) -> cluster_pb2.LoadModelResponse:
+        """As `plimsoll load`, with its flags less their dashes. It waits as long as it takes."""
+        request = cluster_pb2.LoadModelRequest(source=source, name=name, flags=flags)
+        with self._translating_errors():
+            return self._cluster.LoadModel(request, metadata=self._metadata)
+
+    def unload_model(self, name: str) -> cluster_pb2.UnloadModelResponse:
+        """As `plimsoll unload`."""
+        request = cluster_pb2.UnloadModelRequest(name=name)
+        with self._translating_errors():
+            return self._cluster.UnloadModel(request, metadata=self._metadata)
+
+    def _addressed(self, request: Any) -> Any:
+        """The request, or a copy that names this client's model."""
+        if not self.model or getattr(request, "model", None) != "":
+            return request
+        named = copy.copy(request)
+        named.model = self.model
+        return named
+
     def _call(self, method: Any, request: Any) -> Any:
+        request = self._addressed(request)
         with self._translating_errors():
             return method(request, metadata=self._metadata, timeout=self._timeout)
 
     def _stream(
         self, method: Any, request: Any, timeout: float | None
     ) -> Generator[Any, None, None]:
-        call = method(request, metadata=self._metadata, timeout=timeout)
+        call = method(self._addressed(request), metadata=self._metadata, timeout=timeout)
         try:
             with self._translating_errors():
                 yield from call
