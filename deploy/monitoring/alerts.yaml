@@ -31,14 +31,30 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has served nothing for 30 minutes"
 
+      - alert: PlimsollModelDown
+        # When no model serves, the two alerts above say so.
+        expr: |
+          plimsoll_model_state{state="waiting"} == 1
+            and ignoring (model, state) plimsoll_state{state="serving"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has no room or no workers for {{ $labels.model }}"
+
+      - alert: PlimsollReplicaMissing
+        expr: plimsoll_wanted_replicas - (plimsoll_serving_replicas > 0) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} is short of {{ $value }} of its replicas"
+
       - alert: PlimsollWorkerMissing
         expr: |
-          max_over_time((sum without (state) (plimsoll_workers))[6h:1m])
-            - sum without (state) (plimsoll_workers) > 0
+          max_over_time(plimsoll_devices[6h]) - plimsoll_devices > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is short of {{ $value }} of the workers that it had"
+          summary: "{{ $labels.instance }} is short of {{ $value }} of the devices that it had"
 
       - alert: PlimsollWorkerSetAside
         # A worker that keeps failing is tried again now and then.

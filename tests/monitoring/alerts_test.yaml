@@ -51,17 +51,15 @@ tests:
 
   - interval: 1m
     input_series:
-      - series: plimsoll_workers{instance="a", state="ready"}
-        values: 3x5 2x60
-      - series: plimsoll_workers{instance="a", state="idle"}
-        values: 0x5 1x20 0x40
+      - series: plimsoll_devices{instance="a"}
+        values: 3x26 2x40
     alert_rule_test:
       - {alertname: PlimsollWorkerMissing, eval_time: 30m}
       - alertname: PlimsollWorkerMissing
         eval_time: 40m
         exp_alerts:
           - exp_labels: {instance: a, severity: warning}
-            exp_annotations: {summary: "a is short of 1 of the workers that it had"}
+            exp_annotations: {summary: "a is short of 1 of the devices that it had"}
 
   - interval: 1m
     input_series:
@@ -142,3 +140,31 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations: {summary: "a keeps recomputing sequences for want of KV pages"}
+
+  - interval: 1m
+    input_series:
+      - series: plimsoll_state{instance="a", state="serving"}
+        values: 1x30
+      - series: plimsoll_model_state{instance="a", model="down", state="waiting"}
+        values: 1x30
+      - series: plimsoll_wanted_replicas{instance="a", model="down"}
+        values: 2x30
+      - series: plimsoll_serving_replicas{instance="a", model="down"}
+        values: 0x30
+      - series: plimsoll_wanted_replicas{instance="a", model="short"}
+        values: 3x30
+      - series: plimsoll_serving_replicas{instance="a", model="short"}
+        values: 3x9 2x20
+    alert_rule_test:
+      - {alertname: PlimsollModelDown, eval_time: 4m}
+      - alertname: PlimsollModelDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: a, model: down, state: waiting, severity: critical}
+            exp_annotations: {summary: "a has no room or no workers for down"}
+      - {alertname: PlimsollReplicaMissing, eval_time: 20m}
+      - alertname: PlimsollReplicaMissing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {instance: a, model: short, severity: warning}
+            exp_annotations: {summary: "short on a is short of 1 of its replicas"}
