@@ -235,12 +235,17 @@ def parse_options() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def main() -> None:
-    options = parse_options()
+def enter_namespace() -> None:
+    """Runs this program again, in a network namespace of its own."""
     if not os.environ.get("CHAOS_HAS_NAMESPACE"):
         command = ["unshare", "--map-root-user", "--net", *sys.orig_argv]
         os.execvpe(command[0], command, os.environ | {"CHAOS_HAS_NAMESPACE": "1"})
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def main() -> None:
+    options = parse_options()
+    enter_namespace()
     with contextlib.ExitStack() as stack:
         if not options.model:
             from support.models import Shape, make_model, to_gguf

@@ -19,8 +19,11 @@ LEAST_MARGIN_NATS = 0.005
 Prompt = tuple[int, ...]
 
 
-def _generate(server: Server, prompt: Prompt, count: int, **options: Any) -> Iterator[Any]:
+def _generate(
+    server: Server, model: str, prompt: Prompt, count: int, **options: Any
+) -> Iterator[Any]:
     request = inference.GenerateRequest(
+        model=model,
         token_ids={"ids": prompt},
         options={"max_tokens": count, "temperature": 0, "ignore_eos": True, **options},
     )
@@ -28,12 +31,14 @@ def _generate(server: Server, prompt: Prompt, count: int, **options: Any) -> Ite
         yield from response.tokens
 
 
-def undisturbed_answers(server: Server, chance: random.Random) -> dict[Prompt, list[int]]:
+def undisturbed_answers(
+    server: Server, chance: random.Random, model: str = ""
+) -> dict[Prompt, list[int]]:
     answers: dict[Prompt, list[int]] = {}
     shared = [chance.randrange(256) for _ in range(40)]  # So that prefixes are found in the cache.
     while len(answers) < CLIENTS + 2:
         prompt = (*shared[: chance.randrange(40)], *chance.choices(range(256), k=5))
-        tokens = list(_generate(server, prompt, chance.randint(10, 40), top_logprobs=2))
+        tokens = list(_generate(server, model, prompt, chance.randint(10, 40), top_logprobs=2))
         margins = [t.top_logprobs[0].logprob - t.top_logprobs[1].logprob for t in tokens]
         if min(margins) > LEAST_MARGIN_NATS:
             answers[prompt] = [token.id for token in tokens]
@@ -43,11 +48,12 @@ def undisturbed_answers(server: Server, chance: random.Random) -> dict[Prompt, l
 class Load:
     """Runs until `finish`. A request may fail only across a change of `coordinator_restarts`."""
 
-    def __init__(self, server: Server, answers: dict[Prompt, list[int]]) -> None:
+    def __init__(self, server: Server, answers: dict[Prompt, list[int]], model: str = "") -> None:
         self.coordinator_restarts = 0
         self.answered = 0
         self.token_times: list[float] = []
         self._server = server
+        self._model = model
         self._answers = answers
         self._errors: list[str] = []
         self._stopping = False
@@ -83,7 +89,7 @@ class Load:
             options = {"predicted_token_ids": {"ids": guesses}}
             restarts = self.coordinator_restarts
             try:
-                for token in _generate(self._server, prompt, len(expected), **options):
+                for token in _generate(self._server, self._model, prompt, len(expected), **options):
                     received.append(token.id)
                     self.token_times.append(time.monotonic())
                 self.answered += 1

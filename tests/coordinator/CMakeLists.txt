@@ -2,16 +2,20 @@ plimsoll_library(fake_workers SOURCES fake_workers.cc PUBLIC coordinator_core PR
 
 plimsoll_test(coordinator_test
   SOURCES blame_test.cc coordinator_test.cc mask_test.cc planning_test.cc rdma_test.cc
-          recovery_test.cc scheduler_test.cc speculation_test.cc
+          recovery_test.cc replicas_test.cc scheduler_test.cc speculation_test.cc
   LIBRARIES fake_workers)
 
-plimsoll_test_tool(recovery_simulation
-  SOURCES simulation/main.cc simulation/worker.cc
-  LIBRARIES fake_workers)
+plimsoll_library(simulated_worker SOURCES simulation/worker.cc PUBLIC fake_workers PRIVATE shard_spec)
+plimsoll_test_tool(fleet_simulation SOURCES simulation/fleet.cc LIBRARIES simulated_worker)
+add_test(NAME FleetSimulation COMMAND fleet_simulation 0 300)
+plimsoll_test_tool(recovery_simulation SOURCES simulation/main.cc LIBRARIES simulated_worker)
 add_test(NAME RecoverySimulation COMMAND recovery_simulation 0 10000)
 
 plimsoll_test_tool(coordinator_benchmark
   SOURCES ../benchmarks/coordinator_benchmark.cc
   LIBRARIES benchmark::benchmark fake_workers)
+plimsoll_test_tool(fleet_benchmark
+  SOURCES ../benchmarks/fleet_benchmark.cc
+  LIBRARIES fake_workers model_specs)
 
 add_subdirectory(api)

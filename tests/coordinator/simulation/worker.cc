@@ -2,6 +2,8 @@
 
 #include "base/status.h"
 #include "proto/liveness.h"
+#include "proto/shard_spec.h"
+#include "shard/layout.h"
 #include "tests/coordinator/fake_workers.h"
 
 namespace plimsoll::simulation {
@@ -39,6 +41,12 @@ std::string KeyOf(const v1::LinkSpec& link, int rank) {
   return fmt::format("{}/{}", link.name(), rank);
 }
 
+// Every simulated model has this shape.
+int64_t WeightBytesOf(const v1::Load& load) {
+  static const Model model = FakeModelWithDrafter();
+  return LayOutShard(model.spec, FromProto(load.shard()), FromProto(load.limits())).weight_bytes;
+}
+
 }  // namespace
 
 struct Worker::Stream : WorkerConnection {
@@ -66,8 +74,20 @@ struct Worker::Stream : WorkerConnection {
 };
 
 Worker::Worker(World& world, int index, int host, int64_t memory_bytes)
-    : world_(world), index_(index), host_(host), memory_bytes_(memory_bytes) {
+    : world_(world), index_(index), device_(index), host_(host), memory_bytes_(memory_bytes) {
   process_.pid = kMostWorkers + index;
+}
+
+Worker::Worker(const Worker& sibling, int index)
+    : frozen_until(sibling.frozen_until),
+      partitioned_until(sibling.partitioned_until),
+      world_(sibling.world_),
+      index_(index),
+      device_(sibling.device_),
+      host_(sibling.host_),
+      memory_bytes_(sibling.memory_bytes_),
+      starts_at_(world_.now + world_.Between(0, 2000)) {
+  process_.pid = 100'000 * index;
 }
 
 Worker::~Worker() = default;
@@ -79,11 +99,11 @@ void Worker::Act() {
   }
   std::erase_if(streams_,
                 [this](const auto& old) { return !old->is_held && old.get() != stream_; });
-  if (now < starts_at_ || now < frozen_until) return;
+  if (has_retired_ || now < starts_at_ || now < frozen_until) return;
   if (now >= process_.exits_at) return Kill(now + kRedialMs);
   if (process_.leaves_by && (now >= *process_.leaves_by || !stream_)) return Kill(returns_at_);
   if (stream_) Listen();
-  if (process_.leaves_by && !stream_) return;
+  if (now < starts_at_ || (process_.leaves_by && !stream_)) return;
   if (!stream_) return Dial();
 
   if ((now + index_ * kRoundMs) % kBeatMs == 0) {
@@ -164,7 +184,11 @@ void Worker::Dial() {
   v1::Hello hello = FakeHello(fmt::format("host{}", host_), FreeBytes() + shard_bytes());
   hello.set_pid(process_.pid);
   hello.set_crashed_pid(process_.crashed_pid);
-  hello.set_supervisor_pid(index_);
+  hello.set_supervisor_pid(device_);
+  hello.set_process_number(index_ == device_ ? 0 : index_);
+  hello.set_is_rejoining(std::exchange(process_.has_joined, true));
+  hello.set_shard_bytes(shard_bytes());
+  if (!process_.shard_key.empty()) *hello.mutable_label() = process_.shard->label();
   stream_ = streams_.emplace_back(std::make_unique<Stream>(world_)).get();
   stream_->id = world_.coordinator->Join(hello, stream_).value();
 }
@@ -177,6 +201,11 @@ void Worker::Listen() {
     const Message message = stream_->down.Pop();
     has_ended = message == nullptr;
     if (has_ended || message->has_heartbeat()) continue;
+    if (message->has_retire()) return Retire();
+    if (message->has_add_process()) {
+      world_.add_process(*this);
+      continue;
+    }
     if (message->has_survey() || message->has_prefetch()) EndEpoch(message->epoch());
     Epoch& epoch = process_.epoch;
     if (message->epoch().number() != epoch.id.number()) continue;
@@ -190,6 +219,14 @@ void Worker::Listen() {
   EndEpoch({});
   std::exchange(stream_, nullptr)->up.Push(world_, std::nullopt);
   dials_at_ = world_.now + kRedialMs;
+}
+
+// As its daemon does, it keeps a device's last process.
+void Worker::Retire() {
+  has_retired_ = std::ranges::any_of(world_.workers, [this](const Worker* other) {
+    return other != this && other->device_ == device_ && !other->has_retired_;
+  });
+  Kill(world_.now + kRedialMs);
 }
 
 void Worker::EndEpoch(const v1::Epoch& next) {
@@ -218,6 +255,10 @@ bool Worker::Connect(const v1::Connect& connect, bool is_new, v1::WorkerMessage&
   Epoch& epoch = process_.epoch;
   const auto links = {&connect.group(), &connect.previous(), &connect.next()};
   if (is_new && connect.shard_key() != process_.shard_key) DropShard();
+  if (is_new && !process_.shard_key.empty() &&
+      FromProto(connect.limits()) != FromProto(process_.shard->limits())) {
+    process_.shard_bytes = process_.weight_bytes;
+  }
   for (const v1::LinkSpec* link : links) {
     if (!is_new || link->size() == 0) continue;
     v1::WorkerMessage message;
@@ -246,29 +287,29 @@ bool Worker::Connect(const v1::Connect& connect, bool is_new, v1::WorkerMessage&
 
 bool Worker::Load(const v1::Load& load, bool is_new, v1::WorkerMessage& reply) {
   Epoch& epoch = process_.epoch;
-  const std::string shard = load.shard().SerializeAsString() + load.limits().SerializeAsString();
-  if (is_new && load.shard_key() == process_.shard_key) {
-    if (shard != process_.shard) world_.verdict.Update(Internal("it kept the wrong shard"));
-    ++world_.kept_shards;
-    epoch.task_left_ms = 0;
-  } else if (is_new) {
-    DropShard();
-    if (world_.now < fails_loads_until) return Fail(absl::StatusCode::kNotFound, "no file", reply);
-    if (load.arena_bytes() > FreeBytes()) {
-      // A neighbour that the coordinator has lost or set aside may have taken the memory since.
-      if (std::ranges::all_of(world_.workers, [this](const Worker* other) {
-            return other->host_ != host_ || (SharesEpoch(*other) && other->is_joined());
-          })) {
-        world_.verdict.Update(Internal("the plan overfills host{}", host_));
-      }
+  if (is_new) {
+    const int64_t weight_bytes = WeightBytesOf(load);
+    const bool keeps = load.shard_key() == process_.shard_key;
+    if (keeps && (FromProto(load.shard()) != FromProto(process_.shard->shard()) ||
+                  load.fingerprint() != process_.shard->fingerprint() ||
+                  weight_bytes != process_.weight_bytes)) {
+      world_.verdict.Update(Internal("it kept the wrong shard"));
+    }
+    if (!keeps) DropShard();
+    if (!keeps && world_.now < fails_loads_until) {
+      return Fail(absl::StatusCode::kNotFound, "no file", reply);
+    }
+    if (!HasRoomFor(load.arena_bytes())) {
       return Fail(absl::StatusCode::kResourceExhausted, "no room", reply);
     }
-    ++world_.loads;
-    process_.shard = shard;
+    ++(keeps ? world_.kept_shards : world_.loads);
+    if (keeps) epoch.task_left_ms = 0;
     process_.shard_bytes = load.arena_bytes();
+    process_.weight_bytes = weight_bytes;
   }
   if ((*epoch.task_left_ms -= kRoundMs) > 0) return false;
   process_.shard_key = load.shard_key();
+  process_.shard = load;
   epoch.load = load;
   reply.mutable_loaded()->set_allocated_bytes(shard_bytes());
   return true;
@@ -358,6 +399,18 @@ int64_t Worker::FreeBytes() const {
     if (worker->host_ == host_) free_bytes -= worker->shard_bytes();
   }
   return free_bytes;
+}
+
+bool Worker::HasRoomFor(int64_t bytes) {
+  if (bytes <= FreeBytes() + shard_bytes()) return true;
+  // A neighbour that the coordinator has lost or set aside may have taken the memory since.
+  const auto is_known = [this](const Worker* other) {
+    return other->host_ != host_ || (SharesEpoch(*other) && other->is_joined());
+  };
+  if (world_.add_process ? !world_.may_overfill : std::ranges::all_of(world_.workers, is_known)) {
+    world_.verdict.Update(Internal("the plan overfills host{}", host_));
+  }
+  return false;
 }
 
 void Worker::DropShard() {

@@ -19,6 +19,8 @@ class Worker {
  public:
   // Workers with the same `host` share its `memory_bytes`.
   Worker(World& world, int index, int host, int64_t memory_bytes);
+  // Another process on the device of `sibling`.
+  Worker(const Worker& sibling, int index);
   ~Worker();
 
   // Lets one round pass.
@@ -32,6 +34,8 @@ class Worker {
 
   int64_t shard_bytes() const { return process_.shard_bytes; }
   bool is_joined() const;
+  int device() const { return device_; }
+  bool has_retired() const { return has_retired_; }
 
   Ms frozen_until = 0;
   Ms partitioned_until = 0;  // From everyone. Messages wait, as TCP makes them.
@@ -67,8 +71,10 @@ class Worker {
     int crashed_pid = 0;
     Epoch epoch;
     std::string shard_key;
-    std::string shard;
+    std::optional<v1::Load> shard;  // By which it last got one.
     int64_t shard_bytes = 0;
+    int64_t weight_bytes = 0;
+    bool has_joined = false;
     int64_t progress = 0;
     bool hangs = false;
     std::optional<Ms> leaves_by;
@@ -78,6 +84,7 @@ class Worker {
   void Carry(Stream& stream);
   void Dial();
   void Listen();
+  void Retire();
   void EndEpoch(const v1::Epoch& next);
   void Send(v1::WorkerMessage message);
 
@@ -93,13 +100,16 @@ class Worker {
   bool Reaches(const Worker& peer) const;
   bool SharesEpoch(const Worker& peer) const;
   int64_t FreeBytes() const;
+  bool HasRoomFor(int64_t bytes);
   void DropShard();
 
   World& world_;
   const int index_;
+  const int device_;  // The index of its device's first process.
   const int host_;
   const int64_t memory_bytes_;
   Process process_;
+  bool has_retired_ = false;
   Ms starts_at_ = 0;
   Ms dials_at_ = 0;
   Ms returns_at_ = 0;  // After it has left.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <random>
@@ -50,6 +51,9 @@ struct World {
   int64_t messages_sent = 0;  // By the coordinator.
   int loads = 0;
   int kept_shards = 0;
+  // Where models share devices: the daemon of that worker starts another process.
+  std::function<void(const Worker&)> add_process;
+  bool may_overfill = false;  // Faults may have hidden a neighbour's shard from a plan.
 };
 
 }  // namespace plimsoll::simulation
