@@ -9,6 +9,7 @@ add_executable(plimsoll
   commands/chat_commands.cc
   commands/chat_session.cc commands/completion.cc commands/doctor.cc commands/doctor_client.cc
   commands/doctor_device.cc commands/doctor_report.cc
+  commands/bench_rate.cc commands/plan_output.cc flags/traffic_flags.cc
   commands/helm_values.cc commands/models.cc commands/plan.cc commands/reference.cc
   commands/run.cc commands/serve.cc commands/status.cc commands/tokenize.cc commands/worker.cc
   flags/access_flags.cc flags/answer_flags.cc flags/command.cc flags/config_file.cc flags/flags.cc
@@ -23,7 +24,7 @@ plimsoll_unity_build(plimsoll)
 target_link_libraries(plimsoll PRIVATE
   CLI11::CLI11 PkgConfig::EDIT coordinator nlohmann_json::nlohmann_json plimsoll_client version
   PkgConfig::SYSTEMD worker yaml-cpp
-  doctor internal_services)
+  doctor forecast internal_services)
 set_target_properties(plimsoll PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # Commands run once and do no arithmetic, so they are not worth the time that -O2 takes. Nothing in
 # the program may have -O0: the linker keeps the first copy of each template, such as std::string's

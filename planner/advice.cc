@@ -34,19 +34,6 @@ constexpr Quantisation kQuantisations[] = {{"Q8_0", 8.5},    {"Q6_K", 6.56}, {"Q
                                            {"Q4_K_M", 4.82}, {"Q4_0", 4.53}, {"IQ4_XS", 4.30},
                                            {"Q3_K_M", 3.89}, {"Q2_K", 2.99}};
 
-// Another of the cluster's largest card, or the catalogue's nearest to it in memory and age.
-Card CardToAdd(const Cluster& cluster) {
-  const auto size = [](const Device& device) {
-    return device.kind == DeviceKind::kCuda ? std::max(device.memory_bytes, device.free_bytes) : -1;
-  };
-  const Device& largest = *std::ranges::max_element(cluster.devices, {}, size);
-  if (largest.kind == DeviceKind::kCpu) return FindCard(kCardForCpuClusters)->card;
-  return *std::ranges::min_element(Catalogue(), {}, [&](const Card& card) {
-    return std::tuple(card.name != largest.name, std::abs(card.memory_mib * kMiB - size(largest)),
-                      std::abs(card.compute_capability - largest.compute_capability));
-  });
-}
-
 class Adviser {
  public:
   Adviser(ShardBytesTable& bytes_table, const Cluster& cluster, Plan& plan)
@@ -271,6 +258,18 @@ class Adviser {
 };
 
 }  // namespace
+
+Card CardToAdd(const Cluster& cluster) {
+  const auto size = [](const Device& device) {
+    return device.kind == DeviceKind::kCuda ? std::max(device.memory_bytes, device.free_bytes) : -1;
+  };
+  const Device& largest = *std::ranges::max_element(cluster.devices, {}, size);
+  if (largest.kind == DeviceKind::kCpu) return FindCard(kCardForCpuClusters)->card;
+  return *std::ranges::min_element(Catalogue(), {}, [&](const Card& card) {
+    return std::tuple(card.name != largest.name, std::abs(card.memory_mib * kMiB - size(largest)),
+                      std::abs(card.compute_capability - largest.compute_capability));
+  });
+}
 
 void Advise(ShardBytesTable& bytes_table, const Cluster& cluster, Plan& plan) {
   Adviser adviser(bytes_table, cluster, plan);

@@ -2,9 +2,11 @@
 #include <numeric>
 
 #include "base/version.h"
+#include "cli/commands/bench_rate.h"
 #include "cli/commands/bench_run.h"
 #include "cli/flags/command.h"
 #include "cli/flags/shared_flags.h"
+#include "cli/flags/traffic_flags.h"
 #include "cli/host/local_cluster.h"
 #include "cli/terminal/files.h"
 #include "kernels/footprint.h"
@@ -214,6 +216,8 @@ std::string BenchTable(const Json& report) {
 }
 
 absl::Status Bench(const Flags& given) {
+  ASSIGN_OR_RETURN(const std::optional<Traffic> traffic, ReadTraffic(given));
+  if (traffic) return BenchRate(given, *traffic);
   BenchWork work;
   RETURN_IF_ERROR(given.Read("prompt-tokens", WholeNumber{1, kMaxContext / 2}, work.prompt_tokens));
   RETURN_IF_ERROR(given.Read("max-tokens", WholeNumber{2, kMaxContext / 2}, work.max_tokens));
@@ -271,6 +275,7 @@ Command BenchCommand() {
                 {"profile", "", "Also give the time of each operation", FlagSpec::kSwitch},
                 {"json", "", "Print JSON", FlagSpec::kSwitch}},
       .run = Bench}
+      .Add(TrafficFlags())
       .Add(PlanFlags())
       .Add(DeviceFlags());
 }

@@ -5,15 +5,15 @@
 #include <set>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "base/arithmetic.h"
 #include "base/log.h"
 #include "cli/flags/shared_flags.h"
-#include "cli/terminal/exit_status.h"
 #include "cli/terminal/files.h"
 #include "planner/core/constants.h"
-#include "planner/report/replica_report.h"
+#include "planner/report/report.h"
 #include "yaml-cpp/emitter.h"
 
 namespace plimsoll {
@@ -26,7 +26,7 @@ constexpr int64_t kSharedMemoryBytes = kGiB;
 struct Pool {
   std::multiset<std::string> cards;
   int cpus = 0;
-  int nodes = 1;
+  std::vector<std::string> hosts;
   int64_t memory_bytes = 0;
   int64_t kv_bytes = 0;  // In RAM, for an automatic context.
 };
@@ -39,6 +39,7 @@ std::vector<Pool> PoolsOf(const ReplicaSet& set, const Cluster& cluster) {
     for (const Placement* placement : replica.plan.Placements()) {
       const Device& used = cluster.devices[replica.devices[placement->device]];
       Pool& host = hosts[used.host];
+      host.hosts = {cluster.hosts[used.host].name};
       host.memory_bytes = memory_bytes[used.host];
       host.cpus += used.kind == DeviceKind::kCpu;
       if (used.kind == DeviceKind::kCpu && !replica.plan.options.context)
@@ -58,7 +59,7 @@ std::vector<Pool> PoolsOf(const ReplicaSet& set, const Cluster& cluster) {
     if (alike == pools.end()) {
       pools.push_back(host);
     } else {
-      ++alike->nodes;
+      alike->hosts.push_back(host.hosts.front());
       alike->memory_bytes = std::max(alike->memory_bytes, host.memory_bytes);
       alike->kv_bytes = std::max(alike->kv_bytes, host.kv_bytes);
     }
@@ -102,11 +103,35 @@ std::string ModelValues(const Model& model) {
       YamlQuoted("/mnt/models" / name));
 }
 
-std::string PoolValues(const Pool& pool, int index, const Flags& flags) {
+// What its hosts' names share, as the chart takes it: "tower" for Tower-1 and Tower-2. Empty if
+// that is nothing.
+std::string PoolNameOf(const std::vector<std::string>& hosts) {
+  constexpr size_t kLongestPoolName = 16;
+  std::string name = hosts.front().substr(0, hosts.front().find('.'));
+  for (const std::string& host : hosts)
+    name.erase(std::ranges::mismatch(name, host).in1, name.end());
+  if (hosts.size() > 1) name.erase(name.find_last_not_of("0123456789") + 1);
+  for (char& c : name) c = absl::ascii_isalnum(c) ? absl::ascii_tolower(c) : '-';
+  name = name.substr(std::min(name.size(), name.find_first_not_of('-')), kLongestPoolName);
+  return name.substr(0, name.find_last_not_of('-') + 1);
+}
+
+// A core drives each card. A CPU device's threads are asked for in part, since no pod can be
+// promised all of a node's cores.
+int64_t PoolMillicores(const Pool& pool, int threads) {
+  constexpr int64_t kMillicoresPerThread = 800;
+  return 1000 * std::ssize(pool.cards) + kMillicoresPerThread * pool.cpus * threads;
+}
+
+std::string PoolValues(const Pool& pool, const std::string& name, int threads, const Flags& flags) {
   const bool has_cards = !pool.cards.empty();
-  std::string text =
-      fmt::format("  - name: {}{}\n    nodes: {}\n    gpus: {}\n    cpus: {}\n",
-                  has_cards ? "gpu" : "cpu", index, pool.nodes, pool.cards.size(), pool.cpus);
+  std::string text = fmt::format("  - name: {}\n    nodes: {}\n    gpus: {}\n    cpus: {}\n",
+                                 YamlQuoted(name), pool.hosts.size(), pool.cards.size(), pool.cpus);
+  if (flags.Has("cluster")) {
+    std::vector<std::string> hosts;
+    std::ranges::transform(pool.hosts, std::back_inserter(hosts), YamlQuoted);
+    text += fmt::format("    hosts: [{}]\n", absl::StrJoin(hosts, ", "));
+  }
   if (has_cards) {
     text += "    nodeSelector:\n";
     if (*pool.cards.begin() == *pool.cards.rbegin()) {
@@ -116,8 +141,8 @@ std::string PoolValues(const Pool& pool, int index, const Flags& flags) {
     } else {
       text += fmt::format(
           "      # No label of NVIDIA's describes mixed cards, so give such nodes this one.\n"
-          "      plimsoll/pool: gpu{}\n",
-          index);
+          "      plimsoll/pool: {}\n",
+          YamlQuoted(name));
     }
   }
   // A CPU beside cards finds their workers' RAM taken already, and the plan charges it for that
@@ -127,9 +152,11 @@ std::string PoolValues(const Pool& pool, int index, const Flags& flags) {
   // It also leaves a reserve, and by default gives KV at most half of what it finds.
   if (pool.cpus > 0) bytes = std::max(bytes + bytes / (kHostRamPerReserve - 1), 2 * pool.kv_bytes);
   bytes += kPodMarginBytes + (has_cards ? kSharedMemoryBytes : 0);
-  const std::string memory = fmt::format("{{memory: {}Mi}}", CeilDiv(bytes, kMiB));
+  const std::string memory = fmt::format("memory: {}Mi", CeilDiv(bytes, kMiB));
   // A CPU worker takes the pod's limit for its size, and without one would take the node's.
-  text += fmt::format("    resources: {{{}: {}}}\n", pool.cpus > 0 ? "limits" : "requests", memory);
+  text +=
+      fmt::format("    resources: {{requests: {{cpu: {}m{}}}}}\n", PoolMillicores(pool, threads),
+                  (pool.cpus > 0 ? "}, limits: {" : ", ") + memory);
   std::vector<std::string> names = {"memory-limit", "threads"};
   if (pool.cpus > 0) names.emplace_back("spill");  // Elsewhere it would add a CPU without a limit.
   return text + fmt::format("    flags: {}\n", FlagMap(flags, names));
@@ -140,10 +167,6 @@ std::string PoolValues(const Pool& pool, int index, const Flags& flags) {
 absl::Status PrintHelmValues(const ReplicaSet& set, const Model& model, const Cluster& cluster,
                              const Flags& flags) {
   const Plan& plan = set.replicas.front().plan;
-  if (!plan.fits) {
-    fmt::print(stderr, "{}", ReplicasText(set, model.spec, cluster, {}));
-    return DoesNotFit();
-  }
   std::string text;
   if (set.replicas.size() > 1)
     text = fmt::format("# {} replicas. The first:\n", set.replicas.size());
@@ -169,8 +192,17 @@ absl::Status PrintHelmValues(const ReplicaSet& set, const Model& model, const Cl
                         CeilDiv(plan.options.coordinator_bytes, kMiB));
   }
   text += "pools:\n";
-  int index = 0;
-  for (const Pool& pool : PoolsOf(set, cluster)) text += PoolValues(pool, ++index, flags);
+  ASSIGN_OR_RETURN(const int threads, flags.ReadOr("threads", WholeNumber{1, kMaxThreads}, "1"));
+  std::set<std::string> names;
+  for (const Pool& pool : PoolsOf(set, cluster)) {
+    // Only a cluster file names the hosts that will run it.
+    std::string name = flags.Has("cluster") ? PoolNameOf(pool.hosts) : "";
+    for (size_t number = names.size() + 1; name.empty() || names.contains(name); ++number) {
+      name = fmt::format("{}{}", pool.cards.empty() ? "cpu" : "gpu", number);
+    }
+    names.insert(name);
+    text += PoolValues(pool, name, threads, flags);
+  }
   return Print(text);
 }
 

@@ -9,7 +9,7 @@
 namespace plimsoll {
 
 // Prints values for deploy/helm/plimsoll: a pool for each kind of host that the plan uses, and its
-// flags as they were given. A plan that does not fit has none, and its report goes to stderr.
+// flags as they were given. The set fits.
 absl::Status PrintHelmValues(const ReplicaSet& set, const Model& model, const Cluster& cluster,
                              const Flags& flags);
 

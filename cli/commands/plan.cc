@@ -1,24 +1,19 @@
-#include <unistd.h>
-
 #include "base/size.h"
 #include "cli/commands/all_quants.h"
 #include "cli/commands/doctor_client.h"
-#include "cli/commands/helm_values.h"
+#include "cli/commands/plan_output.h"
 #include "cli/flags/access_flags.h"
 #include "cli/flags/command.h"
 #include "cli/flags/shared_flags.h"
-#include "cli/terminal/exit_status.h"
+#include "cli/flags/traffic_flags.h"
 #include "cli/terminal/files.h"
-#include "cli/terminal/message_json.h"
 #include "client/client.h"
 #include "coordinator/fleet/roster.h"
-#include "coordinator/replica/replicas_proto.h"
 #include "model/model.h"
 #include "planner/cost/host_ram.h"
 #include "planner/hardware/cluster_file.h"
 #include "planner/hardware/cluster_flags.h"
 #include "planner/hardware/spill.h"
-#include "planner/report/replica_report.h"
 #include "proto/device_rates.h"
 #include "worker/delivery/cache_folder.h"
 #include "worker/process/host_facts.h"
@@ -122,17 +117,18 @@ absl::Status LeaveRoomForRequests(const Flags& flags, const Cluster& cluster,
 
 // A refusal may offer --spill, whose speed is above all that of this host's RAM. So the CPU that it
 // would add is timed, but only then.
-absl::StatusOr<ReplicaSet> PlanWithTimedAdvice(const Flags& flags, const ModelSpec& model,
-                                               const Cluster& cluster, PlanOptions options) {
-  ASSIGN_OR_RETURN(ReplicaSet set, PlanReplicas(model, cluster, options));
+absl::Status TimeCpuForAdvice(const Flags& flags, const ModelSpec& model, const Cluster& cluster,
+                              PlanOptions& options) {
   ASSIGN_OR_RETURN(const bool no_tune, flags.Switch("no-tune"));
   const bool is_live = !options.spare_cpus.empty() && options.spare_cpus[0].threads > 0;
   const bool has_cpu = std::ranges::count(cluster.devices, DeviceKind::kCpu, &Device::kind) > 0;
-  if (set.fits() || no_tune || !is_live || has_cpu) return set;
+  if (no_tune || !is_live || has_cpu) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const ReplicaSet set, PlanReplicas(model, cluster, options));
+  if (set.fits()) return absl::OkStatus();
   const DeviceSpec cpu{.threads = options.spare_cpus[0].threads, .spill_only = true, .tunes = true};
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, OpenDevice(cpu));
   options.spare_cpus[0].rates = Tuner(cpu, *backend, CacheDirOrDefault("")).rates();
-  return PlanReplicas(model, cluster, options);
+  return absl::OkStatus();
 }
 
 absl::Status ShowPlan(const Flags& flags) {
@@ -144,6 +140,13 @@ absl::Status ShowPlan(const Flags& flags) {
   if (all_quants && (helm_values || flags.Has("html") || flags.Has("lora") || flags.Has("draft"))) {
     return InvalidArgument(
         "--html, --helm-values, --lora and --draft are for one file; leave out --all-quants");
+  }
+  ASSIGN_OR_RETURN(const std::optional<Traffic> traffic, ReadTraffic(flags));
+  if (traffic && all_quants)
+    return InvalidArgument("--rate is for one file; leave out --all-quants");
+  // A configuration that `serve` reads too may have a max-tokens.
+  if (!traffic && flags.Has("prompt-tokens")) {
+    return InvalidArgument("--prompt-tokens is for a load; give its --rate");
   }
   if (helm_values && !flags.Text("draft").value_or("hf:").starts_with("hf:")) {
     return InvalidArgument(
@@ -165,17 +168,8 @@ absl::Status ShowPlan(const Flags& flags) {
   if (all_quants) return PlanAllQuants(flags, cluster, options);
   ASSIGN_OR_RETURN(const Source resolved, ResolveSource(source));
   ASSIGN_OR_RETURN(Model model, OpenModelAsFlagged(resolved, flags));
-  ASSIGN_OR_RETURN(const ReplicaSet set, PlanWithTimedAdvice(flags, model.spec, cluster, options));
-
-  if (const std::optional<std::string> path = flags.Text("html")) {
-    RETURN_IF_ERROR(WriteFile(*path, ReplicasHtml(set, model.spec, cluster)));
-  }
-  if (helm_values) return PrintHelmValues(set, model, cluster, flags);
-  v1::Plan message;
-  ToProto(set, model.spec, cluster, &message);
-  const ReportStyle style{.colour = TakesColour(STDOUT_FILENO)};
-  RETURN_IF_ERROR(json ? PrintJson(message) : Print(ReplicasText(set, model.spec, cluster, style)));
-  return set.fits() ? absl::OkStatus() : DoesNotFit();
+  RETURN_IF_ERROR(TimeCpuForAdvice(flags, model.spec, cluster, options));
+  return PlanAndPrint(model, cluster, options, traffic, flags);
 }
 
 }  // namespace
@@ -193,8 +187,11 @@ Command PlanCommand() {
                 {"json", "", "Print the Plan message", FlagSpec::kSwitch},
                 {"helm-values", "", "Print values for the Helm chart", FlagSpec::kSwitch},
                 {"html", "FILE", "Also write the plan as a web page"},
-                RequestMemoryFlag()},
+                RequestMemoryFlag(),
+                {"prompt-tokens", "N", "With --rate: in each request's prompt (512)"},
+                {"max-tokens", "N", "With --rate: that each request generates (128)"}},
       .run = ShowPlan}
+      .Add(TrafficFlags())
       .Add(PlanFlags())
       .Add(DeviceFlags())
       .Add(ClientFlags("Plan on the devices of a running coordinator"));
