@@ -10,6 +10,7 @@
 #include "planner/advice.h"
 #include "planner/core/wording.h"
 #include "planner/hardware/cluster_flags.h"
+#include "planner/replicas/auto_replicas.h"
 
 namespace plimsoll {
 namespace {
@@ -37,8 +38,8 @@ class TrafficPlanner {
                  const TrafficOptions& choices)
       : model_(model), options_(options), traffic_(traffic), choices_(choices) {}
 
-  // The most throughput comes first. If that keeps up but is too slow, fewer and wider replicas
-  // follow, and then the quickest split. Only the last may meet the load.
+  // The most throughput comes first. If that is too slow or too short of room, fewer and wider
+  // replicas follow, and then the quickest split. Only the last may meet the load.
   absl::StatusOr<Deployables> TryWays(const Cluster& cluster) const {
     PlanOptions options = options_;
     if (choices_.chooses_objective) options.objective = Objective::kThroughput;
@@ -46,7 +47,7 @@ class TrafficPlanner {
     Deployables ways;
     ASSIGN_OR_RETURN(ways.emplace_back(), Try(cluster, options));
     const Deployable& first = *ways.front();
-    if (!first.search || (first.is_quick_alone && !first.keeps_up)) return ways;
+    if (!first.search) return ways;
 
     std::vector<PlanOptions> others;
     int count = choices_.chooses_replicas ? static_cast<int>(first.plan.set.replicas.size()) : 0;
@@ -55,7 +56,7 @@ class TrafficPlanner {
     }
     if (choices_.chooses_objective) others.emplace_back(options).objective = Objective::kLatency;
     for (const PlanOptions& other : others) {
-      if (ways.back()->meets) break;
+      if (ways.back()->meets || NeedsMoreCards(*ways.back())) break;
       ASSIGN_OR_RETURN(ways.emplace_back(), Try(cluster, other));
     }
     return ways;
@@ -115,6 +116,14 @@ class TrafficPlanner {
   }
 
  private:
+  // It cannot keep up although its pools hold a whole batch, so fewer replicas will not either.
+  bool NeedsMoreCards(const Deployable& way) const {
+    const Plan& plan = way.plan.set.replicas.front().plan;
+    return way.is_quick_alone && !way.keeps_up &&
+           StreamsHeld(plan.limits, traffic_.prompt_tokens + traffic_.max_tokens) >=
+               plan.predicted.batch_streams;
+  }
+
   // As if the rate grew with the cards.
   int GuessCards(const Cluster& cluster, const TrafficPlan& plan) const {
     if (!plan.result) return 1;

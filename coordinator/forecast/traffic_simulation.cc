@@ -4,8 +4,8 @@
 #include <deque>
 #include <limits>
 
-#include "base/arithmetic.h"
 #include "base/status.h"
+#include "planner/replicas/auto_replicas.h"
 
 namespace plimsoll {
 namespace {
@@ -88,9 +88,7 @@ TrafficSimulation::TrafficSimulation(const ModelSpec& model, const ReplicaSet& s
     plans_.push_back(&replica->plan);
     prices_.emplace_back(model, *replica);
     own_speed += speed(replica);
-    const Limits& limits = replica->plan.limits;
-    const int pages = CeilDiv(traffic.prompt_tokens + traffic.max_tokens, kPageTokens);
-    at_once += std::min(limits.slots, limits.kv_pages() / pages);
+    at_once += StreamsHeld(replica->plan.limits, traffic.prompt_tokens + traffic.max_tokens);
   }
   if (count < by_speed.size()) share_ = own_speed / all_speed;
   const int wanted = std::max(kFewestSimulatedRequests, kFillings * at_once);

@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "base/status.h"
+#include "planner/core/binary_search.h"
 #include "planner/cost/speed.h"
 #include "planner/search/search.h"
+#include "shard/pool_sizes.h"
 
 namespace plimsoll {
 namespace {
@@ -88,10 +90,21 @@ int ReplicaContext(const ModelSpec& model, const PlanOptions& options) {
                 ContextLimit(options.concurrency)}));
 }
 
+int StreamsHeld(const Limits& limits, int tokens) {
+  Limits shorter = limits;
+  shorter.context = std::min(tokens, limits.context);
+  return Largest(1, std::min(limits.slots, limits.kv_pages() / shorter.pages_per_slot()),
+                 [&](int streams) {
+                   return std::ranges::none_of(kEveryStateKind, [&](StateKind kind) {
+                     return HasBoundedPool(limits, kind) &&
+                            EntriesFor(kind, shorter, streams) > limits.pools[kind].entries;
+                   });
+                 });
+}
+
 double ReplicaThroughput(const ModelSpec& model, const Cluster& cluster, const Plan& plan) {
   const Limits& limits = plan.limits;
-  const int held =
-      limits.kv_pages() / CeilDiv(std::min(kStreamTokens, limits.context), kPageTokens);
+  const int held = StreamsHeld(limits, kStreamTokens);
   if (held >= plan.predicted.batch_streams) return plan.predicted.batch_tokens_per_second;
   const auto rate = [&](int batches) {
     return held / SpeedModel(model, cluster, limits.kv_type, ManyStreams(held, batches))

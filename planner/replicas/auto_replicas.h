@@ -13,7 +13,10 @@ namespace plimsoll {
 // that serves nearly every conversation.
 int ReplicaContext(const ModelSpec& model, const PlanOptions& options);
 
-// The tokens a second of as many streams as the plan's pool holds, up to a batch.
+// How many streams of that length all of the pools hold at once; at least 1.
+int StreamsHeld(const Limits& limits, int tokens);
+
+// The tokens a second of as many streams as the plan's pools hold, up to a batch.
 double ReplicaThroughput(const ModelSpec& model, const Cluster& cluster, const Plan& plan);
 
 // Some of `sorted`, evenly spaced, by which a division of very many kinds of part is judged.

@@ -20,14 +20,15 @@ constexpr double kWorthPartingNeighbours = 1.1;
 
 }  // namespace
 
-Divider::Divider(const Cluster& cluster, const PlanOptions& options) : cluster_(cluster) {
+Divider::Divider(const Cluster& cluster, const PlanOptions& options, const ClusterPart& among)
+    : cluster_(cluster) {
   for (const Device& device : cluster.devices) {
     usable_bytes_.push_back(std::max<int64_t>(
         1, device.free_bytes - KeptBytes(cluster, device, options) - ContextBytes(device)));
   }
   const bool has_gpu = std::ranges::count(cluster.devices, DeviceKind::kCuda, &Device::kind) > 0;
   hosts_.resize(cluster.hosts.size());
-  for (const int index : DevicesInPlay(cluster, options)) {
+  for (const int index : among.empty() ? DevicesInPlay(cluster, options) : among) {
     const Device& device = cluster.devices[index];
     if (has_gpu && device.kind == DeviceKind::kCpu) {
       rest_.push_back(index);

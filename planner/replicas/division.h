@@ -17,7 +17,8 @@ using Division = std::vector<ClusterPart>;
 // Keeps a reference to the cluster.
 class Divider {
  public:
-  Divider(const Cluster& cluster, const PlanOptions& options);
+  // It deals only the devices in `among`, unless that is empty.
+  Divider(const Cluster& cluster, const PlanOptions& options, const ClusterPart& among = {});
 
   // Parts of about `bytes` or more. A host that has as much is divided by itself, and the smaller
   // ones are joined whole. Empty if the cluster has less.

@@ -18,8 +18,6 @@ namespace {
 
 // Parts share a plan if the largest has at most this many times the memory of the smallest.
 constexpr double kAboutAsLarge = 1.05;
-// A larger part is searched only on its fastest hosts, unless the goal is throughput.
-constexpr int kMostSearchedDevices = 64;
 constexpr int kLeastShortlist = 8;
 
 // All that a plan depends on but memory.
@@ -171,9 +169,10 @@ absl::StatusOr<PlannedReplica> PartPlanner::PlanAlone(ClusterPart part) {
   return replica;
 }
 
-// One request gains nothing from more stages, so the fastest split lies on few hosts. This takes
-// twice as many devices as hold the longest context that the plan could have.
-std::optional<ClusterPart> PartPlanner::Shortlist(const Cluster& part) {
+// One request gains nothing from more stages, so the fastest split lies on few hosts. This finds
+// how many devices hold the longest context that a plan could have, and takes that many for each
+// replica, or twice as many for a single one.
+std::optional<ClusterPart> PartPlanner::Shortlist(const Cluster& part, int replicas) {
   const int64_t devices = std::ssize(part.devices);
   if (devices <= kMostSearchedDevices || options_.objective != Objective::kLatency) {
     return std::nullopt;
@@ -182,10 +181,12 @@ std::optional<ClusterPart> PartPlanner::Shortlist(const Cluster& part) {
   const int64_t layer_bytes = model_.weight_bytes / std::ssize(model_.layers);
   const int context = options_.context.value_or(
       std::min(model_.trained_context, ContextLimit(options_.concurrency)));
-  for (int count = kLeastShortlist; 2 * count < devices; count *= 2) {
+  const int times = std::max(2, replicas);
+  for (int count = kLeastShortlist; times * count < devices; count *= 2) {
     const ClusterPart enough = divider.Fastest(count, layer_bytes);
     if (enough.empty() || !Fits(PartOfCluster(part, enough, options_), context)) continue;
-    ClusterPart ample = divider.Fastest(2 * count, layer_bytes);
+    ClusterPart ample = divider.Fastest(times * count, layer_bytes);
+    if (replicas > 1) return ample;
     return Fits(PartOfCluster(part, ample, options_), context) ? ample : enough;
   }
   return std::nullopt;

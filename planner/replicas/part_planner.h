@@ -14,6 +14,9 @@
 
 namespace plimsoll {
 
+// A larger cluster is not searched in full, where that can be avoided.
+inline constexpr int kMostSearchedDevices = 64;
+
 // Parts with the same devices and links, and about as much free memory.
 struct AlikeParts {
   // The devices of each, in an order in which they correspond.
@@ -36,6 +39,9 @@ class PartPlanner {
 
   // With a search of its own, so it need not fit.
   absl::StatusOr<PlannedReplica> PlanAlone(ClusterPart part);
+  // Of a large cluster under the latency objective, the fastest devices, as many as `replicas` can
+  // put to use. Otherwise absent.
+  std::optional<ClusterPart> Shortlist(const Cluster& part, int replicas = 1);
   bool Fits(const Cluster& part, int context);
   int LongestContext(const Cluster& part);
 
@@ -43,7 +49,6 @@ class PartPlanner {
   AlikeParts Alone(const ClusterPart& part) const;
   void NoteFit(AlikeParts& parts, int context);
   bool HasEnoughDevices(const Cluster& part) const;
-  std::optional<ClusterPart> Shortlist(const Cluster& part);
 
   const ModelSpec& model_;
   const Cluster& cluster_;

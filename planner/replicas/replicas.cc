@@ -16,6 +16,9 @@
 namespace plimsoll {
 namespace {
 
+// A later division cuts more hosts, and so must be this much faster.
+constexpr double kWorthCuttingHosts = 1.02;
+
 bool AllPartsFit(const std::vector<AlikeParts>& sorted) {
   return std::ranges::all_of(sorted, &AlikeParts::fits);
 }
@@ -50,14 +53,20 @@ class ReplicaPlanner {
     }
     std::vector<AlikeParts> best;
     std::pair<int, double> best_worth;
-    for (const Division& division : divisions) {
+    std::vector<Division> tried;
+    if (const std::optional<ClusterPart> fastest = parts_.Shortlist(cluster_, count)) {
+      tried = Divider(cluster_, options_, *fastest).ByCount(count);
+    }
+    tried.insert(tried.end(), divisions.begin(), divisions.end());
+    const bool is_large = std::ssize(cluster_.devices) > kMostSearchedDevices;
+    for (const Division& division : tried) {
+      if (is_large && best_worth.first == ReplicaContext(model_, options_)) break;
       std::vector<AlikeParts> sorted = parts_.Sort(division, options_.context.value_or(1));
       if (!AllPartsFit(sorted)) continue;
       ASSIGN_OR_RETURN(const auto worth, WorthOf(sorted));
       if (worth <= best_worth) continue;
       best = std::move(sorted);
-      // A later division cuts more hosts, and must be clearly better.
-      best_worth = {worth.first, 1.02 * worth.second};
+      best_worth = {worth.first, kWorthCuttingHosts * worth.second};
     }
     return best.empty() ? Refuse(count, *possible) : SetOf(best, "as asked");
   }
