@@ -18,4 +18,9 @@ plimsoll_test_tool(fleet_benchmark
   SOURCES ../benchmarks/fleet_benchmark.cc
   LIBRARIES fake_workers model_specs)
 
+# Replicas, traffic and keys. They need no workers, and so build quickly apart.
+plimsoll_test(load_test
+  SOURCES ../planner/replicas_test.cc traffic_test.cc users_test.cc
+  LIBRARIES coordinator_request forecast planner_test_support)
+
 add_subdirectory(api)

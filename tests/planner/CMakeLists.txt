@@ -11,3 +11,5 @@ target_compile_definitions(planner_test PRIVATE
 plimsoll_test_tool(plan_shape SOURCES plan_shape.cc LIBRARIES planner_test_support)
 plimsoll_test_tool(planner_benchmark SOURCES planner_benchmark.cc
   LIBRARIES model_specs planner benchmark::benchmark)
+plimsoll_test_tool(replicas_benchmark SOURCES ../benchmarks/replicas_benchmark.cc
+  LIBRARIES model_specs planner benchmark::benchmark)

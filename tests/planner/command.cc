@@ -28,6 +28,7 @@ absl::Status ApplyFlag(const std::string& name, const std::string& value, ModelS
   if (name == "--kv-type") return Assign(ParseKvType(value), options.kv_type);
   if (name == "--objective") return Assign(ParseObjective(value), options.objective);
   if (name == "--stages") return Assign(ParseStages(value), options.stage_widths);
+  if (name == "--replicas") return Assign(ParseReplicas(value), options.replicas);
   if (name == "--reserve") return Assign(ParseSize(value), options.reserve_bytes);
   if (name == "--concurrency") {
     options.concurrency_was_given = true;

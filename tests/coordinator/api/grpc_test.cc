@@ -160,17 +160,19 @@ class RawRpcTest : public testing::Test {
     return {kPath, {.respond = respond, .lane = lane}};
   }
 
-  void Serve(const RpcMethod& method, const DoorTimeouts& timeouts = {}) {
+  void Serve(const RpcMethod& method, const DoorTimeouts& timeouts = {}, const ApiKeys& keys = {}) {
     door_.emplace(kDefaultRequestMemory, timeouts);
-    server_ = *RpcServer::Start(*door_, {.listen = {"127.0.0.1", 0}, .services = {{{method}}}});
+    server_ = *RpcServer::Start(
+        *door_, {.listen = {"127.0.0.1", 0}, .keys = keys, .services = {{{method}}}});
     grpc::ChannelArguments arguments;
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     stub_.emplace(grpc::CreateCustomChannel(server_->address().ToString(),
                                             grpc::InsecureChannelCredentials(), arguments));
   }
 
-  grpc::StatusCode CallWithGzip(const std::string& message) {
+  grpc::StatusCode CallWithGzip(const std::string& message, const std::string& key = "") {
     grpc::ClientContext context;
+    if (!key.empty()) context.AddMetadata("authorization", "Bearer " + key);
     context.set_compression_algorithm(GRPC_COMPRESS_GZIP);
     const grpc::Slice slice(message);
     const grpc::ByteBuffer request(&slice, 1);
@@ -185,6 +187,23 @@ class RawRpcTest : public testing::Test {
   std::unique_ptr<RpcServer> server_;
   std::optional<grpc::GenericStub> stub_;
 };
+
+TEST_F(RawRpcTest, AnAdministratorsMethodTakesOnlyTheirKey) {
+  RpcMethod method = Method();
+  method.needs_admin = true;
+  Serve(method, {},
+        ApiKeys({DefaultKey("shared"), {"ops", {KeyDigest("own")}, {.is_admin = true}}}));
+  EXPECT_EQ(CallWithGzip("", "own"), grpc::StatusCode::OK);
+  EXPECT_EQ(CallWithGzip("", "shared"), grpc::StatusCode::PERMISSION_DENIED);
+  EXPECT_EQ(CallWithGzip(""), grpc::StatusCode::UNAUTHENTICATED);
+}
+
+TEST_F(RawRpcTest, WithoutKeysTheServersOwnUserIsItsAdministrator) {
+  RpcMethod method = Method();
+  method.needs_admin = true;
+  Serve(method);
+  EXPECT_EQ(CallWithGzip(""), grpc::StatusCode::OK);
+}
 
 TEST_F(RawRpcTest, ACompressedMessageWaitsOnlyBehindThoseOfItsRealSize) {
   Serve(Method(), {.lane = absl::Seconds(30)});
