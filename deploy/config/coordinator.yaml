@@ -8,6 +8,14 @@ model: hf:HuggingFaceTB/SmolLM2-135M-Instruct
 #context: 8k
 #concurrency: 4
 #kv-type: q8_0
+#replicas: auto
+
+# More models, each with its own flags.
+#models: /etc/plimsoll/models.yaml
+
+# Named API keys with limits, in a file that the user plimsoll can read. A change to that file needs
+# no restart. `plimsoll load` needs an administrator's key from it.
+#keys-file: /etc/plimsoll/keys.yaml
 
 # This host's devices: by default every GPU, or else the CPU.
 #devices: [cuda:0, cuda:1]

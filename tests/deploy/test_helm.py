@@ -21,6 +21,8 @@ ON_A_VOLUME = {
     "source": "/mnt/models/smol",
     "volume": {"persistentVolumeClaim": {"claimName": "models"}},
 }
+CLIENT_FLAGS = ["api-key-file", "coordinator", "tls", "tls-ca", "tls-server-name"]
+CLIENT_FLAGS += ["config", "host-memory", "log-format", "log-level"]
 VALUES = {
     "defaults": {},
     "mixed-pools": {
@@ -41,6 +43,14 @@ VALUES = {
         "networkPolicy": {"clients": [{"namespaceSelector": {"matchLabels": {"team": "a"}}}]},
         "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
         "ingress": {"enabled": True, "host": "llm.example.com", "tlsSecret": "site"},
+    },
+    "fleet": {
+        "model": ON_A_VOLUME,
+        "models": [
+            {"model": "/mnt/models/smol", "name": "chat", "context": 1048576, "replicas": 2},
+            {"model": "hf:ORG/REPO", "name": "other", "on-demand": True},
+        ],
+        "auth": {"keysSecret": "users"},
     },
     "existing-secrets-and-nothing-else": {
         "auth": {"existingSecret": "mine"},
@@ -130,6 +140,10 @@ def test_lint_is_clean(name, tmp_path):
         ({"pools": [{"name": "a"}]}, "needs gpus or cpus"),
         ({"pools": [{"name": "a", "gpus": 1}] * 2}, "two pools are named a"),
         ({"coordinator": {"flags": {"listen": "1234"}}}, "listen"),
+        ({"coordinator": {"flags": {"contxet": 8}}}, "contxet"),
+        ({"pools": [{"name": "a", "cpus": 1, "flags": {"context": 8}}]}, "context"),
+        ({"models": [{"model": "hf:a/b", "replica": 2}]}, "replica"),
+        ({"models": [{"model": "/mnt/models/a.gguf"}]}, "model.volume"),
         ({"coordinator": {"waitFor": 3}}, "only 2 devices"),
         ({"model": {"source": "/mnt/models/a.gguf"}}, "model.volume"),
         ({"tls": {"mutual": True}}, "tls.enabled"),
@@ -145,6 +159,65 @@ def test_mistakes_in_the_values_are_named(values, complaint, tmp_path):
 def test_api_server_accepts(api, namespace, name):
     pods = deploy(api, namespace, VALUES[name], release=f"2.a-long-name-for-{name}")
     assert len(pods) == 2 + (3 if name == "mixed-pools" else 2)
+
+
+@pytest.mark.parametrize(
+    ("definition", "command", "others"),
+    [
+        ("serveFlag", "serve", {"devices", "http", "listen", "wait-for"}),
+        ("workerFlag", "worker", {"devices", "health", "join"}),
+        ("modelFlag", "load", {"model", *CLIENT_FLAGS}),
+    ],
+)
+def test_schema_has_the_programs_flags(plimsoll, definition, command, others):
+    listed = json.loads((CHART / "values.schema.json").read_text())["definitions"][definition]
+    flags = re.findall(r"^  --([a-z-]+)", run(plimsoll, command, "--help").stdout, re.MULTILINE)
+    assert set(listed["enum"]) - others == set(flags) - others
+
+
+def volumes_of(pod):
+    """Each volume's kind, by its name."""
+    return {each["name"]: (each.keys() - {"name"}).pop() for each in pod["spec"]["volumes"]}
+
+
+def test_pods_get_only_the_volumes_that_they_use(api, namespace):
+    values = {"model": ON_A_VOLUME | {"mountOnWorkers": True}}
+    pods = deploy(api, namespace, values)
+    own = {"auth": "secret", "models": "persistentVolumeClaim"}
+    assert volumes_of(pods["coordinator"]) == own
+    assert volumes_of(pods["llm-plimsoll-cpu-0"]) == own | {"cache": "emptyDir"}
+    assert api.items(namespace, "api/v1", "persistentvolumeclaims") == {}
+
+    values["model"]["source"] = "hf:ORG/REPO"
+    pods = deploy(api, namespace, values | {"pools": [{"name": "other", "cpus": 1}]})
+    for name in ("coordinator", "llm-plimsoll-other-0"):
+        assert volumes_of(pods[name]) == {"auth": "secret", "cache": "persistentVolumeClaim"}
+
+
+def test_models_and_keys_reach_the_coordinator(api, namespace):
+    pod = deploy(api, namespace, VALUES["fleet"])["coordinator"]
+    listed = api.items(namespace, "api/v1", "configmaps")["llm-plimsoll-models"]["data"]
+    assert yaml.safe_load(listed["models.yaml"]) == VALUES["fleet"]["models"]
+    mounts = {each["mountPath"]: each["name"] for each in container(pod)["volumeMounts"]}
+    flags = dict(each.split("=") for each in container(pod)["args"])
+    kinds = [
+        volumes_of(pod)[mounts[os.path.dirname(flags[flag])]]
+        for flag in ("--models", "--keys-file", "--state-file")
+    ]
+    assert kinds == ["configMap", "secret", "persistentVolumeClaim"]
+    fewer = VALUES["fleet"] | {"models": VALUES["fleet"]["models"][:1]}
+    assert deploy(api, namespace, fewer)["coordinator"]["metadata"] != pod["metadata"]
+
+
+def test_values_from_before_several_models_open_unchanged(api, namespace):
+    """Every value that the chart had then, over a pool that has claims which it no longer needs."""
+    deploy(api, namespace, {"pools": [{"name": "gpu1", "gpus": 1}]})
+    pods = deploy(api, namespace, Path(__file__).with_name("earlier_values.yaml").read_text())
+    served = container(pods["coordinator"])["args"]
+    assert served[0] == "/mnt/models/a.gguf"
+    assert {"--wait-for=5", "--context=32k", "--lora=/mnt/models/lora"} <= set(served)
+    assert "--memory-limit=20GiB" in container(pods["llm-plimsoll-gpu1-1"])["args"]
+    assert volumes_of(pods["llm-plimsoll-gpu1-1"])["cache"] == "persistentVolumeClaim"
 
 
 def test_upgrade_keeps_secrets_until_the_server_is_renamed(api, namespace):
@@ -195,8 +268,11 @@ def test_pods_form_a_cluster_that_answers(api, namespace, plimsoll, smollm, tmp_
         "coordinator": {"flags": {"stages": [1, 1], "context": 256}},
         "tls": {"enabled": tls, "mutual": tls},
     }
+    if tls:  # One run has MODEL, and the other a list.
+        values["models"] = [{"model": ON_A_VOLUME["source"], "name": "smol"}]
     specs = deploy(api, namespace, values)
     secrets = api.items(namespace, "api/v1", "secrets")
+    maps = api.items(namespace, "api/v1", "configmaps")
     claims = {"models": tmp_path / "models"}
     shutil.copytree(smollm, claims["models"] / "smol", copy_function=shutil.copyfile)
 
@@ -204,7 +280,7 @@ def test_pods_form_a_cluster_that_answers(api, namespace, plimsoll, smollm, tmp_
         pods = {}
         for index, (name, pod) in enumerate(specs.items()):
             machine = lan.add(name, f"10.244.0.{index + 1}")
-            pods[name] = Pod(pod["spec"], machine, tmp_path / name, secrets, claims)
+            pods[name] = Pod(pod["spec"], machine, tmp_path / name, secrets, claims, maps)
             for service in api.items(namespace, "api/v1", "services").values():
                 if service["spec"]["selector"].items() <= pod["metadata"]["labels"].items():
                     lan.resolve(f"{service['metadata']['name']}.{namespace}.svc", machine.address)
@@ -241,9 +317,14 @@ def test_planned_values_deploy_the_planned_hosts(api, namespace, plimsoll, smoll
     assert {"--wait-for=6", "--stages=1,1,1,1,1,1", "--kv-type=q8_0"} <= set(served)
     del pods["test"]
     alike = {"nvidia.com/gpu.product": "NVIDIA-GeForce-RTX-3090", "nvidia.com/gpu.count": "2"}
-    mixed = {"plimsoll/pool": "gpu2"}
+    mixed = {"plimsoll/pool": "b"}
     assert [pod["spec"]["nodeSelector"] for pod in pods.values()] == [alike, alike, mixed]
+    assert list(pods) == ["llm-plimsoll-a-0", "llm-plimsoll-a-1", "llm-plimsoll-b-0"]
+    affinity = pods["llm-plimsoll-a-0"]["spec"]["affinity"]["nodeAffinity"]
+    (preferred,) = affinity["preferredDuringSchedulingIgnoredDuringExecution"]
+    assert preferred["preference"]["matchExpressions"][0]["values"] == ["a-1", "a-2"]
     for worker in map(container, pods.values()):
+        assert worker["resources"]["requests"]["cpu"] == "2"
         assert worker["resources"]["limits"] == {"nvidia.com/gpu": "2"}
         assert {"--devices=cuda:0,cuda:1", "--memory-limit=8 GiB"} <= set(worker["args"])
 

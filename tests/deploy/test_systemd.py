@@ -77,7 +77,7 @@ def test_units_on_two_hosts_form_a_cluster(plimsoll, smollm, tmp_path):
             folder = shutil.copytree(DEPLOY / "config", tmp_path / role)
             addition = re.search(rf"(.*)sudo (tee -a /etc/plimsoll/{role}.yaml)", guide)
             run("bash", "-c", addition.expand(r"\1\2").replace("/etc/plimsoll", str(folder)))
-            text = re.sub("%d|%C|/etc/plimsoll", str(folder), unit.read_text())
+            text = re.sub("%d|%C|%S|/etc/plimsoll", str(folder), unit.read_text())
             for name in re.findall(r"^LoadCredential=([\w-]+)", text, re.MULTILINE):
                 (folder / name).write_text("\n" if name == "hf-token" else f"the-{name}")
             variables = " ".join(re.findall(r"^Environment=(.*)", text, re.MULTILINE)).split()

@@ -126,7 +126,9 @@ class Pod:
         folder: Path,
         secrets: Mapping[str, Any],
         claims: Mapping[str, Path],
+        config_maps: Mapping[str, Any],
     ) -> None:
+        self._config_maps = config_maps
         (self._container,) = spec["containers"]
         self._machine, self._secrets, self._claims = machine, secrets, claims
         volumes = {volume["name"]: volume for volume in spec.get("volumes", [])}
@@ -161,6 +163,9 @@ class Pod:
             return self._claims[claim]
         folder.mkdir(parents=True)
         folder.chmod(0o777)
+        if config := volume.get("configMap"):
+            for name, text in self._config_maps[config["name"]]["data"].items():
+                (folder / name).write_text(text)
         if secret := volume.get("secret"):
             data = self._secrets[secret["secretName"]]["data"]
             for item in secret.get("items", [{"key": key, "path": key} for key in data]):

@@ -19,7 +19,14 @@ model:
   # A Secret whose key `token` is a Hugging Face token.
   hubTokenSecret: ""
 
-# A volume for each pod. The coordinator's holds a model from the hub, and a worker's its share.
+# Several models, in place of model.source. Each has `model` and its own flags, and those of
+# coordinator.flags are their defaults. A change restarts the coordinator.
+models: []
+# - {model: "hf:ORG/REPO:Q4_K_M", name: chat, context: 32k, replicas: 2}
+# - {model: /mnt/models/embed.gguf, name: embed, on-demand: true, idle-timeout: 10m}
+
+# A volume for each pod that needs one. The coordinator's holds models from the hub, and a worker's
+# its share, unless model.mountOnWorkers gives it every model.
 cache:
   persistent: true  # false: an emptyDir, filled again by every new pod.
   size: 20Gi  # A change empties the coordinator's. A pool's grow only under a new name.
@@ -29,6 +36,9 @@ auth:
   # A Secret with the keys `api-key` and `join-token`. If none is named, one is generated and kept
   # across upgrades, which `helm template` and tools built on it cannot do.
   existingSecret: ""
+  # A Secret whose key `keys.yaml` lists named API keys. A change to it needs no restart. Its
+  # administrators can `plimsoll load`, so the coordinator gets a small volume that remembers that.
+  keysSecret: ""
 
 # For gRPC and HTTP. What workers send each other is never encrypted.
 tls:
@@ -46,7 +56,7 @@ tls:
 env: []
 
 coordinator:
-  # Flags of `plimsoll serve`, such as {context: 32k, concurrency: 4, kv-type: q8_0}.
+  # Flags of `plimsoll serve`, such as {context: 32k, concurrency: 4, replicas: 2}.
   flags: {}
   # The devices that the first plan waits for: `all` of the pools', a number, or `enough` to fit.
   waitFor: all
@@ -65,6 +75,7 @@ pools:
       limits: {memory: 2Gi}
 # - name: rtx3090
 #   nodes: 2
+#   hosts: [tower-1, tower-2]  # The nodes that its pods prefer, by kubernetes.io/hostname.
 #   gpus: 4  # nvidia.com/gpu in each pod.
 #   nodeSelector: {nvidia.com/gpu.product: NVIDIA-GeForce-RTX-3090}
 #   runtimeClassName: nvidia  # Unless it is the nodes' default runtime.

@@ -81,3 +81,17 @@ labels:
 {{- $units := dict "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
 {{ mulf (regexFind "^[0-9.]+" .) (get $units (regexFind "[A-Za-z]+$" .) | default 1) | int64 }}
 {{- end -}}
+
+{{/* All that may name a model or a file of one, as JSON. */}}
+{{- define "plimsoll.sources" -}}
+{{ list (.Values.models | default .Values.model.source) .Values.coordinator.flags .Values.coordinator.env .Values.env | toJson }}
+{{- end -}}
+
+{{/* Each of these is empty for no. With named keys, an administrator may load any model. */}}
+{{- define "plimsoll.usesHub" -}}
+{{ if or .Values.auth.keysSecret (regexMatch "(?i)hf:|hf[.]co/|huggingface[.]co/" (include "plimsoll.sources" .)) }}true{{ end }}
+{{- end -}}
+
+{{- define "plimsoll.usesModelVolume" -}}
+{{ if and .Values.model.volume (or .Values.auth.keysSecret (contains "/mnt/models" (include "plimsoll.sources" .))) }}true{{ end }}
+{{- end -}}

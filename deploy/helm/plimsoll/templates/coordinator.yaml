@@ -1,9 +1,14 @@
 {{- $role := .Values.coordinator }}
 {{- $tls := .Values.tls }}
 {{- if and $tls.mutual (not $tls.enabled) }}{{ fail "tls.mutual needs tls.enabled" }}{{ end }}
-{{- if and (hasPrefix "/mnt/models" .Values.model.source) (not .Values.model.volume) }}
-{{- fail "model.source is under /mnt/models, so model.volume must say what to mount there" }}
+{{- range .Values.models | default (list (dict "model" .Values.model.source)) }}
+{{- if and (hasPrefix "/mnt/models" .model) (not $.Values.model.volume) }}
+{{- fail (printf "%s is under /mnt/models, so model.volume must say what to mount there" .model) }}
 {{- end }}
+{{- end }}
+{{- $keys := .Values.auth.keysSecret }}
+{{- $cache := include "plimsoll.usesHub" . }}
+{{- $models := include "plimsoll.usesModelVolume" . }}
 {{- $devices := 0 }}
 {{- range .Values.pools }}
 {{- /* --wait-for does not count the CPU that cards spill to. */}}
@@ -35,6 +40,9 @@ spec:
       annotations:
         # Another name means another certificate, which is read only at the start.
         plimsoll/server-name: {{ include "plimsoll.serverName" . | quote }}
+        {{- with .Values.models }}
+        plimsoll/models: {{ toJson . | sha256sum | quote }}
+        {{- end }}
         {{- with $role.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       {{- include "plimsoll.pod" (list . $role) | nindent 6 }}
@@ -46,12 +54,20 @@ spec:
           {{- include "plimsoll.container" . | nindent 10 }}
           command: [plimsoll, serve]
           args:
+            {{- if .Values.models }}
+            - --models=/run/plimsoll/list/models.yaml
+            {{- else }}
             - {{ quote .Values.model.source }}
+            {{- end }}
             - --devices=none
             - --listen=0.0.0.0:7470
             - --http=0.0.0.0:7480
             - --api-key-file=/run/plimsoll/auth/api-key
             - --join-token-file=/run/plimsoll/auth/join-token
+            {{- if $keys }}
+            - --keys-file=/run/plimsoll/keys/keys.yaml
+            - --state-file=/var/lib/plimsoll/models.json
+            {{- end }}
             {{- if $waitFor }}
             - --wait-for={{ $waitFor }}
             {{- end }}
@@ -77,25 +93,52 @@ spec:
           resources: {{ $role.resources | default dict | toJson }}
           volumeMounts:
             - {name: auth, mountPath: /run/plimsoll/auth, readOnly: true}
+            {{- if $cache }}
             - {name: cache, mountPath: /var/cache/plimsoll}
+            {{- end }}
+            {{- if .Values.models }}
+            - {name: list, mountPath: /run/plimsoll/list, readOnly: true}
+            {{- end }}
+            {{- if $keys }}
+            - {name: keys, mountPath: /run/plimsoll/keys, readOnly: true}
+            - {name: state, mountPath: /var/lib/plimsoll}
+            {{- end }}
             {{- if $tls.enabled }}
             - {name: tls, mountPath: /run/plimsoll/tls, readOnly: true}
             {{- end }}
             {{- if $tls.mutual }}
             - {name: worker-ca, mountPath: /run/plimsoll/worker-ca, readOnly: true}
             {{- end }}
-            {{- if .Values.model.volume }}
+            {{- if $models }}
             - {name: models, mountPath: /mnt/models, readOnly: true}
             {{- end }}
       volumes:
         - name: auth
           secret: {secretName: {{ include "plimsoll.authSecret" . }}}
+        {{- if $cache }}
         - name: cache
           {{- if .Values.cache.persistent }}
           persistentVolumeClaim: {claimName: {{ include "plimsoll.name" . }}{{ include "plimsoll.cacheSuffix" . }}}
           {{- else }}
           emptyDir: {}
           {{- end }}
+        {{- end }}
+        {{- if .Values.models }}
+        - name: list
+          configMap: {name: {{ include "plimsoll.name" . }}-models}
+        {{- end }}
+        {{- if $keys }}
+        - name: keys
+          secret:
+            secretName: {{ quote $keys }}
+            items: [{key: keys.yaml, path: keys.yaml}]
+        - name: state
+          {{- if .Values.cache.persistent }}
+          persistentVolumeClaim: {claimName: {{ include "plimsoll.name" . }}-state}
+          {{- else }}
+          emptyDir: {}
+          {{- end }}
+        {{- end }}
         {{- if $tls.enabled }}
         - name: tls
           secret: {secretName: {{ include "plimsoll.tlsSecret" . }}}
@@ -106,10 +149,20 @@ spec:
             secretName: {{ include "plimsoll.workerTlsSecret" . }}
             items: [{key: ca.crt, path: ca.crt}]
         {{- end }}
-        {{- if .Values.model.volume }}
+        {{- if $models }}
         {{- include "plimsoll.modelVolume" . | nindent 8 }}
         {{- end }}
-{{- if .Values.cache.persistent }}
+{{- if and $keys .Values.cache.persistent }}
+---
+# Apart from the cache, whose claim is replaced when its size changes.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  {{- include "plimsoll.metadata" (list . "-state") | nindent 2 }}
+spec:
+  {{- include "plimsoll.cacheClaim" (list . "1Gi") | nindent 2 }}
+{{- end }}
+{{- if and $cache .Values.cache.persistent }}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim

@@ -1,6 +1,8 @@
 {{- $name := include "plimsoll.name" . }}
 {{- $tls := .Values.tls }}
-{{- $models := and .Values.model.mountOnWorkers .Values.model.volume }}
+{{- $models := and .Values.model.mountOnWorkers (include "plimsoll.usesModelVolume" .) }}
+{{- /* Workers that have every model fetch no weights, and cache only a few small files. */}}
+{{- $fetches := or (not $models) (include "plimsoll.usesHub" .) }}
 {{- $seen := dict }}
 {{- range $pool := .Values.pools }}
 {{- if hasKey $seen .name }}{{ fail (printf "two pools are named %s" .name) }}{{ end }}
@@ -8,6 +10,15 @@
 {{- $resources := deepCopy (.resources | default dict) }}
 {{- $affinity := deepCopy (.affinity | default dict) }}
 {{- $role := deepCopy $pool }}
+{{- /* Claim templates cannot be changed, so a pool keeps what it has. */}}
+{{- $live := lookup "apps/v1" "StatefulSet" $.Release.Namespace (printf "%s-%s" $name .name) }}
+{{- $claims := dig "spec" "volumeClaimTemplates" list $live }}
+{{- $hasClaim := and $.Values.cache.persistent (ternary $fetches $claims (empty $live)) }}
+{{- with .hosts }}
+{{- $named := dict "matchExpressions" (list (dict "key" "kubernetes.io/hostname" "operator" "In" "values" .)) }}
+{{- $preferred := list (dict "weight" 100 "preference" $named) }}
+{{- $_ := merge $affinity (dict "nodeAffinity" (dict "preferredDuringSchedulingIgnoredDuringExecution" $preferred)) }}
+{{- end }}
 {{- if .gpus }}
 {{- $_ := mergeOverwrite $resources (dict "limits" (dict "nvidia.com/gpu" (int .gpus))) }}
 {{- $_ := merge $affinity (include "plimsoll.onePodPerNode" $ | fromYaml) }}
@@ -74,8 +85,10 @@ spec:
           volumeMounts:
             - {name: auth, mountPath: /run/plimsoll/auth, readOnly: true}
             - {name: cache, mountPath: /var/cache/plimsoll}
+            {{- if .gpus }}
             - {name: shm, mountPath: /dev/shm}
             - {name: tmp, mountPath: /tmp}
+            {{- end }}
             {{- if $tls.enabled }}
             - {name: ca, mountPath: /run/plimsoll/ca, readOnly: true}
             {{- end }}
@@ -90,10 +103,12 @@ spec:
           secret:
             secretName: {{ include "plimsoll.authSecret" $ }}
             items: [{key: join-token, path: join-token}]
+        {{- if .gpus }}
         - name: shm
           emptyDir: {medium: Memory, sizeLimit: {{ .sharedMemory | default "1Gi" }}}
         - {name: tmp, emptyDir: {}}
-        {{- if not $.Values.cache.persistent }}
+        {{- end }}
+        {{- if not $hasClaim }}
         - {name: cache, emptyDir: {}}
         {{- end }}
         {{- if $tls.enabled }}
@@ -106,10 +121,8 @@ spec:
         {{- if $models }}
         {{- include "plimsoll.modelVolume" $ | nindent 8 }}
         {{- end }}
-  {{- if $.Values.cache.persistent }}
-  {{- /* A claim template cannot be changed, so a pool keeps the size that it has if that is enough. */}}
-  {{- $live := lookup "apps/v1" "StatefulSet" $.Release.Namespace (printf "%s-%s" $name .name) }}
-  {{- $claim := dig "spec" "volumeClaimTemplates" (list dict) $live | first }}
+  {{- if $hasClaim }}
+  {{- $claim := $claims | default (list dict) | first }}
   {{- $size := dig "spec" "resources" "requests" "storage" $.Values.cache.size $claim }}
   {{- if lt (include "plimsoll.bytes" $size | int64) (include "plimsoll.bytes" $.Values.cache.size | int64) }}
   {{- fail (printf "the caches of the pool %s have %s and cannot grow to %s; give the pool another name, and then delete its old claims" .name $size $.Values.cache.size) }}

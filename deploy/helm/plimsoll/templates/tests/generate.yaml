@@ -1,5 +1,9 @@
 {{- $name := include "plimsoll.name" . }}
 {{- $port := int .Values.service.httpPort }}
+{{- $body := dict "prompt" "One, two, three," "max_tokens" 1 "temperature" 0 }}
+{{- with first (.Values.models | default (list .Values.coordinator.flags)) }}
+{{- with .name }}{{ $_ := set $body "model" (toString .) }}{{ end }}
+{{- end }}
 apiVersion: v1
 kind: Pod
 metadata:
@@ -23,12 +27,13 @@ spec:
             --cacert /run/plimsoll/ca/ca.crt \
             {{- end }}
             --connect-to "::$SERVICE" "$URL/v1/completions" \
-            --data '{"prompt": "One, two, three,", "max_tokens": 1, "temperature": 0}')
+            --data "$BODY")
           echo "$answer"
           echo "$answer" | grep -q '"completion_tokens": *1'
       env:
         - {name: SERVICE, value: {{ printf "%s.%s.svc:%d" $name .Release.Namespace $port | quote }}}
         - {name: URL, value: {{ printf "%s://%s" (include "plimsoll.scheme" .) (include "plimsoll.serverName" .) | quote }}}
+        - {name: BODY, value: {{ toJson $body | quote }}}
         - name: API_KEY
           valueFrom:
             secretKeyRef: {name: {{ include "plimsoll.authSecret" . }}, key: api-key}
