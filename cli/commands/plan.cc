@@ -14,6 +14,7 @@
 #include "planner/hardware/cluster_file.h"
 #include "planner/hardware/cluster_flags.h"
 #include "planner/hardware/spill.h"
+#include "planner/replicas.h"
 #include "proto/device_rates.h"
 #include "worker/delivery/cache_folder.h"
 #include "worker/process/host_facts.h"
