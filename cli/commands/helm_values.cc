@@ -69,6 +69,7 @@ std::vector<Pool> PoolsOf(const ReplicaSet& set, const Cluster& cluster) {
 
 std::string YamlQuoted(const std::string& text) {
   YAML::Emitter emitter;
+  emitter.SetOutputCharset(YAML::EscapeNonAscii);  // The values may go to a terminal.
   emitter << YAML::DoubleQuoted << text;
   return emitter.c_str();
 }
