@@ -93,8 +93,8 @@ int64_t BytesFor(const SampleArgs& args) { return SamplerBytes(args.num_rows, ar
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const KernelTable& kernels, int threads)
-      : pool_(threads), context_{kernels, pool_, nullptr} {
+  CpuBackend(const KernelTable& kernels, int threads, int pools)
+      : host_threads_(threads * pools), pool_(threads), context_{kernels, pool_, nullptr} {
     info_.name = NameOf(kernels, threads);
     info_.threads = threads;
   }
@@ -104,7 +104,7 @@ class CpuBackend final : public Backend {
   DeviceNetwork* network() override { return nullptr; }
 
   absl::StatusOr<DeviceBuffer> Allocate(int64_t bytes) override {
-    return AllocateHostMemory(bytes, pool_);
+    return AllocateHostMemory(bytes, pool_, host_threads_);
   }
   void SetWorkspace(std::byte* workspace, const WorkspaceShape& shape) override {
     context_.workspace = workspace;
@@ -158,6 +158,7 @@ class CpuBackend final : public Backend {
   }
 
   DeviceInfo info_;
+  const int host_threads_;
   ThreadPool pool_;
   Context context_;
   absl::Status status_;
@@ -165,8 +166,8 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> CreateBackendOver(const KernelTable& kernels, int threads) {
-  return std::make_unique<CpuBackend>(kernels, threads);
+std::unique_ptr<Backend> CreateBackendOver(const KernelTable& kernels, int threads, int pools) {
+  return std::make_unique<CpuBackend>(kernels, threads, pools);
 }
 
 }  // namespace cpu
@@ -180,7 +181,7 @@ absl::StatusOr<std::unique_ptr<Backend>> CreateCpuBackend(const CpuOptions& opti
   for (const cpu::InstructionSet& set : cpu::InstructionSets()) {
     if (!set.supported) continue;
     if (options.instruction_set.empty() || options.instruction_set == set.option) {
-      return cpu::CreateBackendOver(*set.kernels, options.threads);
+      return cpu::CreateBackendOver(*set.kernels, options.threads, options.pools);
     }
     if (!choices.ends_with(set.option)) {
       choices += fmt::format("{}{}", choices.empty() ? "" : ", ", set.option);

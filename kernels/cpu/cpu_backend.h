@@ -14,6 +14,7 @@ inline constexpr int kMaxThreads = 1024;
 struct CpuOptions {
   int threads = 1;
   std::string instruction_set;  // "portable", "avx2" or "avx512"; empty takes the best.
+  int pools = 1;  // Back ends like this one that work side by side, and so fill the host together.
 };
 
 // Operations finish before they return. A token's results do not depend, in any bit, on what else
@@ -28,7 +29,7 @@ namespace cpu {
 struct KernelTable;
 
 // The back end over any table of kernels, which must outlive it and be able to run here.
-std::unique_ptr<Backend> CreateBackendOver(const KernelTable& kernels, int threads);
+std::unique_ptr<Backend> CreateBackendOver(const KernelTable& kernels, int threads, int pools = 1);
 
 }  // namespace cpu
 }  // namespace plimsoll

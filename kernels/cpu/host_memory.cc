@@ -129,7 +129,7 @@ absl::StatusOr<MemoryInfo> ReadHostMemory(const std::string& root) {
   return memory;
 }
 
-absl::StatusOr<DeviceBuffer> AllocateHostMemory(int64_t bytes, ThreadPool& pool) {
+absl::StatusOr<DeviceBuffer> AllocateHostMemory(int64_t bytes, ThreadPool& pool, int host_threads) {
   // Linux grants more than it has, and kills the process that touches it.
   ASSIGN_OR_RETURN(const MemoryInfo memory, ReadHostMemory());
   if (bytes > memory.free_bytes) {
@@ -145,7 +145,7 @@ absl::StatusOr<DeviceBuffer> AllocateHostMemory(int64_t bytes, ThreadPool& pool)
   DeviceBuffer buffer(static_cast<std::byte*>(mapping),
                       [length](std::byte* data) { munmap(data, length); });
   madvise(mapping, length, MADV_HUGEPAGE);  // Only a hint: small pages work too.
-  InterleaveOverNodes(mapping, length, pool.threads());
+  InterleaveOverNodes(mapping, length, host_threads);
 
   constexpr int64_t kTaskBytes = 16 * kMiB;
   const int64_t page_bytes = sysconf(_SC_PAGESIZE);

@@ -17,7 +17,8 @@ namespace plimsoll::cpu {
 absl::StatusOr<MemoryInfo> ReadHostMemory(const std::string& root = "");
 
 // Zeroed and resident, in huge pages where the system gives them, and on the pool's NUMA nodes.
-absl::StatusOr<DeviceBuffer> AllocateHostMemory(int64_t bytes, ThreadPool& pool);
+// `host_threads` counts the pool's and those of the pools that work beside it.
+absl::StatusOr<DeviceBuffer> AllocateHostMemory(int64_t bytes, ThreadPool& pool, int host_threads);
 
 }  // namespace plimsoll::cpu
 

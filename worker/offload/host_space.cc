@@ -26,7 +26,8 @@ absl::StatusOr<std::unique_ptr<HostSpace>> HostSpace::Allocate(const Shard& shar
                                                                const OffloadLayout& layout,
                                                                Backend& card) {
   auto host = std::make_unique<HostSpace>();
-  ASSIGN_OR_RETURN(host->cpu, CreateCpuBackend({.threads = shard.offload.threads}));
+  ASSIGN_OR_RETURN(host->cpu,
+                   CreateCpuBackend({.threads = shard.offload.threads, .pools = shard.width}));
   ASSIGN_OR_RETURN(DeviceBuffer pageable, host->cpu->Allocate(layout.total_bytes));
   ASSIGN_OR_RETURN(host->memory,
                    card.offload_support()->Pin(std::move(pageable), layout.total_bytes));
