@@ -1,5 +1,7 @@
 #include "planner/plan.h"
 
+#include <algorithm>
+
 #include "planner/cost/host_ram.h"
 
 namespace plimsoll {
@@ -24,6 +26,19 @@ bool HostsHoldOffloads(const Cluster& cluster, const Plan& plan) {
     if ((left[cluster.devices[placement->device].host] -= placement->host_bytes) < 0) return false;
   }
   return true;
+}
+
+std::vector<int64_t> BorrowedBytes(const Cluster& cluster, const Plan& plan) {
+  std::vector<int64_t> owed(cluster.hosts.size());
+  for (const Placement* placement : plan.Placements()) {
+    owed[cluster.devices[placement->device].host] += placement->host_bytes;
+  }
+  std::vector<int64_t> bytes;
+  for (const Device& device : cluster.devices) {
+    bytes.push_back(device.spill_only ? std::min(owed[device.host], device.free_bytes) : 0);
+    owed[device.host] -= bytes.back();
+  }
+  return bytes;
 }
 
 Split SplitOf(const Plan& plan) {

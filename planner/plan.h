@@ -130,6 +130,9 @@ struct Plan {
 // Whether each host lends the RAM that its GPUs' shards take.
 bool HostsHoldOffloads(const Cluster& cluster, const Plan& plan);
 
+// [cluster.devices] That RAM, charged to the `cpu:spill` devices that lend it.
+std::vector<int64_t> BorrowedBytes(const Cluster& cluster, const Plan& plan);
+
 // The split that a plan was placed from.
 Split SplitOf(const Plan& plan);
 

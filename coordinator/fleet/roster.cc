@@ -200,6 +200,12 @@ void Roster::PoolReports(const std::vector<WorkerId>& ids, absl::Time start) {
       least += at(id).held_since <= start ? at(id).held_bytes : 0;
       most += at(id).taken_bytes();
     }
+    for (const auto& [id, member] : members_) {
+      if (!is_ram) break;
+      if (member.releasing_host_bytes > 0 && member.hello.host() == any.host()) {
+        most += member.releasing_host_bytes;
+      }
+    }
     const int64_t bytes = std::clamp(FreeBytesOfDevice(neighbours.front()), least, most);
     for (const WorkerId id : neighbours) {
       at(id).hello.mutable_device()->set_free_bytes(bytes);

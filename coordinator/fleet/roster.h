@@ -59,6 +59,8 @@ struct Member {
   int64_t claimed_bytes = 0;             // Its replica may take so much, so no other counts on it.
   std::optional<int64_t> granted_bytes;  // The most that its replica's plan may give it.
 
+  int64_t releasing_host_bytes = 0;  // Of RAM, that a GPU which has no replica may still hold.
+
   int64_t taken_bytes() const { return std::max(held_bytes, claimed_bytes); }
   void NoteHolding(int64_t bytes, absl::Time now);
 

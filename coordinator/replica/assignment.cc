@@ -46,6 +46,10 @@ Assignment Assignment::Of(Plan plan, const WorkersSnapshot& workers) {
       assignment.seats.push_back({workers.ids[placement.device], stage, placement.shard.rank});
     }
   }
+  const std::vector<int64_t> borrowed = BorrowedBytes(assignment.cluster, assignment.plan);
+  for (size_t device = 0; device < borrowed.size(); ++device) {
+    if (borrowed[device] > 0) assignment.lenders[workers.ids[device]] = borrowed[device];
+  }
   return assignment;
 }
 

@@ -2,6 +2,7 @@
 #ifndef PLIMSOLL_COORDINATOR_REPLICA_ASSIGNMENT_H_
 #define PLIMSOLL_COORDINATOR_REPLICA_ASSIGNMENT_H_
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -37,6 +38,8 @@ struct Assignment {
   Cluster cluster;
   Plan plan;
   std::vector<Seat> seats;  // By stage, then rank. Empty if the plan does not fit.
+  // The `cpu:spill` workers whose RAM holds the GPUs' experts, and how much. They have no seat.
+  std::map<WorkerId, int64_t> lenders;
 };
 
 }  // namespace plimsoll

@@ -148,7 +148,8 @@ std::vector<WorkerId> EpochMachine::Spares() const {
   if (phase_ < Phase::kLoading) return {};
   std::vector<WorkerId> spares = fleet_.LeasedTo(lessee_);
   std::erase_if(spares, [this](WorkerId id) {
-    return SeatOf(id) || !(roster_.at(id).is_set_aside() || review_.HasNoUseFor(id));
+    return SeatOf(id) || assignment_->lenders.contains(id) ||
+           !(roster_.at(id).is_set_aside() || review_.HasNoUseFor(id));
   });
   return spares;
 }

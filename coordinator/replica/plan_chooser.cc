@@ -8,6 +8,7 @@
 #include "planner/move_plan.h"
 #include "planner/prediction.h"
 #include "proto/shard_spec.h"
+#include "shard/layout.h"
 
 namespace plimsoll {
 namespace {
@@ -229,12 +230,19 @@ std::optional<Assignment> PlanChooser::AsHeld(const Assignment& best,
       left = {left.head_units - key.head_units(), left.column_units - key.column_units()};
       stage.devices.push_back(device);
       stage.shares.push_back({key.head_units(), key.column_units()});
+      const Shard shard = FromProto(key.shard());
+      if (shard.offload.empty()) continue;
+      if (shard.layers != stage.layers || !ValidateShard(*model_, shard, best.plan.limits).ok()) {
+        return std::nullopt;
+      }
+      stage.offloads.push_back(shard.offload);
     }
+    if (!stage.offloads.empty() && std::ssize(stage.offloads) != width) return std::nullopt;
     if (left.head_units > 0 || left.column_units > 0) return std::nullopt;
   }
   if (!options_.stage_widths.empty() && widths != options_.stage_widths) return std::nullopt;
   Plan plan = WithSplit(*model_, workers.cluster, best.plan, split);
-  if (plan.spilled_layers > 0 && !options_.spill) return std::nullopt;
+  if (plan.spills() && !options_.spill) return std::nullopt;
   return Assignment::Of(std::move(plan), workers);
 }
 
@@ -254,18 +262,15 @@ std::optional<PlanChooser::Reseated> PlanChooser::Reseat(const Assignment& base,
   }
   if (kept_bytes == 0) return std::nullopt;
 
-  Assignment moved{.cluster = workers.cluster, .seats = base.seats};
   for (size_t i = 0; i < devices.size(); ++i) {
     if (devices[i] == kVacant) {
       devices[i] = FindStandIn(base, base.seats[i], workers, devices);
     }
     if (devices[i] == kVacant) return std::nullopt;
-    moved.seats[i].worker = workers.ids[devices[i]];
   }
-  std::optional<Plan> plan = MovePlan(*model_, base.plan, moved.cluster, devices);
+  std::optional<Plan> plan = MovePlan(*model_, base.plan, workers.cluster, devices);
   if (!plan) return std::nullopt;
-  moved.plan = *std::move(plan);
-  return Reseated{std::move(moved), kept_bytes};
+  return Reseated{Assignment::Of(*std::move(plan), workers), kept_bytes};
 }
 
 PlanAnswer PlanQuery::Answer() const {

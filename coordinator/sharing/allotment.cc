@@ -168,9 +168,9 @@ class AllotmentSearch {
     const bool is_flexible = !query_.wishes[index].options.context;
     std::vector<std::vector<Lot>> replicas;
     for (const PlannedReplica& replica : set.replicas) {
-      std::vector<int64_t> bytes(replica.devices.size());
+      std::vector<int64_t> bytes = BorrowedBytes(replica.cluster, replica.plan);
       for (const Placement* placement : replica.plan.Placements()) {
-        bytes[placement->device] = placement->total_bytes();
+        bytes[placement->device] += placement->total_bytes();
       }
       const auto appetite = static_cast<double>(std::ranges::max(bytes));
       std::vector<Lot>& lots = replicas.emplace_back();

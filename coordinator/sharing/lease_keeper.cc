@@ -301,7 +301,7 @@ void LeaseKeeper::SettleOnPlan(DeployedReplica& one) {
   const EpochMachine& epochs = one.replica.epochs();
   const Assignment& assignment = *epochs.assignment();
   LeaseHistory& leases = one.leases;
-  const int seats = static_cast<int>(assignment.seats.size());
+  const int seats = static_cast<int>(assignment.seats.size() + assignment.lenders.size());
   leases.seated = assignment.Workers();
   const bool is_whole = !epochs.has_served() || seats >= leases.full_size;
   if (is_whole) {
@@ -313,6 +313,11 @@ void LeaseKeeper::SettleOnPlan(DeployedReplica& one) {
     member.claimed_bytes = epochs.ClaimOf(seat);
     // A plan that grew while a worker was missing says nothing of what a replacement needs.
     if (is_whole) leases.seat_bytes = std::max(leases.seat_bytes, member.claimed_bytes);
+  }
+  for (const auto& [id, bytes] : assignment.lenders) {
+    if (!roster_.contains(id)) continue;  // The plan runs on without its process.
+    roster_.at(id).claimed_bytes = bytes;
+    if (is_whole) leases.seat_bytes = std::max(leases.seat_bytes, bytes);
   }
 }
 

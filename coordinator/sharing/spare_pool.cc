@@ -20,6 +20,7 @@ void SparePool::OnMessage(WorkerId id, const v1::WorkerMessage& message) {
   if (message.has_failed()) return fleet_.Lose(id, message.failed().message());
   Member& member = roster_.at(id);
   if (message.has_report()) {
+    member.releasing_host_bytes = message.report().shard_host_bytes();
     member.report = message.report();
     roster_.PoolReports({id}, found->second.start);
     member.report.reset();
@@ -33,6 +34,13 @@ void SparePool::OnMessage(WorkerId id, const v1::WorkerMessage& message) {
   }
   member.claimed_bytes = 0;
   clearing_.erase(found);
+  if (std::exchange(member.releasing_host_bytes, 0) == 0) return;
+  // The RAM of a card's experts is free again, which only a CPU worker can measure.
+  for (const WorkerId other : fleet_.LeasedTo(*this)) {
+    const v1::Hello& hello = roster_.at(other).hello;
+    const bool is_spill = hello.device().id() == kSpillCpuId;
+    if (is_spill && hello.host() == member.hello.host() && !IsRetiring(other)) Clear(other);
+  }
 }
 
 void SparePool::OnLost(WorkerId id, std::string_view reason) {
@@ -47,6 +55,7 @@ void SparePool::TakeBack(WorkerId id) {
   Member& member = roster_.at(id);
   member.served_epoch.reset();
   member.granted_bytes.reset();
+  member.releasing_host_bytes = member.status.allocated_host_bytes();
   member.report.reset();
   member.cannot_fetch = false;
   if (!member.is_set_aside()) member.MakeIdle();
@@ -56,6 +65,7 @@ void SparePool::TakeBack(WorkerId id) {
 
 void SparePool::HandOut(WorkerId id, Lessee& lessee) {
   clearing_.erase(id);
+  roster_.at(id).releasing_host_bytes = 0;
   fleet_.Lease(id, lessee);
 }
 

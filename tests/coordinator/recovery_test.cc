@@ -316,7 +316,7 @@ TEST(RecoveryTest, ExpertsThatACardHoldsInRamCountAsItsHostsFreeMemory) {
     report.set_free_bytes(2 * kMiB);
     report.set_shard_host_bytes(capability > 0 ? 5 * kMiB : 0);
   }
-  roster.PoolReports();
+  roster.PoolReports(roster.All(), absl::UnixEpoch());
   EXPECT_EQ(roster.BudgetBytes(0, roster.All()), 7 * kMiB);
   EXPECT_EQ(roster.BudgetBytes(1, roster.All()), 2 * kMiB);
 }
