@@ -17,6 +17,7 @@ constexpr absl::Duration kLongestBooking = absl::Seconds(45);
 // A process that crashed is back by then. A replica that had moved in with another model meanwhile
 // would slow that for good.
 constexpr absl::Duration kWaitBeforeSharing = absl::Seconds(5);
+constexpr absl::Duration kPauseBeforeTryingAgain = absl::Seconds(30);
 constexpr absl::Duration kOfferPeriod = absl::Seconds(1);
 
 }  // namespace
@@ -213,6 +214,11 @@ void LeaseKeeper::Replenish(Deployment& deployment, DeployedReplica& one) {
   const int wanted = std::max(leases.full_size - WorkersOf(one), fits_nowhere ? 1 : 0);
   if (wanted == 0) return;
 
+  // A process that it was given may have left before it was ever part of a plan.
+  if (fits_nowhere && fleet_.now() - leases.lacks_since > kPauseBeforeTryingAgain) {
+    leases.tried.clear();
+    leases.lacks_since = fleet_.now() - kWaitBeforeSharing;
+  }
   // In the order of preference.
   std::vector<std::tuple<bool, bool, int64_t, std::string>> offers;
   const bool may_move_in = fleet_.now() - leases.lacks_since >= kWaitBeforeSharing;

@@ -45,7 +45,9 @@ TEST(RoutingTest, PrefersThePrefixUnlessItSavesLittleOrIsFarBusier) {
 }
 
 TEST(ReplicasTest, ChatsSpreadOutAndReturnToTheirPrefixes) {
-  FakeCluster cluster(TwoReplicas());
+  CoordinatorOptions options = TwoReplicas();
+  options.plan.context = 256;  // The pages of three chats.
+  FakeCluster cluster(options);
   StartReplicas(cluster, 2);
   std::vector<std::vector<int32_t>> chats;
   for (int32_t i = 0; i < 6; ++i) chats.emplace_back(20, i);

@@ -154,7 +154,8 @@ class FleetSchedule {
     for (FleetClient& client : clients_) client.mailbox.reset();
     // A shard that is being read is lost with its epoch, and until then nobody knows of it.
     world_.may_overfill |= !WhatIsAmiss().empty();
-    for (Served& served : models_) served.order.options.wait_for = devices_ - lost_devices_;
+    const int lasting = devices_ - lost_devices_ - (has_faults_ && may_lose_device_ ? 1 : 0);
+    for (Served& served : models_) served.order.options.wait_for = lasting;
     StartCoordinator();
   }
 
