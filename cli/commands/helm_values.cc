@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "cli/flags/shared_flags.h"
 #include "cli/terminal/files.h"
+#include "kernels/cpu/cpu_backend.h"
 #include "planner/core/constants.h"
 #include "planner/report/report.h"
 #include "yaml-cpp/emitter.h"
