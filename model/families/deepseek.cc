@@ -81,7 +81,10 @@ void ReadDeepSeekGguf(ConfigReader& settings, ModelConfig& model_config) {
 void BindKeysAndValues(Binder& binder, LatentAttentionSpec& op) {
   TensorTable& table = binder.table();
   const auto by_heads = [&](std::string_view role, int rows, int columns) {
-    Tensor tensor = table.Matrix(binder.Stem(role), rows, columns, op.heads);
+    // llama.cpp stacks a matrix for each head. ik_llama.cpp has the same rows in one matrix.
+    const std::string stem = binder.Stem(role);
+    const int stack = table.RowCount(stem) == op.heads * rows ? 1 : op.heads;
+    Tensor tensor = table.Matrix(stem, op.heads / stack * rows, columns, stack);
     if (tensor.origin) table.Fail(Unsupported("tensor '{}' cannot have scales", tensor.name));
     tensor.rows *= std::exchange(tensor.stack, 1);
     return tensor;

@@ -9,9 +9,11 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from support import large_conventions
 from support.checkpoints import quantised
 from support.cluster import run
 from support.models import make_model, to_gguf
+from support.ollama import rewrite_gguf
 from support.probing import (
     FLOAT_TOLERANCE,
     QUANTISED_TOLERANCE,
@@ -103,10 +105,41 @@ def test_quantised_weights_and_caches_change_the_logits_little(probe, tmp_path, 
 
 
 def test_deepseek_runs_from_fp8_with_its_key_projections_transposed(probe, tmp_path):
-    shape = replace(without_choices(DEEPSEEK), hidden=128, heads=4, ffn=128)
+    """The heads' values make four blocks of 128 columns, which three ranks share unevenly."""
+    shape = replace(without_choices(DEEPSEEK), hidden=128, heads=16, ffn=256)
     shape = with_options(shape, kv_lora_rank=128, q_lora_rank=128, qk_rope_head_dim=128)
     packed, values = quantised(make_model(tmp_path / "hf", shape), "fp8")
-    assert_matches(probe(packed, "2"), values, QUANTISED_TOLERANCE)
+    for stages in ("2", "3"):
+        assert_matches(probe(packed, stages, prompt=40), values, QUANTISED_TOLERANCE)
+
+
+@pytest.mark.parametrize("roles", [["kv"], ["k", "v"], ["kv", "k", "v"]], ids="+".join)
+def test_a_gguf_may_have_keys_and_values_in_plain_matrices(probe, monkeypatch, tmp_path, roles):
+    """Early files have only `attn_kv_b`, and those of ik_llama.cpp's converter have all three."""
+    usual = large_conventions.converted
+
+    def converted(config, name, values):
+        parts = dict(usual(config, name, values))
+        if "kv_b_proj" not in name:
+            return parts.items()
+        block = f"blk.{name.split('.')[2]}"
+        parts[f"{block}.attn_kv_b.weight"] = values
+        kept = [f"{block}.attn_{role}_b.weight" for role in roles]
+        return [(key, parts[key].reshape(-1, parts[key].shape[-1])) for key in kept]
+
+    monkeypatch.setattr(large_conventions, "converted", converted)
+    folder = make_model(tmp_path / "hf", DEEPSEEK)
+    sizes = json.loads((folder / "config.json").read_text())
+    keys = {
+        "head_count_kv": DEEPSEEK.heads,
+        "key_length": sizes["qk_nope_head_dim"] + sizes["qk_rope_head_dim"],
+        "value_length": sizes["v_head_dim"],
+        "key_length_mla": None,
+        "value_length_mla": None,
+    }
+    keys = {f"deepseek2.attention.{key}": value for key, value in keys.items()}
+    path = rewrite_gguf(to_gguf(folder, tmp_path / "new.gguf"), tmp_path / "old.gguf", keys)
+    assert_matches(probe(path, "2", prompt=20, new=2), folder, CPU)
 
 
 def test_kimi_is_deepseek_under_other_names(probe, tmp_path):
