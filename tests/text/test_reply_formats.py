@@ -3,6 +3,7 @@
 import json
 import random
 
+import jinja2
 import pytest
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 from transformers.utils.chat_template_utils import render_jinja_template
@@ -250,3 +251,51 @@ def test_past_calls_are_given_as_kimi_and_deepseek_want_them(ask, tmp_path, call
     template += "{% if m.role == 'tool' %}{{ m.tool_call_id }} {% endif %}{% endfor %}"
     family = Family(ask, tmp_path, template, ["<bos>"])
     assert family.prompt([QUESTION, calling({}, {}), RESULT, RESULT], tools=TOOLS) == expected
+
+
+@pytest.mark.parametrize(
+    ("name_call", "name_result", "indices"),
+    [
+        ("{% set id = c.id %}", "m.tool_call_id", [0, 1, 0, 1, 2, 2]),
+        (
+            "{% set id = 'functions.' ~ c.function.name ~ ':' ~ loop.index0 %}",
+            "m.tool_call_id",
+            [0, 1, 0, 1, 0, 0],
+        ),
+        (
+            "{% set id = 'functions.' ~ c.function.name ~ ':' ~ ns.made %}"
+            "{% set ns.made = ns.made + 1 %}{% set _ = ns.open.append(id) %}",
+            "ns.open.pop(0)",
+            [0, 1, 0, 1, 2, 2],
+        ),
+    ],
+    ids=["given", "by-turn", "queued"],
+)
+def test_kimis_results_name_their_calls_in_every_round(
+    ask, tmp_path, name_call, name_result, indices
+):
+    template = (
+        "{% set ns = namespace(made=0, open=[]) %}"
+        "{% for m in messages %}{% for c in m.tool_calls or [] %}"
+        + name_call
+        + "{{ id }} {# <|tool_call_argument_begin|> #}{% endfor %}"
+        + "{% if m.role == 'tool' %}{{ "
+        + name_result
+        + " }} {% endif %}{% endfor %}"
+    )
+    messages = [QUESTION, calling({}, {}), RESULT, RESULT, calling({}), RESULT]
+    prompt = Family(ask, tmp_path, template, ["<bos>"]).prompt(messages, tools=TOOLS)
+    assert prompt.split() == [f"functions.f:{index}" for index in indices]
+
+
+def test_a_list_in_a_namespace_changes_as_in_jinja_without_its_sandbox(ask, tmp_path):
+    template = (
+        "{% set ns = namespace(q=[1, 2, 3]) %}{% macro add(x) %}{{ ns.q.append(x) }}{% endmacro %}"
+        "{{ add(4) }}{{ ns.q.append(ns.q.pop(0)) }}{{ ns.q.pop(-2) }}{{ ns.q.pop() }}{{ ns.q }}"
+    )
+    family = Family(ask, tmp_path, template, ["<bos>"])
+    assert family.prompt([QUESTION]) == jinja2.Template(template).render()
+    for index in (2, -3):
+        family = Family(ask, tmp_path, template + "{{ ns.q.pop(" + str(index) + ") }}", ["<bos>"])
+        (answer,) = family.ask([{"conversation": {"messages": [QUESTION]}}])
+        assert f"cannot pop item {index} of a list of 2" in str(answer)

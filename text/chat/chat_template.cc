@@ -215,6 +215,21 @@ struct Converter {
   bool arguments_as_text = false;
 };
 
+// Kimi's first template makes up each call's id, from 0 in every turn, and yet shows a result's id
+// as it is given. Such a template is known by how it shows the call of a second turn.
+bool CountsCallsByTurn(const jinja::Template& program, const Converter& converter) {
+  Conversation sample = {.messages = {{"user", "?"}}};
+  for (const char* name : {"first", "second"}) {
+    ChatMessage turn = {"assistant", ""};
+    ToolCall& call = turn.tool_calls.emplace_back();
+    call.name = name;
+    call.arguments_json = "{}";
+    sample.messages.push_back(std::move(turn));
+  }
+  const auto text = program.Render([&] { return converter.Variables(sample); }, absl::UnixEpoch());
+  return text.ok() && Contains(text->str(), "functions.second:0");
+}
+
 absl::StatusOr<std::shared_ptr<const jinja::Template>> Parse(std::string_view source) {
   auto parsed = jinja::Template::Parse(source);
   if (parsed.ok()) return parsed;
@@ -261,11 +276,15 @@ bool ChatTemplate::ShowsLaterSystemMessages() const {
 
 absl::StatusOr<MarkedText> ChatTemplate::RenderTurns(const Conversation& conversation,
                                                      absl::Time now) const {
-  if (tool_style_ == ToolCallStyle::kKimi) {
-    if (const auto renamed = WithKimiCallIds(conversation)) return RenderTurns(*renamed, now);
-  }
   const auto& program = conversation.tools_json.empty() ? plain_ : with_tools_;
   RETURN_IF_ERROR(program.status());
+  if (tool_style_ == ToolCallStyle::kKimi) {
+    const bool by_turn = CountsCallsByTurn(
+        **program,
+        {special_tokens_, tool_style_, knows_developer_, takes_thinking_parts_, is_harmony_});
+    if (const auto renamed = WithKimiCallIds(conversation, by_turn))
+      return RenderTurns(*renamed, now);
+  }
   absl::Status malformed;
   const auto render = [&](bool null_as_empty) {
     Converter converter = {special_tokens_,       tool_style_, knows_developer_,

@@ -182,13 +182,14 @@ Value WithDefaultsAsText(const Value& tool) {
   return WithMember(tool, "function", WithMember(function, "parameters", changed));
 }
 
-std::optional<Conversation> WithKimiCallIds(const Conversation& conversation) {
+std::optional<Conversation> WithKimiCallIds(const Conversation& conversation, bool counts_by_turn) {
   Conversation renamed = conversation;
   std::multimap<std::string, std::string> unanswered;  // From the client's ids, in order.
   int index = 0;
   bool has_changed = false;
   for (ChatMessage& message : renamed.messages) {
     if (!message.tool_calls.empty()) unanswered.clear();
+    if (counts_by_turn) index = 0;
     for (ToolCall& call : message.tool_calls) {
       const std::string id = fmt::format("functions.{}:{}", call.name, index++);
       has_changed |= call.id != id;

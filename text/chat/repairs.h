@@ -43,8 +43,9 @@ jinja::Value WithMissingParts(const jinja::Value& tool);
 jinja::Value WithDefaultsAsText(const jinja::Value& tool);
 
 // Kimi is shown no name of a past call but its id, and copies that form: functions.name:index.
-// Absent if all the ids have it already.
-std::optional<Conversation> WithKimiCallIds(const Conversation& conversation);
+// The index counts through the conversation, or else through each turn. Absent if all the ids are
+// right already.
+std::optional<Conversation> WithKimiCallIds(const Conversation& conversation, bool counts_by_turn);
 
 }  // namespace plimsoll
 

@@ -75,6 +75,38 @@ Value EvaluateSubscript(const Expression& subscript, const Scope& scope) {
   return Slice(parts[0], parts[1], parts[2], parts[3]);
 }
 
+// Whether a call is `holder.list.append(..)` or `holder.list.pop(..)`, of a list in a namespace.
+// Jinja's sandbox refuses both, but llama.cpp's templates for Kimi keep a queue in this way.
+bool ChangesHeldList(const Expression& method, const Scope& scope) {
+  if (method.kind != Expression::kAttribute || (method.name != "append" && method.name != "pop"))
+    return false;
+  const Expression& list = method.operands[0];
+  return list.kind == Expression::kAttribute && list.operands[0].kind == Expression::kVariable &&
+         scope.Find(list.operands[0].name).type() == Value::kObject &&
+         Evaluate(list, scope).type() == Value::kList;
+}
+
+// Lists are immutable, so the namespace is given a changed copy.
+Value ChangeHeldList(const Expression& call, const Scope& scope) {
+  const Expression& method = call.operands[0];
+  const Expression& list = method.operands[0];
+  const Arguments arguments = EvaluateArguments(call, scope);
+  List items = Evaluate(list, scope).items();
+  Value result = Value::None();
+  if (method.name == "append") {
+    items.push_back(arguments.Require(0, "object"));
+  } else {
+    const int64_t size = std::ssize(items);
+    const int64_t index = arguments.Get(0, "index", Value(int64_t{-1})).integer();
+    if (index < -size || index >= size) Fail("cannot pop item {} of a list of {}", index, size);
+    const auto item = (index < 0 ? items.end() : items.begin()) + index;
+    result = *item;
+    items.erase(item);
+  }
+  scope.Find(list.operands[0].name).object().SetAttribute(list.name, Value(std::move(items)));
+  return result;
+}
+
 }  // namespace
 
 std::shared_ptr<Scope> Scope::Root(int& run_depth) {
@@ -153,6 +185,7 @@ Value Evaluate(const Expression& expression, const Scope& scope) {
 }
 
 Value EvaluateCall(const Expression& call, const Scope& scope, const Value& caller) {
+  if (ChangesHeldList(call.operands[0], scope)) return ChangeHeldList(call, scope);
   const Value function = Evaluate(call.operands[0], scope);
   if (function.type() != Value::kObject) {
     Fail("cannot call '{}', which is {}", call.operands[0].name, function.type_name());
