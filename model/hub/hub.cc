@@ -118,9 +118,9 @@ bool HasEveryFile(const Source& source) {
       source.is_gguf ? PartPaths(*source.weights)
                      : SafetensorsPaths(*source.folder, *source.weights);
   if (!paths.ok()) return false;
-  if (!source.is_gguf) paths->insert(paths->end(), {"config.json", "tokenizer.json"});
-  return std::ranges::all_of(
-      *paths, [&](const std::string& path) { return source.folder->Open(path).ok(); });
+  const auto has = [&](const std::string& path) { return source.folder->Open(path).ok(); };
+  if (!std::ranges::all_of(*paths, has)) return false;
+  return source.is_gguf || (has("config.json") && (has("tokenizer.json") || has("tiktoken.model")));
 }
 
 std::optional<std::string> CachedCommit(const Repository& repository) {

@@ -122,6 +122,18 @@ def test_a_pinned_cached_model_needs_no_request(tool, hub, gguf_parts, sharded_f
     assert hub.requests == []
 
 
+def test_a_cached_folder_may_have_kimis_ranks_for_a_tokenizer(tool, hub, cache, sharded_folder):
+    files = files_of(sharded_folder.iterdir())
+    del files["tokenizer.json"]
+    commit = hub.publish(files | {"tiktoken.model": b"YQ== 0\n"})
+    model = tool("read", MODEL)
+    tool("fetch", MODEL)
+    tool.environment["HF_HUB_OFFLINE"] = "1"
+    assert tool("read", MODEL) == model
+    (cache / FOLDER / "snapshots" / commit / "tiktoken.model").resolve().unlink()
+    tool.refuses("open", MODEL, "NOT_FOUND", "not in the cache")
+
+
 def test_offline_mode_without_a_copy(tool, hub, weights):
     tool.environment["HF_HUB_OFFLINE"] = "1"
     tool.refuses("open", MODEL, "NOT_FOUND", "not in the cache", "HF_HUB_OFFLINE")
