@@ -10,7 +10,7 @@ import pytest
 from support.clients import METADATA, activity, inference, inference_stub, openai_client, status_of
 from support.cluster import Server, split_flags
 from support.models import make_model
-from support.recent_shapes import RECENT
+from support.recent_shapes import LARGE, RECENT
 
 # As Qwen3.5's does, it opens the reasoning of the next turn, and leaves out that of earlier ones.
 TEMPLATE = (
@@ -20,8 +20,9 @@ TEMPLATE = (
 
 
 @pytest.fixture(scope="module")
-def hybrid(tmp_path_factory):
-    shape = replace(RECENT["qwen3.5"], context=8192)
+def hybrid(request, tmp_path_factory):
+    """Qwen3.5, unless a test names another. Flash-Next has state on the host too: its n-grams."""
+    shape = replace((RECENT | LARGE)[getattr(request, "param", "qwen3.5")], context=8192)
     folder = make_model(tmp_path_factory.mktemp("hybrid"), shape)
     (folder / "chat_template.jinja").write_text(TEMPLATE)
     return folder
@@ -34,34 +35,46 @@ def stream(server, prompt, **options):
         yield from (token.id for token in response.tokens)
 
 
-@pytest.mark.parametrize("stages", ["1", "2,1"])
-def test_each_turn_of_a_chat_computes_little_more_than_its_new_tokens(plimsoll, hybrid, stages):
+@pytest.mark.parametrize(
+    ("hybrid", "stages", "length"),
+    [("qwen3.5", "1", 10), ("qwen3.5", "2,1", 10), ("flash-next", "1", 3)],
+    indirect=["hybrid"],
+)
+def test_each_turn_of_a_chat_computes_little_more_than_its_new_tokens(
+    plimsoll, hybrid, stages, length
+):
     def ask(server, messages, **extra):
         reply = openai_client(server).chat.completions.create(
-            model="m", messages=messages, max_tokens=24, temperature=0, extra_body=extra
+            model="m",
+            messages=messages,
+            max_tokens=24,
+            temperature=0,
+            logprobs=True,
+            extra_body=extra,
         )
-        return reply.choices[0].message.model_dump(), reply.usage
+        return reply.choices[0].model_dump(), reply.usage
 
     generator = np.random.default_rng(0)
     messages, turns, earlier = [], [], 0
     with Server(plimsoll, hybrid, *split_flags(stages)) as server:
         server.await_ready()
-        for turn in range(10):
+        for turn in range(length):
             digits = "".join(map(str, generator.integers(0, 10, 300 + 7 * turn)))
             messages.append({"role": "user", "content": digits})
-            message, usage = ask(server, messages)
+            choice, usage = ask(server, messages)
             extra = earlier - usage.prompt_tokens_details.cached_tokens
             print(f"turn {turn}: {usage.prompt_tokens} tokens, {extra} computed again")
             assert extra <= 48
-            turns.append((list(messages), message))
+            turns.append((list(messages), choice))
             messages.append({"role": "assistant", "content": f"answer {turn}"})
             earlier = usage.prompt_tokens
-        for turn, (messages, message) in enumerate(turns):
+        for turn, (messages, choice) in enumerate(turns):
             cold, usage = ask(server, messages, cache_salt=f"cold {turn}")
-            assert cold == message and usage.prompt_tokens_details.cached_tokens == 0
-    assert len({str(message) for _, message in turns}) == len(turns)
+            assert cold == choice and usage.prompt_tokens_details.cached_tokens == 0
+    assert len({str(choice["message"]) for _, choice in turns}) == len(turns)
 
 
+@pytest.mark.parametrize("hybrid", ["qwen3.5", "flash-next"], indirect=True)
 def test_batching_and_preemption_change_no_text(plimsoll, hybrid):
     prompts = [list(range(i, 40 + 3 * i)) for i in range(8)]
     # Long drafts could finish one request before the next has come.

@@ -23,9 +23,9 @@ from support.clients import (
 from support.cluster import Server, run, split_flags
 from support.models import Shape, make_model
 from support.prediction_layer import PredictingModel
-from support.recent_shapes import RECENT
+from support.recent_shapes import LARGE, RECENT
 
-SHAPES = RECENT | {"llama": Shape(), "mixtral": Shape("mixtral", window=24)}
+SHAPES = RECENT | LARGE | {"llama": Shape(), "mixtral": Shape("mixtral", window=24)}
 # Few likely tokens, so that n-grams recur and even a random drafter is often right.
 NARROW = {token: 12.0 for token in (64, 65, 66)}
 OPTIONS = [
@@ -84,6 +84,8 @@ def predict_with_mistakes(request, choices, chance):
         ("qwen3.5", "1", "mtp", 3),
         ("qwen3.5", "1,1,1", "ngram", 5),
         ("qwen3.5-moe", "1,2", "mtp", 2),
+        ("flash-next", "1,1", "ngram", 5),
+        ("deepseek-v3", "1", "ngram", 5),
     ],
 )
 def test_answers_equal_those_without(plimsoll, tmp_path, family, stages, method, length):
