@@ -7,6 +7,33 @@
 #include "base/arithmetic.h"
 
 namespace plimsoll {
+namespace {
+
+// A key gains no credit while its sequences are paused or outgrown, as it gains none while it has
+// nothing waiting. Else it would go ahead of the others for as long as it had stood still, and so
+// would every key that joined the line at its level.
+template <typename Sequences>
+void LevelStalledKeys(const Sequences& running, const Sequences& waiting) {
+  std::vector<Tenant*> stalled;
+  std::optional<double> least_waiting;
+  double most = 0;
+  for (const Sequences* sequences : {&running, &waiting}) {
+    for (const auto& [id, sequence] : *sequences) {
+      Tenant& tenant = *sequence.share->tenant;
+      most = std::max(most, tenant.served);
+      if (sequence.paused || sequence.outgrown) {
+        stalled.push_back(&tenant);
+      } else if (sequences == &waiting) {
+        least_waiting = std::min(least_waiting.value_or(tenant.served), tenant.served);
+      }
+    }
+  }
+  for (Tenant* tenant : stalled) {
+    tenant->served = std::max(tenant->served, least_waiting.value_or(most));
+  }
+}
+
+}  // namespace
 
 std::vector<SequenceId> Scheduler::Restart(const Limits& limits, int stages) {
   limits_ = limits;
@@ -19,6 +46,7 @@ std::vector<SequenceId> Scheduler::Restart(const Limits& limits, int stages) {
   for (auto& [id, sequence] : running_) {
     sequence.share->Count(-1, sequence.removed ? 0 : 1);
   }
+  LevelStalledKeys(running_, waiting_);
   waiting_.merge(running_);
   std::erase_if(waiting_, [](const auto& entry) { return entry.second.removed; });
 
@@ -75,6 +103,7 @@ void Scheduler::CarryOn(SequenceId id, const Scheduler& before) {
 void Scheduler::SetPaused(SequenceId id, bool paused) {
   for (Sequences* sequences : {&running_, &waiting_}) {
     if (const auto entry = sequences->find(id); entry != sequences->end()) {
+      if (entry->second.paused && !paused) LevelStalledKeys(running_, waiting_);
       entry->second.paused = paused;
     }
   }
@@ -182,6 +211,8 @@ std::shared_ptr<Scheduler::Share> Scheduler::ShareOf(const std::string& request_
   }
   std::shared_ptr<Share> share = request_id.empty() ? nullptr : shares_[request_id].lock();
   if (share) return share;
+  // Without keys there is one tenant, and a long queue need not be looked through.
+  if (!tenancy.key.empty()) LevelStalledKeys(running_, waiting_);
   share = std::make_shared<Share>(Share{.turn = ++turns_, .tenant = tenants_.Join(tenancy)});
   if (!request_id.empty()) shares_[request_id] = share;
   return share;

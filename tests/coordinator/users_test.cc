@@ -113,6 +113,25 @@ TEST(TenantsTest, ANewcomerTakesItsShareOfTheSlotsAndNoMore) {
   EXPECT_EQ(shared.scheduler.preemptions(), 4);
 }
 
+TEST(TenantsTest, AClientThatStopsReadingEarnsNobodyCredit) {
+  for (const std::string late : {"newcomer", "stalled"}) {
+    SharedScheduler shared(256, /*slots=*/1);
+    shared.Add({"stalled"}, late == "stalled" ? 100 : 1, 4, 10);
+    const int stalled = shared.scheduler.waiting();
+    shared.Run(2);
+    for (int id = 0; id < stalled; ++id) shared.scheduler.SetPaused(id, true);
+    shared.Add({"steady"}, 200, 4, 10);
+    shared.Run(500);
+    if (late == "stalled") {
+      for (int id = 0; id < stalled; ++id) shared.scheduler.SetPaused(id, false);
+    } else {
+      shared.Add({late}, 100, 4, 10);
+    }
+    auto tokens = shared.Run(300);
+    EXPECT_NEAR(tokens["steady"], tokens[late], 30) << late;
+  }
+}
+
 TEST(TenantsTest, EveryRequestEndsInATightPool) {
   std::mt19937 random(1);
   for (int round = 0; round < 30; ++round) {
