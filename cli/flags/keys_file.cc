@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "cli/terminal/files.h"
@@ -147,6 +148,25 @@ absl::StatusOr<std::vector<NamedKey>> ReadNamedKeys(const YAML::Node& root,
   return keys;
 }
 
+// YAML::Load stops at the end of the first document, so the keys of a second would be lost.
+absl::Status CheckOneKeysDocument(const std::string& text, const YAML::Node& root) {
+  int number = 0;
+  bool has_ended = false;
+  for (std::string line : std::vector<std::string>(absl::StrSplit(text, '\n'))) {
+    if (number++ <= root.Mark().line) continue;
+    if (line.starts_with("---") || line.starts_with("...")) {
+      has_ended = true;
+      line.erase(0, 3);
+    }
+    absl::StripAsciiWhitespace(&line);
+    if (has_ended && !line.empty() && !line.starts_with('#')) {
+      return InvalidArgument("{}: a second YAML document begins; list all keys under one 'keys:'",
+                             number);
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> ReadKeysFile(const std::string& path) {
@@ -156,9 +176,11 @@ absl::StatusOr<std::string> ReadKeysFile(const std::string& path) {
 absl::StatusOr<std::vector<NamedKey>> ParseKeys(const std::string& text,
                                                 const KeySources& sources) {
   try {
-    absl::StatusOr<std::vector<NamedKey>> keys = ReadNamedKeys(YAML::Load(text), sources);
-    if (keys.ok()) return keys;
-    return InvalidArgument("{}:{}", sources.keys_file, Message(keys.status()));
+    const YAML::Node root = YAML::Load(text);
+    absl::StatusOr<std::vector<NamedKey>> keys = ReadNamedKeys(root, sources);
+    const absl::Status read = keys.ok() ? CheckOneKeysDocument(text, root) : keys.status();
+    if (read.ok()) return keys;
+    return InvalidArgument("{}:{}", sources.keys_file, Message(read));
   } catch (const YAML::Exception& error) {
     return InvalidArgument("{}:{}: not YAML; check the indentation, and put odd keys in quotes",
                            sources.keys_file, error.mark.line + 1);

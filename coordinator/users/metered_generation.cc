@@ -15,12 +15,10 @@ class MeteredGeneration final : public Generation {
       : account_(std::move(account)), request_id_(std::move(request_id)) {}
   ~MeteredGeneration() override { Close(); }
 
-  void Begin(std::unique_ptr<Generation> generation) {
-    generation_ = std::move(generation);
-    Charge();
-  }
+  void Begin(std::unique_ptr<Generation> generation) { generation_ = std::move(generation); }
 
   absl::StatusOr<std::optional<Event>> Next(absl::Duration wait) override {
+    if (!std::exchange(was_read_, true)) Charge();
     absl::StatusOr<std::optional<Event>> next = generation_->Next(wait);
     Charge();
     // Now, so that a client which has its whole answer can send the next request.
@@ -41,7 +39,7 @@ class MeteredGeneration final : public Generation {
   }
 
   void Close() {
-    if (std::exchange(is_open_, false)) account_->Close(request_id_, generation_ != nullptr);
+    if (std::exchange(is_open_, false)) account_->Close(request_id_, was_read_);
   }
 
   const std::shared_ptr<Account> account_;
@@ -49,6 +47,7 @@ class MeteredGeneration final : public Generation {
   std::unique_ptr<Generation> generation_;
   Usage charged_;
   bool is_open_ = true;
+  bool was_read_ = false;
 };
 
 }  // namespace

@@ -9,7 +9,7 @@ import pytest
 from support.clients import http_request, inference, inference_stub
 from support.cluster import API_KEY, JOIN_TOKEN, Server, run, wait_for
 
-KEYS = f"""
+KEYS = f"""---
 keys:
   - {{name: ada, key: [ada-key, ada-next], cache_salt: team}}
   - {{name: bo, sha256: {hashlib.sha256(b"bo-key").hexdigest()}, cache_salt: team}}
@@ -66,6 +66,13 @@ def test_concurrency_holds_across_both_apis(server):
     assert complete(server, "cy-key", SHORT | {"prompt": ["a", "b"]}).status == 200
 
 
+def test_a_refused_request_costs_nothing(server):
+    before = usage(server, "di")
+    prompts = [list(range(500)), [1] * 100_000]
+    assert complete(server, "di-key", SHORT | {"prompt": prompts}).status == 400
+    assert usage(server, "di") == before
+
+
 def test_a_key_that_has_used_its_tokens_is_told_when_to_return(server):
     assert complete(server, "di-key", SHORT | {"prompt": list(range(500))}).status == 200
     for path, body in [("/v1/completions", SHORT), ("/v1/embeddings", {"input": "a"})]:
@@ -91,6 +98,7 @@ def test_the_file_is_followed_and_a_broken_one_changes_nothing(server, keys_file
     [
         ("", "expected 'keys:'"),
         ("keys: [{name: a, key: 'SECRET", "YAML"),
+        ("keys: []\n---\nkeys: [{name: a, key: SECRET}]", ":3: a second YAML document"),
         ("keys: [SECRET]", "needs a name"),
         ("keys: [{name: a, key: SECRET, share: 0}]", "share must be"),
         ("keys: [{name: a, sha256: SECRET}]", "sha256 must be"),
