@@ -1,4 +1,6 @@
 // The Inference service through the C++ client.
+#include <unistd.h>
+
 #include <thread>
 
 #include "client/client.h"
@@ -203,6 +205,21 @@ TEST_F(RawRpcTest, WithoutKeysTheServersOwnUserIsItsAdministrator) {
   method.needs_admin = true;
   Serve(method);
   EXPECT_EQ(CallWithGzip(""), grpc::StatusCode::OK);
+}
+
+// A connection belongs to the user who opened it, so this one stays that of `nobody` when the
+// process is root again.
+TEST_F(RawRpcTest, WithoutKeysAnotherUserIsNoAdministrator) {
+  constexpr uid_t kNobody = 65534;
+  RpcMethod method = Method();
+  method.needs_admin = true;
+  Serve(method);
+  if (geteuid() != 0 || seteuid(kNobody) != 0) {
+    GTEST_SKIP() << "another user, like a namespace, needs root";
+  }
+  EXPECT_EQ(CallWithGzip(""), grpc::StatusCode::OK);
+  ASSERT_EQ(seteuid(0), 0);
+  EXPECT_EQ(CallWithGzip(""), grpc::StatusCode::PERMISSION_DENIED);
 }
 
 TEST_F(RawRpcTest, ACompressedMessageWaitsOnlyBehindThoseOfItsRealSize) {
