@@ -17,6 +17,9 @@
 #include "cli/terminal/message_json.h"
 #include "cli/terminal/signals.h"
 #include "coordinator/forecast/traffic_report.h"
+#include "planner/core/wording.h"
+#include "planner/replicas/auto_replicas.h"
+#include "plimsoll/v1/cluster.pb.h"
 #include "plimsoll/v1/plan.pb.h"
 
 namespace plimsoll {
@@ -84,6 +87,29 @@ absl::StatusOr<std::vector<RequestTimes>> ServeTrial(Engine& engine, const Traff
   return times;
 }
 
+// Of that length. Every replica is taken to be like the first.
+int RequestsAtOnce(const Coordinator& coordinator, int tokens) {
+  const std::optional<Assignment> first = coordinator.assignment();
+  if (!first) return 1;
+  const v1::GetStatusResponse status = coordinator.Describe();
+  const int64_t serving =
+      std::ranges::count(status.workers(), v1::WORKER_STATE_READY, &v1::Worker::state);
+  const int replicas = std::max(1, static_cast<int>(serving / std::ssize(first->seats)));
+  return replicas * StreamsHeld(first->plan.limits, tokens);
+}
+
+// At a low rate a trial takes hours, which the user should know before it does.
+void AnnounceTrial(int number, const std::vector<double>& arrivals) {
+  const int count = static_cast<int>(arrivals.size());
+  std::string pace = "at once";
+  if (const double seconds = arrivals.back(); seconds > 0) {
+    pace =
+        fmt::format("at {:.3g} a second, for {} or more", ArrivalSeconds(count, 1).back() / seconds,
+                    absl::FormatDuration(absl::Ceil(absl::Seconds(seconds), absl::Seconds(1))));
+  }
+  fmt::print(stderr, "Trial {}: {} {}\n", number, Counted(count, "request"), pace);
+}
+
 std::string TrialTable(const Traffic& traffic, const TrafficResult& result) {
   constexpr size_t kLabelColumns = 10;
   std::string text = TrafficVerdict(result.asked.meets()) + "\n\n";
@@ -112,9 +138,10 @@ absl::Status BenchRate(Flags flags, const Traffic& traffic) {
   if (!flags.Has("speculate") && !flags.Has("draft")) flags.Add("speculate", "none", "--rate");
   flags.Add("max-queue", std::to_string(2 * kMostTrialRequests), "--requests");
   Access access = LocalCluster::PrivateAccess();
-  const int requests = traffic.requests.value_or(kUsualBenchRequests);
   const int tokens = traffic.prompt_tokens + traffic.max_tokens;
-  access.request_memory += requests * (4 * kKiB + int64_t{16} * tokens);
+  // Any more than the usual number are bounded by the KV pools, and fit in the default budget.
+  access.request_memory +=
+      traffic.requests.value_or(kUsualBenchRequests) * (4 * kKiB + int64_t{16} * tokens);
   ASSIGN_OR_RETURN(const std::unique_ptr<LocalCluster> cluster, LocalCluster::Start(flags, access));
   RETURN_IF_ERROR(cluster->AwaitServing());
   Engine& engine = cluster->server().engine();
@@ -124,12 +151,18 @@ absl::Status BenchRate(Flags flags, const Traffic& traffic) {
         tokens, context);
   }
 
+  const int at_once = RequestsAtOnce(cluster->server().coordinator(), tokens);
+  WarnOfShortTrials(traffic, at_once);
+  const int requests = traffic.requests.value_or(
+      std::clamp(kLeastTrialFillings * at_once, kUsualBenchRequests, kMostTrialRequests));
+
   int trials = 0;
   // A worker's first steps are slow, so each of several replicas should have had one.
   const Traffic warm_up{.prompt_tokens = std::min(traffic.prompt_tokens, 8),
                         .max_tokens = std::min(traffic.max_tokens, 2)};
   RETURN_IF_ERROR(ServeTrial(engine, warm_up, std::vector<double>(8), trials++).status());
   RateSearch search(traffic, requests, [&](const std::vector<double>& arrivals) {
+    AnnounceTrial(trials, arrivals);
     return ServeTrial(engine, traffic, arrivals, trials++);
   });
   ASSIGN_OR_RETURN(const TrafficResult result, search.Finish(kMeasuredRatePrecision));

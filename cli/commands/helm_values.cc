@@ -5,6 +5,7 @@
 #include <set>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -27,10 +28,21 @@ constexpr int64_t kSharedMemoryBytes = kGiB;
 struct Pool {
   std::multiset<std::string> cards;
   int cpus = 0;
+  int threads = 0;  // Of each of those, as planned; 0 when unknown.
   std::vector<std::string> hosts;
   int64_t memory_bytes = 0;
   int64_t kv_bytes = 0;  // In RAM, for an automatic context.
 };
+
+// A CPU that was found, and not described, has them in its name. Otherwise 0.
+int ThreadsInName(const std::string& name) {
+  const std::string before = name.substr(0, name.rfind(" thread"));
+  int threads = 0;
+  return before != name && absl::SimpleAtoi(
+                               before.substr(before.find_last_not_of("0123456789") + 1), &threads)
+             ? threads
+             : 0;
+}
 
 // A host brings all of its cards or none, and only the CPU devices that hold a shard.
 std::vector<Pool> PoolsOf(const ReplicaSet& set, const Cluster& cluster) {
@@ -43,6 +55,7 @@ std::vector<Pool> PoolsOf(const ReplicaSet& set, const Cluster& cluster) {
       host.hosts = {cluster.hosts[used.host].name};
       host.memory_bytes = memory_bytes[used.host];
       host.cpus += used.kind == DeviceKind::kCpu;
+      if (used.kind == DeviceKind::kCpu) host.threads = ThreadsInName(used.name);
       if (used.kind == DeviceKind::kCpu && !replica.plan.options.context)
         host.kv_bytes += placement->kv_bytes;
       if (used.kind == DeviceKind::kCpu || !host.cards.empty()) continue;
@@ -55,7 +68,7 @@ std::vector<Pool> PoolsOf(const ReplicaSet& set, const Cluster& cluster) {
   for (const Pool& host : hosts) {
     if (host.cards.empty() && host.cpus == 0) continue;
     const auto alike = std::ranges::find_if(pools, [&](const Pool& pool) {
-      return pool.cards == host.cards && pool.cpus == host.cpus;
+      return pool.cards == host.cards && pool.cpus == host.cpus && pool.threads == host.threads;
     });
     if (alike == pools.end()) {
       pools.push_back(host);
@@ -120,12 +133,13 @@ std::string PoolNameOf(const std::vector<std::string>& hosts) {
 
 // A core drives each card. A CPU device's threads are asked for in part, since no pod can be
 // promised all of a node's cores.
-int64_t PoolMillicores(const Pool& pool, int threads) {
+int64_t PoolMillicores(const Pool& pool) {
   constexpr int64_t kMillicoresPerThread = 800;
-  return 1000 * std::ssize(pool.cards) + kMillicoresPerThread * pool.cpus * threads;
+  return 1000 * std::ssize(pool.cards) +
+         kMillicoresPerThread * pool.cpus * std::max(1, pool.threads);
 }
 
-std::string PoolValues(const Pool& pool, const std::string& name, int threads, const Flags& flags) {
+std::string PoolValues(const Pool& pool, const std::string& name, Flags flags) {
   const bool has_cards = !pool.cards.empty();
   std::string text = fmt::format("  - name: {}\n    nodes: {}\n    gpus: {}\n    cpus: {}\n",
                                  YamlQuoted(name), pool.hosts.size(), pool.cards.size(), pool.cpus);
@@ -155,10 +169,15 @@ std::string PoolValues(const Pool& pool, const std::string& name, int threads, c
   if (pool.cpus > 0) bytes = std::max(bytes + bytes / (kHostRamPerReserve - 1), 2 * pool.kv_bytes);
   bytes += kPodMarginBytes + (has_cards ? kSharedMemoryBytes : 0);
   const std::string memory = fmt::format("memory: {}Mi", CeilDiv(bytes, kMiB));
+  if (pool.cpus > 0 && pool.threads == 0) {
+    text +=
+        "    # These CPUs' cores are unknown, so one is asked for each. Plan with --threads N.\n";
+  } else if (pool.cpus > 0 && !flags.Has("threads")) {
+    flags.Add("threads", std::to_string(pool.threads), "the plan");
+  }
   // A CPU worker takes the pod's limit for its size, and without one would take the node's.
-  text +=
-      fmt::format("    resources: {{requests: {{cpu: {}m{}}}}}\n", PoolMillicores(pool, threads),
-                  (pool.cpus > 0 ? "}, limits: {" : ", ") + memory);
+  text += fmt::format("    resources: {{requests: {{cpu: {}m{}}}}}\n", PoolMillicores(pool),
+                      (pool.cpus > 0 ? "}, limits: {" : ", ") + memory);
   std::vector<std::string> names = {"memory-limit", "threads"};
   if (pool.cpus > 0) names.emplace_back("spill");  // Elsewhere it would add a CPU without a limit.
   return text + fmt::format("    flags: {}\n", FlagMap(flags, names));
@@ -194,16 +213,18 @@ absl::Status PrintHelmValues(const ReplicaSet& set, const Model& model, const Cl
                         CeilDiv(plan.options.coordinator_bytes, kMiB));
   }
   text += "pools:\n";
-  ASSIGN_OR_RETURN(const int threads, flags.ReadOr("threads", WholeNumber{1, kMaxThreads}, "1"));
+  std::optional<int> threads;
+  RETURN_IF_ERROR(flags.Read("threads", WholeNumber{1, kMaxThreads}, threads));
   std::set<std::string> names;
-  for (const Pool& pool : PoolsOf(set, cluster)) {
+  for (Pool& pool : PoolsOf(set, cluster)) {
+    pool.threads = threads.value_or(pool.threads);
     // Only a cluster file names the hosts that will run it.
     std::string name = flags.Has("cluster") ? PoolNameOf(pool.hosts) : "";
     for (size_t number = names.size() + 1; name.empty() || names.contains(name); ++number) {
       name = fmt::format("{}{}", pool.cards.empty() ? "cpu" : "gpu", number);
     }
     names.insert(name);
-    text += PoolValues(pool, name, threads, flags);
+    text += PoolValues(pool, name, flags);
   }
   return Print(text);
 }

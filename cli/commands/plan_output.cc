@@ -3,10 +3,12 @@
 #include <unistd.h>
 
 #include "cli/commands/helm_values.h"
+#include "cli/flags/traffic_flags.h"
 #include "cli/terminal/exit_status.h"
 #include "cli/terminal/files.h"
 #include "cli/terminal/message_json.h"
 #include "coordinator/forecast/traffic_report.h"
+#include "coordinator/forecast/traffic_simulation.h"
 #include "coordinator/replica/replicas_proto.h"
 #include "planner/report/replica_report.h"
 #include "plimsoll/v1/plan.pb.h"
@@ -22,9 +24,13 @@ absl::Status PlanAndPrint(const Model& model, const Cluster& cluster, const Plan
   if (traffic) {
     const TrafficOptions choices{.chooses_objective = !flags.Has("objective"),
                                  .chooses_replicas = !flags.Has("replicas"),
-                                 .wants_curve = flags.Has("html")};
+                                 .wants_curve = flags.Has("html"),
+                                 .wants_count = helm_values};
     ASSIGN_OR_RETURN(planned, PlanForTraffic(model.spec, cluster, options, *traffic, choices));
     for (const auto& [name, value] : planned.chosen_flags) flags.Add(name, value, "--rate");
+    if (planned.result) {
+      WarnOfShortTrials(*traffic, TrafficSimulation(model.spec, planned.set, *traffic).at_once());
+    }
     opening.push_back(TrafficSection(*traffic, planned));
   } else {
     ASSIGN_OR_RETURN(planned.set, PlanReplicas(model.spec, cluster, options));

@@ -6,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "base/folded.h"
+#include "base/log.h"
 
 namespace plimsoll {
 namespace {
@@ -43,11 +44,11 @@ absl::StatusOr<double> ParseLatencyLimit(const std::string& text) {
 }  // namespace
 
 std::vector<FlagSpec> TrafficFlags() {
-  return {
-      {"rate", "R", "Requests a second, or R/min, that come at random; also finds the highest"},
-      {"ttft", "TIME", "With --rate: 90% of requests must have their first token by then"},
-      {"itl", "TIME", "With --rate: 90% of answers must average no more between tokens"},
-      {"requests", "N", "With --rate: the requests in each trial (plan: 200 or more; bench: 100)"}};
+  return {{"rate", "R", "Requests a second, or R/min, that come at random; also finds the highest"},
+          {"ttft", "TIME", "With --rate: 90% of requests must have their first token by then"},
+          {"itl", "TIME", "With --rate: 90% of answers must average no more between tokens"},
+          {"requests", "N",
+           "With --rate: the requests in each trial (twice what runs at once, or more)"}};
 }
 
 absl::StatusOr<std::optional<Traffic>> ReadTraffic(const Flags& flags) {
@@ -72,6 +73,15 @@ absl::StatusOr<std::optional<Traffic>> ReadTraffic(const Flags& flags) {
                            kMostTrialTokens, kMostTrialTokens / each);
   }
   return traffic;
+}
+
+void WarnOfShortTrials(const Traffic& traffic, int at_once) {
+  const int enough = kLeastTrialFillings * at_once;
+  if (traffic.requests.value_or(enough) >= enough) return;
+  LogWarning(
+      "trials of {} requests are short where {} run at once, so a lasting load may have another "
+      "capacity and longer waits; leave out --requests, or give {} or more",
+      *traffic.requests, at_once, enough);
 }
 
 }  // namespace plimsoll

@@ -18,6 +18,9 @@ std::vector<FlagSpec> TrafficFlags();
 // Absent without --rate.
 absl::StatusOr<std::optional<Traffic>> ReadTraffic(const Flags& flags);
 
+// If --requests is too few for a deployment that serves `at_once` together.
+void WarnOfShortTrials(const Traffic& traffic, int at_once);
+
 }  // namespace plimsoll
 
 #endif  // PLIMSOLL_CLI_FLAGS_TRAFFIC_FLAGS_H_

@@ -13,6 +13,10 @@
 
 namespace plimsoll {
 
+// A trial should have this many times the requests that are served at once. With fewer, the batch
+// is never full for long, so the capacity comes out too low and the latencies too short.
+inline constexpr int kLeastTrialFillings = 2;
+
 struct Traffic {
   double rate = 0;  // Requests a second.
   int prompt_tokens = 512;

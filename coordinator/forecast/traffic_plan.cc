@@ -24,6 +24,7 @@ constexpr int kCardsForQuickestReplica = 16;
 // One way to deploy the model. It is never moved, since its parts refer to each other.
 struct Deployable {
   TrafficPlan plan;
+  PlanOptions options;                          // That gave its set.
   std::optional<TrafficSimulation> simulation;  // These two are absent if it does not fit.
   std::optional<RateSearch> search;
   bool is_quick_alone = false;
@@ -151,6 +152,7 @@ class TrafficPlanner {
       plan.chosen_flags.emplace_back("context", std::to_string(tokens));
       ASSIGN_OR_RETURN(plan.set, PlanReplicas(model_, cluster, options));
     }
+    way->options = options;
     if (!plan.set.fits()) return way;
 
     TrafficSimulation& simulation = way->simulation.emplace(model_, plan.set, traffic_);
@@ -173,6 +175,21 @@ class TrafficPlanner {
   const Traffic& traffic_;
   const TrafficOptions& choices_;
 };
+
+// `auto` stays where its count would divide the devices in another way than was simulated.
+absl::Status PinReplicaCount(const ModelSpec& model, const Cluster& cluster, PlanOptions options,
+                             TrafficPlan& plan) {
+  options.replicas = static_cast<int>(plan.set.replicas.size());
+  ASSIGN_OR_RETURN(const ReplicaSet counted, PlanReplicas(model, cluster, options));
+  if (!counted.fits() || !std::ranges::equal(counted.replicas, plan.set.replicas, {},
+                                             &PlannedReplica::devices, &PlannedReplica::devices)) {
+    return absl::OkStatus();
+  }
+  for (auto& [name, value] : plan.chosen_flags) {
+    if (name == "replicas") value = std::to_string(*options.replicas);
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -201,6 +218,9 @@ absl::StatusOr<TrafficPlan> PlanForTraffic(const ModelSpec& model, const Cluster
     ASSIGN_OR_RETURN(best->plan.result, best->search->Finish(kPredictedRatePrecision));
   }
   TrafficPlan plan = best->plan;
+  if (choices.wants_count && plan.meets() && !best->options.replicas) {
+    RETURN_IF_ERROR(PinReplicaCount(model, cluster, best->options, plan));
+  }
   if (!plan.meets()) RETURN_IF_ERROR(planner.AdviseCards(cluster, plan));
   return plan;
 }

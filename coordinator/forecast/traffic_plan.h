@@ -19,6 +19,8 @@ struct TrafficOptions {
   bool chooses_objective = true;
   bool chooses_replicas = true;
   bool wants_curve = false;  // More trials, from idle to capacity.
+  // A number of replicas in place of `auto`, which on other memory may come to another.
+  bool wants_count = false;
 };
 
 struct TrafficPlan {

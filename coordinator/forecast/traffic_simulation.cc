@@ -82,17 +82,16 @@ TrafficSimulation::TrafficSimulation(const ModelSpec& model, const ReplicaSet& s
   std::ranges::stable_sort(by_speed, {}, speed);
   const size_t count = std::min(by_speed.size(), kMostSimulatedReplicas);
   double own_speed = 0;
-  int at_once = 0;
   for (size_t i = 0; i < count; ++i) {
     const PlannedReplica* replica = by_speed[(2 * i + 1) * by_speed.size() / (2 * count)];
     plans_.push_back(&replica->plan);
     prices_.emplace_back(model, *replica);
     own_speed += speed(replica);
-    at_once += StreamsHeld(replica->plan.limits, traffic.prompt_tokens + traffic.max_tokens);
+    at_once_ += StreamsHeld(replica->plan.limits, traffic.prompt_tokens + traffic.max_tokens);
   }
   if (count < by_speed.size()) share_ = own_speed / all_speed;
-  const int wanted = std::max(kFewestSimulatedRequests, kFillings * at_once);
-  const int least = std::max(kFewestSimulatedRequests / 10, at_once);
+  const int wanted = std::max(kFewestSimulatedRequests, kFillings * at_once_);
+  const int least = std::max(kFewestSimulatedRequests / 10, kLeastTrialFillings * at_once_);
   requests_ = traffic.requests.value_or(
       std::clamp(kUsualTrialTokens / (traffic.max_tokens + traffic.prompt_tokens / kPageTokens),
                  least, wanted));

@@ -21,6 +21,8 @@ class TrafficSimulation {
   double share() const { return share_; }
   // Enough to fill them several times over, unless Traffic::requests says how many.
   int requests() const { return requests_; }
+  // How many of those they serve together.
+  int at_once() const { return at_once_; }
 
   // As RateSearch::Serve. Each request goes to the replica that has the fewest.
   absl::StatusOr<std::vector<RequestTimes>> Serve(const std::vector<double>& arrivals);
@@ -31,6 +33,7 @@ class TrafficSimulation {
   std::vector<StepPrices> prices_;  // [plans_.size()]
   double share_ = 1;
   int requests_ = 0;
+  int at_once_ = 0;
 };
 
 }  // namespace plimsoll

@@ -35,6 +35,15 @@ TEST(TrafficTest, WholeStepPromptsWaitAsQueueingTheorySays) {
   EXPECT_NEAR(wait / times.size() / service, kUse / (2 * (1 - kUse)), 0.07);
 }
 
+TEST(TrafficTest, ATrialOfLongAnswersStillFillsThePoolsTwice) {
+  const ModelSpec model = Model("smollm2-135m", "Q8_0");
+  const ReplicaSet set =
+      *PlanReplicas(model, CardsOf({"3090"}), {.context = 8192, .concurrency = 100});
+  const TrafficSimulation simulation(model, set, {.max_tokens = 4096});
+  EXPECT_GE(simulation.at_once(), 60);
+  EXPECT_GE(simulation.requests(), 2 * simulation.at_once());
+}
+
 TEST(TrafficTest, TheSearchFindsTheEdgeFromEitherSide) {
   // Each request takes as many seconds as the rate, or 1 s when all come at once.
   const auto serve = [](const std::vector<double>& arrivals) {
