@@ -194,6 +194,28 @@ def test_pods_get_only_the_volumes_that_they_use(api, namespace):
         assert volumes_of(pods[name]) == {"auth": "secret", "cache": "persistentVolumeClaim"}
 
 
+def test_settings_that_the_chart_cannot_read_keep_their_volumes(tmp_path):
+    def volumes(kind, values):
+        result = run_helm(tmp_path, "template", CHART, "-f", values_file(tmp_path, values))
+        (found,) = [each for each in yaml.safe_load_all(result.stdout) if each["kind"] == kind]
+        return volumes_of(found["spec"]["template"])
+
+    hub = {"model": ON_A_VOLUME | {"source": "hf:ORG/REPO", "mountOnWorkers": True}}
+    pool = {"name": "a", "cpus": 1, "flags": {"config": "/mnt/models/worker.yaml"}}
+    assert "models" in volumes("StatefulSet", hub | {"pools": [pool]})
+    lora = {"name": "PLIMSOLL_LORA", "valueFrom": {"configMapKeyRef": {"name": "a", "key": "b"}}}
+    assert "models" in volumes("Deployment", hub | {"coordinator": {"env": [lora]}})
+    configured = {"flags": {"config": "/mnt/models/serve.yaml"}}
+    assert "cache" in volumes("Deployment", {"model": ON_A_VOLUME, "coordinator": configured})
+
+
+def test_a_pool_without_claims_is_not_left_to_fill_its_node(api, namespace):
+    deploy(api, namespace, {"cache": {"persistent": False}})
+    path = values_file(api.folder, {"cache": {"persistent": True}})
+    refused = run_helm(api.folder, "upgrade", "llm", CHART, "-n", namespace, "-f", path)
+    assert "the pool cpu has no cache claims" in refused.stderr
+
+
 def test_models_and_keys_reach_the_coordinator(api, namespace):
     pod = deploy(api, namespace, VALUES["fleet"])["coordinator"]
     listed = api.items(namespace, "api/v1", "configmaps")["llm-plimsoll-models"]["data"]

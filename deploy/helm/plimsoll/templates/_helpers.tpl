@@ -87,11 +87,21 @@ labels:
 {{ list (.Values.models | default .Values.model.source) .Values.coordinator.flags .Values.coordinator.env .Values.env | toJson }}
 {{- end -}}
 
-{{/* Each of these is empty for no. With named keys, an administrator may load any model. */}}
-{{- define "plimsoll.usesHub" -}}
-{{ if or .Values.auth.keysSecret (regexMatch "(?i)hf:|hf[.]co/|huggingface[.]co/" (include "plimsoll.sources" .)) }}true{{ end }}
+{{/* Each of these is empty for no. This one takes JSON, and says whether it has settings that the
+chart cannot read, which may name anything. */}}
+{{- define "plimsoll.hidesSettings" -}}
+{{ if regexMatch `"(config|models|valueFrom)":|"PLIMSOLL_(CONFIG|MODELS)"` . }}true{{ end }}
 {{- end -}}
 
+{{/* With named keys, an administrator may load any model. */}}
+{{- define "plimsoll.usesHub" -}}
+{{- $sources := include "plimsoll.sources" . -}}
+{{ if or .Values.auth.keysSecret (include "plimsoll.hidesSettings" $sources) (regexMatch "(?i)hf:|hf[.]co/|huggingface[.]co/" $sources) }}true{{ end }}
+{{- end -}}
+
+{{/* Takes (list ROOT), and for a pool also its flags and env. */}}
 {{- define "plimsoll.usesModelVolume" -}}
-{{ if and .Values.model.volume (or .Values.auth.keysSecret (contains "/mnt/models" (include "plimsoll.sources" .))) }}true{{ end }}
+{{- $root := first . -}}
+{{- $sources := print (include "plimsoll.sources" $root) (rest . | toJson) -}}
+{{ if and $root.Values.model.volume (or $root.Values.auth.keysSecret (include "plimsoll.hidesSettings" $sources) (contains "/mnt/models" $sources)) }}true{{ end }}
 {{- end -}}

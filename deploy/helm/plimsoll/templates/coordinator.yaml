@@ -8,7 +8,7 @@
 {{- end }}
 {{- $keys := .Values.auth.keysSecret }}
 {{- $cache := include "plimsoll.usesHub" . }}
-{{- $models := include "plimsoll.usesModelVolume" . }}
+{{- $models := include "plimsoll.usesModelVolume" (list .) }}
 {{- $devices := 0 }}
 {{- range .Values.pools }}
 {{- /* --wait-for does not count the CPU that cards spill to. */}}

@@ -1,8 +1,5 @@
 {{- $name := include "plimsoll.name" . }}
 {{- $tls := .Values.tls }}
-{{- $models := and .Values.model.mountOnWorkers (include "plimsoll.usesModelVolume" .) }}
-{{- /* Workers that have every model fetch no weights, and cache only a few small files. */}}
-{{- $fetches := or (not $models) (include "plimsoll.usesHub" .) }}
 {{- $seen := dict }}
 {{- range $pool := .Values.pools }}
 {{- if hasKey $seen .name }}{{ fail (printf "two pools are named %s" .name) }}{{ end }}
@@ -10,10 +7,16 @@
 {{- $resources := deepCopy (.resources | default dict) }}
 {{- $affinity := deepCopy (.affinity | default dict) }}
 {{- $role := deepCopy $pool }}
+{{- $models := and $.Values.model.mountOnWorkers (include "plimsoll.usesModelVolume" (list $ .flags .env)) }}
+{{- /* Workers that have every model fetch no weights, and cache only a few small files. */}}
+{{- $fetches := or (not $models) (include "plimsoll.usesHub" $) }}
 {{- /* Claim templates cannot be changed, so a pool keeps what it has. */}}
 {{- $live := lookup "apps/v1" "StatefulSet" $.Release.Namespace (printf "%s-%s" $name .name) }}
 {{- $claims := dig "spec" "volumeClaimTemplates" list $live }}
 {{- $hasClaim := and $.Values.cache.persistent (ternary $fetches $claims (empty $live)) }}
+{{- if and $.Values.cache.persistent $fetches (not $hasClaim) }}
+{{- fail (printf "the pool %s has no cache claims and cannot gain them; give the pool another name, or set cache.persistent to false" .name) }}
+{{- end }}
 {{- with .hosts }}
 {{- $named := dict "matchExpressions" (list (dict "key" "kubernetes.io/hostname" "operator" "In" "values" .)) }}
 {{- $preferred := list (dict "weight" 100 "preference" $named) }}
