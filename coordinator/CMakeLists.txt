@@ -34,7 +34,8 @@ plimsoll_library(coordinator_core
     scheduling/dispatcher.cc scheduling/mask_queue.cc scheduling/readout_queue.cc
     scheduling/suspicion.cc
     sharing/allotment.cc sharing/allotter.cc sharing/allotter_queries.cc sharing/deployment.cc
-    sharing/lease_keeper.cc sharing/routing.cc sharing/spare_pool.cc sharing/status_report.cc
+    sharing/lease_keeper.cc sharing/routing.cc sharing/shared_search.cc sharing/spare_pool.cc
+    sharing/status_report.cc
     speculation/draft_lengths.cc speculation/ngram_drafter.cc speculation/scored_drafter.cc
     speculation/speculator.cc
   PUBLIC coordinator_request model planner scheduler text worker_messages

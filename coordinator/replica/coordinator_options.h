@@ -1,6 +1,7 @@
 #ifndef PLIMSOLL_COORDINATOR_REPLICA_COORDINATOR_OPTIONS_H_
 #define PLIMSOLL_COORDINATOR_REPLICA_COORDINATOR_OPTIONS_H_
 
+#include <functional>
 #include <optional>
 
 #include "absl/time/time.h"
@@ -8,8 +9,8 @@
 
 namespace plimsoll {
 
-// MakePlan, or a function that gives the same answers.
-using PlanSearch = decltype(&MakePlan);
+// MakePlan, or a function that gives answers as good.
+using PlanSearch = std::function<decltype(MakePlan)>;
 
 // How one model is served.
 struct CoordinatorOptions {

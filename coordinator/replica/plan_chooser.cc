@@ -44,7 +44,10 @@ int FindStandIn(const Assignment& base, const Assignment::Seat& seat,
 
 PlanChooser::PlanChooser(const ModelSpec& model, PlanOptions options, uint64_t content_id,
                          PlanSearch search)
-    : model_(&model), options_(std::move(options)), content_id_(content_id), search_(search) {}
+    : model_(&model),
+      options_(std::move(options)),
+      content_id_(content_id),
+      search_(std::move(search)) {}
 
 // The planner keeps as much of the earlier context as fits at the concurrency that was asked for.
 // Only if that is not all of it is there anything to trade.

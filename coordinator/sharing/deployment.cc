@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "coordinator/request/request.h"
 #include "coordinator/sharing/routing.h"
+#include "coordinator/sharing/shared_search.h"
 #include "proto/delivery.h"
 
 namespace plimsoll {
@@ -19,6 +20,11 @@ int64_t FewestTokensOf(const Job& job) {
   return std::ssize(job.prompt) + std::min(job.max_tokens, 1);
 }
 
+CoordinatorOptions WithSharedSearch(CoordinatorOptions options) {
+  if (options.plan.replicas != 1) options.search = SharedSearch(std::move(options.search));
+  return options;
+}
+
 }  // namespace
 
 Deployment::Deployment(Fleet& fleet, std::shared_ptr<const Model> model, CoordinatorOptions options,
@@ -26,7 +32,7 @@ Deployment::Deployment(Fleet& fleet, std::shared_ptr<const Model> model, Coordin
     : fleet_(fleet),
       model_(std::move(model)),
       content_id_(ContentIdOf(*model_)),
-      options_(std::move(options)),
+      options_(WithSharedSearch(std::move(options))),
       next_sequence_(std::move(next_sequence)),
       lobby_(model_->spec.vocab, next_sequence_),
       last_used_(fleet.now()) {
