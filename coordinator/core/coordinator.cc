@@ -308,13 +308,23 @@ absl::Status Coordinator::Readiness() const {
   const Lock lock(mutex_);
   if (is_draining_) return ShuttingDown();
   absl::Status first_refusal;
+  bool has_sleeper = false;
+  bool is_starting = false;
   for (const auto& deployment : allotter_.deployments()) {
     if (deployment->is_draining()) continue;
+    if (deployment->is_on_demand() && !deployment->has_served()) {
+      has_sleeper = true;
+      continue;
+    }
     const absl::Status ready = deployment->Readiness();
     if (ready.ok()) return absl::OkStatus();
     first_refusal.Update(ready);
+    is_starting |= !deployment->has_served() && !deployment->options().is_optional;
   }
-  return first_refusal;
+  // A model that is asleep takes requests, but is no sign that the server has come up.
+  if (!has_sleeper || is_starting) return first_refusal;
+  return fleet_.roster().devices().empty() ? Unavailable("waiting for workers: none has joined")
+                                           : absl::OkStatus();
 }
 
 absl::Status Coordinator::fatal() const {
@@ -324,7 +334,14 @@ absl::Status Coordinator::fatal() const {
 
 bool Coordinator::has_given_up() const {
   const Lock lock(mutex_);
-  return std::ranges::all_of(allotter_.deployments(), &Deployment::has_given_up);
+  bool has_any = false;
+  for (const auto& deployment : allotter_.deployments()) {
+    if (deployment->is_draining() || !deployment->has_served()) continue;
+    if (!deployment->has_given_up()) return false;
+    has_any = true;
+  }
+  // With every model asleep or unloaded, only the want of a device is hopeless.
+  return has_any || fleet_.roster().devices().empty();
 }
 
 bool Coordinator::idle() const {

@@ -44,7 +44,7 @@ class AllotmentSearch {
     std::iota(order.begin(), order.end(), 0);
     std::ranges::sort(order, {}, [this](int index) {
       const Wish& wish = query_.wishes[index];
-      return std::tuple(wish.only_keeps_room, -WeightOf(wish), index);
+      return std::tuple(wish.only_keeps_room, wish.is_optional, -WeightOf(wish), index);
     });
     double weight_left = 0;
     for (const Wish& wish : query_.wishes) weight_left += WeightOf(wish);
@@ -279,7 +279,8 @@ class AllotmentSearch {
     } else if (!query_.rivals.empty()) {
       cure = ", nor would it with the other models unloaded";
     } else if (query_.wishes.size() > 1) {
-      cure = " beside the larger models of the list";
+      cure =
+          wish.is_optional ? " beside the other models" : " beside the larger models of the list";
     }
     return {ResourceExhausted("{} does not fit in the memory that is free{}. {}", model.name, cure,
                               problem),

@@ -46,6 +46,7 @@ struct AllotmentQuery {
     // It is only given room, after the others, which is then left free: it loads on demand.
     bool only_keeps_room = false;
     bool takes_fewer = false;  // Replicas, if not all fit.
+    bool is_optional = false;  // It comes after those that the coordinator cannot do without.
   };
   // A model that has memory now.
   struct Rival {

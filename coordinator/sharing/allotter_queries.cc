@@ -173,6 +173,7 @@ void Allotter::AddDevices(AllotmentQuery& query, Question& question) const {
 AllotmentQuery::Wish Allotter::WishOf(const Deployment& deployment,
                                       const Question& question) const {
   AllotmentQuery::Wish wish{deployment.model(), deployment.options().plan};
+  wish.is_optional = deployment.options().is_optional;
   std::optional<int>& replicas = wish.options.replicas;
   // Under `auto`, further replicas are made only of idle devices that have joined since.
   const bool grows = !replicas && !deployment.replicas().empty();

@@ -207,6 +207,7 @@ void Deployment::Tick(absl::Duration elapsed) {
     one.replica.Tick(elapsed);
     is_loading |= one.replica.epochs().IsLoadAdvancing();
   }
+  if (has_served()) last_context_ = PromisedContext();
   if (!idle() || !has_served()) last_used_ = fleet_.now();
   if (lobby_.idle()) lobby_wait_ = absl::ZeroDuration();
   if (!is_loading && !lobby_.idle()) lobby_wait_ += elapsed;
@@ -259,6 +260,7 @@ std::string Deployment::Detail() const {
 bool Deployment::has_served() const { return PromisedContext() > 0; }
 
 bool Deployment::has_given_up() const {
+  if (is_draining_ || !has_served()) return false;
   return std::ranges::none_of(
       replicas_, [](const auto& entry) { return entry.second.replica.TakesRequests().ok(); });
 }
@@ -282,7 +284,9 @@ int Deployment::context() const {
   int context = 0;
   for (const auto& [id, one] : replicas_) context = std::max(context, one.replica.context());
   if (context > 0) return std::min(context, PromisedContext());
-  return is_on_demand() ? options_.plan.context.value_or(model_->spec.trained_context) : 0;
+  if (!is_on_demand()) return 0;
+  if (last_context_ > 0) return last_context_;
+  return options_.plan.context.value_or(model_->spec.trained_context);
 }
 
 }  // namespace plimsoll

@@ -99,12 +99,12 @@ class Deployment {
   std::string Detail() const;
   // Whether a replica that it has now has served.
   bool has_served() const;
-  // The recovery timeout has passed with no replica serving.
+  // It has served, and the recovery timeout has passed with no replica serving.
   bool has_given_up() const;
   bool is_draining() const { return is_draining_; }
   bool idle() const;
   absl::Time last_used() const { return last_used_; }
-  // The longest request that it takes now. A model that loads on demand guesses until it has.
+  // The longest request that it takes now. One that is asleep goes by its last load, or guesses.
   int context() const;
   int64_t moved_requests() const { return moved_requests_; }
 
@@ -127,6 +127,7 @@ class Deployment {
   Dispatcher lobby_;
   absl::Duration lobby_wait_;  // That counts against the recovery timeout.
   absl::Time last_used_;
+  int last_context_ = 0;  // That it has served.
   int64_t choices_made_ = 0;
   int64_t moved_requests_ = 0;
   bool names_replicas_ = false;

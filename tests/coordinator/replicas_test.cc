@@ -1,5 +1,6 @@
 // Routing among replicas, moving requests between them, and sharing out devices.
 #include "coordinator/sharing/routing.h"
+#include "coordinator/sharing/shared_search.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tests/coordinator/fake_clients.h"
@@ -163,6 +164,65 @@ TEST(AllotmentTest, FirstModelWithAnAutomaticContextLeavesRoomForTheOthers) {
     ASSERT_OK(allotment.replicas);
     EXPECT_NEAR(allotment.replicas->front().front().claimed_bytes, 30 * kMiB, kMiB);
   }
+}
+
+TEST(AllotmentTest, RecordedModelDoesNotTakeTheRoomOfASmallerOneOfTheCommand) {
+  const auto model = std::make_shared<const Model>(FakeModel());
+  Model larger = FakeModel();
+  ++larger.spec.weight_bytes;
+  AllotmentQuery query{.is_idle = {true}, .wishes = {{model, {.context = 128}, {false}}}};
+  int64_t bytes = 0;
+  do {  // Until there is just room for one.
+    bytes += kMiB / 2;
+    query.devices = {LiveDeviceOf("host", FakeHello("host", bytes).device())};
+  } while (!query.Answer().allotments[0].replicas.ok() && bytes < 64 * kMiB);
+  query.wishes.push_back(query.wishes[0]);
+  query.wishes[1].model = std::make_shared<const Model>(std::move(larger));
+  EXPECT_FALSE(query.Answer().allotments[0].replicas.ok());
+  query.wishes[1].is_optional = true;
+  ASSERT_OK(query.Answer().allotments[0].replicas);
+}
+
+TEST(OnDemandTest, SleepingModelNeedsADeviceToBeReadyAndKeepsItsContext) {
+  Model model = FakeModel();
+  model.spec.trained_context = 1 << 20;
+  FakeCluster cluster(
+      {.plan = {.speculation = Speculation::kNone}, .idle_timeout = absl::Seconds(5)},
+      std::move(model));
+  Coordinator& coordinator = cluster.coordinator;
+  EXPECT_FALSE(coordinator.Readiness().ok());
+  cluster.Join(16 * kMiB);
+  ASSERT_OK(coordinator.Readiness());
+  EXPECT_FALSE(coordinator.has_given_up());
+  Reader reader(cluster, 4);
+  cluster.Pass(absl::Seconds(2));
+  ASSERT_OK(reader.Read());
+  const int context = coordinator.replica().context();
+  EXPECT_LT(context, 1 << 20);
+  cluster.Pass(absl::Seconds(10));
+  ASSERT_EQ(coordinator.Describe().models(0).state(), v1::STATE_ASLEEP);
+  EXPECT_EQ(coordinator.replica().context(), context);
+  EXPECT_FALSE(coordinator.has_given_up());
+}
+
+TEST(SharedSearchTest, SearchesOnceForDevicesThatAreAlike) {
+  const Model model = FakeModel();
+  int searches = 0;
+  const PlanSearch search = SharedSearch([&](const auto&... inputs) {
+    ++searches;
+    return MakePlan(inputs...);
+  });
+  const auto plan = [&](const std::string& host, int64_t bytes, const PlanOptions& options) {
+    const Cluster cluster = ClusterOf({LiveDeviceOf(host, FakeHello(host, bytes).device())});
+    EXPECT_EQ(search(model.spec, cluster, options).value().limits,
+              MakePlan(model.spec, cluster, options).value().limits);
+    return searches;
+  };
+  EXPECT_EQ(plan("a", kGiB, {.context = 128}), 1);
+  EXPECT_EQ(plan("b", kGiB + kMiB, {.context = 128}), 1);
+  EXPECT_EQ(plan("b", kGiB / 2, {.context = 128}), 2);
+  EXPECT_EQ(plan("b", kGiB, {.context = 64}), 3);
+  EXPECT_EQ(plan("b", kGiB, {.context = 128, .promised_context = 128}), 4);
 }
 
 }  // namespace
