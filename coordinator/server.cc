@@ -35,6 +35,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerModels models, Serve
   RETURN_IF_ERROR(SuggestFlag(server->ListenForHttp(), "--http"));
   server->timekeeper_ =
       std::jthread([self = server.get()](const std::stop_token& stop) { self->KeepTime(stop); });
+  server->registrar_ = std::jthread(
+      [self = server.get()](const std::stop_token& stop) { self->FinishChanges(stop); });
   return server;
 }
 
@@ -59,7 +61,9 @@ Server::Server(ServerModels& models, ServerOptions options)
           models.opened.size() != 1 || models.opened[0].options.plan.stage_widths.empty())) {}
 
 Server::~Server() {
+  registrar_.request_stop();  // So that their last waits overlap.
   timekeeper_ = {};
+  registrar_ = {};
   coordinator_.ShutDown();
   diagnostics_->ShutDown();
   health_->SetReady(false);
@@ -104,8 +108,14 @@ absl::Status Server::ListenForHttp() {
 void Server::KeepTime(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     coordinator_.Tick();
-    models_.Poll();
     health_->SetReady(coordinator_.Readiness().ok());
+    coordinator_.AwaitChange(kTickPeriod);
+  }
+}
+
+void Server::FinishChanges(const std::stop_token& stop) {
+  while (!stop.stop_requested()) {
+    models_.Poll();
     coordinator_.AwaitChange(kTickPeriod);
   }
 }

@@ -67,6 +67,7 @@ class Server {
   absl::Status ListenForGrpc();
   absl::Status ListenForHttp();
   void KeepTime(const std::stop_token& stop);
+  void FinishChanges(const std::stop_token& stop);
 
   ServerOptions options_;
   std::promise<std::vector<Address>> bound_;  // For the gate.
@@ -84,6 +85,7 @@ class Server {
   std::unique_ptr<RpcServer> grpc_;
   std::unique_ptr<HttpServer> http_;
   std::jthread timekeeper_;
+  std::jthread registrar_;  // It waits for the disk, which heartbeats must not.
 };
 
 }  // namespace plimsoll

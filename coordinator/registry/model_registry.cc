@@ -12,6 +12,7 @@
 #include "coordinator/core/router.h"
 #include "coordinator/monitor/observed_engine.h"
 #include "coordinator/services/delivery_service.h"
+#include "planner/replicas.h"
 #include "proto/delivery.h"
 #include "text/utf8.h"
 
@@ -81,6 +82,9 @@ absl::Status ModelRegistry::Start(std::vector<OpenedModel> models) {
     return InvalidArgument("two models are called '{}'; give each a name of its own",
                            opened.model.spec.name);
   }
+  for (const v1::LoadModelRequest& request : saved_.loaded) {
+    if (!names.contains(request.name())) unopened_.insert(request.name());
+  }
   for (const auto& entry : Deploy(std::move(models))) entry->is_established = true;
   return absl::OkStatus();
 }
@@ -120,6 +124,23 @@ absl::Status ModelRegistry::CheckRoomFor(const std::string& name) const {
   return FailedPrecondition("there are {} models, which is the limit; unload one", kMaxModels);
 }
 
+// Nothing else would tell of an on-demand model that is too large, before a request names it.
+absl::Status ModelRegistry::CheckCouldFit(const OpenedModel& opened) const {
+  const Cluster cluster = coordinator_.cluster();
+  if (cluster.devices.empty()) return absl::OkStatus();
+  PlanOptions options = opened.options.plan;
+  options.coordinator_bytes += request_memory_;
+  ASSIGN_OR_RETURN(const ReplicaSet set, PlanReplicas(opened.model.spec, cluster, options));
+  if (set.fits()) return absl::OkStatus();
+  return ResourceExhausted("{} would not fit even with the devices to itself: {}",
+                           opened.model.spec.name, set.replicas.front().plan.problem);
+}
+
+void ModelRegistry::ForgetUnopened(const std::string& name) {
+  const Lock lock(mutex_);
+  unopened_.erase(name);
+}
+
 absl::StatusOr<ModelRegistry::Change> ModelRegistry::Load(v1::LoadModelRequest& request,
                                                           std::function<void()> wake) {
   const auto check = [&] {
@@ -129,6 +150,7 @@ absl::StatusOr<ModelRegistry::Change> ModelRegistry::Load(v1::LoadModelRequest& 
   RETURN_IF_ERROR(check());
   std::vector<OpenedModel> one;
   ASSIGN_OR_RETURN(OpenedModel opened, open_(request));
+  if (opened.options.idle_timeout) RETURN_IF_ERROR(CheckCouldFit(opened));
   request.set_name(one.emplace_back(std::move(opened)).model.spec.name);
   const Lock changing(changing_);
   RETURN_IF_ERROR(check());
@@ -149,6 +171,7 @@ absl::StatusOr<ModelRegistry::Change> ModelRegistry::Unload(const std::string& n
       return NotFound("there is no model '{}'; {}", Printable(name.substr(0, kMaxModelNameBytes)),
                       NameList());
     }
+    ForgetUnopened(name);
     std::promise<absl::StatusOr<std::string>> done;  // It could not be opened at this start.
     done.set_value(Save());
     return done.get_future().share();
@@ -158,6 +181,7 @@ absl::StatusOr<ModelRegistry::Change> ModelRegistry::Unload(const std::string& n
   if (entry.opened->configured) saved_.unloaded.push_back(*entry.opened->configured);
   if (saved_.ForgetLoaded(name) || entry.opened->configured) entry.unload_outcome = Save();
   entry.is_established = false;
+  ForgetUnopened(name);
   entry.handle->Unload();
   return entry.unload.emplace(PendingChange{std::move(wake)}).promise.get_future().share();
 }
@@ -165,6 +189,7 @@ absl::StatusOr<ModelRegistry::Change> ModelRegistry::Unload(const std::string& n
 void ModelRegistry::Poll() {
   const Lock changing(changing_, std::try_to_lock);
   if (!changing) return;
+  if (std::exchange(saved_.is_out_of_date, false)) Save();
   bool has_removed = false;
   for (const std::shared_ptr<Entry>& entry : entries()) {
     if (entry->unload && entry->handle->is_gone()) {
@@ -193,6 +218,7 @@ void ModelRegistry::FinishLoad(Entry& entry, const absl::Status& outcome) {
     return;
   }
   entry.is_established = true;
+  ForgetUnopened(entry.name());
   saved_.ForgetLoaded(entry.name());
   saved_.loaded.push_back(entry.request);
   load.End(Save());
@@ -225,11 +251,17 @@ absl::StatusOr<std::shared_ptr<ModelRegistry::Entry>> ModelRegistry::Choose(
     std::string_view name) const {
   const auto named = std::ranges::find(entries_, name, &Entry::name);
   if (named != entries_.end()) return *named;
+  if (unopened_.contains(name)) {
+    return Unavailable(
+        "{} could not be opened when the server started; see its log, and load the model again",
+        name);
+  }
   const auto is_established = [](const auto& entry) { return entry->is_established.load(); };
   const auto first = std::ranges::find_if(entries_, is_established);
-  const bool is_alone = std::ranges::count_if(entries_, is_established) == 1;
+  const bool is_alone = std::ranges::count_if(entries_, is_established) == 1 && unopened_.empty();
   if (first != entries_.end() && (name.empty() || is_alone)) return *first;
-  if (entries_.size() == 1) return entries_.front();  // It says whether it is coming or going.
+  // It says whether it is coming or going.
+  if (entries_.size() == 1 && unopened_.empty()) return entries_.front();
   return NotFound("there is no model '{}'; {}", Printable(name.substr(0, kMaxModelNameBytes)),
                   NameList());
 }
@@ -250,7 +282,7 @@ absl::StatusOr<std::shared_ptr<Engine>> ModelRegistry::Find(std::string_view nam
 
 bool ModelRegistry::has_several() const {
   const Lock lock(mutex_);
-  return entries_.size() != 1;
+  return entries_.size() != 1 || !unopened_.empty();
 }
 
 std::vector<std::shared_ptr<Engine>> ModelRegistry::All() {

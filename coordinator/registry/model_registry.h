@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -53,7 +54,8 @@ class ModelRegistry final : public EngineDirectory {
   // gives the request the model's own name if it has none.
   absl::StatusOr<Change> Load(v1::LoadModelRequest& request, std::function<void()> wake);
   absl::StatusOr<Change> Unload(const std::string& name, std::function<void()> wake);
-  // Ends the changes that can. Call it after each of the coordinator's ticks.
+  // Ends the changes that can. Call it often, once the server has its port. It may wait for the
+  // disk.
   void Poll();
   // Whether every replica has served, of the models that are not optional and still wanted.
   bool is_deployed() const;
@@ -79,6 +81,8 @@ class ModelRegistry final : public EngineDirectory {
   absl::StatusOr<std::shared_ptr<Entry>> Choose(std::string_view name) const;
   std::string NameList() const;
 
+  absl::Status CheckCouldFit(const OpenedModel& opened) const;
+  void ForgetUnopened(const std::string& name);
   std::string Save();  // This needs `changing_`, and returns a warning or nothing.
   std::vector<std::shared_ptr<Entry>> Deploy(std::vector<OpenedModel> models);
   std::vector<std::shared_ptr<Entry>> entries() const;
@@ -96,7 +100,9 @@ class ModelRegistry final : public EngineDirectory {
   SavedModels saved_;
   mutable std::mutex mutex_;
   std::vector<std::shared_ptr<Entry>> entries_;  // In the order of their arrival.
-  std::shared_ptr<RequestMetrics> strays_;       // Of requests for no model; null until one comes.
+  // Recorded models that could not be opened at this start. No other answers in their place.
+  std::set<std::string, std::less<>> unopened_;
+  std::shared_ptr<RequestMetrics> strays_;  // Of requests for no model; null until one comes.
 };
 
 }  // namespace plimsoll

@@ -72,6 +72,7 @@ absl::StatusOr<SavedModels> SavedModels::Read(const std::filesystem::path& path,
                path.native());
     return saved;
   }
+  saved.is_out_of_date = !before.configured.empty() && before.configured != saved.configured;
   saved.loaded = std::move(before.loaded);
   for (const ConfiguredModel& model : saved.configured) {
     if (before.IsUnloaded(model)) saved.unloaded.push_back(model);

@@ -22,7 +22,8 @@ struct ConfiguredModel {
 struct SavedModels {
   // The file's changes apply only to a command that has a model in common with the one that wrote
   // it, so that `serve` with another model starts afresh. They never leave it with no model at all.
-  // An empty path, or a file that is not there, has none.
+  // Those of a command that had no model apply to any. An empty path, or a file that is not there,
+  // has none.
   static absl::StatusOr<SavedModels> Read(const std::filesystem::path& path,
                                           std::vector<ConfiguredModel> configured);
   // Replaces the file in one step. Does nothing if the path is empty.
@@ -36,6 +37,7 @@ struct SavedModels {
   std::vector<ConfiguredModel> configured;
   std::vector<ConfiguredModel> unloaded;     // Of those.
   std::vector<v1::LoadModelRequest> loaded;  // Each has its name.
+  bool is_out_of_date = false;  // The file applies, but names other `configured` models.
 };
 
 }  // namespace plimsoll
