@@ -229,7 +229,13 @@ absl::Status Bench(const Flags& given) {
   ASSIGN_OR_RETURN(const bool json, given.Switch("json"));
   ASSIGN_OR_RETURN(const bool with_profile, given.Switch("profile"));
 
+  ASSIGN_OR_RETURN(const std::optional<int> replicas, given.ReadOr("replicas", ParseReplicas, "1"));
+  if (replicas.value_or(1) > 1) {
+    return InvalidArgument("bench measures one replica, not {}; give --replicas 1", *replicas);
+  }
+
   Flags flags = given;
+  flags.Add("replicas", "1", "bench");
   if (flags.Has("prompt-file")) {
     for (const char* other : {"prompt-tokens", "cached-tokens"}) {
       if (flags.Has(other)) return InvalidArgument("give --prompt-file or --{}, not both", other);

@@ -58,7 +58,9 @@ Command LoadCommand() {
   return Command{.name = "load",
                  .summary = "Add a model to a running coordinator",
                  .flags = {ModelArgument()},
-                 .run = LoadModel}
+                 .run = LoadModel,
+                 // A server's settings may be in reach, and these would be those of its own model.
+                 .only_typed = {"model", "name", "lora", "draft", "chat-template"}}
       .Add(ModelFlags())
       .Add(ClientFlags());
 }
@@ -67,7 +69,8 @@ Command UnloadCommand() {
   return Command{.name = "unload",
                  .summary = "Take a model out of a running coordinator",
                  .flags = {{"name", "NAME", "As 'plimsoll list' shows it", FlagSpec::kPositional}},
-                 .run = UnloadModel}
+                 .run = UnloadModel,
+                 .only_typed = {"name"}}
       .Add(ClientFlags());
 }
 

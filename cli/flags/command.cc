@@ -43,9 +43,13 @@ void AddFromEnvironment(const FlagSpec& flag, Flags& flags) {
   }
 }
 
+bool IsOnlyTyped(const Command& command, const FlagSpec& flag) {
+  return std::ranges::count(command.only_typed, flag.name) > 0;
+}
+
 void AddGiven(const Command& command, const Options& options, Flags& flags) {
   for (const FlagSpec& flag : command.flags) {
-    if (!command.summary.empty()) AddFromEnvironment(flag, flags);
+    if (!command.summary.empty() && !IsOnlyTyped(command, flag)) AddFromEnvironment(flag, flags);
     const CLI::Option& option = *options.at(flag.name);
     for (const std::string& text : option.results()) flags.Add(flag.name, text, option.get_name());
   }
@@ -63,7 +67,7 @@ absl::Status AddFromConfig(const std::string& path, std::span<const Command> com
   ASSIGN_OR_RETURN(const std::vector<ConfigEntry> entries, ReadConfigFile(path, known));
   for (const ConfigEntry& entry : entries) {
     const auto flag = std::ranges::find(command.flags, entry.key, &FlagSpec::name);
-    if (flag == command.flags.end()) continue;
+    if (flag == command.flags.end() || IsOnlyTyped(command, *flag)) continue;
     if (flag->kind == FlagSpec::kRepeated) {
       for (const std::string& text : entry.values) flags.Add(entry.key, text, entry.origin);
     } else {

@@ -26,6 +26,8 @@ struct Command {
   std::string summary;  // Empty hides the command, and it reads nothing from the environment.
   std::vector<FlagSpec> flags;
   std::function<absl::Status(const Flags&)> run;
+  // Flags that neither the environment nor a --config file gives it.
+  std::vector<std::string> only_typed;
 
   Command& Add(const std::vector<FlagSpec>& more) {
     flags.insert(flags.end(), more.begin(), more.end());
