@@ -153,6 +153,8 @@ def test_a_load_that_is_refused_says_why_and_changes_nothing(plimsoll, shared, t
     assert code == 3 and "it would after 'plimsoll unload a'" in text
     code, text = refusal(*load, "--context", 2048, "--concurrency", 64)
     assert code == 3 and "nor would it with the other models unloaded" in text
+    code, text = refusal(*load, "--context", 2048, "--concurrency", 64, "--on-demand")
+    assert code == 3 and "even with the devices to itself" in text
     for arguments, says in [
         (["load", tiny_gguf, "--name", "b"], "called 'b' already"),
         (["load", tiny_gguf, "--name", "c\n"], "printable"),
@@ -196,7 +198,7 @@ def test_models_on_demand_take_turns_and_leave_when_idle(plimsoll, tiny_gguf, tm
     flags = [*ONE_THREAD, "--memory-limit", "20M"]  # Room for one.
     with Server(plimsoll, f"--models={tmp_path}/models.yaml", *flags) as server:
         assert [model.state for model in status_of(server).models] == [cluster.STATE_ASLEEP] * 2
-        assert http_request(server, "/readyz").status == 200
+        wait_for(lambda: http_request(server, "/readyz").status == 200)
         assert greedy(server, PROMPT, 4, "a") == greedy(server, PROMPT, 4, "b")
         server.await_log("a gives up its memory: b needs it")
         server.await_log("b gives up its memory: it has been idle")
@@ -271,6 +273,43 @@ def test_what_was_loaded_and_unloaded_survives_a_restart(
     (tmp_path / "state.json").write_text("{")
     with Process(plimsoll, "serve", tiny_gguf, *flags) as damaged:
         assert damaged.popen.wait() == 2 and "state.json is damaged" in damaged.log
+
+
+def test_no_model_answers_for_a_recorded_one_that_cannot_be_opened(plimsoll, tiny_gguf, tmp_path):
+    state = tmp_path / "state.json"
+    record = {
+        "configured": [{"source": "old.gguf", "name": "a"}],
+        "unloaded": [],
+        "loaded": [{"source": str(tmp_path / "away.gguf"), "name": "b", "flags": {}}],
+    }
+    state.write_text(json.dumps(record))
+    flags = ["--name", "a", "--context", 64, *ONE_THREAD, *admin_flags(tmp_path)]
+    with Server(plimsoll, tiny_gguf, *flags) as server:
+        server.await_ready()
+        for model, status in {"a": 200, "b": 503, "c": 404}.items():
+            reply = http_request(server, "/v1/chat/completions", CHAT | {"model": model})
+            assert reply.status == status
+        # The record follows the command, so that the next is compared with this one.
+        now = record | {"configured": [{"source": str(tiny_gguf), "name": "a"}]}
+        wait_for(lambda: json.loads(state.read_text()) == now)
+        assert administer(plimsoll, server, "unload", "b").returncode == 0
+        assert post_json(server, "/v1/chat/completions", CHAT | {"model": "c"})["model"] == "a"
+
+
+def test_a_servers_settings_name_no_model_to_load_or_unload(plimsoll, shared, tiny_gguf, tmp_path):
+    (tmp_path / "serve.yaml").write_text(f"model: {tiny_gguf}\nname: b\n")
+    for command in ("load", "unload"):
+        result = administer(plimsoll, shared, command, "--config", tmp_path / "serve.yaml")
+        assert result.returncode == 2 and "name" in result.stderr, result.stderr
+        assert "already" not in result.stderr
+    result = run(plimsoll, "unload", "--coordinator", shared.grpc, env={"PLIMSOLL_NAME": "b"})
+    assert "name the model to unload" in result.stderr
+    assert names(shared) == ["a", "b"]
+
+
+def test_bench_refuses_several_replicas(plimsoll, tiny_gguf):
+    result = run(plimsoll, "bench", tiny_gguf, "--replicas", 2)
+    assert result.returncode == 2 and "measures one replica" in result.stderr
 
 
 def test_short_chaos(plimsoll, tiny):
