@@ -27,6 +27,7 @@ class OffloadSupport {
 
   // Locks host memory in place, so that the card can read it by itself. The result is the same
   // memory, and waits for any upload before it is freed.
+  // FailedPrecondition if the driver refuses. Uploads then work from pageable memory, but block.
   virtual absl::StatusOr<DeviceBuffer> Pin(DeviceBuffer memory, int64_t bytes) = 0;
 
   // The copies start after all that is queued, and run beside what is queued later. A lane holds

@@ -28,20 +28,22 @@ absl::Status CheckRepacking(Backend& card, TensorType type) {
   OffloadSupport& support = *card.offload_support();
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> cpu, CreateCpuBackend({}));
   ASSIGN_OR_RETURN(const DeviceBuffer device, card.Allocate(2 * card_bytes + host_bytes));
-  ASSIGN_OR_RETURN(DeviceBuffer pageable, cpu->Allocate(host_bytes));
-  ASSIGN_OR_RETURN(const DeviceBuffer pinned, support.Pin(std::move(pageable), host_bytes));
+  ASSIGN_OR_RETURN(const DeviceBuffer host, cpu->Allocate(host_bytes));
+  const absl::StatusOr<DeviceBuffer> pinning =
+      support.Pin(DeviceBuffer(host.get(), [](std::byte*) {}), host_bytes);
+  // Where the driver refuses, the shard's weights will come from pageable memory too.
+  if (!absl::IsFailedPrecondition(pinning.status())) RETURN_IF_ERROR(pinning.status());
 
   Random random;
   for (int i = 0; i < kMatrices; ++i) {
     const std::vector<std::byte> rows = RandomWeights(random, type, kRows, columns);
-    for (const auto& [backend, data] :
-         {std::pair(cpu.get(), pinned.get()), {&card, device.get()}}) {
+    for (const auto& [backend, data] : {std::pair(cpu.get(), host.get()), {&card, device.get()}}) {
       Matrix matrix = stack_at(data, backend->info().kind)[i];
       matrix.scale = MatrixScaleFor(type, i);
       backend->UploadRows(matrix, 0, rows);
     }
   }
-  const PinnedCopy copy{device.get() + 2 * card_bytes, pinned.get(), host_bytes};
+  const PinnedCopy copy{device.get() + 2 * card_bytes, host.get(), host_bytes};
   support.StartUpload(0, {&copy, 1});
   support.AwaitUpload(0);
   support.Repack(stack_at(copy.device, DeviceKind::kCpu),

@@ -89,8 +89,13 @@ void UploadAside(CardStream& stream, SideQueue& side, void* to, const void* from
   std::vector<Borrowed> memory;
   memory.push_back({static_cast<std::byte*>(to), true, std::vector<std::byte>(bytes)});
   std::byte* arrival = memory[0].copy.data();
+  // CUDA has read pageable memory by the time that the call returns.
+  const bool is_pinned = IsPinned(from, bytes);
+  const auto* first = static_cast<const std::byte*>(from);
+  const std::vector<std::byte> staged(first, is_pinned ? first : first + bytes);
   side.Queue(
-      std::move(memory), [=] { return std::memcpy(arrival, from, bytes) != nullptr; },
+      std::move(memory),
+      [=] { return std::memcpy(arrival, is_pinned ? first : staged.data(), bytes) != nullptr; },
       [=, card = stream.card()](int64_t beside) { NoteTraffic(card, "upload", bytes, beside); });
   stream.PumpSideQueues();
 }
@@ -313,7 +318,11 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t count, cudaMemcpy
     const bool is_upload = kind == cudaMemcpyHostToDevice;
     const auto bytes = static_cast<int64_t>(count);
     if (!IsOnCard(is_upload ? to : from, bytes)) return Invalid("a copy outside any allocation");
-    if (!IsPinned(is_upload ? from : to, bytes)) return Invalid("a copy of pageable memory");
+    // CUDA allows it but makes the host wait, so only weights that could not be pinned may do it.
+    const bool may_be_pageable = handle->side && HasFault("no-pinning");
+    if (!may_be_pageable && !IsPinned(is_upload ? from : to, bytes)) {
+      return Invalid("a copy of pageable memory");
+    }
     if (stream.capture() != nullptr) return Invalid("a graph would copy from a reused buffer");
     if (handle->side && !is_upload) return Invalid("a download on the second stream");
     handle->side ? UploadAside(stream, *handle->side, to, from, bytes)

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/log.h"
 #include "base/status.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/offload_support.h"
@@ -28,9 +29,17 @@ absl::StatusOr<std::unique_ptr<HostSpace>> HostSpace::Allocate(const Shard& shar
   auto host = std::make_unique<HostSpace>();
   ASSIGN_OR_RETURN(host->cpu,
                    CreateCpuBackend({.threads = shard.offload.threads, .pools = shard.width}));
-  ASSIGN_OR_RETURN(DeviceBuffer pageable, host->cpu->Allocate(layout.total_bytes));
-  ASSIGN_OR_RETURN(host->memory,
-                   card.offload_support()->Pin(std::move(pageable), layout.total_bytes));
+  ASSIGN_OR_RETURN(host->memory, host->cpu->Allocate(layout.total_bytes));
+  absl::StatusOr<DeviceBuffer> pinning = card.offload_support()->Pin(
+      DeviceBuffer(host->memory.get(), [](std::byte*) {}), layout.total_bytes);
+  if (absl::IsFailedPrecondition(pinning.status())) {
+    LogWarning(
+        "{}; it stays pageable, so long prompts and the cache will be slower than planned. To run "
+        "whole layers on the CPU instead, add a stage for it, such as --stages 1,1 with one card",
+        Message(pinning.status()));
+  } else {
+    ASSIGN_OR_RETURN(host->pinning, std::move(pinning));
+  }
   host->cpu->SetWorkspace(host->At<std::byte>(layout.workspace), layout.workspace_shape);
   for (size_t i = 0; i < layout.layers.size(); ++i) {
     host->caches.emplace_back(layout.layers[i].block.parts, shard.offload.layers[i]);

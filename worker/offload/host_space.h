@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "kernels/backend.h"
 #include "shard/offload_layout.h"
 #include "worker/offload/expert_cache.h"
@@ -22,7 +23,8 @@ PartStacks StacksAt(std::byte* base, const MovableBlock& block, const PartRegion
 // What a GPU's shard has in host RAM. It lives exactly as long as the shard's weights on the card,
 // since the caches say what those are.
 struct HostSpace {
-  // Makes the one allocation, and pins it for `card`, which must outlive the result.
+  // Makes the one allocation, and pins it for `card`, which must outlive the result. If the driver
+  // refuses, it warns and leaves the memory pageable.
   static absl::StatusOr<std::unique_ptr<HostSpace>> Allocate(const Shard& shard,
                                                              const OffloadLayout& layout,
                                                              Backend& card);
@@ -34,7 +36,9 @@ struct HostSpace {
 
   std::unique_ptr<Backend> cpu;  // With its workspace.
   DeviceBuffer memory;
+  DeviceBuffer pinning;             // Unpins `memory`, and so goes first. Null if that is pageable.
   std::vector<ExpertCache> caches;  // [the shard's layers]
+  absl::Duration cpu_time;          // What `cpu` has taken in the step that is in hand.
 };
 
 }  // namespace plimsoll

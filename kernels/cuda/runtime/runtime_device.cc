@@ -177,8 +177,7 @@ class RuntimeDevice final : public Device {
     stream_->Select();
     if (const cudaError_t error = cudaHostRegister(memory.get(), bytes, cudaHostRegisterDefault)) {
       cudaGetLastError();  // Clears it, or cuBLAS would report it as its own.
-      return ResourceExhausted(
-          "{}; lend less with --host-memory",
+      return absl::FailedPreconditionError(
           Message(CudaStatus(error, fmt::format("pinning {} of host RAM", FormatSize(bytes)))));
     }
     const auto free = memory.get_deleter();
