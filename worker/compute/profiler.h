@@ -37,16 +37,21 @@ class Profiler : public ForwardingBackend {
     return status;
   }
 
+  // Also for a part of the step that ran on another back end.
+  void Book(const char* name, absl::Duration taken) {
+    if (!on_) return;
+    times_[name] += taken;
+    in_step_ += taken;
+  }
+
   void Queue(Operation operation) override {
     if (!on_) return inner().Queue(operation);
     Synchronize().IgnoreError();  // A failure sticks, and the step reports it.
     const absl::Time start = MonotonicNow();
     inner().Queue(operation);
     Synchronize().IgnoreError();
-    const absl::Duration taken = MonotonicNow() - start;
-    times_[std::visit([](const auto* args) -> const char* { return args->kName; }, operation)] +=
-        taken;
-    in_step_ += taken;
+    Book(std::visit([](const auto* args) -> const char* { return args->kName; }, operation),
+         MonotonicNow() - start);
   }
   absl::Status Replay(int key, const std::function<absl::Status()>& work) override {
     return on_ ? work() : inner().Replay(key, work);

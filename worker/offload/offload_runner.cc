@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/status.h"
 
 namespace plimsoll {
@@ -58,6 +59,9 @@ bool OffloadRunner::Runs(int layer, int block) const {
 
 // Several operations add to the output, which may be the input, so they all read a copy of that.
 void OffloadRunner::Run(int model_layer, const BlockCall& call) {
+  // The stream may be stuck behind a lost peer. More copies would go round the staging ring, and
+  // the wait for one of its slots cannot be given up.
+  if (!status_.ok()) return;
   const int layer = model_layer - context_.shard.layers.begin;
   const int tokens = call.batch.num_tokens, hidden = context_.model.hidden;
   const bool streams = tokens > context_.shard.offload.most_cpu_tokens;
@@ -125,7 +129,9 @@ absl::Status OffloadRunner::ShareExperts(int layer, const ExpertsArgs& args) {
   on_cpu.given = choices.data();
   on_cpu.accumulate = false;
   on_cpu.out = host_.At<float>(layout_.results);
+  const absl::Time start = MonotonicNow();
   host_.cpu->Experts(on_cpu);
+  host_.cpu_time += MonotonicNow() - start;
   return AddHostResults(tokens, args.out);
 }
 
@@ -168,6 +174,7 @@ absl::Status OffloadRunner::ShareDense(int layer, const BlockCall& call) {
   if (is_warming_up_) return absl::OkStatus();
 
   float* results = host_.At<float>(layout_.results);
+  const absl::Time start = MonotonicNow();
   host_.cpu->Zero(results, RowsBytes(tokens));
   AddDenseParts(*host_.cpu,
                 {.x = inputs,
@@ -176,6 +183,7 @@ absl::Status OffloadRunner::ShareDense(int layer, const BlockCall& call) {
                  .activation = ActivationOf(held.block),
                  .out = host_.At<float>(layout_.gated)},
                 HostStacks(layer), held.regions.parts, results);
+  host_.cpu_time += MonotonicNow() - start;
   return AddHostResults(tokens, call.out);
 }
 

@@ -22,10 +22,9 @@ constexpr absl::Duration kHubTimeout = absl::Minutes(30);
 constexpr absl::Duration kKernelCheckTimeout = absl::Minutes(15);
 constexpr absl::Duration kProgressPeriod = absl::Milliseconds(200);
 
-// Touching and pinning host RAM show no progress. This allows for a slow host with small pages.
-absl::Duration PinningTime(const v1::Load& request) {
-  return absl::Seconds(request.host_arena_bytes() / (256 * kMiB));
-}
+// Pinning host RAM shows no progress, nor does freeing it. This allows for a slow host with small
+// pages.
+absl::Duration PinningTime(int64_t bytes) { return absl::Seconds(bytes / (256 * kMiB)); }
 
 // Over the whole arena, so that caches help no more than they help a step. The mean, not the best,
 // because ranks that share a memory bus measure at the same time.
@@ -65,8 +64,12 @@ EpochWorker::~EpochWorker() {
   drafter_.reset();
   runner_.reset();
   links_ = {};
-  if (!device_.shard || !device_.shard->key.empty()) return;
-  device_.watchdog.Watch("freeing a shard", kConnectTimeout, {});
+  if (device_.shard && device_.shard->key.empty()) FreeShard();
+}
+
+void EpochWorker::FreeShard() {
+  device_.watchdog.Watch("freeing a shard",
+                         kConnectTimeout + PinningTime(device_.shard_host_bytes()), {});
   device_.shard.reset();
 }
 
@@ -115,18 +118,30 @@ absl::Status EpochWorker::Survey() {
 absl::Status EpochWorker::Connect(const v1::Connect& request) {
   if (runner_) return Internal("a Connect after the Load");
   Watch("connecting to the other workers", 2 * kConnectTimeout);
+  std::unique_ptr<HostSpace> old_host;
+  const absl::Duration unpinning_time = PinningTime(device_.shard_host_bytes());
   // Not at the Load, when another worker on this device may already be asking for the memory.
-  if (device_.shard && device_.shard->key != request.shard_key()) device_.shard.reset();
+  if (device_.shard && device_.shard->key != request.shard_key()) {
+    old_host = std::move(device_.shard->context->host);
+    device_.shard.reset();
+  }
   if (device_.shard && device_.shard->context->limits != FromProto(request.limits())) {
     device_.shard->context->arena.SetState(nullptr);
   }
   ASSIGN_OR_RETURN(const MemoryInfo before, backend_.Memory());
-  ASSIGN_OR_RETURN(links_, ConnectLinks(request, backend_, *rendezvous_));
-  ASSIGN_OR_RETURN(const MemoryInfo after, backend_.Memory());
+  absl::StatusOr<Links> links = ConnectLinks(request, backend_, *rendezvous_);
+  const absl::StatusOr<MemoryInfo> after = backend_.Memory();
+  // Only now, since unpinning may take longer than the peers would wait to connect.
+  if (old_host) {
+    device_.watchdog.Watch("freeing host RAM", kConnectTimeout + unpinning_time, {});
+    old_host.reset();
+  }
+  ASSIGN_OR_RETURN(links_, std::move(links));
+  RETURN_IF_ERROR(after.status());
   v1::WorkerMessage message;
   // On a shared card the difference includes the other workers' links, which errs on the safe side.
   message.mutable_connected()->set_link_bytes(
-      backend_.network() == nullptr ? 0 : before.free_bytes - after.free_bytes);
+      backend_.network() == nullptr ? 0 : before.free_bytes - after->free_bytes);
   reply_(message);
   return absl::OkStatus();
 }
@@ -138,7 +153,7 @@ absl::Status EpochWorker::Load(const v1::Load& request) {
   if (device_.shard && device_.shard->key == request.shard_key()) {
     RETURN_IF_ERROR(KeepShard(request));
   } else {
-    device_.shard.reset();
+    FreeShard();
     RETURN_IF_ERROR(ReadShard(request));
   }
   device_.shard->label = request.label().SerializeAsString();
@@ -180,9 +195,10 @@ absl::Status EpochWorker::ReadShard(const v1::Load& request) {
   auto held = std::make_unique<HeldShard>();
   ASSIGN_OR_RETURN(held->model, Fetch(request));
   RETURN_IF_ERROR(ProveKernels(held->model.spec, request));
-  RETURN_IF_ERROR(AwaitStage(request.shard()));
+  RETURN_IF_ERROR(AwaitStage(request.shard(), "fetched"));
   if (request.host_arena_bytes() > 0) {
-    device_.watchdog.WatchProgress("pinning host RAM", kLoadTimeout + PinningTime(request),
+    device_.watchdog.WatchProgress("pinning host RAM",
+                                   kLoadTimeout + PinningTime(request.host_arena_bytes()),
                                    rendezvous_->ended());
   }
   ASSIGN_OR_RETURN(ShardContext context, AllocateShard(held->model.spec, FromProto(request.shard()),
@@ -210,7 +226,7 @@ absl::Status EpochWorker::KeepShard(const v1::Load& request) {
     RETURN_IF_ERROR(ValidateShard(context.model, FromProto(request.shard()), limits));
     RETURN_IF_ERROR(ProveKernels(context.model, request));  // Another KV type has others.
   }
-  RETURN_IF_ERROR(AwaitStage(request.shard()));
+  RETURN_IF_ERROR(AwaitStage(request.shard(), "fetched"));
   RETURN_IF_ERROR(RenewState(context, limits));
   return StartRunner(request);
 }
@@ -233,6 +249,7 @@ absl::Status EpochWorker::StartRunner(const v1::Load& request) {
         "host",
         device_.shard_host_bytes(), request.host_arena_bytes());
   }
+  RETURN_IF_ERROR(AwaitStage(request.shard(), "allocated"));
   std::vector<Range> stage_vocab;
   for (const auto& share : request.stage_vocab()) stage_vocab.push_back(FromProto(share));
   ASSIGN_OR_RETURN(runner_, ShardRunner::Create(*device_.shard->context, stage_vocab, links_));
@@ -242,11 +259,11 @@ absl::Status EpochWorker::StartRunner(const v1::Load& request) {
   return context.shard.kind == DeviceKind::kCuda ? drafter_->WarmUp() : absl::OkStatus();
 }
 
-// Otherwise a GPU would wait for a peer's download inside a spinning collective. The peer's own
-// watchdog bounds this wait.
-absl::Status EpochWorker::AwaitStage(const v1::ShardSpec& shard) {
+// Otherwise a GPU would wait for a peer's download, or for it to pin its RAM, inside a spinning
+// collective. The peer's own watchdog bounds this wait.
+absl::Status EpochWorker::AwaitStage(const v1::ShardSpec& shard, const char* milestone) {
   const auto key = [&](int rank) {
-    return fmt::format("fetched {}/{}", shard.layers().begin(), rank);
+    return fmt::format("{} {}/{}", milestone, shard.layers().begin(), rank);
   };
   rendezvous_->Publish(key(shard.rank()), "");
   for (int rank = 0; rank < shard.width();) {
@@ -256,7 +273,7 @@ absl::Status EpochWorker::AwaitStage(const v1::ShardSpec& shard) {
     RETURN_IF_ERROR(arrived);
     ++rank;
   }
-  // Allocating and warming up come next. They report no bytes, and can be slow.
+  // Allocating or warming up comes next. Neither reports bytes, and both can be slow.
   device_.watchdog.WatchProgress("preparing its device", kLoadTimeout, rendezvous_->ended());
   return absl::OkStatus();
 }
@@ -275,6 +292,9 @@ absl::Status EpochWorker::Step(const v1::Step& step) {
   RETURN_IF_ERROR(backend_.TimeStep([&] {
     v1::StepDone& done = *message.mutable_step_done();
     RETURN_IF_ERROR(runner_->RunStep(step, *masks_, next_step_tokens_, done));
+    if (HostSpace* host = runner_->context().host.get()) {
+      backend_.Book("weights in host RAM", std::exchange(host->cpu_time, {}));
+    }
     // Work that was left out has left any numbers in the samples.
     const bool follows = drafter_ && !rendezvous_->ended().stop_requested();
     return follows ? drafter_->Follow(step, done) : absl::OkStatus();

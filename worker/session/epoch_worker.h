@@ -51,7 +51,8 @@ class EpochWorker {
   absl::Status KeepShard(const v1::Load& request);
   absl::Status ProveKernels(const ModelSpec& model, const v1::Load& request);
   absl::Status StartRunner(const v1::Load& request);
-  absl::Status AwaitStage(const v1::ShardSpec& shard);
+  absl::Status AwaitStage(const v1::ShardSpec& shard, const char* milestone);
+  void FreeShard();
   absl::Status Step(const v1::Step& step);
   absl::Status Probe(const v1::Probe& request);
   void Watch(const char* task, absl::Duration limit);
