@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <span>
 #include <utility>
 
 #include "planner/core/constants.h"
@@ -130,36 +131,50 @@ class OffloadChooser {
     }
   }
 
-  // The ranks of a stage compute at the same time, so they divide their host's threads by their
-  // work. One stream is in one stage at a time, so each stage has them all.
+  // The ranks of a stage compute at the same time. One stream is in one stage at a time, so each
+  // stage has all of its host's threads, unless the plan is for many streams, which fill them all.
   void ShareThreads() {
-    for (StageSplit& stage : best_.split) {
-      std::vector<double> work;
-      std::map<int, double> all, so_far;  // By host.
+    const PlanOptions& options = search_.options();
+    if (options.objective == Objective::kThroughput && BatchStreams(best_.limits, options) > 1) {
+      return DivideThreads(best_.split);
+    }
+    for (StageSplit& stage : best_.split) DivideThreads({&stage, 1});
+  }
+
+  // Among the ranks of stages that compute at the same time, by their work.
+  void DivideThreads(std::span<StageSplit> stages) const {
+    struct RankWork {
+      Offload* offload;
+      int host;
+      double columns;
+    };
+    std::vector<RankWork> ranks;
+    std::map<int, double> all, so_far;  // By host.
+    for (StageSplit& stage : stages) {
       for (size_t rank = 0; rank < stage.offloads.size(); ++rank) {
         const Shard shard =
             granularity_.Shards(DeviceKind::kCuda, stage.layers, stage.shares)[rank];
-        double& columns = work.emplace_back();
+        double columns = 0;
         for (size_t layer = 0; const MovableBlock& block : MovableBlocksOf(model_, shard)) {
           columns += block.part_columns * stage.offloads[rank].layers[layer++].uncached_parts();
         }
-        all[cluster_.devices[stage.devices[rank]].host] += columns;
-      }
-      for (size_t rank = 0; rank < work.size(); ++rank) {
-        if (work[rank] == 0) continue;
         const int host = cluster_.devices[stage.devices[rank]].host;
-        int threads = 0;
-        for (const int lender : LendersOf(cluster_, host)) {
-          const int known = cluster_.devices[lender].threads;
-          threads += known > 0 ? known : kUnknownCpuThreads;
-        }
-        const auto given = [&] {
-          return static_cast<int>(std::lround(threads * so_far[host] / all[host]));
-        };
-        const int before = given();
-        so_far[host] += work[rank];
-        stage.offloads[rank].threads = std::max(1, given() - before);
+        all[host] += columns;
+        if (columns > 0) ranks.push_back({&stage.offloads[rank], host, columns});
       }
+    }
+    for (const RankWork& rank : ranks) {
+      int threads = 0;
+      for (const int lender : LendersOf(cluster_, rank.host)) {
+        const int known = cluster_.devices[lender].threads;
+        threads += known > 0 ? known : kUnknownCpuThreads;
+      }
+      const auto given = [&] {
+        return static_cast<int>(std::lround(threads * so_far[rank.host] / all[rank.host]));
+      };
+      const int before = given();
+      so_far[rank.host] += rank.columns;
+      rank.offload->threads = std::max(1, given() - before);
     }
   }
 

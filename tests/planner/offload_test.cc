@@ -132,6 +132,14 @@ TEST(Offload, ForcedStagesAreOfTheCardsAndShareTheThreads) {
               testing::ElementsAre(4, 4, 8));
 }
 
+TEST(Offload, StagesThatRunAtOnceDivideTheThreads) {
+  const Planned planned =
+      PlanFor(Model("qwen3-235b-a22b", "Q4_K_M"),
+              std::string(kThree3090s) + " --stages 1,1,1 --objective throughput");
+  EXPECT_THAT(planned.PerDevice([](const Placement& rank) { return rank.shard.offload.threads; }),
+              testing::UnorderedElementsAre(3, 2, 3));
+}
+
 TEST(Offload, MeasuredRatesSetTheSpeedOfRam) {
   const auto decode_at = [](double bytes_per_second) {
     const MeasuredRates rates{.products = {{TensorType::kQ4_K, {bytes_per_second, 4e12}}},
