@@ -55,7 +55,7 @@ bool AreAlikeDevices(const Device& one, const Device& other) {
   const auto kind = [](const Device& device) {
     return std::tie(device.name, device.host, device.kind, device.compute_capability,
                     device.has_display, device.spill_only, device.bridge, device.lacks_peer_access,
-                    device.link_bytes);
+                    device.link_bytes, device.threads);
   };
   return kind(one) == kind(other) && AreAlikeSizes(one.free_bytes, other.free_bytes) &&
          AreAlikeLinks(one.slot.value_or(Link()), other.slot.value_or(Link())) &&
