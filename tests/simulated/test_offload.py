@@ -11,9 +11,10 @@ from safetensors.numpy import load_file, save_file
 from support.checkpoints import quantised
 from support.clients import METADATA, inference, inference_stub, status_of
 from support.cluster import Server, run
+from support.fleet import admin_flags, administer
 from support.models import Shape, make_model, routing_margins, to_gguf
 from support.probing import ROUTING_TIE
-from support.recent_shapes import RECENT, tiny, with_options
+from support.recent_shapes import LARGE, RECENT, tiny, with_options
 from support.simulated_host import watch_traffic
 
 SMALL = {"layers": 2, "hidden": 64, "heads": 2, "kv_heads": 2, "vocab": 260}
@@ -185,9 +186,12 @@ def test_quantised_experts_with_biases_offload_and_check_drafts(simulated, tmp_p
     assert_like_all_on_a_card(host, model, tokens, FLOATS, values)
 
 
-@pytest.mark.parametrize(("name", "can_pin"), [("gemma4-moe", False), ("dense", True)])
-def test_parallel_blocks_and_dense_layers_offload(simulated, tmp_path, name, can_pin):
-    shape = Shape(ffn=1056, **SMALL) if name == "dense" else wide(tiny(RECENT[name]))
+@pytest.mark.parametrize(
+    ("name", "can_pin"),
+    [("gemma4-moe", False), ("dense", True), ("deepseek-v3", True), ("flash-next", True)],
+)
+def test_each_kind_of_layer_offloads(simulated, tmp_path, name, can_pin):
+    shape = Shape(ffn=1056, **SMALL) if name == "dense" else wide(tiny((RECENT | LARGE)[name]))
     model = folder = make_model(tmp_path / "model", shape, dtype="float16")
     if name == "dense":
         model = to_gguf(folder, tmp_path / "model.gguf", "Q8_0")
@@ -213,9 +217,25 @@ def transpose_stacks(folder):
 
 def wide(shape):
     """With experts that outweigh the buffers through which they stream."""
-    if shape.family == "gpt_oss":
-        return replace(shape, ffn=192, experts=8)
-    return with_options(shape, moe_intermediate_size=192)
+    if shape.family == "gemma4_text":
+        return with_options(shape, moe_intermediate_size=192)
+    return replace(shape, ffn=192, experts=8)
+
+
+def test_a_model_that_is_loaded_later_keeps_the_ram_that_it_borrows(simulated, mixture, tmp_path):
+    host = simulated()
+    flags = [*too_small(host, mixture, 1, 0.2), "--name", "first", *admin_flags(tmp_path)]
+    load = ["load", mixture, "--name", "second", *FLAGS, "--stages", 1, "--spill"]
+    with Server(host.plimsoll, mixture, *flags, env=host.env) as server:
+        server.await_ready()
+        for command in (["unload", "first"], load):
+            result = administer(host.plimsoll, server, *command)
+            assert result.returncode == 0, result.stderr
+        assert len(list(generate(server, PROMPT[:2], 2))) == 3
+        status = status_of(server)
+        assert status.plan.offloaded_bytes > 0
+        models = {worker.device.id: worker.model for worker in status.workers}
+        assert models == {"cuda:0": "second", "cpu:spill": "second"}
 
 
 def test_a_card_that_damages_weights_from_host_ram_says_so(simulated, mixture):
