@@ -58,7 +58,7 @@ void AddVersions(const ClusterFacts& cluster, v1::Diagnosis& diagnosis) {
              diagnosis);
 }
 
-v1::Finding RefusalFinding(const Refusal& refusal) {
+v1::Finding RefusalFinding(const RefusedWorker& refusal) {
   v1::Finding finding = FindingOfError(
       "admission",
       fmt::format("{} was refused {} ago: {}", refusal.who,
@@ -94,7 +94,8 @@ v1::Diagnosis DiagnoseCluster(const ClusterFacts& cluster) {
   v1::Diagnosis diagnosis;
   AddHosts(cluster, diagnosis);
   AddVersions(cluster, diagnosis);
-  for (const Refusal& refusal : cluster.refusals) AddFinding(RefusalFinding(refusal), diagnosis);
+  for (const RefusedWorker& refusal : cluster.refusals)
+    AddFinding(RefusalFinding(refusal), diagnosis);
   for (const v1::LinkTest& link : cluster.links) {
     AddFinding(LinkFinding(link), diagnosis);
     *diagnosis.add_links() = link;

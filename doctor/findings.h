@@ -13,7 +13,7 @@
 namespace plimsoll {
 
 // A worker that the coordinator turned away, and that has not joined since.
-struct Refusal {
+struct RefusedWorker {
   std::string who;
   std::string reason;
   bool had_credentials = false;  // Without them it may be a stranger.
@@ -26,7 +26,7 @@ struct ClusterFacts {
   std::vector<std::string> silent_hosts;
   std::vector<v1::LinkTest> links;
   int untested_links = 0;  // For want of time.
-  std::vector<Refusal> refusals;
+  std::vector<RefusedWorker> refusals;
 };
 
 v1::Diagnosis DiagnoseHost(const v1::HostFacts& host);

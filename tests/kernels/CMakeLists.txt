@@ -14,7 +14,7 @@ plimsoll_library(avx512_model SOURCES avx512_model.cc PUBLIC kernels)
 # Its 64-byte vectors never leave the file, so how they are passed does not matter.
 target_compile_options(avx512_model PRIVATE -O1 -ffp-contract=off -Wno-psabi)
 
-plimsoll_test(cpu_test SOURCES cpu_test.cc LIBRARIES backend_suite avx512_model)
+plimsoll_test(cpu_test SOURCES cpu_test.cc topology_test.cc LIBRARIES backend_suite avx512_model)
 plimsoll_test_tool(blocks_tool SOURCES blocks_tool.cc LIBRARIES kernel_test_support)
 plimsoll_test_tool(cpu_kernels_benchmark
   SOURCES ../benchmarks/cpu_kernels_benchmark.cc

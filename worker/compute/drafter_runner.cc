@@ -5,6 +5,7 @@
 #include "base/bounds.h"
 #include "base/status.h"
 #include "plimsoll/v1/worker.pb.h"
+#include "worker/compute/dummy_step.h"
 #include "worker/compute/operators.h"
 
 namespace plimsoll {
@@ -72,13 +73,7 @@ DrafterRunner::DrafterRunner(const ShardContext& host)
 absl::Status DrafterRunner::WarmUp() {
   const Limits& limits = context_.limits;
   const auto run = [&](int runs, int tokens_each) {
-    Pass pass{.source_rows = {{0, runs * tokens_each}}};
-    for (int slot = 0; slot < runs; ++slot) {
-      v1::Step::Run& zeros = *pass.step.add_runs();
-      zeros.set_slot(slot);
-      zeros.mutable_tokens()->Resize(tokens_each, 0);
-      zeros.set_samples(1);
-    }
+    const Pass pass{.step = DummyStep(runs, tokens_each), .source_rows = {{0, runs * tokens_each}}};
     v1::StepDone unused;
     return Run(pass, context_.arena.FloatsOf(context_.model.final_norm), unused);
   };

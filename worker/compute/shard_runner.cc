@@ -9,23 +9,12 @@
 #include "kernels/cuda/graph_footprint.h"
 #include "planner/cost/runtime_bytes.h"
 #include "plimsoll/v1/worker.pb.h"
+#include "worker/compute/dummy_step.h"
 #include "worker/compute/readouts.h"
 #include "worker/compute/step_padding.h"
 
 namespace plimsoll {
 namespace {
-
-// Runs of zeros that all write to page 0, each with one sample.
-v1::Step DummyStep(int runs, int tokens_per_run) {
-  v1::Step step;
-  for (int slot = 0; slot < runs; ++slot) {
-    v1::Step::Run& run = *step.add_runs();
-    run.set_slot(slot);
-    run.mutable_tokens()->Resize(tokens_per_run, 0);
-    run.set_samples(1);
-  }
-  return step;
-}
 
 bool CoversVocab(const std::vector<Range>& shares, const Shard& shard, int vocab) {
   int covered = 0;
