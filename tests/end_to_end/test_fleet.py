@@ -317,6 +317,6 @@ def test_short_chaos(plimsoll, tiny):
         pytest.skip("this user may not make network namespaces")
     flags = ["--plimsoll", plimsoll, "--model", tiny, "--faults", 2, "--kinds", "kill", "crash"]
     # SIGTERM, which lets it end its workers, comes before run() loses patience.
-    command = ["timeout", 280, sys.executable, "-m", "chaos.fleet", *flags]
+    command = ["timeout", 280, sys.executable, "-m", "chaos.replica_chaos", *flags]
     result = run(*command, env={"PYTHONPATH": str(Path(__file__).parents[1])})
     assert result.returncode == 0 and "none lost or changed" in result.stdout, result.stderr

@@ -1,6 +1,6 @@
 """As chaos.py, for three models that share hosts. See docs/internals/fault-testing.md.
 
-    PYTHONPATH=tests python -m chaos.fleet --faults 50 --seed 1
+    PYTHONPATH=tests python -m chaos.replica_chaos --faults 50 --seed 1
 
 One model has two replicas, each a pipeline of two hosts. A second moves in with it, and a third is
 loaded and unloaded while the faults strike.

@@ -1,6 +1,6 @@
 """Measures what docs/fleet.md promises, on one-thread CPU workers.
 
-    PYTHONPATH=tests python tests/benchmarks/fleet.py churn|failover|restart|scaling [--model FILE]
+    PYTHONPATH=tests python tests/benchmarks/several_models.py MEASURE [--model FILE]
 
 churn     loads and unloads a model 50 times, while another answers
 failover  kills one of two replicas' workers, and times the streams' pauses
