@@ -33,7 +33,10 @@ def administer(
     plimsoll: Path, server: Server, *arguments: Argument
 ) -> subprocess.CompletedProcess[str]:
     env = {"PLIMSOLL_API_KEY": ADMIN_KEY}
-    return run(plimsoll, *arguments, "--coordinator", server.grpc, env=env)
+    result: subprocess.CompletedProcess[str] = run(
+        plimsoll, *arguments, "--coordinator", server.grpc, env=env
+    )
+    return result
 
 
 def await_replicas(server: Server, count: int) -> None:

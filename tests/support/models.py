@@ -153,7 +153,10 @@ def _family_options(shape: Shape, rope: dict[str, Any]) -> dict[str, Any]:
         "final_logit_softcapping": 8.0,
         "rope_parameters": None,
     }
-    sigmoid = experts | {"n_routed_experts": shape.experts, "moe_intermediate_size": shape.ffn}
+    sigmoid: dict[str, Any] = experts | {
+        "n_routed_experts": shape.experts,
+        "moe_intermediate_size": shape.ffn,
+    }
     sigmoid |= {"intermediate_size": 2 * shape.ffn, "pad_token_id": None}
     by_family: dict[str, dict[str, Any]] = {
         "qwen3_5_text": delta_net,
