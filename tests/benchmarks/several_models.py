@@ -127,11 +127,13 @@ def restart(options: argparse.Namespace, stack: contextlib.ExitStack, _: Path) -
 
 
 def scaling(options: argparse.Namespace, _: contextlib.ExitStack, __: Path) -> str:
-    chats, turns = 16, options.rounds or 4
+    chats_each, turns = 16, options.rounds or 4
     rates, lines = [], []
     for replicas in (1, 2):
+        # A smaller batch is less efficient, so each replica gets as many as the one had.
+        chats = chats_each * replicas
         flags: list[Argument] = ["--devices", ",".join(["cpu"] * replicas), "--threads", 1]
-        flags += ["--replicas", replicas, "--context", 512, "--concurrency", chats]
+        flags += ["--replicas", replicas, "--context", 512, "--concurrency", chats_each]
         with Server(options.plimsoll, options.model, *flags, "--speculate", "none") as server:
             await_replicas(server, replicas)
             greedy(server, [1], 1)

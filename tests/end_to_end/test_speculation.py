@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import signal
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -160,8 +161,8 @@ def test_openais_prediction_is_used_and_counted(plimsoll, tiny_gguf):
         accepted = sum(one.accepted_prediction_tokens for one in details)
         drafted = accepted + sum(one.rejected_prediction_tokens for one in details)
         metrics = http_request(server, "/metrics").read().decode()
-        assert f"plimsoll_accepted_tokens_total {accepted}\n" in metrics
-        assert f"plimsoll_drafted_tokens_total {drafted}\n" in metrics
+        for name, count in (("accepted", accepted), ("drafted", drafted)):
+            assert re.search(rf"\nplimsoll_{name}_tokens_total\{{model=.*\}} {count}\n", metrics)
         status = run(plimsoll, "status", "--coordinator", server.grpc).stdout
         assert f"{accepted} accepted of {drafted} drafted" in status
 

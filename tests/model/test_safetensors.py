@@ -135,7 +135,7 @@ def test_harmless_oddities_are_accepted(tool, folder):
 @pytest.mark.parametrize(
     ("changes", "phrase"),
     [
-        ({"model_type": "gpt2"}, "'gpt2' is not supported; the supported ones are gemma3, "),
+        ({"model_type": "gpt2"}, "'gpt2' is not supported; the supported ones are deepseek_v3, "),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
         ({"quantization_config": {"quant_method": "bitsandbytes"}}, "bitsandbytes"),
         ({"hidden_act": "gelu"}, "'gelu'"),

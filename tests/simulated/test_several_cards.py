@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from support.clients import METADATA, inference, inference_stub, status_of
 from support.cluster import Server, run
 from support.models import Shape, make_model, reference_logits, routing_margins, to_gguf
-from support.recent_shapes import RECENT, tiny
+from support.recent_shapes import LARGE, RECENT, tiny, with_options
 from support.simulated_host import watch_traffic
 
 NARROW = Shape(layers=2, hidden=64, heads=2, kv_heads=2, ffn=64, vocab=260, context=2048)
@@ -69,6 +69,17 @@ def test_tensor_parallel_sends_16_bits_beside_its_arithmetic(simulated, folder):
 @pytest.mark.parametrize("name", ["gemma4-e", "gemma4-moe"])
 def test_halves_carry_windows_layer_inputs_and_parallel_blocks(simulated, tmp_path, name):
     model = make_model(tmp_path, tiny(RECENT[name]), dtype="float16")
+    host = simulated("2x3090")
+    with Server(host.plimsoll, model, *HALVED, env=host.env) as server:
+        server.await_ready()
+        traffic = watch_traffic(host)
+        assert_answers_right(server, model, 27)
+        assert any(message.ran_beside for message in traffic())
+
+
+def test_halves_carry_residual_streams_and_n_grams(simulated, tmp_path):
+    shape = with_options(tiny(LARGE["flash-next"]), num_experts=2, indexer_budget=64)
+    model = make_model(tmp_path, shape, dtype="float16")
     host = simulated("2x3090")
     with Server(host.plimsoll, model, *HALVED, env=host.env) as server:
         server.await_ready()
