@@ -53,7 +53,8 @@ TEST(ReplicasTest, ChatsSpreadOutAndReturnToTheirPrefixes) {
   std::vector<std::vector<int32_t>> chats;
   for (int32_t i = 0; i < 6; ++i) chats.emplace_back(20, i);
   for (int turn = 0; turn < 3; ++turn) {
-    std::ranges::rotate(chats, chats.begin() + 1);  // So that taking turns would not do.
+    std::rotate(chats.begin(), chats.begin() + 1,
+                chats.end());  // So that taking turns would not do.
     for (std::vector<int32_t>& chat : chats) {
       Reader reader(cluster, 16, chat);
       cluster.Work();
