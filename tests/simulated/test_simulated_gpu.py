@@ -181,14 +181,18 @@ def test_plan_at_max_context_has_room_for_its_graphs(simulated, tmp_path, gpus, 
     flags += ["--context", plan["max_context"]]
     with Server(host.plimsoll, model, *flags, env=host.env) as server:
         assert_like_transformers(model, list(generate(server.await_ready())))
-        graphs, taken, allowed = server.await_log(
-            r"warm-up and (\d+) graphs took (\S+) MiB, and the plan allows (\S+) MiB"
-        ).groups()
-    assert int(graphs) >= 2
-    # The rest of the allowance is for libraries, and would hide what a deep model's graphs lack.
-    # Only the kernels outside the layers, ten in a graph at most, may draw on it.
-    outside_layers = int(graphs) * 10 * (64 if driver < 550 else 10) / 1024
-    assert float(taken) <= float(allowed) - 64 + outside_layers
+        report = r"warm-up and (\d+) graphs took (\S+) MiB, and the plan allows (\S+) MiB"
+        ranks = 2 if "2x" in gpus else 1
+        server.await_log("(?s)" + ".*".join([report] * ranks))
+        reports = re.findall(report, server.log)
+    for graphs, taken, allowed in reports:
+        assert int(graphs) >= 2
+        # The rest of the allowance is for libraries, and would hide what a deep model's graphs
+        # lack. Only the kernels outside the layers may draw on it: ten in a graph at most, and with
+        # several ranks the three of the embedding's all-reduce.
+        kernels = 10 + (3 if ranks > 1 else 0)
+        outside_layers = int(graphs) * kernels * (64 if driver < 550 else 10) / 1024
+        assert float(taken) <= float(allowed) - 64 + outside_layers
 
 
 @pytest.mark.parametrize(("driver", "graphs"), [(545, 4), (550, 8)])
